@@ -1,0 +1,106 @@
+"""Reading, filtering and joining ragged sets."""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.compiler import inline, kernel, view
+from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.words import uniform, word
+
+
+@view
+def members(offsets: Counts, arms: Ids, trial: int) -> Ids:
+    """One trial's arms. A list shorter than the entries is shared by all trials that have any."""
+    start = offsets[trial] if arms.size == offsets[offsets.size - 1] else 0
+    return arms[start : start + offsets[trial + 1] - offsets[trial]]
+
+
+@inline
+def owner(offsets: Counts, entry: int) -> int:
+    """The trial that an entry belongs to."""
+    low, high = 0, offsets.size - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if offsets[middle] <= entry:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def keep_at_least(
+    offsets: Counts,
+    arms: Ids,
+    values: Floats,
+    bars: Floats,
+    out_offsets: Counts,
+    out_arms: Ids,
+    out_values: Floats,
+) -> None:
+    """Copy the entries that reach their trial's bar. The outputs need room for all."""
+    kept = np.uint64(0)
+    out_offsets[0] = 0
+    for trial in range(bars.size):
+        own_arms = members(offsets, arms, trial)
+        own_values = values[offsets[trial] : offsets[trial + 1]]
+        bar = bars[trial]
+        reaching = 0
+        for i in range(own_values.size):
+            reaching += own_values[i] >= bar
+        if reaching:  # Often none does, and counting is a vector loop.
+            for i in range(own_values.size):
+                out_arms[kept], out_values[kept] = own_arms[i], own_values[i]
+                kept += np.uint64(own_values[i] >= bar)
+        out_offsets[trial + 1] = kept
+
+
+@kernel
+def join(offsets: Counts, items: Array, other_offsets: Counts, others: Array, out: Array) -> None:
+    """Put each trial's other items after its own. Neither list may be shared."""
+    for trial in range(offsets.size - 1):
+        for i in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            out[i + np.uint64(other_offsets[trial])] = items[i]
+        for i in range(np.uint64(other_offsets[trial]), np.uint64(other_offsets[trial + 1])):
+            out[i + np.uint64(offsets[trial + 1])] = others[i]
+
+
+@kernel
+def find_members(
+    offsets: Counts, arms: Ids, other_offsets: Counts, others: Ids, marks: Flags, out: Flags
+) -> None:
+    """Say for each entry whether its trial's other set has it. `marks` is false for every arm."""
+    for trial in range(offsets.size - 1):
+        own, other = members(offsets, arms, trial), members(other_offsets, others, trial)
+        if own.size == 0:
+            continue
+        found = out[offsets[trial] : offsets[trial + 1]]
+        for i in range(other.size):
+            marks[np.uint32(other[i])] = True
+        for i in range(own.size):
+            found[i] = marks[np.uint32(own[i])]
+        for i in range(other.size):
+            marks[np.uint32(other[i])] = False
+
+
+@kernel
+def find_lowest(offsets: Counts, values: Floats, out: Floats) -> None:
+    """Each trial's lowest value, or infinity if it has none."""
+    for trial in range(out.size):
+        lowest = math.inf
+        for i in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            lowest = min(lowest, values[i])
+        out[trial] = lowest
+
+
+@kernel
+def draw_lots(offsets: Counts, arms: Ids, streams: Words, out: Floats) -> None:
+    """Give each entry the uniform number of its arm in its trial's stream. No list is shared."""
+    # Spreading the streams first makes one long vector loop of many short ones.
+    spread = out.view(np.uint64)
+    for trial in range(streams.size):
+        for i in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            spread[i] = streams[trial]
+    for i in range(out.size):
+        out[i] = uniform(word(spread[i], np.uint64(arms[i])))
