@@ -1,0 +1,1 @@
+"""Plays any algorithm against any arms: limits, batches, threads and results."""

@@ -1,0 +1,28 @@
+"""Grades answers against the true means."""
+
+import numpy as np
+
+from fastbandit.kernels.types import Flags, Floats, Ids
+from fastbandit.protocol.algorithm import Algorithm
+
+_SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
+
+
+def best_means(means: Floats, k: int) -> Floats:
+    """The k highest of each row, ascending."""
+    if k == 1:
+        highest: Floats = means.max(axis=1, keepdims=True)
+        return highest
+    return np.sort(np.partition(means, -k, axis=1)[:, -k:], axis=1)
+
+
+def grade(algorithm: Algorithm, selected: Ids, means: Floats, best: Floats) -> tuple[Floats, Flags]:
+    """Each trial's regret, and whether it kept the algorithm's promise."""
+    chosen = means[0].take(selected) if len(means) == 1 else np.take_along_axis(means, selected, 1)
+    if selected.shape[1] > 1:
+        chosen.sort(axis=1)
+    # Reducing across long rows is far quicker than along short ones.
+    shortfalls = np.subtract(best.T, chosen.T, order="C")
+    regret = shortfalls.max(axis=0)
+    promised = regret if algorithm._promises_each_rank else shortfalls[0]
+    return regret, promised <= algorithm._tolerance + _SLACK

@@ -1,0 +1,150 @@
+"""What `run` and `simulate` return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids
+from fastbandit.protocol.algorithm import NO_GUARANTEE
+from fastbandit.protocol.batch import Status
+
+STATUSES = tuple(Status)
+STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
+
+
+class RoundRecord(NamedTuple):
+    """One round of one run."""
+
+    arms: int
+    """How many arms it pulled."""
+    pulls: int
+    """Its pulls in all."""
+
+
+class Outcome(NamedTuple):
+    """How a batch ended. Every field has a row for each trial."""
+
+    selected: Ids
+    estimates: Floats
+    pulls: Counts
+    rounds: Counts
+    status: NDArray[np.uint8]
+    history: list[tuple[RoundRecord, ...]] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One run."""
+
+    selected: Counts
+    """(k,) distinct indices, best estimate first."""
+    names: tuple[str, ...] | None
+    """The names of `selected`, if the arms have names."""
+    estimates: Floats
+    """(k,) the means that they were chosen on, NaN if never pulled. Selection biases them up."""
+    pulls: int
+    rounds: int
+    status: Status
+    history: tuple[RoundRecord, ...] | None = field(repr=False)
+    """(arms, pulls) for each round. Sequential algorithms keep none."""
+    seed: int
+    """Pass it as `rng` to repeat the run."""
+    guarantee: str
+    """The algorithm's guarantee if the run finished, else "none"."""
+
+
+def only_result(
+    outcome: Outcome, names: tuple[str, ...] | None, seed: int, guarantee: str
+) -> Result:
+    """The result of a batch of one."""
+    selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status[0]]
+    return Result(
+        selected=selected,
+        names=None if names is None else tuple(names[arm] for arm in selected.tolist()),
+        estimates=outcome.estimates[0],
+        pulls=int(outcome.pulls[0]),
+        rounds=int(outcome.rounds[0]),
+        status=status,
+        history=None if outcome.history is None else outcome.history[0],
+        seed=seed,
+        guarantee=guarantee if status is Status.FINISHED else NO_GUARANTEE,
+    )
+
+
+def error_interval(errors: int, trials: int) -> list[float]:
+    """The 95% Clopper-Pearson interval for a rate."""
+    from scipy.special import betaincinv  # noqa: PLC0415 - slow to load, and seldom needed
+
+    return [
+        float(betaincinv(errors, trials - errors + 1, 0.025)) if errors else 0.0,
+        float(betaincinv(errors + 1, trials - errors, 0.975)) if errors < trials else 1.0,
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trials:
+    """Many runs. Every array has a row for each trial."""
+
+    selected: Ids
+    """(trials, k) distinct indices, best estimate first."""
+    pulls: Counts
+    rounds: Counts
+    regret: Floats
+    """The largest shortfall of the i-th best chosen mean against the i-th best mean."""
+    correct: Flags
+    """Whether the answer, finished or not, is as good as the algorithm promises."""
+    history: list[tuple[RoundRecord, ...]] | None
+    """Each trial's rounds, if they were asked for."""
+    seed: int
+    """Pass it as `rng` to repeat the trials."""
+    guarantee: str
+    """What the algorithm promises of each finished trial."""
+    _numbers: range
+    _status_codes: NDArray[np.uint8]
+
+    @cached_property
+    def status(self) -> Array:
+        """Each trial's `Status`. It compares with strings: `trials.status == "finished"`."""
+        return np.array(STATUSES, dtype=object)[self._status_codes]
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Trials: {len(self):,} trials, {np.count_nonzero(~self.correct):,} wrong, "
+            f"{self.pulls.mean():.4g} pulls and {self.rounds.mean():.3g} rounds on average>"
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The main figures, ready for JSON. `error_interval` is Clopper-Pearson's, at 95%."""
+        errors = len(self) - int(np.count_nonzero(self.correct))
+        return {
+            "trials": len(self),
+            "errors": errors,
+            "error_rate": errors / len(self),
+            "error_interval": error_interval(errors, len(self)),
+            "pulls_mean": float(self.pulls.mean()),
+            "pulls_p95": int(np.quantile(self.pulls, 0.95, method="inverted_cdf")),
+            "rounds_mean": float(self.rounds.mean()),
+            "rounds_max": int(self.rounds.max()),
+            "regret_mean": float(self.regret.mean()),
+            "unfinished": int(np.count_nonzero(self._status_codes)),
+            "seed": self.seed,
+            "guarantee": self.guarantee,
+        }
+
+    def columns(self) -> dict[str, Array]:
+        """Flat columns for a data frame. The chosen arms are `selected_1` to `selected_k`."""
+        return {
+            "trial": np.arange(self._numbers.start, self._numbers.stop, self._numbers.step),
+            "pulls": self.pulls,
+            "rounds": self.rounds,
+            "status": np.array([status.value for status in STATUSES], object)[self._status_codes],
+            "regret": self.regret,
+            "correct": self.correct,
+            **{f"selected_{rank}": arms for rank, arms in enumerate(self.selected.T, start=1)},
+        }

@@ -1,0 +1,76 @@
+"""Shares the batches of a simulation among threads.
+
+The threads live for one call. That, and having no parallel kernels, keeps `fork` safe.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+from fastbandit import checks
+from fastbandit.engine.match import Match
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+_MOST_WORKERS = 4096
+
+
+def worker_count(workers: int | None) -> int:
+    """Check `workers`, which defaults to the cores that this process may use."""
+    if workers is not None:
+        return checks.whole("workers", workers, 1, _MOST_WORKERS)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _Dealer:
+    """Hands out rows in batches of the size that the match asks for."""
+
+    def __init__(self, match: Match, total: int, workers: int) -> None:
+        self._match, self._total = match, total
+        self._fair_share = -(-total // workers)
+        self._lock = threading.Lock()
+        self._dealt = self.done = 0
+
+    def work(self, play: Callable[[slice], None], report: Callable[[], None]) -> None:
+        """Play batches until none is left."""
+        while not self._match.cancelled.is_set():
+            with self._lock:
+                start = self._dealt
+                size = min(self._match.batch_size, self._fair_share, self._total - start)
+                self._dealt += size
+            if size == 0:
+                return
+            play(slice(start, start + size))
+            with self._lock:
+                self.done += size
+            report()
+
+
+def play_all(
+    match: Match,
+    total: int,
+    workers: int,
+    play: Callable[[slice], None],
+    progress: Callable[[int, int], object],
+) -> None:
+    """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
+    dealer = _Dealer(match, total, workers)
+
+    def report() -> None:
+        progress(dealer.done, total)
+
+    if workers == 1:
+        dealer.work(play, report)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            pending = {pool.submit(dealer.work, play, lambda: None) for _ in range(workers)}
+            while pending:
+                ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+                report()
+        finally:
+            match.cancelled.set()  # After an error or Ctrl-C, the others stop at their next round.

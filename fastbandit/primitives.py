@@ -1,0 +1,72 @@
+"""The two main kernels, with their arguments checked."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbandit import checks
+from fastbandit.kernels.bernoulli import draw_sums
+from fastbandit.kernels.types import Counts
+from fastbandit.protocol.sets import ArmSets
+from fastbandit.protocol.streams import trial_streams
+
+_CHUNK = 1 << 15  # Draws that are made, and turned into integers, while they are in the cache.
+
+
+def binomial(pulls: ArrayLike, means: ArrayLike, *, rng: checks.Rng = None) -> Counts:
+    """Draw the successes in `pulls` pulls of Bernoulli arms, exactly.
+
+    Args:
+        pulls: Whole numbers from 0 to 2^52.
+        means: Numbers in [0, 1]. The two broadcast together, and give the result its shape.
+        rng: None, an integer, a SeedSequence or a Generator.
+
+    >>> binomial(10**15, [0.0, 1.0], rng=0).tolist()
+    [0, 1000000000000000]
+    """
+    counts = checks.wholes("pulls", pulls, 0, checks.MOST_PULLS_OF_AN_ARM, dimensions=None)
+    chances = checks.reals("means", means, 0, 1, dimensions=None, copy=False)
+    try:
+        shape = np.broadcast_shapes(counts.shape, chances.shape)
+    except ValueError:
+        raise ValueError(
+            f"pulls and means must broadcast, got shapes {counts.shape} and {chances.shape}"
+        ) from None
+    out = np.empty(shape, dtype=np.int64)
+    by_arm = counts.size > 1
+    if by_arm and counts.shape != shape:
+        counts = np.broadcast_to(counts, shape).copy()
+    if chances.shape != shape:
+        chances = np.broadcast_to(chances, shape).copy()
+    flat, counts, chances = out.reshape(-1), counts.reshape(-1), chances.reshape(1, -1)
+
+    starts = range(0, flat.size, _CHUNK)
+    streams = trial_streams(checks.seed(rng), range(len(starts)))
+    arms, sums = np.arange(min(flat.size, _CHUNK), dtype=np.int32), np.empty(min(flat.size, _CHUNK))
+    for chunk, start in enumerate(starts):
+        size = min(_CHUNK, flat.size - start)
+        part = slice(start, start + size)
+        draw_sums(
+            np.array([0, size]), arms[:size], counts[part] if by_arm else counts, by_arm,
+            chances[:, part], streams[chunk:], sums, 0, size,
+        )  # fmt: skip
+        flat[part] = sums[:size]
+    return out
+
+
+def top_k(values: ArrayLike, k: int, *, rng: checks.Rng = None) -> Counts:
+    """The indices of the k highest values, highest first, with ties in uniformly random order.
+
+    Args:
+        values: One-dimensional, without NaN. They are compared as doubles.
+        k: From 1 to the number of values.
+        rng: None, an integer, a SeedSequence or a Generator.
+
+    >>> top_k([0.1, 0.9, 0.5], 2, rng=0).tolist()
+    [1, 2]
+    """
+    scores = checks.comparable("values", values)
+    n = checks.whole("the number of values", scores.size, 1, checks.MOST_ARMS)
+    k = checks.whole("k", k, 1, n)
+    streams = trial_streams(checks.seed(rng), range(1))
+    best = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1).scored(scores, streams).top(k)
+    return best.ranked(streams)[0][0].astype(np.int64)

@@ -1,0 +1,88 @@
+"""The other side of the protocol: whatever answers a round."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from fastbandit.kernels.types import Floats, Words
+from fastbandit.protocol.rounds import Answer, Sweep
+from fastbandit.protocol.scale import UNIT, Scale
+
+Part = TypeVar("Part")
+
+_LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What all batches of one call share."""
+
+    threads: int = 1
+    """How many threads one batch may use."""
+    plans: dict[Hashable, Any] = field(default_factory=dict)
+
+    def share_out(self, size: int, work: Callable[[int, int], Part]) -> list[Part]:
+        """Call `work(start, stop)` on slices that cover `size` items, on threads if that pays."""
+        shares = min(self.threads, size // _LEAST_SHARE)
+        if shares <= 1:
+            return [work(0, size)]
+        first, *others = pairwise(size * share // shares for share in range(shares + 1))
+        with ThreadPoolExecutor(shares - 1) as pool:
+            futures = [pool.submit(work, *ends) for ends in others]
+            return [work(*first), *(future.result() for future in futures)]
+
+
+class Order(NamedTuple):
+    """A round that the limits allow, with each trial's streams for it."""
+
+    sweeps: Sequence[Sweep]
+    rewards: Words
+    ties: Words
+    first: bool
+
+
+class Source(ABC):
+    """Answers the rounds of one batch."""
+
+    means: Floats | None = None
+    """The true means, if known: one row, or a row for each trial."""
+
+    @abstractmethod
+    def answer(self, order: Order) -> list[Answer]:
+        """An answer for each sweep."""
+
+
+class Arms(ABC):
+    """Arms, as users hand them to `run` and `simulate`."""
+
+    _scale: Scale = UNIT
+    _names: tuple[str, ...] | None = None
+    _simulated: ClassVar[bool] = True
+    _bernoulli: ClassVar[bool] = False
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """A name for each arm, or None if they go by their indices."""
+        return self._names
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _source(self, streams: Words, workspace: Workspace) -> Source:
+        """The source for the trials that have these streams."""
+
+    @property
+    def _upkeep(self) -> int:
+        """Memory or work that each trial costs beyond its sets, counted in entries."""
+        return 0
+
+    def _identity(self) -> list[Any]:
+        """Strings and arrays that settle the law of the rewards."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} arms>"
