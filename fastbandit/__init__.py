@@ -1,0 +1,57 @@
+"""Find the best k of n arms in few rounds and few pulls.
+
+Only the names in `__all__` here, in `fastbandit.instances` and in `fastbandit.study` are public.
+"""
+
+from fastbandit import instances
+from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.delta_elimination import DeltaElimination
+from fastbandit.algorithms.exact_elimination import ExactElimination
+from fastbandit.algorithms.exponential_gap import ExponentialGap
+from fastbandit.algorithms.me_as import MEAS
+from fastbandit.algorithms.median_elimination import MedianElimination
+from fastbandit.algorithms.pac_halving import PACHalving
+from fastbandit.algorithms.racing import Racing
+from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.sequential.lil_ucb import LilUCB
+from fastbandit.algorithms.sequential.lucb import LUCB
+from fastbandit.algorithms.sequential_halving import SequentialHalving
+from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.arms.categorical import Categorical
+from fastbandit.arms.oracle import Oracle
+from fastbandit.engine.results import Result, Trials
+from fastbandit.engine.simulation import run, simulate
+from fastbandit.primitives import binomial, top_k
+from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.protocol.batch import Status
+from fastbandit.protocol.user import Request
+from fastbandit.version import __version__
+
+__all__ = [
+    "LUCB",
+    "MEAS",
+    "AggressiveElimination",
+    "Algorithm",
+    "Bernoulli",
+    "Categorical",
+    "DeltaElimination",
+    "ExactElimination",
+    "ExponentialGap",
+    "LilUCB",
+    "MedianElimination",
+    "Oracle",
+    "PACHalving",
+    "Racing",
+    "Request",
+    "Result",
+    "RoundLimitedElimination",
+    "SequentialHalving",
+    "Status",
+    "Trials",
+    "__version__",
+    "binomial",
+    "instances",
+    "run",
+    "simulate",
+    "top_k",
+]

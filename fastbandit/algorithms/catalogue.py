@@ -1,0 +1,87 @@
+"""The built-in algorithms, by the names that commands and files use."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from fastbandit import checks
+from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.delta_elimination import DeltaElimination
+from fastbandit.algorithms.exact_elimination import ExactElimination
+from fastbandit.algorithms.exponential_gap import ExponentialGap
+from fastbandit.algorithms.me_as import MEAS
+from fastbandit.algorithms.median_elimination import MedianElimination
+from fastbandit.algorithms.pac_halving import PACHalving
+from fastbandit.algorithms.racing import Racing
+from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.sequential.lil_ucb import LilUCB
+from fastbandit.algorithms.sequential.lucb import LUCB
+from fastbandit.algorithms.sequential_halving import SequentialHalving
+from fastbandit.protocol.algorithm import Algorithm
+
+CATALOGUE: dict[str, type[Any]] = {
+    "racing": Racing,
+    "delta-elimination": DeltaElimination,
+    "round-limited-elimination": RoundLimitedElimination,
+    "exact-elimination": ExactElimination,
+    "exponential-gap": ExponentialGap,
+    "sequential-halving": SequentialHalving,
+    "median-elimination": MedianElimination,
+    "me-as": MEAS,
+    "pac-halving": PACHalving,
+    "aggressive-elimination": AggressiveElimination,
+    "lil-ucb": LilUCB,
+    "lucb": LUCB,
+}
+
+_NAMES = {kind: name for name, kind in CATALOGUE.items()}
+
+
+def build(name: str, parameters: Mapping[str, Any]) -> Algorithm:
+    """Make the algorithm called `name`. One that finds a single arm accepts k = 1."""
+    kind = CATALOGUE[checks.known("algorithm", name, CATALOGUE)]
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    given = dict(parameters)
+    if "k" not in fields and given.pop("k", 1) != 1:
+        raise ValueError(f"{name} finds one arm, so k must be 1, got {parameters['k']!r}")
+    for parameter in given:
+        checks.known(f"parameter of {name}", parameter, fields)
+    missing = [
+        parameter
+        for parameter, field in fields.items()
+        if field.default is dataclasses.MISSING and parameter not in given
+    ]
+    if missing:
+        raise ValueError(f"{name} needs {' and '.join(missing)}")
+    algorithm: Algorithm = kind(**given)
+    return algorithm
+
+
+def name_of(algorithm: Algorithm) -> str:
+    """A built-in algorithm's name, or the class name of a user's own."""
+    return _NAMES.get(type(algorithm), type(algorithm).__name__)
+
+
+def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
+    """An algorithm's settings as JSON values, for storing and for telling algorithms apart."""
+    if dataclasses.is_dataclass(algorithm):
+        names = [field.name for field in dataclasses.fields(algorithm) if field.compare]
+    else:
+        names = [name for name in vars(algorithm) if not name.startswith("_")]
+    return {name: _plain(f"{name_of(algorithm)}.{name}", getattr(algorithm, name)) for name in names}
+
+
+def _plain(name: str, value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(name, item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(name, item) for key, item in value.items()}
+    if isinstance(value, Algorithm):
+        return {"name": name_of(value), **parameters_of(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"{name} cannot be stored: use numbers, strings and lists of them, got {value!r:.80}"
+    )

@@ -1,0 +1,53 @@
+"""The promises that algorithms make, and the checks of the parameters that they share."""
+
+from fastbandit import checks
+
+
+def checked_k(k: object) -> int:
+    """Check k as far as one can without the arms."""
+    return checks.whole("k", k, 1, checks.MOST_ARMS)
+
+
+def checked_rounds(rounds: object) -> int:
+    """Check a planned number of rounds."""
+    return checks.whole("rounds", rounds, 1, checks.MOST_PLANNED_ROUNDS)
+
+
+def checked_delta(delta: object, *, below_a_quarter: bool = False) -> float:
+    """Check delta. The proofs of Jin et al. need it below 1/4."""
+    chance = checks.failure_chance(delta, *((0.25, "()") if below_a_quarter else (0.5, "(]")))
+    return checks.real("delta", chance, 1e-100, 1, "[)")  # Leaves room to divide it further.
+
+
+def checked_pac(
+    k: object, epsilon: object, delta: object, *, below_a_quarter: bool = False
+) -> dict[str, object]:
+    """Check the three parameters of a PAC algorithm."""
+    return {
+        "k": checked_k(k),
+        "epsilon": checks.real("epsilon", epsilon, 0),
+        "delta": checked_delta(delta, below_a_quarter=below_a_quarter),
+    }
+
+
+def _likely(delta: float, claim: str) -> str:
+    confidence = f"{1 - delta:.12g}" if delta >= 1e-6 else f"1 - {delta:g}"
+    return f"With probability at least {confidence}, {claim}."
+
+
+def by_rank(k: int, epsilon: float, delta: float, proviso: str = "") -> str:
+    """The promise of the PAC algorithms, which for epsilon = 0 is the exact top k."""
+    if epsilon == 0:
+        claim = "the chosen arm is the best" if k == 1 else f"the chosen arms are the best {k}"
+    elif k == 1:
+        claim = f"the chosen mean is within {epsilon:g} of the best"
+    else:
+        claim = f"the i-th best chosen mean is within {epsilon:g} of the i-th best, for every i"
+    return _likely(delta, f"{claim}, provided that {proviso}" if proviso else claim)
+
+
+def near_the_kth(k: int, epsilon: float, delta: float) -> str:
+    """The weaker promise that says nothing of the ranks above k."""
+    if k == 1:
+        return by_rank(k, epsilon, delta)
+    return _likely(delta, f"no chosen mean is more than {epsilon:g} below the k-th best (k = {k})")

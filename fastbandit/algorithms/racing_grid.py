@@ -1,0 +1,77 @@
+"""The cumulative pull counts at which Racing looks at its arms, fixed before any pull."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.kernels.types import Floats
+
+_FIRST_OPEN_STEP = 30
+_OPEN_GROWTH = 3
+
+
+class Grid(NamedTuple):
+    """For each step: the pulls so far, and the evidence that each kind of bound demands."""
+
+    pulls: Floats
+    upper_level: Floats
+    lower_level: Floats
+
+
+class Problem(NamedTuple):
+    """What a grid depends on. Epsilon is a share of the rewards' range."""
+
+    n: int
+    k: int
+    epsilon: float
+    delta: float
+
+    def levels(self, weight: float) -> tuple[float, float]:
+        """The levels (a, b) of upper and lower bounds, for a step with this share of delta."""
+        share = weight * self.delta
+        return math.log(2 * self.k / share), math.log(2 * self.n / share)
+
+    def closing_pulls(self, weight: float) -> float:
+        """Pulls after which, by Pinsker's inequality, no interval is wider than epsilon."""
+        if self.epsilon == 0:
+            return math.inf
+        a, b = self.levels(weight)
+        return math.ceil((math.sqrt(a) + math.sqrt(b)) ** 2 / (2 * self.epsilon**2))
+
+
+def open_schedule(start: Sequence[int]) -> tuple[int, ...]:
+    """Extend `start` geometrically, up to a step that the limit on pulls forbids."""
+    steps = [0, *(start or [_FIRST_OPEN_STEP])]
+    while steps[-1] - steps[-2] <= checks.MOST_PULLS_OF_AN_ARM:
+        steps.append(steps[-1] * _OPEN_GROWTH)
+    return tuple(steps[1:])
+
+
+def limited_schedule(problem: Problem, rounds: int) -> tuple[int, ...]:
+    """The default steps before the last of `rounds`."""
+    last = min(problem.closing_pulls(1 / rounds), checks.MOST_PULLS)
+    first = min(last, 4 * problem.levels(1 / rounds)[1])
+    if rounds == 2:
+        steps = [max(last / 25, math.sqrt(first * last))]
+    else:
+        steps = [
+            max(last * 8.0 ** (j - rounds), first * (last / first) ** ((j - 1) / (rounds - 1)))
+            for j in range(1, rounds)
+        ]
+    return tuple(sorted({min(math.ceil(step), int(last)) for step in steps}))
+
+
+def make_grid(problem: Problem, rounds: int | None, schedule: Sequence[int]) -> Grid:
+    """Follow `schedule` until a step closes every interval. The weights sum to at most 1."""
+    steps: list[float] = [*schedule, math.inf] if rounds else list(open_schedule(schedule))
+    rows: list[tuple[float, float, float]] = []
+    for j, step in enumerate(steps, start=1):
+        weight = 1 / rounds if rounds else 1 / (j * (j + 1))
+        closing = problem.closing_pulls(weight)
+        rows.append((min(step, closing), *problem.levels(weight)))
+        if closing <= step:  # It never falls from one step to the next, so the grid rises.
+            break
+    return Grid(*np.array(rows, dtype=np.float64).T.copy())

@@ -1,0 +1,73 @@
+"""lil'UCB (Jamieson, Malloy, Nowak and Bubeck, 2014)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.sequential.spells import Spells, empty_trees
+from fastbandit.kernels import lil_ucb
+from fastbandit.kernels.types import Floats, Word
+from fastbandit.protocol.algorithm import NO_GUARANTEE, SequentialAlgorithm, SequentialRun
+from fastbandit.protocol.batch import Limits
+
+_DEFAULT_MAX_PULLS = 10**10
+
+
+@dataclass(frozen=True, kw_only=True)
+class LilUCB(SequentialAlgorithm):
+    """Always pull the arm with the highest upper bound (Jamieson, Malloy, Nowak and Bubeck, 2014).
+
+    With probability 1 - delta, the chosen arm is the best. Each pull counts as a round. It runs on
+    simulated Bernoulli arms only, and `max_pulls` defaults to 10^10.
+
+    Args:
+        delta: The chance of failure, at most 1/2.
+        heuristic: Use its authors' far cheaper settings, which have no guarantee.
+
+    >>> import fastbandit as fb
+    >>> fb.run(LilUCB(delta=0.1), fb.Bernoulli([0.3, 0.7, 0.5]), rng=0).selected.tolist()
+    [1]
+    """
+
+    k: ClassVar[int] = 1
+    delta: float
+    heuristic: bool = False
+
+    def __post_init__(self) -> None:
+        self._store(
+            delta=guarantees.checked_delta(self.delta),
+            heuristic=checks.flag("heuristic", self.heuristic),
+        )
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return NO_GUARANTEE if self.heuristic else guarantees.by_rank(1, 0, self.delta)
+
+    def _constants(self, n: int) -> tuple[float, float, float, float]:
+        """Its authors' (ε, β, λ, δ)."""
+        if self.heuristic:
+            return 0.0, 0.5, 1 + 10 / n, self.delta / 5
+        a = 0.01
+        c = (2 + a) / a / math.log1p(a) ** (1 + a)
+        return a, 1.0, 9.0, math.expm1(math.log1p(self.delta) / 2) ** 2 / (4 * c)
+
+    def _play_trial(
+        self, means: Floats, stream: Word, limits: Limits, checkpoint: Callable[[], None]
+    ) -> SequentialRun:
+        a, b, dominance, d = self._constants(means.size)
+        width = (1 + b) * (1 + math.sqrt(a)) * math.sqrt((1 + a) / 2)
+        state = Spells(means.size, limits, _DEFAULT_MAX_PULLS)
+        (tree,) = empty_trees(1, means.size)
+        bonuses = lil_ucb.empty_bonus_table()
+
+        def spell() -> bool:
+            return lil_ucb.play_spell(
+                means, stream, (width, 1 + a, d), dominance, min(state.most_pulls, state.most_rounds),
+                state.sums, state.counts, bonuses, tree, state.tally,
+            )  # fmt: skip
+
+        return state.run(spell, checkpoint, preference=state.counts, opening_rounds=means.size)

@@ -1,0 +1,65 @@
+"""LUCB1 (Kalyanakrishnan, Tewari, Auer and Stone, 2012)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.sequential.spells import Spells, empty_trees
+from fastbandit.kernels import lucb
+from fastbandit.kernels.types import Floats, Word
+from fastbandit.protocol.algorithm import SequentialAlgorithm, SequentialRun
+from fastbandit.protocol.batch import Limits
+
+_DEFAULT_MAX_PULLS = 10**9
+
+
+@dataclass(frozen=True, kw_only=True)
+class LUCB(SequentialAlgorithm):
+    """Pull the two arms most likely to be on the wrong side (Kalyanakrishnan et al., 2012).
+
+    With probability 1 - delta, no chosen mean is more than epsilon below the k-th best. Each pair
+    of pulls is a round. It runs on simulated Bernoulli arms only, and `max_pulls` defaults to 10^9.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate.
+        delta: The chance of failure, at most 1/2.
+
+    >>> import fastbandit as fb
+    >>> arms = fb.Bernoulli([0.1, 0.9, 0.6])
+    >>> fb.run(LUCB(k=2, epsilon=0.1, delta=0.1), arms, rng=0).selected.tolist()
+    [1, 2]
+    """
+
+    k: int = 1
+    epsilon: float
+    delta: float
+
+    _promises_each_rank: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._store(**guarantees.checked_pac(self.k, self.epsilon, self.delta))
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
+
+    def _play_trial(
+        self, means: Floats, stream: Word, limits: Limits, checkpoint: Callable[[], None]
+    ) -> SequentialRun:
+        state = Spells(means.size, limits, _DEFAULT_MAX_PULLS)
+        trees, in_top = empty_trees(lucb.TREES, means.size), np.zeros(means.size)
+        level = math.log(1.25 * means.size / self.delta)
+
+        def spell() -> bool:
+            return lucb.play_spell(
+                means, stream, self.k, self.epsilon, level, state.most_pulls, state.most_rounds,
+                state.sums, state.counts, in_top, trees, state.tally,
+            )  # fmt: skip
+
+        return state.run(spell, checkpoint, preference=in_top, opening_rounds=1)

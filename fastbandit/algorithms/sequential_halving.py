@@ -1,0 +1,70 @@
+"""Sequential Halving (Karnin, Koren and Somekh, 2013), extended to k arms and any rounds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from fastbandit import checks
+from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.halving import follow
+from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.protocol.batch import Batch
+from fastbandit.protocol.rounds import Play
+from fastbandit.protocol.scale import Scale
+from fastbandit.protocol.sets import Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequentialHalving(Algorithm):
+    """The best that a fixed budget buys (Karnin, Koren and Somekh, 2013). It has no guarantee.
+
+    Each round gets an equal share of the budget, and the arms thin out geometrically from n to k.
+
+    Args:
+        k: How many arms to choose.
+        budget: The most pulls to use, at least n for each round.
+        rounds: How many rounds to use. By default ceil(log2(n / k)), which is halving.
+
+    >>> import fastbandit as fb
+    >>> result = fb.run(SequentialHalving(budget=30_000), fb.instances.segment(8), rng=0)
+    >>> result.selected.tolist(), [tuple(round) for round in result.history]
+    ([0], [(8, 10000), (4, 10000), (2, 10000)])
+    """
+
+    k: int = 1
+    budget: int
+    rounds: int | None = None
+
+    def __post_init__(self) -> None:
+        self._store(
+            k=guarantees.checked_k(self.k),
+            budget=checks.whole("budget", self.budget, 1, checks.MOST_PULLS),
+            rounds=None if self.rounds is None else guarantees.checked_rounds(self.rounds),
+        )
+
+    def _rounds_for(self, n: int) -> int:
+        return self.rounds or max(1, ((n - 1) // self.k).bit_length())
+
+    def _check_against(self, n: int, scale: Scale) -> None:
+        super()._check_against(n, scale)
+        rounds = self._rounds_for(n)
+        if self.k < n and self.budget < n * rounds:
+            raise ValueError(
+                f"budget must be at least {n * rounds:,} for {n:,} arms and {rounds} round(s), "
+                f"got {self.budget:,}"
+            )
+
+    def _resolved(self, n: int, scale: Scale) -> Self:  # noqa: ARG002
+        return replace(self, rounds=self._rounds_for(n))
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        return follow(batch, self._schedule(batch.n))
+
+    def _schedule(self, n: int) -> Iterator[tuple[float, int]]:
+        rounds, size = self._rounds_for(n), n
+        for r in range(1, rounds + 1):
+            pulls = self.budget // rounds // size
+            # The factor stops a whole number that rounding has nudged up from gaining an arm.
+            size = math.ceil(n * (self.k / n) ** (r / rounds) * (1 - 1e-14))
+            yield pulls, size

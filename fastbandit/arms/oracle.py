@@ -1,0 +1,118 @@
+"""Arms whose rewards come from outside."""
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbandit import checks
+from fastbandit.kernels.types import Array, Counts, Floats, Words
+from fastbandit.protocol.rounds import Answer
+from fastbandit.protocol.scale import Scale
+from fastbandit.protocol.source import Arms, Order, Source, Workspace
+
+_ROUNDING = 1e-9  # How far, relatively, adding up floats may take a sum past its bound.
+
+
+def count_and_names(n_or_names: object) -> tuple[int, tuple[str, ...] | None]:
+    """Read an argument that is a number of arms or their names."""
+    if isinstance(n_or_names, numbers.Real):
+        return checks.arm_count(n_or_names), None
+    names = checks.arm_names(n_or_names)
+    return checks.arm_count(len(names)), names
+
+
+def checked_sums(sums: object, pulls: Array, scale: Scale, arm_at: Callable[[int], str]) -> Floats:
+    """Return `sums`, each of which must be possible after its `pulls`."""
+    totals = checks.reals("sums", sums)
+    if totals.size != pulls.size:
+        raise ValueError(f"sums must have a sum for each of {pulls.size:,} arms, got {totals.size:,}")
+    least, most = pulls * scale.low, pulls * scale.high
+    slack = _ROUNDING * pulls * max(abs(scale.low), abs(scale.high))
+    outside = np.flatnonzero((totals < least - slack) | (totals > most + slack))
+    if outside.size:
+        at = int(outside[0])
+        raise ValueError(
+            f"the sum of {arm_at(at)} must be from {least[at]:.15g} to {most[at]:.15g}, as it has "
+            f"{int(pulls[at]):,} pull(s) with rewards from {scale.low:g} to {scale.high:g}, "
+            f"got {totals[at]:.15g}"
+        )
+    clamped: Floats = np.clip(totals, least, most)
+    return clamped
+
+
+class FlatRound:
+    """The round of a single run as the outside sees it: one list, in the order of the arms."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        arms = np.concatenate([sweep.arms.column for sweep in order.sweeps])
+        self._sorting = np.argsort(arms, kind="stable")
+        pulls = np.concatenate([sweep.column for sweep in order.sweeps])
+        self.arms: Counts = arms[self._sorting].astype(np.int64)
+        self.pulls: Counts = pulls[self._sorting].astype(np.int64)
+
+    def answers(self, sums: Floats, scale: Scale) -> list[Answer]:
+        """The answers to the round's sweeps, given the sums of `arms`."""
+        unsorted = np.empty(sums.size)
+        unsorted[self._sorting] = sums
+        sweeps = self._order.sweeps
+        parts = np.split(unsorted, np.cumsum([sweep.arms.entries for sweep in sweeps])[:-1])
+        return [
+            Answer(sweep, sweep.arms.scored(part, self._order.ties), scale)
+            for sweep, part in zip(sweeps, parts, strict=True)
+        ]
+
+
+class Oracle(Arms):
+    """Real arms behind a function, which `run` calls once a round.
+
+    Args:
+        n_or_names: The number of arms, or a distinct name for each.
+        pull: Given arrays of arm indices and of pull counts, returns each arm's sum of rewards.
+            Its exceptions pass through `run`.
+        bounds: The least and the greatest reward of one pull.
+
+    >>> import fastbandit as fb
+    >>> world, means = np.random.default_rng(0), np.array([0.2, 0.7])
+    >>> arms = Oracle(["old", "new"], lambda arms, pulls: world.binomial(pulls, means[arms]))
+    >>> fb.run(fb.Racing(epsilon=0.05, delta=0.1), arms, rng=0).names
+    ('new',)
+    """
+
+    _simulated: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        n_or_names: int | Iterable[object],
+        pull: Callable[[Counts, Counts], ArrayLike],
+        bounds: tuple[float, float] = (0, 1),
+    ) -> None:
+        self._n, self._names = count_and_names(n_or_names)
+        if not callable(pull):
+            raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
+        self._pull, self._scale = pull, Scale.checked(bounds)
+
+    def __len__(self) -> int:
+        return self._n
+
+    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+        return _OracleSource(self)
+
+
+class _OracleSource(Source):
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+
+    def answer(self, order: Order) -> list[Answer]:
+        asked, scale = FlatRound(order), self._oracle._scale
+        if asked.arms.size == 0:
+            return asked.answers(np.empty(0), scale)
+        said = self._oracle._pull(asked.arms.copy(), asked.pulls.copy())
+        try:
+            sums = checked_sums(said, asked.pulls, scale, lambda at: f"arm {asked.arms[at]}")
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"the oracle's function gave a bad answer: {error}") from None
+        return asked.answers(sums, scale)

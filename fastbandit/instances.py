@@ -1,0 +1,5 @@
+"""Standard problems: the Uniform, Normal and Segment arms of Jin et al. (2019)."""
+
+from fastbandit.arms.synthetic import Redrawn, normal, segment, uniform
+
+__all__ = ["Redrawn", "normal", "segment", "uniform"]
