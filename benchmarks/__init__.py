@@ -1,0 +1,1 @@
+"""Benchmarks. Nothing here is installed with the library."""

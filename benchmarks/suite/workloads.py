@@ -1,0 +1,62 @@
+"""The arms and algorithms that every benchmark uses."""
+
+import numpy as np
+
+import fastbandit as fb
+from fastbandit.arms.bernoulli import BernoulliSource
+
+EPSILON, DELTA = 0.05, 0.1
+PAC = {"epsilon": EPSILON, "delta": DELTA}
+SIZES = [10**power for power in range(2, 8)]
+DRAWS = 400_000  # Enough for a timing to include the sampler's rare slow paths.
+
+
+class EveryArmDrawn(fb.Bernoulli):
+    """Bernoulli arms whose rounds are never lazy."""
+
+    def _source(self, streams, workspace):
+        return BernoulliSource(self._means, workspace, lazy=False)
+
+
+def instance(name, n, k=1):
+    """Bernoulli arms, the same in every run."""
+    if name == "segment":
+        return fb.instances.segment(n, k=k)
+    if name == "normal":
+        return fb.instances.normal(n, rng=0)
+    low, high = {
+        "uniform": (0, 1),
+        "clustered": (0.39, 0.41),
+        "equal": (0.5, 0.5),
+        "low rates": (0, 0.02),
+        "rare": (0, 0.0005),
+        "near one": (0.9995, 1),
+    }[name]
+    return fb.Bernoulli(low + (high - low) * fb.instances.uniform(n, rng=0).means)
+
+
+ROUND_BASED = {
+    "delta-elimination": lambda _n: fb.DeltaElimination(**PAC),
+    "round-limited-elimination": lambda _n: fb.RoundLimitedElimination(**PAC, rounds=2),
+    "racing": lambda _n: fb.Racing(**PAC, rounds=4),
+    "exact-elimination": lambda _n: fb.ExactElimination(delta=DELTA),
+    "exponential-gap": lambda _n: fb.ExponentialGap(delta=DELTA),
+    "median-elimination": lambda _n: fb.MedianElimination(**PAC),
+    "me-as": lambda _n: fb.MEAS(**PAC),
+    "pac-halving": lambda _n: fb.PACHalving(**PAC),
+    "aggressive-elimination": lambda _n: fb.AggressiveElimination(gap=0.1, delta=DELTA, rounds=3),
+    "sequential-halving": lambda n: fb.SequentialHalving(budget=5000 * n),
+}
+
+
+def scaling_trials(name, n):
+    """A function that plays one algorithm on Segment, whose gap is the same for every n."""
+    algorithm, arms = ROUND_BASED[name](n), instance("segment", n)
+    lazy = name in {"delta-elimination", "round-limited-elimination"}
+    trials = min(max((10**8 if lazy else 4 * 10**6) // n, 1), 50_000)
+    return lambda: fb.simulate(algorithm, arms, trials=trials, rng=0, workers=1)
+
+
+def draw_means(p):
+    """Means for the sampler's benchmarks: all equal to p, or "varied"."""
+    return np.random.default_rng(0).random(DRAWS) if p == "varied" else np.full(DRAWS, p)
