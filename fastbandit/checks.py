@@ -117,12 +117,16 @@ def reals(
     """Return an array that kernels can take, of finite numbers in [low, high]."""
     given = _numeric(name, values, dimensions)
     array = np.array(given, np.float64, order="C") if copy else np.require(given, np.float64, "CAW")
-    if array.size:
-        least, most = array.min(), array.max()
-        if not (low <= least and most <= high and math.isfinite(least) and math.isfinite(most)):
-            valid = "finite" if low == -math.inf else f"finite and in [{low:g}, {high:g}]"
-            _refuse_any(name, array, ~(np.isfinite(array) & (array >= low) & (array <= high)), valid)
+    if array.size and not _surely_within(array, low, high):
+        valid = "finite" if low == -math.inf else f"finite and in [{low:g}, {high:g}]"
+        _refuse_any(name, array, ~(np.isfinite(array) & (array >= low) & (array <= high)), valid)
     return array
+
+
+def _surely_within(array: Floats, low: float, high: float) -> bool:
+    if low == 0 and high < math.inf:  # One pass: as integers, NaNs and negative floats are largest.
+        return bool(array.view(np.uint64).max() <= np.float64(high).view(np.uint64))
+    return bool(low < array.min() and array.max() < high)
 
 
 def comparable(name: str, values: object) -> Floats:

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.kernels.bernoulli import draw_sums
+from fastbandit.kernels.bernoulli import draw_counts
 from fastbandit.kernels.types import Counts
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
 
-_CHUNK = 1 << 15  # Draws that are made, and turned into integers, while they are in the cache.
+_DRAWS_A_CALL = 1 << 24  # Ctrl-C is heard between calls.
 
 
 def binomial(pulls: ArrayLike, means: ArrayLike, *, rng: checks.Rng = None) -> Counts:
@@ -32,24 +32,14 @@ def binomial(pulls: ArrayLike, means: ArrayLike, *, rng: checks.Rng = None) -> C
             f"pulls and means must broadcast, got shapes {counts.shape} and {chances.shape}"
         ) from None
     out = np.empty(shape, dtype=np.int64)
-    by_arm = counts.size > 1
-    if by_arm and counts.shape != shape:
+    if counts.size != 1 and counts.shape != shape:
         counts = np.broadcast_to(counts, shape).copy()
     if chances.shape != shape:
         chances = np.broadcast_to(chances, shape).copy()
-    flat, counts, chances = out.reshape(-1), counts.reshape(-1), chances.reshape(1, -1)
-
-    starts = range(0, flat.size, _CHUNK)
-    streams = trial_streams(checks.seed(rng), range(len(starts)))
-    arms, sums = np.arange(min(flat.size, _CHUNK), dtype=np.int32), np.empty(min(flat.size, _CHUNK))
-    for chunk, start in enumerate(starts):
-        size = min(_CHUNK, flat.size - start)
-        part = slice(start, start + size)
-        draw_sums(
-            np.array([0, size]), arms[:size], counts[part] if by_arm else counts, by_arm,
-            chances[:, part], streams[chunk:], sums, 0, size,
-        )  # fmt: skip
-        flat[part] = sums[:size]
+    (stream,) = trial_streams(checks.seed(rng), range(1))
+    for start in range(0, out.size, _DRAWS_A_CALL):
+        stop = min(start + _DRAWS_A_CALL, out.size)
+        draw_counts(counts.ravel(), chances.ravel(), stream, out.ravel(), start, stop)
     return out
 
 

@@ -2,27 +2,33 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from fastbandit import checks
 
-Report: TypeAlias = Callable[[int, int], object]
-"""Called with the work done and the work in all."""
-
-Progress: TypeAlias = bool | Report
+Progress: TypeAlias = bool | Callable[[int, int], object]
 
 
-def progress_reporter(progress: Progress, unit: str) -> AbstractContextManager[Report]:
+class Reporter(Protocol):
+    """Told the items done, the items in all and, if they differ in cost, the share of time spent."""
+
+    def __call__(self, done: int, total: int, share: float | None = None) -> object: ...  # noqa: D102
+
+
+def progress_reporter(progress: Progress, unit: str) -> AbstractContextManager[Reporter]:
     """The context in which to report, for a user's `progress` argument."""
-    if callable(progress):
-        return nullcontext(progress)
-    if checks.flag("progress", progress):
+    if not callable(progress) and checks.flag("progress", progress):
         return _bar(unit)
-    return nullcontext(lambda _done, _total: None)
+
+    def report(done: int, total: int, share: float | None = None) -> None:  # noqa: ARG001
+        if callable(progress):
+            progress(done, total)
+
+    return nullcontext(report)
 
 
 @contextmanager
-def _bar(unit: str) -> Iterator[Report]:
+def _bar(unit: str) -> Iterator[Reporter]:
     from rich import progress as bars  # noqa: PLC0415 - importing fastbandit must not load it
     from rich.console import Console  # noqa: PLC0415
 
@@ -38,6 +44,9 @@ def _bar(unit: str) -> Iterator[Report]:
         disable=not (console.file.isatty() or console.is_jupyter),
     ) as bar:
         task = bar.add_task(unit, total=None)
-        yield lambda done, total: bar.update(
-            task, completed=done, total=total, description=f"{done:,} of {total:,} {unit},"
-        )
+
+        def report(done: int, total: int, share: float | None = None) -> None:
+            filled = done / total if share is None else share
+            bar.update(task, completed=filled, total=1, description=f"{done:,} of {total:,} {unit},")
+
+        yield report

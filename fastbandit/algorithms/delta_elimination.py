@@ -89,7 +89,7 @@ def delta_elimination(
         picks = np.minimum(k, live.sizes)  # 6
         pool = sweep.top(share_of(live, (delta_r / k) ** beta / 2) + picks - 1)  # 7
         picked = pool.sample(picks)
-        retest = yield from pull(picked, pulls, guess or [pool])  # 8
+        retest = yield from pull(picked, pulls, guess or [sweep])  # 8
         best = (best | retest.means()).top(k)
         survivors = sweep.at_least(best.lowest() + margin * epsilon) - picked  # 9, 10
         if not survivors:

@@ -63,7 +63,7 @@ class ExactElimination(Algorithm):
             )
             is_high = live.within(best | worst) == live.spread(seek_best)
             high, low = live.keep(is_high), live.keep(~is_high)
-            guess = guess or [best, high.unscored(batch.streams)]
+            guess = guess or [best, high.unscored(batch.streams), low.unscored(batch.streams)]
 
             # Estimate the highest mean of the low side, and the lowest of the high side.
             edges = yield from side_by_side(

@@ -82,15 +82,26 @@ class BernoulliSource(Source):
 
     def __init__(self, means: Floats, workspace: Workspace, lazy: bool) -> None:
         self.means, self._workspace, self._lazy = means, workspace, lazy
+        self._waiting: LazyAnswer | None = None
 
     def answer(self, order: Order) -> list[Answer]:
-        """Draw each sweep, or leave a first sweep of all arms until its query is known."""
+        """Draw each sweep, or leave a sweep of all arms until its query is known.
+
+        Only until the algorithm first looks at a reward are all trials sure to ask alike. Past
+        that point, whether a round was lazy would depend on the other trials of the batch.
+        """
+        if self._waiting is not None:
+            self._lazy = not self._waiting.queried
+            self._waiting.settle()
+            self._waiting = None
         answers: list[Answer] = []
         for sweep in order.sweeps:
             everyone = sweep.arms.entries == sweep.arms.trials * sweep.arms.n
-            if self._lazy and order.first and everyone and not sweep.by_arm:
-                answers.append(LazyAnswer(sweep, self.means, order, self._workspace))
+            if self._lazy and everyone and not sweep.by_arm:
+                self._waiting = LazyAnswer(sweep, self.means, order, self._workspace)
+                answers.append(self._waiting)
             else:
                 sums = draw_bernoulli(sweep, self.means, order, self._workspace)
                 answers.append(Answer(sweep, sums, UNIT))
+        self._lazy = self._waiting is not None
         return answers

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.bernoulli import KnownArms
-from fastbandit.kernels.categorical import MOST_REWARDS, draw_categorical_sums
+from fastbandit.kernels.categorical import draw_categorical_sums
 from fastbandit.kernels.types import Array, Floats, Words
 from fastbandit.protocol.rounds import Answer, Sweep
 from fastbandit.protocol.scale import Scale
@@ -67,7 +67,6 @@ class Categorical(KnownArms):
         order = np.lexsort((rewards, weights, arms))
         arms, self._rewards, weights = arms[order], rewards[order], weights[order]
         sizes = np.bincount(arms)
-        checks.whole("the number of values of one arm", sizes.max(), 1, MOST_REWARDS)
         self._starts, self._scale = offsets_of(sizes), scale
         remaining = np.empty_like(weights)
         for size in np.unique(sizes):  # Arms with equally many rewards form a matrix.

@@ -17,7 +17,7 @@ _ENTRIES_AT_A_TIME = 1 << 19
 
 
 class LazyAnswer(Answer):
-    """The answer to a first sweep of all arms, which every trial asks for and queries alike.
+    """The answer to an opening sweep of all arms, which every trial asks for and queries alike.
 
     The first query decides. If it is for a small top, a plan finds the arms that reach some count.
     A trial whose query needs more draws the rest, given that they fall short. Any other first
@@ -31,11 +31,20 @@ class LazyAnswer(Answer):
         self._all: Scores | None = None
 
     @property
+    def queried(self) -> bool:
+        """Whether anything has been drawn."""
+        return self._plan is not None or self._all is not None
+
+    def settle(self) -> None:
+        """Draw every arm, unless a query has already decided how the round is drawn."""
+        if not self.queried:
+            self._all = draw_bernoulli(self.sweep, self._means, self._order, self._workspace)
+
+    @property
     def sums(self) -> Scores:
         """Every arm's sum."""
-        if self._all is None and self._plan is None:
-            self._all = draw_bernoulli(self.sweep, self._means, self._order, self._workspace)
-        elif self._all is None:
+        self.settle()
+        if self._all is None:
             self._all = self._completed(np.arange(self.sweep.arms.trials))
         return self._all
 
@@ -45,7 +54,7 @@ class LazyAnswer(Answer):
         return self._drawn.entries if self._plan and self._all is None else super().held
 
     def _top_sums(self, counts: PerTrial) -> Scores:
-        if self._plan is None and self._all is None:
+        if not self.queried:
             self._start(int(np.max(counts)))
         if self._plan is None:
             return self.sums.top(counts)
@@ -80,7 +89,7 @@ class LazyAnswer(Answer):
                 break
             room *= 2
         arms, sums = arms[: offsets[-1]], sums[: offsets[-1]]
-        lazy.draw_hits(offsets, streams, pulls, plan.order, plan.means, arms, sums)
+        lazy.draw_hits(offsets, streams, pulls, plan.order, self._means[0], arms, sums)
         return Scores(self.sweep.arms.n, offsets, arms, sums, self._order.ties)
 
     def _mended(
@@ -112,7 +121,8 @@ class LazyAnswer(Answer):
         rows = np.empty((trials.size, everyone.n))
         arms, pulls = drawn.column, self.sweep.pulls[0]
         for row, trial in zip(rows, trials.tolist(), strict=True):
-            lazy.draw_rest(plan.buckets, self._order.rewards[trial], pulls, plan.order, plan.means, row)
+            stream = self._order.rewards[trial]
+            lazy.draw_rest(plan.buckets, stream, pulls, plan.order, self._means[0], row)
             own = slice(*drawn.offsets[trial : trial + 2])
             known = drawn.values[own] != lazy.UNDRAWN
             row[arms[own][known]] = drawn.values[own][known]

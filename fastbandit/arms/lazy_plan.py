@@ -10,12 +10,13 @@ import numpy as np
 
 from fastbandit.kernels import lazy, lazy_plan
 from fastbandit.kernels.quantile import LEAST_VARIANCE
-from fastbandit.kernels.types import Floats, Ids
-from fastbandit.protocol.source import Workspace
+from fastbandit.kernels.types import Counts, Floats, Ids
+from fastbandit.protocol.source import Workspace, slices
 
 _LEAST_ARMS = 128
 _BINS_PER_ROOT_PULL = 48  # Makes a bin about a twentieth of a standard deviation wide.
-_MOST_BINS = 1 << 18
+_MOST_BINS = 1 << 17
+_MOST_PARTS = 16  # Fixed, so that the histogram's sums round alike for any number of threads.
 
 _LEAST_CUTOFF = 1.0  # An arm below this is hit so often that a full draw is cheaper.
 _BUCKET_WIDTH = 0.25
@@ -34,8 +35,6 @@ class Plan(NamedTuple):
     """The arms to draw in full."""
     order: Ids
     """All arms, by bucket, the heavy ones first."""
-    means: Floats
-    """Their means, in that order."""
     buckets: Floats
 
 
@@ -44,33 +43,43 @@ def make_plan(means: Floats, pulls: float, wanted: int, workspace: Workspace) ->
     n = means.size
     if n < _LEAST_ARMS or not 0 < wanted < _MOST_COST_SHARE / 2 * n:
         return None
-    bins = np.empty(n, dtype=np.int32)
-    histogram = np.zeros((min(int(_BINS_PER_ROOT_PULL * math.sqrt(pulls)), _MOST_BINS), 3))
-    lazy_plan.fill_histogram(means, bins, histogram)
-    used = np.flatnonzero(histogram[:, lazy_plan.SIZE])
-    occupied = histogram[used]
+    bins, parts = np.empty(n, dtype=np.int32), slices(n, _MOST_PARTS)
+    histograms = np.zeros((len(parts), min(int(_BINS_PER_ROOT_PULL * pulls**0.5), _MOST_BINS), 3))
+    workspace.each(
+        lambda i: lazy_plan.fill_histogram(means[parts[i]], bins[parts[i]], histograms[i]),
+        range(len(parts)),
+    )
+    used = np.flatnonzero(histograms[:, :, lazy_plan.SIZE].any(axis=0))
+    histograms, bin_count = histograms[:, used], histograms.shape[1]
+    histogram = np.ascontiguousarray(histograms.sum(axis=0))
+    histogram[:, lazy_plan.HIGHEST] = highest = histograms[:, :, lazy_plan.HIGHEST].max(axis=0)
 
     # Falling short costs about n draws, and each deviation of safety about √wanted hits.
     safety = math.sqrt(2 * math.log(max(n / (4 * math.sqrt(wanted)), 2.0)))
     cutoffs = np.empty(used.size)
-    count = lazy_plan.choose_count(occupied, pulls, 1.01 * wanted, safety, cutoffs)
-    sizes, highest = occupied[:, lazy_plan.SIZE], occupied[:, lazy_plan.HIGHEST]
-    if count == 0 or _cost(sizes, pulls * highest * (1 - highest), cutoffs) > _MOST_COST_SHARE * n:
+    count = lazy_plan.choose_count(histogram, pulls, 1.01 * wanted, safety, cutoffs)
+    cost = _cost(histogram[:, lazy_plan.SIZE], pulls * highest * (1 - highest), cutoffs)
+    if count == 0 or cost > _MOST_COST_SHARE * n:
         return None
 
+    # Bucket 0 has the heavy arms. Each other bucket takes the lowest cutoff of its bins.
     levels = np.maximum(np.floor((cutoffs - _LEAST_CUTOFF) / _BUCKET_WIDTH) + 1, 0).astype(np.int32)
-    bucket_sizes = np.bincount(levels, sizes).astype(np.int64)
-    bucket_cutoffs = np.full(bucket_sizes.size, np.inf)
+    part_sizes = np.array([np.bincount(levels, part[:, lazy_plan.SIZE]) for part in histograms], int)
+    sizes = part_sizes.sum(axis=0)
+    firsts = np.cumsum(sizes) - sizes
+    bucket_cutoffs = np.full(sizes.size, np.inf)
     np.minimum.at(bucket_cutoffs, levels, cutoffs)
-    firsts = np.cumsum(bucket_sizes) - bucket_sizes
-    light = np.flatnonzero(bucket_sizes[1:]) + 1
 
-    bucket_of_bin = np.zeros(len(histogram), dtype=np.int32)
-    bucket_of_bin[used] = levels
-    order, sorted_means = np.empty(n, dtype=np.int32), np.empty(n)
-    lazy_plan.sort_by_bucket(means, bins, bucket_of_bin, firsts.copy(), order, sorted_means)
-    buckets = _line(firsts[light], bucket_sizes[light], bucket_cutoffs[light])
-    return Plan(count, order[: bucket_sizes[0]], order, sorted_means, buckets)
+    buckets, order = np.zeros(bin_count, dtype=np.int32), np.empty(n, dtype=np.int32)
+    buckets[used] = levels
+    places = firsts + np.cumsum(part_sizes, axis=0) - part_sizes
+    workspace.each(
+        lambda i: lazy_plan.sort_by_bucket(parts[i].start, bins[parts[i]], buckets, places[i], order),
+        range(len(parts)),
+    )
+    light = np.flatnonzero(sizes[1:]) + 1
+    line = _line(firsts[light], sizes[light], bucket_cutoffs[light])
+    return Plan(count, order[: sizes[0]], order, line)
 
 
 def _hit_chance(cutoffs: Floats) -> Floats:
@@ -84,7 +93,7 @@ def _cost(sizes: Floats, variances: Floats, cutoffs: Floats) -> float:
     return float((sizes * np.where(cutoffs < _LEAST_CUTOFF, 1.0, light_costs)).sum())
 
 
-def _line(firsts: np.ndarray, sizes: np.ndarray, cutoffs: Floats) -> Floats:
+def _line(firsts: Counts, sizes: Counts, cutoffs: Floats) -> Floats:
     """The table of buckets that the kernels walk."""
     arm_lengths = -np.log1p(-_hit_chance(cutoffs))
     buckets = np.empty((sizes.size, 5))

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastbandit.kernels.types import Flags, Floats, Ids
 from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.protocol.sets import ArmSets
 
 _SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
 
@@ -13,7 +14,10 @@ def best_means(means: Floats, k: int) -> Floats:
     if k == 1:
         highest: Floats = means.max(axis=1, keepdims=True)
         return highest
-    return np.sort(np.partition(means, -k, axis=1)[:, -k:], axis=1)
+    rows, n = means.shape  # np.partition is many times slower where most means are equal.
+    everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), rows)
+    best = everyone.scored(means.ravel(), np.zeros(rows, dtype=np.uint64)).top(k)
+    return np.sort(best.values.reshape(rows, k), axis=1)
 
 
 def grade(algorithm: Algorithm, selected: Ids, means: Floats, best: Floats) -> tuple[Floats, Flags]:

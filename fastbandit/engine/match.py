@@ -16,10 +16,11 @@ from fastbandit.protocol.source import Arms, Source, Workspace
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 
 # A batch should spread Python's overhead thinly, yet keep its arrays in the processor's cache.
-_ENTRIES_A_BATCH = 1 << 19
+_ENTRIES_A_BATCH = 1 << 20
 _MOST_TRIALS = 1 << 13
 _MOST_TRIALS_IN_PYTHON = 1 << 7
 _GROWTH = 8
+_KEPT_BYTES = 31 << 20
 
 
 def check_algorithm(algorithm: object) -> None:
@@ -60,6 +61,9 @@ class Match:
         self._algorithm, self._arms, self._seed, self._limits = algorithm, arms, seed, limits
         self._workspace = Workspace(threads)
         self._every_arm = np.arange(len(arms), dtype=np.int32)
+        # Freeing one large, untouched array makes glibc keep freed memory for the next batch.
+        # Otherwise it goes back to the system each time, and page faults take a third of the run.
+        np.empty(_KEPT_BYTES, dtype=np.uint8)
         self.cancelled = threading.Event()
         self.batch_size = self._fitting(len(arms))
         """How many trials the next batch should have. No result depends on it."""
@@ -92,7 +96,7 @@ class Match:
         algorithm, most = self._algorithm, _MOST_TRIALS
         if isinstance(algorithm, SequentialAlgorithm):
             return 1
-        if type(algorithm).play is not Algorithm.play:
+        if algorithm._plays_in_python:
             most, entries_a_trial = _MOST_TRIALS_IN_PYTHON, len(self._arms)
         entries_a_trial = max(entries_a_trial, algorithm.k, self._arms._upkeep)
         return max(1, min(_ENTRIES_A_BATCH // entries_a_trial, most))

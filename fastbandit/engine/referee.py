@@ -31,13 +31,16 @@ def _bill(sweeps: Sequence[Sweep], spent: Counts) -> _Bill:
     arms = np.zeros_like(spent)
     pulls: Array = np.zeros(spent.size)
     for sweep in sweeps:
-        arms += sweep.arms.sizes
+        sizes = sweep.arms.sizes
+        arms += sizes
         if sweep.by_arm:
-            pulling = sweep.arms.sizes > 0
+            pulling = sizes > 0
             pulls[pulling] += np.add.reduceat(sweep.pulls, sweep.arms.offsets[:-1][pulling])
         else:
-            pulls += sweep.arms.sizes * np.minimum(sweep.pulls, 2.0 * checks.MOST_PULLS_OF_AN_ARM)
+            pulls += sizes * np.minimum(sweep.pulls, 2.0 * checks.MOST_PULLS_OF_AN_ARM)
     impossible = np.zeros(spent.size, dtype=bool)
+    if pulls.max() <= checks.MOST_PULLS_OF_AN_ARM and spent.max() <= checks.MOST_PULLS // 2:
+        return _Bill(arms, pulls.astype(np.int64), impossible)
     exact = (pulls <= checks.MOST_PULLS_OF_AN_ARM) & (spent <= checks.MOST_PULLS // 2)
     costs = np.where(exact, pulls, 0).astype(np.int64)
     for trial in np.flatnonzero(~exact).tolist():  # Floats round here, and int64 may overflow.
@@ -78,6 +81,8 @@ class Referee:
         self._pulls = np.zeros(trials, dtype=np.int64)
         self._rounds = np.zeros(trials, dtype=np.int64)
         self._status = np.full(trials, _RUNNING, dtype=np.uint8)
+        self._stopped = 0
+        self._guess_rules_out = not algorithm._plays_in_python
         self._bills: list[_Bill] | None = [] if history else None
         self._chosen = batch.nobody
         if algorithm.k == batch.n:
@@ -93,6 +98,19 @@ class Referee:
     def best_so_far(self) -> tuple[Ids, Floats]:
         """What a limit would return now, before the open round."""
         return reported(self._batch, self._guess(self._status == _RUNNING) | self._chosen)
+
+    def in_play(self) -> int:
+        """How many arms a single run is pulling in its open round, or has not yet ruled out."""
+        marks = np.zeros(self._batch.n, dtype=bool)
+        sweeps = [*self._asked.sweeps]
+        for ranking in self._asked.guess if self._guess_rules_out else ():
+            if isinstance(ranking, Answer):
+                sweeps.append(ranking.sweep)
+            else:
+                marks[ranking.column] = True
+        for sweep in sweeps:
+            marks[sweep.arms.column] = True
+        return int(np.count_nonzero(marks))
 
     def outcome(self) -> Outcome:
         """How every trial ended."""
@@ -118,12 +136,12 @@ class Referee:
             self._chosen = self._chosen | end.value.where(self._status == _RUNNING)
             return
         sweeps = self._admit(self._asked.sweeps, first)
-        if (self._status != _RUNNING).all():
+        if self._stopped == self._status.size:
             self._play.close()
             return
         rewards = substreams(self._batch.streams, Purpose.REWARDS, self._rounds)
         ties = substreams(self._batch.streams, Purpose.TIES, self._rounds)
-        self.order = Order(sweeps, rewards, ties, first)
+        self.order = Order(sweeps, rewards, ties)
 
     def _admit(self, sweeps: Sequence[Sweep], first: bool) -> Sequence[Sweep]:
         """Stop the trials that this round would take past a limit, and charge the others."""
@@ -134,16 +152,14 @@ class Referee:
                 f"the first round would need {most:.3g} pulls of each of {bill.arms.max():,} arms, "
                 "but the limits are 2^52 for one arm and 2^63 - 1 in all; ask for less precision"
             )
-        asking = (bill.arms > 0) & (self._status == _RUNNING)
         if self._limits.rounds is not None:
-            self._stop(asking & (self._rounds >= self._limits.rounds), Status.ROUND_LIMIT)
-        too_dear = bill.impossible
+            self._stop((bill.arms > 0) & (self._rounds >= self._limits.rounds), Status.ROUND_LIMIT)
         if self._limits.pulls is not None:
-            too_dear = too_dear | (bill.pulls > self._limits.pulls - self._pulls)
-        self._stop(asking & too_dear & (self._status == _RUNNING), Status.PULL_LIMIT)
+            self._stop(bill.pulls > self._limits.pulls - self._pulls, Status.PULL_LIMIT)
+        self._stop(bill.impossible, Status.PULL_LIMIT)
 
-        running = self._status == _RUNNING
-        if not running.all():
+        if self._stopped:
+            running = self._status == _RUNNING
             sweeps = [sweep.where(running) for sweep in sweeps]
             bill = bill._replace(arms=bill.arms * running, pulls=bill.pulls * running)
         self._pulls += bill.pulls
@@ -153,8 +169,10 @@ class Referee:
         return sweeps
 
     def _stop(self, trials: Flags, status: Status) -> None:
-        if trials.any():
+        if np.count_nonzero(trials):
+            trials = trials & (self._status == _RUNNING)
             self._status[trials] = STATUS_CODES[status]
+            self._stopped += int(np.count_nonzero(trials))
             self._chosen = self._chosen | self._guess(trials)
 
     def _guess(self, trials: Flags) -> Scores:

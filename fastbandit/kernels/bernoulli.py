@@ -3,12 +3,24 @@
 import numpy as np
 
 from fastbandit.kernels.binomial import draw_block
-from fastbandit.kernels.compiler import kernel
+from fastbandit.kernels.compiler import inline, kernel
 from fastbandit.kernels.intrinsics import BLOCK, block_of
 from fastbandit.kernels.normal import normal_between
 from fastbandit.kernels.ragged import members, owner
-from fastbandit.kernels.types import Counts, Floats, Ids, Words
-from fastbandit.kernels.words import uniform, word
+from fastbandit.kernels.types import Counts, Floats, Ids, Word, Words
+from fastbandit.kernels.words import fill_words, half_word, uniform, word
+
+_WORTH_A_BLOCK = 64
+
+
+@inline
+def _is_even_run(arms: Ids) -> bool:
+    """Whether the arms are consecutive, and start from an even one."""
+    first = arms[0]
+    strays = first % 2
+    for i in range(arms.size):
+        strays |= arms[i] - first - i
+    return strays == 0
 
 
 @kernel
@@ -28,13 +40,13 @@ def draw_sums(
     `pulls` has a count for each trial, or for each entry if `by_arm`. `means` has one row, or a
     row for each trial. Blocks run across trials, so small sets fill the vector lanes too.
     """
-    lane_streams, indices = block_of(np.uint64), block_of(np.uint64)
+    words, lane_arms = block_of(np.uint64), block_of(np.uint64)
     m, p = block_of(np.float64), block_of(np.float64)
-    trial = owner(offsets, start)
-    for first in range(start, stop, BLOCK):
-        last = min(first + BLOCK, stop)
-        entry = first
-        while entry < last:
+    trial, first = owner(offsets, start), start
+    while first < stop:
+        entry, last = first, min(first + BLOCK, stop)
+        chances, words_ready = p, False
+        while entry < last and not words_ready:
             while offsets[trial + 1] <= entry:
                 trial += 1
             end = min(last, offsets[trial + 1])
@@ -42,20 +54,38 @@ def draw_sums(
             row = means[trial if means.shape[0] > 1 else 0]
             stream, count = streams[trial], 0.0 if by_arm else pulls[trial]
             lane = np.uint64(entry - first)
-            scattered = 0
             for i in range(own.size):
-                at = lane + np.uint64(i)
-                lane_streams[at], indices[at], m[at] = stream, np.uint32(own[i]), count
-                scattered |= own[i] - i - own[0]
-            if scattered:
+                m[lane + np.uint64(i)] = count
+            if entry == first and own.size >= _WORTH_A_BLOCK and _is_even_run(own):
+                # As in most first rounds: the means need no copy, and two arms share a Philox call.
+                fill_words(stream, own[0], words[: own.size + own.size % 2])
+                chances, words_ready, last = row[own[0] :], True, end
+            else:
                 for i in range(own.size):
-                    p[lane + np.uint64(i)] = row[np.uint32(own[i])]
-            else:  # Consecutive arms, as in most first rounds, need only a vector copy.
-                consecutive = row[own[0] :]
-                for i in range(own.size):
-                    p[lane + np.uint64(i)] = consecutive[i]
+                    at, arm = lane + np.uint64(i), np.uint32(own[i])
+                    words[at], lane_arms[at], p[at] = stream, arm, row[arm]
             entry = end
-        draw_block(lane_streams, indices, pulls[first:last] if by_arm else m, p, sums[first:last])
+        if not words_ready:
+            for i in range(last - first):
+                words[i] = half_word(words[i], lane_arms[i])
+        draw_block(words, pulls[first:last] if by_arm else m, chances, sums[first:last])
+        first = last
+
+
+@kernel
+def draw_counts(
+    pulls: Floats, means: Floats, stream: Word, out: Counts, start: int, stop: int
+) -> None:
+    """Draw `out` from the even index `start` up to `stop`. `pulls` may have one count for all."""
+    words, m, counts = block_of(np.uint64), block_of(np.float64), block_of(np.float64)
+    for i in range(BLOCK):
+        m[i] = pulls[0]
+    for first in range(start, stop, BLOCK):
+        block = out[first : min(first + BLOCK, stop)]
+        fill_words(stream, first, words[: block.size + block.size % 2])
+        draw_block(words, pulls[first:] if pulls.size > 1 else m, means[first:], counts[: block.size])
+        for i in range(block.size):
+            block[i] = np.int64(counts[i])
 
 
 @kernel

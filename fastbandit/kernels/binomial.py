@@ -1,4 +1,4 @@
-"""Exact binomial draws for a block of lanes, each with its own stream, pulls and mean."""
+"""Exact binomial draws for a block of lanes, each with its own word, pulls and mean."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from fastbandit.kernels.intrinsics import block_of
 from fastbandit.kernels.normal import normal, quick_normal
 from fastbandit.kernels.quantile import LEAST_VARIANCE, list_unsettled, quantile, quick_quantiles
 from fastbandit.kernels.types import Floats, Words
-from fastbandit.kernels.words import uniform, word
+from fastbandit.kernels.words import uniform
 
 _STEPS_A_PASS = 4
 _MOST_STEPS = 96  # With a variance under 10, no count past this has a chance of 2^-64.
@@ -16,8 +16,8 @@ _NO_MASS = 2.0**-64
 
 
 @stage
-def draw_block(streams: Words, indices: Words, m: Floats, p: Floats, out: Floats) -> None:
-    """Set out[i] to a Binomial(m[i], p[i]) draw that depends on lane i alone."""
+def draw_block(words: Words, m: Floats, p: Floats, out: Floats) -> None:
+    """Set out[i] to a Binomial(m[i], p[i]) draw that depends on lane i alone. Overwrites `words`."""
     size = out.size
     narrow = certain = 0
     for i in range(size):
@@ -29,9 +29,6 @@ def draw_block(streams: Words, indices: Words, m: Floats, p: Floats, out: Floats
             out[i] = m[i] * p[i]
         return
 
-    words = block_of(np.uint64)
-    for i in range(size):
-        words[i] = word(streams[i], indices[i])
     if narrow == size:
         _invert(words, m, p, out)
         return
@@ -40,13 +37,11 @@ def draw_block(streams: Words, indices: Words, m: Floats, p: Floats, out: Floats
     for i in range(size):
         w[i] = quick_normal(words[i])
     quick_quantiles(m, p, w, out)
-    _settle(streams, indices, words, m, p, out)
+    _settle(words, m, p, out)
 
 
 @stage
-def _settle(
-    streams: Words, indices: Words, words: Words, m: Floats, p: Floats, out: Floats
-) -> None:
+def _settle(words: Words, m: Floats, p: Floats, out: Floats) -> None:
     """Finish the unsettled lanes: narrow ones together, the others singly. Overwrites `words`."""
     lanes = block_of(np.uint64)
     unsettled = list_unsettled(out, lanes)
@@ -59,7 +54,7 @@ def _settle(
             narrow_m[narrow], narrow_p[narrow] = m[lane], p[lane]
             narrow += 1
         else:
-            out[lane] = quantile(m[lane], p[lane], normal(streams[lane], indices[lane]))
+            out[lane] = quantile(m[lane], p[lane], normal(words[lane]))
     _invert(words, narrow_m, narrow_p, counts[:narrow])
     for j in range(narrow):
         out[lanes[j]] = counts[j]

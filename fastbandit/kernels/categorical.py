@@ -7,10 +7,9 @@ from fastbandit.kernels.compiler import kernel
 from fastbandit.kernels.intrinsics import BLOCK, block_of
 from fastbandit.kernels.ragged import members, owner
 from fastbandit.kernels.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.words import word
 
-# A draw may take up to 2^9 attempts, which count from bit 32 of the index.
-_NEXT_REWARD = np.uint64(1 << 41)
-MOST_REWARDS = 1 << 23
+_NEXT_REWARD = np.uint64(1 << 32)  # Arms number below this.
 
 
 @kernel
@@ -31,7 +30,7 @@ def draw_categorical_sums(
     Arm a's rewards are those from `starts[a]` up to `starts[a + 1]`. Each takes a binomial share
     of the pulls that are left, by its chance given that no earlier one came up. The last has 1.
     """
-    lane_streams, indices = block_of(np.uint64), block_of(np.uint64)
+    lane_streams, indices, words = block_of(np.uint64), block_of(np.uint64), block_of(np.uint64)
     entries, places = block_of(np.uint64), block_of(np.uint64)
     left, p, counts = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     trial = owner(offsets, start)
@@ -48,7 +47,9 @@ def draw_categorical_sums(
             busy += 1
         for i in range(busy):
             p[i] = chances[places[i]]
-        draw_block(lane_streams, indices, left, p, counts[:busy])
+        for i in range(busy):
+            words[i] = word(lane_streams[i], indices[i])
+        draw_block(words, left, p, counts[:busy])
         kept = 0
         for i in range(busy):
             sums[entries[i]] += counts[i] * rewards[places[i]]

@@ -102,8 +102,9 @@ def draw_hits(
                 lane_streams[lane] = streams[trial]
             entry = end
         for i in range(out.size):
-            place = np.uint32(arms[i])
-            arms[i], p[i] = order[place], means[place]
+            arms[i] = order[np.uint32(arms[i])]
+        for i in range(out.size):
+            p[i] = means[np.uint32(arms[i])]
         for i in range(out.size):
             proposal, coin = word_pair(lane_streams[i], _PROPOSALS + np.uint64(arms[i]))
             w[i] = math.sqrt(out[i] * out[i] - 2.0 * log(uniform(proposal)))
@@ -121,8 +122,9 @@ def draw_rest(
     buckets: Floats, stream: np.uint64, pulls: float, order: Ids, means: Floats, sums: Floats
 ) -> None:
     """Step 3: fill one trial's `sums`, by arm, with a draw below the cutoff for each light arm."""
+    stream = word(stream, _REST)
     for bucket in range(buckets.shape[0]):
         for place in range(int(buckets[bucket, FIRST]), int(buckets[bucket, LAST]) + 1):
             arm = np.uint64(order[place])
-            w = normal_between(word(stream, _REST), arm, -math.inf, buckets[bucket, CUTOFF])
-            sums[arm] = quantile(pulls, means[place], w)
+            w = normal_between(stream, arm, -math.inf, buckets[bucket, CUTOFF])
+            sums[arm] = quantile(pulls, means[arm], w)

@@ -81,12 +81,9 @@ def choose_count(
 
 
 @kernel
-def sort_by_bucket(
-    means: Floats, bins: Ids, buckets: Ids, places: Counts, arms: Ids, sorted_means: Floats
-) -> None:
-    """A counting sort. `places` says where each bucket starts, and is overwritten."""
+def sort_by_bucket(first: int, bins: Ids, buckets: Ids, places: Counts, order: Ids) -> None:
+    """A counting sort of the arms from `first` on. `places` has each bucket's next free place."""
     for arm in range(bins.size):
         bucket = np.uint32(buckets[np.uint32(bins[arm])])
-        place = np.uint64(places[bucket])
-        arms[place], sorted_means[place] = arm, means[arm]
+        order[np.uint64(places[bucket])] = first + arm
         places[bucket] += 1

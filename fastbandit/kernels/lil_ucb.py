@@ -43,7 +43,7 @@ def _bonus(count: float, shape: tuple[float, float, float], table: Floats) -> fl
 @inline
 def _successes(pulls: float, mean: float, stream: Word, tally: Counts) -> float:
     if pulls >= _LEAST_BULK:
-        return quantile(pulls, mean, normal(word(stream, next_index(tally)), np.uint64(0)))
+        return quantile(pulls, mean, normal(word(stream, next_index(tally))))
     successes = 0.0
     for _ in range(int(pulls)):
         successes += next_uniform(stream, tally) < mean
@@ -60,7 +60,7 @@ def play_spell(
     sums: Floats,
     counts: Floats,
     bonuses: Floats,
-    tree: Floats,
+    tree: Counts,
     tally: Counts,
 ) -> bool:
     """Play on for a moment, and return whether the trial is over.

@@ -14,13 +14,13 @@ from fastbandit.kernels.intrinsics import block_of
 from fastbandit.kernels.tournament import (
     DONE,
     HORIZON,
-    KEY,
     PULLS,
     ROOT,
     ROUNDS,
     WORK_A_SPELL,
     enter,
     first_leaf,
+    key_at,
     next_uniform,
     winner,
 )
@@ -43,13 +43,13 @@ def _bound(side: int, total: float, count: float, level: float) -> float:
 
 
 @stage
-def _seat(trees: Floats, side: int, arm: int, total: float, count: float, level: float) -> None:
+def _seat(trees: Counts, side: int, arm: int, total: float, count: float, level: float) -> None:
     enter(trees[side], arm, (1.0 - 2.0 * side) * total / count)
     enter(trees[_BOUNDS + side], arm, _bound(side, total, count, level))
 
 
 @stage
-def _cross(trees: Floats, arm: int, in_top: Floats, sums: Floats, counts: Floats, level: float) -> None:
+def _cross(trees: Counts, arm: int, in_top: Floats, sums: Floats, counts: Floats, level: float) -> None:
     """Move an arm to the other side."""
     side = int(in_top[arm])
     enter(trees[side], arm, -math.inf)
@@ -60,7 +60,7 @@ def _cross(trees: Floats, arm: int, in_top: Floats, sums: Floats, counts: Floats
 
 @stage
 def _boldest(
-    tree: Floats, side: int, sums: Floats, counts: Floats, level: float, stream: Word, tally: Counts
+    tree: Counts, side: int, sums: Floats, counts: Floats, level: float, stream: Word, tally: Counts
 ) -> tuple[int, float, int]:
     """Return the arm with the highest bound today, that bound, and the nodes visited."""
     stack = block_of(np.uint64)
@@ -69,11 +69,11 @@ def _boldest(
     while depth:
         depth -= 1
         node = stack[depth]
-        if tree[node, KEY] < best:
+        if key_at(tree, node) < best:
             continue
         while node < first_leaf(tree):
             node += node
-            node += np.uint64(tree[node + ROOT, KEY] > tree[node, KEY])
+            node += np.uint64(key_at(tree, node + ROOT) > key_at(tree, node))
             stack[depth] = node ^ ROOT
             depth += 1
         visited += 1
@@ -98,7 +98,7 @@ def play_spell(
     sums: Floats,
     counts: Floats,
     in_top: Floats,
-    trees: Floats,
+    trees: Counts,
     tally: Counts,
 ) -> bool:
     """Play on for a moment, and return whether the trial is over. `in_top` marks the best k."""
@@ -119,7 +119,7 @@ def play_spell(
             for arm in range(means.size):
                 _seat(trees, int(in_top[arm]), arm, sums[arm], counts[arm], ahead)
             work += means.size
-        while trees[0, ROOT, KEY] > -trees[1, ROOT, KEY]:
+        while key_at(trees[0], ROOT) > -key_at(trees[1], ROOT):
             riser, faller = winner(trees[0], stream, tally), winner(trees[1], stream, tally)
             _cross(trees, riser, in_top, sums, counts, ahead)
             _cross(trees, faller, in_top, sums, counts, ahead)

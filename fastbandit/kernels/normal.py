@@ -12,7 +12,7 @@ import numpy as np
 from fastbandit.kernels.compiler import inline, stage
 from fastbandit.kernels.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.types import Floats, Word
-from fastbandit.kernels.words import NEXT_ATTEMPT, uniform, word, word_pair
+from fastbandit.kernels.words import uniform, word_pair
 
 _LAYERS = 1024
 _LAYER_BITS = np.uint64(_LAYERS - 1)
@@ -54,30 +54,30 @@ def quick_normal(bits: Word) -> float:
 
 
 @stage
-def normal(stream: Word, index: Word) -> float:
-    """The normal number at `index`. It equals `quick_normal` of that word, where that is one."""
-    for _ in range(_MOST_ATTEMPTS):
-        bits, spare = word_pair(stream, index)
-        index += NEXT_ATTEMPT
+def normal(bits: Word) -> float:
+    """The normal number that starts from this word, which names the stream of any further ones."""
+    stream = bits
+    for attempt in range(_MOST_ATTEMPTS):
         layer = bits & _LAYER_BITS
         x = uniform(bits) * WIDTHS[layer]
         if x < WIDTHS[layer + _ONE]:
             break
+        spare, retry = word_pair(stream, np.uint64(attempt))
         if layer == 0:
-            x = _tail(stream, index)
+            x = _tail(spare)
             break
         floor, ceiling = _HEIGHTS[layer], _HEIGHTS[layer + _ONE]
         if floor + uniform(spare) * (ceiling - floor) < math.exp(-0.5 * x * x):
             break
+        bits = retry
     return _signed(x, bits)
 
 
 @stage
-def _tail(stream: Word, index: Word) -> float:
+def _tail(stream: Word) -> float:
     """A normal number beyond `_TAIL`: a Rayleigh proposal x, kept with chance `_TAIL` / x."""
-    for _ in range(_MOST_ATTEMPTS):
-        bits, spare = word_pair(stream, index)
-        index += NEXT_ATTEMPT
+    for attempt in range(_MOST_ATTEMPTS):
+        bits, spare = word_pair(stream, np.uint64(attempt))
         x = math.sqrt(_TAIL * _TAIL - 2.0 * math.log(uniform(bits)))
         if uniform(spare) * x < _TAIL:
             break
@@ -87,8 +87,9 @@ def _tail(stream: Word, index: Word) -> float:
 @stage
 def normal_between(stream: Word, index: Word, low: float, high: float) -> float:
     """A normal number conditioned on lying in (low, high), which must hold half the mass."""
-    for attempt in range(_MOST_ATTEMPTS):
-        w = normal(word(stream, np.uint64(attempt)), index)
+    for _ in range(_MOST_ATTEMPTS):
+        bits, stream = word_pair(stream, index)
+        w = normal(bits)
         if low < w < high:
             break
     return w

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastbandit.kernels.compiler import inline, kernel, view
+from fastbandit.kernels.packing import count, pack
 from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.words import uniform, word
 
@@ -30,6 +31,15 @@ def owner(offsets: Counts, entry: int) -> int:
 
 
 @kernel
+def count_at_least(offsets: Counts, values: Floats, bars: Floats, out_offsets: Counts) -> None:
+    """Lay out room for the entries that reach their trial's bar."""
+    out_offsets[0] = 0
+    for trial in range(bars.size):
+        reaching = count(values[offsets[trial] : offsets[trial + 1]], ">=", bars[trial])
+        out_offsets[trial + 1] = out_offsets[trial] + reaching
+
+
+@kernel
 def keep_at_least(
     offsets: Counts,
     arms: Ids,
@@ -39,21 +49,13 @@ def keep_at_least(
     out_arms: Ids,
     out_values: Floats,
 ) -> None:
-    """Copy the entries that reach their trial's bar. The outputs need room for all."""
-    kept = np.uint64(0)
-    out_offsets[0] = 0
+    """Copy the entries that `count_at_least` made room for."""
     for trial in range(bars.size):
-        own_arms = members(offsets, arms, trial)
-        own_values = values[offsets[trial] : offsets[trial + 1]]
-        bar = bars[trial]
-        reaching = 0
-        for i in range(own_values.size):
-            reaching += own_values[i] >= bar
-        if reaching:  # Often none does, and counting is a vector loop.
-            for i in range(own_values.size):
-                out_arms[kept], out_values[kept] = own_arms[i], own_values[i]
-                kept += np.uint64(own_values[i] >= bar)
-        out_offsets[trial + 1] = kept
+        start, stop = out_offsets[trial], out_offsets[trial + 1]
+        if start < stop:
+            own = values[offsets[trial] : offsets[trial + 1]]
+            pack(members(offsets, arms, trial), own, ">=", bars[trial], out_arms[start:stop])
+            pack(own, own, ">=", bars[trial], out_values[start:stop])
 
 
 @kernel
@@ -82,6 +84,15 @@ def find_members(
             found[i] = marks[np.uint32(own[i])]
         for i in range(other.size):
             marks[np.uint32(other[i])] = False
+
+
+@kernel
+def divide(offsets: Counts, values: Floats, divisors: Floats, out: Floats) -> None:
+    """Divide each value by its trial's divisor."""
+    for trial in range(divisors.size):
+        divisor = divisors[trial]
+        for i in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            out[i] = values[i] / divisor
 
 
 @kernel

@@ -11,12 +11,14 @@ import numpy as np
 
 from fastbandit.kernels.compiler import inline, kernel, stage
 from fastbandit.kernels.intrinsics import block_of
+from fastbandit.kernels.packing import count, pack
 from fastbandit.kernels.ragged import members
 from fastbandit.kernels.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.words import uniform, word
 
 LONGEST_COUNTED_ROW = 128
 
+_WORTH_SCANNING = 64
 _SAMPLE = 128
 _WORTH_SAMPLING = 4 * _SAMPLE
 
@@ -32,43 +34,28 @@ def _median_of_three(a: float, b: float, c: float) -> float:
 
 
 @stage
-def _kth_highest(values: Floats, k: int, spare: Floats) -> tuple[float, int, int]:
-    """Return the k-th highest value, how many are above it, and how many equal it.
-
-    This is quickselect without branches on the data: a vector loop counts, and then only the side
-    that holds the answer is packed into `spare`, which may be `values` itself.
-    """
-    above = 0
+def _kth_highest(values: Floats, k: int, spare: Floats) -> float:
+    """Quickselect. Each pass packs the side with the answer into `spare`, which may be `values`."""
     scatter = np.uint64(values.size)
     while True:
         size = values.size
-        if k - above == 1:
-            pivot = values[0]
+        if size <= _WORTH_SCANNING and (k == 1 or k == size):
+            lowest = highest = values[0]
             for i in range(size):
-                pivot = max(pivot, values[i])
-        elif k - above == size:
-            pivot = values[0]
-            for i in range(size):
-                pivot = min(pivot, values[i])
+                lowest, highest = min(lowest, values[i]), max(highest, values[i])
+            return highest if k == 1 else lowest
+        scatter = scatter * _SCATTER_MULTIPLIER + _SCATTER_STEP
+        third = np.uint64(size // 3)
+        at = ((scatter >> _HALF) * third) >> _HALF
+        pivot = _median_of_three(values[at], values[at + third], values[at + third + third])
+        if count(values, ">", pivot) >= k:
+            values = spare[: pack(values, values, ">", pivot, spare)]
         else:
-            scatter = scatter * _SCATTER_MULTIPLIER + _SCATTER_STEP
-            third = np.uint64(size // 3)
-            at = ((scatter >> _HALF) * third) >> _HALF
-            pivot = _median_of_three(values[at], values[at + third], values[at + third + third])
-        higher = equal = 0
-        for i in range(size):
-            higher += values[i] > pivot
-            equal += values[i] == pivot
-        if above + higher < k <= above + higher + equal:
-            return pivot, above + higher, equal
-        side = 1.0 if k <= above + higher else -1.0
-        above += 0 if side > 0 else higher + equal
-        kept = np.uint64(0)
-        for i in range(size):
-            value = values[i]
-            spare[kept] = value
-            kept += np.uint64(side * value > side * pivot)
-        values = spare[: np.int64(kept)]
+            lower = pack(values, values, "<", pivot, spare)
+            if k <= size - lower:
+                return pivot
+            k -= size - lower
+            values = spare[:lower]
 
 
 @stage
@@ -79,13 +66,9 @@ def _shortlist(arms: Ids, values: Floats, k: int, out_arms: Ids, out_values: Flo
     for i in range(_SAMPLE):
         sample[i] = values[i * stride]
     expected = k / stride
-    bar, _, _ = _kth_highest(sample, int(expected + 2.0 * math.sqrt(expected)) + 2, sample)
-    kept = np.uint64(0)
-    for i in range(values.size):
-        value = values[i]
-        out_arms[kept], out_values[kept] = arms[i], value
-        kept += np.uint64(value >= bar)
-    return int(np.int64(kept))
+    bar = _kth_highest(sample, int(expected + 2.0 * math.sqrt(expected)) + 2, sample)
+    pack(arms, values, ">=", bar, out_arms)
+    return pack(values, values, ">=", bar, out_values)
 
 
 @stage
@@ -95,30 +78,20 @@ def _take_top(
 ) -> None:  # fmt: skip
     """Fill the outputs with the best entries. `tied` and `lots` may be `arms` and `values`."""
     k = out_arms.size
-    bar, above, equal = _kth_highest(values, k, spare)
-    all_tied_fit = above + equal == k
-    kept = np.uint64(0)
-    wanted = np.uint64(k if all_tied_fit else above)
-    i = np.uint64(0)
-    while kept < wanted:
-        out_arms[kept], out_values[kept] = arms[i], values[i]
-        kept += np.uint64((values[i] > bar) | (all_tied_fit & (values[i] == bar)))
-        i += np.uint64(1)
-    if all_tied_fit:
+    bar = _kth_highest(values, k, spare)
+    if count(values, ">=", bar) == k:
+        pack(arms, values, ">=", bar, out_arms)
+        pack(values, values, ">=", bar, out_values)
         return
 
-    found = np.uint64(0)
-    for j in range(values.size):
-        tied[found] = arms[j]
-        found += np.uint64(values[j] == bar)
-    for j in range(equal):
-        lots[j] = uniform(word(stream, np.uint64(tied[j])))
-    last_lot, _, _ = _kth_highest(lots[:equal], k - above, spare)
-    i = np.uint64(0)
-    while kept < k:
-        out_arms[kept], out_values[kept] = tied[i], bar
-        kept += np.uint64(lots[i] >= last_lot)
-        i += np.uint64(1)
+    pack(arms, values, ">", bar, out_arms)
+    above = pack(values, values, ">", bar, out_values)
+    lots = lots[: pack(arms, values, "==", bar, tied)]
+    for i in range(lots.size):
+        lots[i] = uniform(word(stream, np.uint64(tied[i])))
+    pack(tied, lots, ">=", _kth_highest(lots, k - above, spare), out_arms[above:])
+    for i in range(above, k):
+        out_values[i] = bar
 
 
 @kernel

@@ -7,7 +7,7 @@ trials, and a trial into rounds. Stored experiments replay these words, so they 
 
 import numpy as np
 
-from fastbandit.kernels.compiler import inline, kernel
+from fastbandit.kernels.compiler import inline, kernel, stage
 from fastbandit.kernels.intrinsics import float_from_bits
 from fastbandit.kernels.types import Word, Words
 
@@ -17,6 +17,7 @@ _MULTIPLIER_1 = np.uint64(0xCD9E8D57)
 _KEY_STEP_0 = np.uint64(0x9E3779B9)
 _KEY_STEP_1 = np.uint64(0xBB67AE85)
 _ROUNDS = 7
+_ONE = np.uint64(1)
 _HALF = np.uint64(32)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 _SPARE_BITS = np.uint64(12)
@@ -25,9 +26,6 @@ _BITS_OF_ONE = np.float64(1).view(np.uint64)
 # The stream is half of the counter, so one key serves all and its schedule folds into constants.
 # These are the first hexadecimal digits of pi's fraction.
 _KEY = np.uint64(0x243F6A8885A308D3)
-
-NEXT_ATTEMPT = np.uint64(1 << 32)
-"""Arms number below 2^32, so adding this to an arm's index gives the arm another word."""
 
 
 @inline
@@ -55,6 +53,21 @@ def word_pair(stream: Word, index: Word) -> tuple[Word, Word]:
 def word(stream: Word, index: Word) -> Word:
     """The 64 random bits at `index` of `stream`."""
     return philox(index, stream, _KEY)[0]
+
+
+@inline
+def half_word(stream: Word, index: Word) -> Word:
+    """A word from a sequence that uses both of each pair, so that `fill_words` can be quick."""
+    even, odd = word_pair(stream, index >> _ONE)
+    return odd if index & _ONE else even
+
+
+@stage
+def fill_words(stream: Word, first: int, out: Words) -> None:
+    """`half_word` for the indices from `first`, which is even. `out` has an even length."""
+    start = np.uint64(first) >> _ONE
+    for pair in range(out.size // 2):
+        out[2 * pair], out[2 * pair + 1] = word_pair(stream, start + np.uint64(pair))
 
 
 @inline

@@ -68,6 +68,11 @@ class Algorithm:
         return play_trials(self.play, type(self).__name__, self.k, batch)
 
     @property
+    def _plays_in_python(self) -> bool:
+        """Whether it is a user's own, with a `play` of one trial."""
+        return type(self).play is not Algorithm.play
+
+    @property
     def _tolerance(self) -> float:
         """The regret that still counts as correct, in the rewards' units."""
         return getattr(self, "epsilon", None) or 0.0

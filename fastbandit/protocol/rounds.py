@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from fastbandit.kernels.types import Flags, Floats
-from fastbandit.protocol.scale import Scale
+from fastbandit.protocol.scale import UNIT, Scale
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
 Returned = TypeVar("Returned")
@@ -44,6 +44,8 @@ class Answer:
     """What a sweep gave. Its queries speak of empirical means on [0, 1].
 
     Ask for no more than you need: `top` and `at_least` let a simulator leave most arms undrawn.
+    A sweep `by_arm` can be asked only for its `sums`.
+
     A trial that a limit has stopped is answered with an empty set, whatever it asked for, so an
     algorithm must take its next sets from its answers.
     """
@@ -68,15 +70,15 @@ class Answer:
         return self._as_means(self.sums)
 
     def of(self, arms: ArmSets) -> Scores:
-        """The means of the given arms. Not for a sweep `by_arm`."""
+        """The means of the given arms."""
         return self._as_means(self.sums.keep(self.sums.within(arms)))
 
     def top(self, counts: PerTrial) -> Scores:
-        """Each trial's best `counts` arms. Not for a sweep `by_arm`."""
+        """Each trial's best `counts` arms."""
         return self._as_means(self._top_sums(counts))
 
     def at_least(self, bars: Floats) -> Scores:
-        """The arms whose mean reaches their trial's bar. Not for a sweep `by_arm`."""
+        """The arms whose mean reaches their trial's bar."""
         return self._as_means(self._sums_at_least(self.scale.from_unit(bars) * self.sweep.pulls))
 
     def mirrored(self) -> Answer:
@@ -91,12 +93,15 @@ class Answer:
         return self.sums.at_least(bars)
 
     def _as_means(self, sums: Scores) -> Scores:
-        pulls = self.sweep.pulls if self.sweep.by_arm else sums.spread(self.sweep.pulls)
-        return sums.with_values(self.scale.to_unit(sums.values / pulls))
+        means = sums.divided_by(self.sweep.pulls)
+        return means if self.scale == UNIT else means.with_values(self.scale.to_unit(means.values))
 
 
 Guess: TypeAlias = Sequence[Scores | Answer]
-"""Rankings from which to take the best k so far: as many as possible from the first, and so on."""
+"""Rankings from which to take the best k so far: as many as possible from the first, and so on.
+
+Together with the round's sweeps, they hold every arm that has not been ruled out.
+"""
 
 
 @dataclass(frozen=True, eq=False)

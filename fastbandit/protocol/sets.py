@@ -7,7 +7,6 @@ in one trial's set, and a *column* is a flat array with a value for each entry.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -25,7 +24,7 @@ UNKNOWN = -np.inf
 def offsets_of(sizes: Array) -> Counts:
     """Where each trial's entries start, and last where they all end."""
     offsets = np.zeros(sizes.size + 1, dtype=np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, out=offsets[1:])
     return offsets
 
 
@@ -53,7 +52,7 @@ class ArmSets:
         """How many entries all trials have together."""
         return int(self.offsets[-1])
 
-    @cached_property
+    @property
     def sizes(self) -> Counts:
         """How many arms each trial has."""
         return self.offsets[1:] - self.offsets[:-1]
@@ -75,7 +74,7 @@ class ArmSets:
 
     def spread(self, values: Array) -> Array:
         """A column that gives each entry its trial's value."""
-        return np.repeat(values, self.sizes)
+        return values.repeat(self.sizes)
 
     def within(self, other: ArmSets) -> Flags:
         """A column that says which entries `other` has too."""
@@ -144,12 +143,13 @@ class Scores(ArmSets):
 
     def at_least(self, bars: PerTrial) -> Scores:
         """The arms whose score reaches their trial's bar."""
-        offsets = np.empty_like(self.offsets)
-        arms, values = np.empty(self.entries, dtype=np.int32), np.empty(self.entries)
-        ragged.keep_at_least(
-            self.offsets, self.arms, self.values, self.per_trial(bars), offsets, arms, values
-        )
-        return Scores(self.n, offsets, arms[: offsets[-1]], values[: offsets[-1]], self.streams)
+        offsets, bars = np.empty_like(self.offsets), self.per_trial(bars)
+        ragged.count_at_least(self.offsets, self.values, bars, offsets)
+        if offsets[-1] == self.entries:
+            return self
+        arms, values = np.empty(offsets[-1], dtype=np.int32), np.empty(offsets[-1])
+        ragged.keep_at_least(self.offsets, self.arms, self.values, bars, offsets, arms, values)
+        return Scores(self.n, offsets, arms, values, self.streams)
 
     def sample(self, counts: PerTrial) -> ArmSets:
         """`counts` of each trial's arms, picked uniformly at random."""
@@ -168,6 +168,12 @@ class Scores(ArmSets):
     def highest(self) -> Floats:
         """Each trial's highest score, or minus infinity if it has no arm."""
         return -self.with_values(-self.values).lowest()
+
+    def divided_by(self, divisors: Floats) -> Scores:
+        """Each score over its trial's divisor."""
+        values = np.empty(self.entries)
+        ragged.divide(self.offsets, self.values, divisors, values)
+        return self.with_values(values)
 
     def with_values(self, values: Floats) -> Scores:
         """The same arms with another column of scores."""

@@ -11,9 +11,16 @@ from fastbandit.kernels.types import Floats, Words
 from fastbandit.protocol.rounds import Answer, Sweep
 from fastbandit.protocol.scale import UNIT, Scale
 
-Part = TypeVar("Part")
+Item = TypeVar("Item")
 
 _LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
+
+
+def slices(size: int, most: int) -> list[slice]:
+    """Cut `size` entries into at most `most` parts that are each worth a thread."""
+    parts = max(1, min(most, size // _LEAST_SHARE))
+    starts = [size * part // parts & ~1 for part in range(parts)]  # Even starts draw faster.
+    return [slice(*ends) for ends in pairwise([*starts, size])]
 
 
 @dataclass(frozen=True)
@@ -24,15 +31,18 @@ class Workspace:
     """How many threads one batch may use."""
     plans: dict[Hashable, Any] = field(default_factory=dict)
 
-    def share_out(self, size: int, work: Callable[[int, int], Part]) -> list[Part]:
-        """Call `work(start, stop)` on slices that cover `size` items, on threads if that pays."""
-        shares = min(self.threads, size // _LEAST_SHARE)
-        if shares <= 1:
-            return [work(0, size)]
-        first, *others = pairwise(size * share // shares for share in range(shares + 1))
-        with ThreadPoolExecutor(shares - 1) as pool:
-            futures = [pool.submit(work, *ends) for ends in others]
-            return [work(*first), *(future.result() for future in futures)]
+    def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        """Call `work` on every item, on threads if there are several of both."""
+        if min(self.threads, len(items)) <= 1:
+            for item in items:
+                work(item)
+        else:
+            with ThreadPoolExecutor(min(self.threads, len(items))) as pool:
+                list(pool.map(work, items))
+
+    def share_out(self, size: int, work: Callable[[int, int], object]) -> None:
+        """Call `work(start, stop)` on slices that cover `size` entries."""
+        self.each(lambda part: work(part.start, part.stop), slices(size, self.threads))
 
 
 class Order(NamedTuple):
@@ -41,7 +51,6 @@ class Order(NamedTuple):
     sweeps: Sequence[Sweep]
     rewards: Words
     ties: Words
-    first: bool
 
 
 class Source(ABC):

@@ -7,8 +7,9 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.sequential.spells import Spells, empty_trees
+from fastbandit.algorithms.sequential.spells import Spells
 from fastbandit.kernels import lil_ucb
+from fastbandit.kernels.tournament import empty_trees
 from fastbandit.kernels.types import Floats, Word
 from fastbandit.protocol.algorithm import NO_GUARANTEE, SequentialAlgorithm, SequentialRun
 from fastbandit.protocol.batch import Limits

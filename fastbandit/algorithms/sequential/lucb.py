@@ -8,8 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.sequential.spells import Spells, empty_trees
+from fastbandit.algorithms.sequential.spells import Spells
 from fastbandit.kernels import lucb
+from fastbandit.kernels.tournament import empty_trees
 from fastbandit.kernels.types import Floats, Word
 from fastbandit.protocol.algorithm import SequentialAlgorithm, SequentialRun
 from fastbandit.protocol.batch import Limits

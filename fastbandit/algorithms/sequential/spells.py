@@ -45,10 +45,3 @@ class Spells:
         np.divide(self.sums, self.counts, out=estimates, where=self.counts > 0)
         pulls, rounds = self.tally[[PULLS, ROUNDS]].tolist()
         return SequentialRun(preference, estimates, pulls, rounds, status)
-
-
-def empty_trees(count: int, n: int) -> Floats:
-    """Room for `count` tournaments over n arms, none of whom has entered."""
-    trees = np.zeros((count, 2 << (n - 1).bit_length(), 2))
-    trees[:, :, 0] = -np.inf
-    return trees
