@@ -73,7 +73,9 @@ class Categorical(KnownArms):
             backwards = self._starts[1:][sizes == size, None] - 1 - np.arange(size)
             remaining[backwards] = np.cumsum(weights[backwards], axis=1)
         self._chances = weights / remaining
-        self._means = (np.bincount(arms, weights * self._rewards) / np.bincount(arms, weights))[None]
+        self._means = (np.bincount(arms, weights * self._rewards) / np.bincount(arms, weights))[
+            None
+        ]
 
     @property
     def _upkeep(self) -> int:

@@ -64,7 +64,9 @@ def make_plan(means: Floats, pulls: float, wanted: int, workspace: Workspace) ->
 
     # Bucket 0 has the heavy arms. Each other bucket takes the lowest cutoff of its bins.
     levels = np.maximum(np.floor((cutoffs - _LEAST_CUTOFF) / _BUCKET_WIDTH) + 1, 0).astype(np.int32)
-    part_sizes = np.array([np.bincount(levels, part[:, lazy_plan.SIZE]) for part in histograms], int)
+    part_sizes = np.array(
+        [np.bincount(levels, part[:, lazy_plan.SIZE]) for part in histograms], int
+    )
     sizes = part_sizes.sum(axis=0)
     firsts = np.cumsum(sizes) - sizes
     bucket_cutoffs = np.full(sizes.size, np.inf)
@@ -74,7 +76,9 @@ def make_plan(means: Floats, pulls: float, wanted: int, workspace: Workspace) ->
     buckets[used] = levels
     places = firsts + np.cumsum(part_sizes, axis=0) - part_sizes
     workspace.each(
-        lambda i: lazy_plan.sort_by_bucket(parts[i].start, bins[parts[i]], buckets, places[i], order),
+        lambda i: lazy_plan.sort_by_bucket(
+            parts[i].start, bins[parts[i]], buckets, places[i], order
+        ),
         range(len(parts)),
     )
     light = np.flatnonzero(sizes[1:]) + 1

@@ -24,22 +24,26 @@ def count_and_names(n_or_names: object) -> tuple[int, tuple[str, ...] | None]:
     return checks.arm_count(len(names)), names
 
 
+def impossible_sum(sums: Floats, pulls: Array, scale: Scale) -> tuple[int, str] | None:
+    """The place of the first sum that its pulls cannot give, and what is wrong with it."""
+    least, most = pulls * scale.low, pulls * scale.high
+    slack = _ROUNDING * pulls * max(abs(scale.low), abs(scale.high))
+    for at in np.flatnonzero((sums < least - slack) | (sums > most + slack))[:1]:
+        return int(at), (
+            f"must be from {least[at]:.15g} to {most[at]:.15g}, as it has {int(pulls[at]):,} "
+            f"pull(s) with rewards from {scale.low:g} to {scale.high:g}, got {sums[at]:.15g}"
+        )
+    return None
+
+
 def checked_sums(sums: object, pulls: Array, scale: Scale, arm_at: Callable[[int], str]) -> Floats:
     """Return `sums`, each of which must be possible after its `pulls`."""
     totals = checks.reals("sums", sums)
     if totals.size != pulls.size:
-        raise ValueError(f"sums must have a sum for each of {pulls.size:,} arms, got {totals.size:,}")
-    least, most = pulls * scale.low, pulls * scale.high
-    slack = _ROUNDING * pulls * max(abs(scale.low), abs(scale.high))
-    outside = np.flatnonzero((totals < least - slack) | (totals > most + slack))
-    if outside.size:
-        at = int(outside[0])
-        raise ValueError(
-            f"the sum of {arm_at(at)} must be from {least[at]:.15g} to {most[at]:.15g}, as it has "
-            f"{int(pulls[at]):,} pull(s) with rewards from {scale.low:g} to {scale.high:g}, "
-            f"got {totals[at]:.15g}"
-        )
-    clamped: Floats = np.clip(totals, least, most)
+        raise ValueError(f"sums must have one for each of {pulls.size:,} arms, got {totals.size:,}")
+    if fault := impossible_sum(totals, pulls, scale):
+        raise ValueError(f"the sum of {arm_at(fault[0])} {fault[1]}")
+    clamped: Floats = np.clip(totals, pulls * scale.low, pulls * scale.high)
     return clamped
 
 
