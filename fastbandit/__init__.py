@@ -18,9 +18,12 @@ from fastbandit.algorithms.sequential.lucb import LUCB
 from fastbandit.algorithms.sequential_halving import SequentialHalving
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.categorical import Categorical
+from fastbandit.arms.files import read_arms
 from fastbandit.arms.oracle import Oracle
+from fastbandit.comparison import compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
+from fastbandit.experiment.live import Experiment
 from fastbandit.primitives import binomial, top_k
 from fastbandit.protocol.algorithm import Algorithm
 from fastbandit.protocol.batch import Status
@@ -36,6 +39,7 @@ __all__ = [
     "Categorical",
     "DeltaElimination",
     "ExactElimination",
+    "Experiment",
     "ExponentialGap",
     "LilUCB",
     "MedianElimination",
@@ -50,7 +54,9 @@ __all__ = [
     "Trials",
     "__version__",
     "binomial",
+    "compare",
     "instances",
+    "read_arms",
     "run",
     "simulate",
     "top_k",

@@ -16,6 +16,7 @@ MOST_ARMS = 10**8
 MOST_PLANNED_ROUNDS = 1000
 MOST_PULLS_OF_AN_ARM = 2**52
 MOST_PULLS = 2**63 - 1
+MOST_TRIALS = 10**12 - 1
 
 Rng: TypeAlias = int | np.integer[Any] | np.random.SeedSequence | np.random.Generator | None
 
@@ -147,6 +148,16 @@ def wholes(name: str, values: object, low: int, high: int, dimensions: int | Non
     bad = ~((array >= low) & (array <= high) & (np.floor(array) == array))
     _refuse_any(name, given, bad, f"whole numbers from {low:,} to {high:,}")
     return array
+
+
+def pull_counts(pulls: object, arms: int, most: int) -> Floats:
+    """Return `pulls`, which is one count or one for each of `arms` arms, as one for each."""
+    counts = wholes("pulls", pulls, 0, most, dimensions=None)
+    if counts.shape not in {(), (arms,)}:
+        raise ValueError(
+            f"pulls must be one number or one for each of {arms:,} arms, got shape {counts.shape}"
+        )
+    return np.full(arms, counts)
 
 
 def arm_indices(name: str, values: object, n: int) -> Ids:

@@ -76,13 +76,7 @@ class _Player:
         if not isinstance(request, Request):
             raise TypeError(f"it must be a fastbandit.Request(arms, pulls), got {request!r:.80}")
         arms = checks.distinct_arms("arms", request.arms, self._means.size)
-        pulls = checks.wholes("pulls", request.pulls, 0, checks.MOST_PULLS, dimensions=None)
-        if pulls.shape not in {(), arms.shape}:
-            raise ValueError(
-                f"pulls must be one number or one for each of {arms.size} arms, "
-                f"got shape {pulls.shape}"
-            )
-        pulls = np.full(arms.size, pulls)
+        pulls = checks.pull_counts(request.pulls, arms.size, checks.MOST_PULLS)
         self._pulled = pulls > 0
         if not self._pulled.any():
             raise ValueError("it must pull at least one arm at least once")
