@@ -47,6 +47,8 @@ def _bar(unit: str) -> Iterator[Reporter]:
 
         def report(done: int, total: int, share: float | None = None) -> None:
             filled = done / total if share is None else share
-            bar.update(task, completed=filled, total=1, description=f"{done:,} of {total:,} {unit},")
+            bar.update(
+                task, completed=filled, total=1, description=f"{done:,} of {total:,} {unit},"
+            )
 
         yield report

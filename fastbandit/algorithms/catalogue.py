@@ -34,6 +34,7 @@ CATALOGUE: dict[str, type[Any]] = {
     "lucb": LUCB,
 }
 
+PARAMETERS = sorted({f.name for kind in CATALOGUE.values() for f in dataclasses.fields(kind)})
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 
 
@@ -68,7 +69,9 @@ def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(algorithm) if field.compare]
     else:
         names = [name for name in vars(algorithm) if not name.startswith("_")]
-    return {name: _plain(f"{name_of(algorithm)}.{name}", getattr(algorithm, name)) for name in names}
+    return {
+        name: _plain(f"{name_of(algorithm)}.{name}", getattr(algorithm, name)) for name in names
+    }
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -21,7 +21,11 @@ class Field:
         self._grid, self._memo, self._streams = grid, empty_memo(), batch.streams
         self._totals = np.append(grid.pulls, 0.0)  # Step -1 comes before any pull.
         self._steps: Array = np.full(entries, -1, dtype=np.int16)
-        self._sums, self._lower, self._upper = np.zeros(entries), np.zeros(entries), np.ones(entries)
+        self._sums, self._lower, self._upper = (
+            np.zeros(entries),
+            np.zeros(entries),
+            np.ones(entries),
+        )
 
     def sweep_to(self, targets: Array) -> Sweep:
         """The sweep that takes each live arm to its target step, unless it is there or past it."""

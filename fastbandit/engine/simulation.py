@@ -1,6 +1,5 @@
 """`run` and `simulate`."""
 
-
 import numpy as np
 
 from fastbandit import checks

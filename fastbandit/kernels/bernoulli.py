@@ -83,7 +83,9 @@ def draw_counts(
     for first in range(start, stop, BLOCK):
         block = out[first : min(first + BLOCK, stop)]
         fill_words(stream, first, words[: block.size + block.size % 2])
-        draw_block(words, pulls[first:] if pulls.size > 1 else m, means[first:], counts[: block.size])
+        draw_block(
+            words, pulls[first:] if pulls.size > 1 else m, means[first:], counts[: block.size]
+        )
         for i in range(block.size):
             block[i] = np.int64(counts[i])
 

@@ -81,7 +81,13 @@ def find_hits(
 
 @kernel
 def draw_hits(
-    offsets: Counts, streams: Words, pulls: float, order: Ids, means: Floats, hits: Ids, sums: Floats
+    offsets: Counts,
+    streams: Words,
+    pulls: float,
+    order: Ids,
+    means: Floats,
+    hits: Ids,
+    sums: Floats,
 ) -> None:
     """Step 2: turn places into arms, and cutoffs into sums, or `UNDRAWN` for a failed proposal."""
     lane_streams, lanes = block_of(np.uint64), block_of(np.uint64)

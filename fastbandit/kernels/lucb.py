@@ -49,7 +49,9 @@ def _seat(trees: Counts, side: int, arm: int, total: float, count: float, level:
 
 
 @stage
-def _cross(trees: Counts, arm: int, in_top: Floats, sums: Floats, counts: Floats, level: float) -> None:
+def _cross(
+    trees: Counts, arm: int, in_top: Floats, sums: Floats, counts: Floats, level: float
+) -> None:
     """Move an arm to the other side."""
     side = int(in_top[arm])
     enter(trees[side], arm, -math.inf)
@@ -125,7 +127,9 @@ def play_spell(
             _cross(trees, faller, in_top, sums, counts, ahead)
 
         now = _level_at(tally[ROUNDS], level)
-        outside, upper, seen = _boldest(trees[_BOUNDS], np.int64(0), sums, counts, now, stream, tally)
+        outside, upper, seen = _boldest(
+            trees[_BOUNDS], np.int64(0), sums, counts, now, stream, tally
+        )
         inside, minus_lower, more = _boldest(
             trees[_BOUNDS + 1], np.int64(1), sums, counts, now, stream, tally
         )

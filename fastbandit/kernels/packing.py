@@ -81,12 +81,17 @@ def _pack(_context: Any, items: Any, keys: Any, relation: Any, _bar: Any, out: A
         key_array = context.make_array(keys)(context, builder, arguments[1])
         out_array = context.make_array(out)(context, builder, arguments[4])
         total = cgutils.alloca_once_value(builder, _SIZE(0))
-        with _each_vector(builder, key_array, relation.literal_value, arguments[3]) as (at, passing):
+        with _each_vector(builder, key_array, relation.literal_value, arguments[3]) as (
+            at,
+            passing,
+        ):
             vector, kept = _load(builder, item_array, at, passing), builder.load(total)
             kind = vector.type
             compress = f"llvm.experimental.vector.compress.{_suffix(kind)}"
             packed = _call(builder, compress, kind, vector, passing, kind(ir.Undefined))
-            more = _least(builder, _lanes_set(builder, passing), builder.sub(out_array.nitems, kept))
+            more = _least(
+                builder, _lanes_set(builder, passing), builder.sub(out_array.nitems, kept)
+            )
             _call(
                 builder, f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), packed,
                 builder.gep(out_array.data, [kept]), _BYTE_ALIGNED, _first_lanes(builder, more),

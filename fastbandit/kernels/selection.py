@@ -133,9 +133,7 @@ def select_top(
 
 
 @kernel
-def rank_rows(
-    arms: Ids, values: Floats, streams: Words, out_arms: Ids, out_values: Floats
-) -> None:
+def rank_rows(arms: Ids, values: Floats, streams: Words, out_arms: Ids, out_values: Floats) -> None:
     """Sort each row, best first, by counting each entry's betters, which suits short rows."""
     ranks, lots = block_of(np.int64), block_of(np.float64)
     k = arms.shape[1]

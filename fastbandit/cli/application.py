@@ -1,0 +1,79 @@
+"""Gathers the commands, and turns their errors into one message each."""
+
+import io
+import os
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+from fastbandit.cli import experiment, simulation, study
+from fastbandit.cli.output import notify
+from fastbandit.kernels.watch import on_first_compilation
+from fastbandit.version import __version__
+
+_BAD_INPUT, _FAILURE = 2, 1
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(simulation.simulate)
+app.command()(simulation.compare)
+app.command()(study.reproduce)
+app.add_typer(experiment.app, name="experiment")
+app.add_typer(study.app, name="study")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fastbandit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the best k of n arms in few rounds and few pulls.
+
+    \b
+    Examples:
+      fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
+      fastbandit simulate ads.csv --algorithm racing -k 5 --epsilon 0.002 --delta 0.05
+    """  # noqa: D301
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    notify(f"error: {message}")
+    sys.exit(status)
+
+
+def main() -> None:
+    """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.stderr.isatty():
+        on_first_compilation(
+            lambda: notify("Compiling kernels for this machine; this happens once.")
+        )
+    warnings.showwarning = lambda message, *_, **__: notify(f"warning: {message}")
+    try:
+        app(prog_name="fastbandit")
+    except (ValueError, TypeError, ImportError) as error:
+        _fail(error, _BAD_INPUT)
+    except OSError as error:
+        wrong_path = FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        status = _BAD_INPUT if isinstance(error, wrong_path) else _FAILURE
+        _fail(f"{place}{error.strerror or error}", status)
+    except MemoryError as error:
+        _fail(f"out of memory; try fewer arms or trials. {error}", _FAILURE)
+    except RuntimeError as error:
+        _fail(error, _FAILURE)

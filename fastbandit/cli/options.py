@@ -1,0 +1,147 @@
+"""Options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+from typer import Option
+
+from fastbandit.algorithms import catalogue
+from fastbandit.arms import synthetic
+from fastbandit.arms.files import read_arms
+from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.protocol.source import Arms
+
+
+def _count(text: str | int) -> int:
+    """A whole number, also as 1e6 or 1_000_000."""
+    try:
+        return int(text)
+    except ValueError:
+        if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(text)) and float(text) % 1 == 0:
+            return int(float(text))
+        raise typer.BadParameter(f"{text!r} is not a whole number") from None
+
+
+def count_option(*names: str, help: str) -> Any:
+    """An option that takes a whole number."""
+    return Option(*names, parser=_count, metavar="N", help=help)
+
+
+K: TypeAlias = Annotated[int, count_option("-k", "--k", help="How many arms to choose.")]
+Seed: TypeAlias = Annotated[int | None, count_option(help="Repeats a run. By default a new one.")]
+Workers: TypeAlias = Annotated[int | None, count_option(help="Threads. By default, all cores.")]
+Json: TypeAlias = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+ArmsArgument: TypeAlias = Annotated[
+    str,
+    typer.Argument(metavar="ARMS", help="A table of arms, or uniform:N, normal:N or segment:N."),
+]
+EPSILON = Option(help="The shortfall to tolerate, in the rewards' units.")
+DELTA = Option(help="The chance of failure, such as 0.05.")
+Rounds: TypeAlias = Annotated[int | None, count_option(help="Plan for at most this many rounds.")]
+NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
+
+
+@dataclass
+class AlgorithmOptions:
+    """An algorithm and its parameters."""
+
+    algorithm: Annotated[str, Option(help=f"One of: {', '.join(catalogue.CATALOGUE)}.")]
+    k: K = 1
+    epsilon: Annotated[float | None, EPSILON] = None
+    delta: Annotated[float | None, DELTA] = None
+    rounds: Rounds = None
+    schedule: Annotated[str | None, Option(help="racing: total pulls by round, as 50,400.")] = None
+    budget: Annotated[int | None, count_option(help="sequential-halving: pulls in all.")] = None
+    margin: Annotated[float | None, Option(help="delta-elimination: a share of epsilon.")] = None
+    q: Annotated[float | None, Option(help="delta-elimination: the constant in its pulls.")] = None
+    constants: Annotated[str | None, Option(help="proved, or authors (no guarantee).")] = None
+    subroutine: Annotated[str | None, Option(help="exponential-gap: its PAC algorithm.")] = None
+    gap: Annotated[float | None, Option(help="aggressive-elimination: the gap at k.")] = None
+    scale: Annotated[float | None, Option(help="me-as: a bound on the top mean.")] = None
+    heuristic: Annotated[bool | None, Option("--heuristic", help="lil-ucb: no guarantee.")] = None
+
+    def build(self) -> Algorithm:
+        """Make the algorithm."""
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        if self.schedule is not None:
+            given["schedule"] = [_count(step) for step in self.schedule.split(",")]
+        return catalogue.build(given.pop("algorithm"), given)
+
+
+@dataclass
+class ResultColumns:
+    """The columns of a table of counts, or of a log."""
+
+    name_column: NameColumn = None
+    successes_column: Annotated[str | None, Option(help="The column of summed rewards.")] = None
+    pulls_column: Annotated[str | None, Option(help="The column of pulls.")] = None
+    reward_column: Annotated[str | None, Option(help="For a log with a row for each pull.")] = None
+
+
+@dataclass
+class ArmsOptions(ResultColumns):
+    """How to read or make ARMS."""
+
+    mean_column: Annotated[str | None, Option(help="The column of means.")] = None
+    rating_columns: Annotated[
+        str | None, Option(help="Columns of votes and their rewards, as bad=1,fair=2,good=3.")
+    ] = None
+    redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
+
+    def load(self, arms: str, k: int, seed: int) -> Arms:
+        """Read the file, or make the instance."""
+        columns = {key: value for key, value in vars(self).items() if value and key != "redraw"}
+        family, colon, n = arms.partition(":")
+        if not Path(arms).exists() and (
+            family in synthetic.FAMILIES or re.fullmatch(r"\w\w+:\d+", arms)
+        ):
+            if columns or not colon:
+                raise ValueError(f"{family} takes a size, as in {family}:2000, and has no columns")
+            return synthetic.by_name(family, _count(n), k=k, seed=seed, redraw=self.redraw)
+        if self.redraw:
+            raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
+        if self.rating_columns:
+            columns["rating_columns"] = _ratings(self.rating_columns)
+        return read_arms(arms, **columns)
+
+
+def _ratings(text: str) -> dict[str, float]:
+    pairs = (pair.rpartition("=") for pair in text.split(","))
+    try:
+        return {name.strip(): float(reward) for name, _, reward in pairs}
+    except ValueError:
+        raise ValueError(f"--rating-columns must look like bad=1,good=2, got {text!r}") from None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show each dataclass among a command's parameters as that dataclass's fields."""
+    groups: dict[str, Any] = {}
+    flat = []
+    for parameter in inspect.signature(command).parameters.values():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            flat += inspect.signature(groups[parameter.name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        made = {
+            name: group(
+                **{field.name: given.pop(field.name) for field in dataclasses.fields(group)}
+            )
+            for name, group in groups.items()
+        }
+        command(**given, **made)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
+    gathered.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return gathered

@@ -1,0 +1,118 @@
+"""`fastbandit simulate` and `fastbandit compare`."""
+
+from typing import Annotated
+
+import numpy as np
+
+from fastbandit import checks, comparison
+from fastbandit.algorithms.catalogue import name_of, parameters_of
+from fastbandit.cli import options
+from fastbandit.cli.options import count_option
+from fastbandit.cli.output import described, print_facts, print_json
+from fastbandit.engine import simulation
+from fastbandit.tables.writing import aligned, rounded
+
+_ARMS_SHOWN = 10
+
+
+@options.with_groups
+def simulate(
+    arms: options.ArmsArgument,
+    chosen: options.AlgorithmOptions,
+    reading: options.ArmsOptions,
+    trials: Annotated[int, count_option(help="How many runs.")] = 1000,
+    seed: options.Seed = None,
+    max_pulls: Annotated[int | None, count_option(help="Cut each run short at this.")] = None,
+    max_rounds: Annotated[int | None, count_option(help="Cut each run short at this.")] = None,
+    workers: options.Workers = None,
+    json: options.Json = False,
+) -> None:
+    """Run an algorithm many times, and report its cost and its errors.
+
+    \b
+    Examples:
+      fastbandit simulate uniform:2000 --algorithm delta-elimination -k 20 \\
+          --epsilon 0.05 --delta 0.1 --trials 100000 --seed 0
+      fastbandit simulate ads.csv --name-column ad --successes-column clicks --pulls-column views \\
+          --algorithm racing -k 5 --epsilon 0.002 --delta 0.05 --rounds 3 --json
+    """  # noqa: D301
+    algorithm, seed = chosen.build(), checks.seed(seed)
+    instance = reading.load(arms, algorithm.k, seed)
+    runs = simulation.simulate(
+        algorithm, instance, trials=trials, rng=seed, workers=workers, max_pulls=max_pulls,
+        max_rounds=max_rounds, progress=True,
+    )  # fmt: skip
+    summary, name, parameters = runs.summary(), name_of(algorithm), parameters_of(algorithm)
+    times = np.zeros(len(instance), dtype=np.int64)
+    np.add.at(times, runs.selected.ravel(), 1)
+    ever = np.flatnonzero(times)
+    favourites = [
+        {"arm": arm, "name": instance.names and instance.names[arm], "share": times[arm] / trials}
+        for arm in ever[np.argsort(-times[ever], kind="stable")[:_ARMS_SHOWN]].tolist()
+    ]
+    if json:
+        setting = {"algorithm": name, "parameters": parameters, "arms": len(instance)}
+        print_json({**setting, **summary, "most_chosen": favourites})
+        return
+    low, high = summary["error_interval"]
+    print_facts({
+        "algorithm": described(name, parameters),
+        "guarantee": runs.guarantee,
+        "arms": f"{len(instance):,} from {arms}",
+        "trials": f"{trials:,}, with seed {seed}",
+        "error rate": f"{summary['error_rate']:.3g} (95% interval: {low:.2g} to {high:.2g})",
+        "pulls": f"{rounded(summary['pulls_mean'])} on average, 95% within {rounded(summary['pulls_p95'])}",
+        "rounds": f"{rounded(summary['rounds_mean'])} on average, at most {summary['rounds_max']:,}",
+        "unfinished": f"{summary['unfinished']:,}" + " (stopped by a limit, so with no guarantee)" * bool(summary["unfinished"]),
+    })  # fmt: skip
+    if not reading.redraw:
+        rows = [[str(own["name"] or own["arm"]), f"{own['share']:.1%}"] for own in favourites]
+        print("\n" + aligned([["most chosen", "of trials"], *rows], right=[1]))
+
+
+@options.with_groups
+def compare(
+    arms: options.ArmsArgument,
+    *,
+    k: options.K = 1,
+    epsilon: Annotated[float, options.EPSILON],
+    delta: Annotated[float, options.DELTA],
+    rounds: options.Rounds = None,
+    reading: options.ArmsOptions,
+    trials: Annotated[int | None, count_option(help="Runs of each. Up to 1000 by default.")] = None,
+    seed: options.Seed = None,
+    workers: options.Workers = None,
+    json: options.Json = False,
+) -> None:
+    """List what each algorithm would cost on these arms, cheapest first.
+
+    \b
+    Examples:
+      fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
+      fastbandit compare votes.csv --rating-columns bad=1,fair=2,good=3 --epsilon 0.1 --delta 0.05
+    """  # noqa: D301
+    seed = checks.seed(seed)
+    instance = reading.load(arms, k, seed)
+    costs = comparison.compare(
+        instance, k=k, epsilon=epsilon, delta=delta, rounds=rounds, rng=seed, trials=trials,
+        workers=workers, progress=True,
+    )  # fmt: skip
+    if json:
+        print_json([
+            {**vars(cost), "algorithm": cost.name, "parameters": parameters_of(cost.algorithm)}
+            for cost in costs
+        ])  # fmt: skip
+        return
+    print(costs)
+    best, (low, high) = costs[0], instance._scale
+    flags = [
+        f"--{key} {value}"
+        for key, value in parameters_of(best.algorithm).items()
+        if value is not None
+    ]
+    if (low, high) != (0, 1):
+        flags.append(f"--bounds {low:g} {high:g}")
+    print("\nTo run the cheapest on real arms:")
+    print(
+        f"  fastbandit experiment create FILE --arms NAMES --algorithm {best.name} {' '.join(flags)}"
+    )

@@ -1,0 +1,13 @@
+"""Monte Carlo studies: grids of algorithms and arms that resume, scale out, and end in a report.
+
+This needs the `study` extra.
+"""
+
+from fastbandit import extras as _extras
+
+_extras.require("study")
+
+from fastbandit.study.results import Results, load  # noqa: E402
+from fastbandit.study.running import run  # noqa: E402
+
+__all__ = ["Results", "load", "run"]

@@ -1,0 +1,73 @@
+"""Plays parts on Dask distributed. Results come back over the network, so no files are shared."""
+
+import time
+import uuid
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from fastbandit import extras
+
+extras.require("dask")
+
+import distributed  # noqa: E402
+
+from fastbandit.protocol.source import Arms  # noqa: E402
+from fastbandit.study.cells import Instance  # noqa: E402
+from fastbandit.study.parts import Task, Totals, play_part  # noqa: E402
+from fastbandit.study.workers import Workers  # noqa: E402
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_BETWEEN_COUNTS = 2
+
+
+def connect(address: str) -> Any:
+    """A client of the scheduler at `address`."""
+    try:
+        return distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OSError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+
+class _Stock(distributed.WorkerPlugin):  # type: ignore[misc]
+    """Arms that the scheduler gives to every worker once, also to one that joins later.
+
+    Scattered data would be lost with the workers that hold it.
+    """
+
+    def __init__(self, arms: Arms) -> None:
+        self.arms = arms
+
+
+def _play_stocked(task: Task, stock: str) -> tuple[bytes, Totals]:
+    return play_part(task, distributed.get_worker().plugins[stock].arms)
+
+
+class Cluster(Workers):
+    """A Dask client's workers."""
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client.get_executor(pure=False))
+        self._client = client
+        self._stocks: dict[str, str] = {}
+        self._threads, self._counted = 1, -float("inf")
+
+    def slots(self) -> int:
+        """The cluster's threads, which may come and go."""
+        if time.monotonic() > self._counted + _SECONDS_BETWEEN_COUNTS:
+            self._threads = max(sum(self._client.nthreads().values()), 1)
+            self._counted = time.monotonic()
+        return self._threads
+
+    def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, Totals]]:
+        """Start a part, after sending its arms if they have not been sent."""
+        if instance.digest not in self._stocks:
+            self._stocks[instance.digest] = name = f"fastbandit-{uuid.uuid4().hex}"
+            self._client.register_plugin(_Stock(instance.arms), name=name)
+        return self._executor.submit(_play_stocked, task, self._stocks[instance.digest])
+
+    def close(self) -> None:
+        """Free the arms, if the cluster is still there."""
+        with suppress(OSError, ValueError):
+            for name in self._stocks.values():
+                self._client.unregister_worker_plugin(name)

@@ -1,0 +1,138 @@
+"""Runs what a study still lacks."""
+
+import heapq
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fastbandit import checks
+from fastbandit.progress import Progress, Reporter, progress_reporter
+from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.protocol.source import Arms
+from fastbandit.study.backlog import Backlog
+from fastbandit.study.cells import Cell, grid
+from fastbandit.study.folder import Folder
+from fastbandit.study.parts import Task
+from fastbandit.study.results import Results
+from fastbandit.study.workers import Workers, workers_for
+
+_PARTS_IN_FLIGHT_A_SLOT = 2
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class CellError(RuntimeError):
+    """Some cells raised an exception. The others were finished."""
+
+
+def run(
+    algorithms: Iterable[Algorithm],
+    arms: Iterable[Arms] | Mapping[Any, Arms],
+    *,
+    trials: int,
+    seed: int = 0,
+    out: str | os.PathLike[str],
+    executor: Executor | None = None,
+    progress: Progress = False,
+) -> Results:
+    """Run every algorithm on every set of arms, doing only what the folder `out` still lacks.
+
+    A cell's trials are those of `simulate(algorithm, arms, trials=trials, rng=seed)`.
+
+    Args:
+        algorithms: Built-in algorithms, or your own.
+        arms: A list, or a dict by label.
+        trials: For each cell.
+        seed: An integer. A folder keeps to the seed that it was made with.
+        out: The folder, which is made if need be.
+        executor: Any `concurrent.futures.Executor`, or a Dask client. By default, local threads.
+        progress: True for a bar on a terminal, or a function of (trials done, trials in all).
+    """
+    cells = grid(algorithms, arms)
+    trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
+    seed = checks.whole("seed", seed, 0)
+    return run_cells(cells, trials, seed, None, out, workers_for(executor), progress)
+
+
+def run_cells(
+    cells: Sequence[Cell],
+    trials: int,
+    seed: int,
+    spec: str | None,
+    out: str | os.PathLike[str],
+    hired: AbstractContextManager[Workers],
+    progress: Progress,
+) -> Results:
+    """Run checked cells. However it ends, the folder keeps every finished part."""
+    digests: dict[str, str] = {}
+    for cell in cells:
+        if digests.setdefault(cell.instance.label, cell.instance.digest) != cell.instance.digest:
+            raise ValueError(f"different arms share the label {cell.instance.label!r}")
+    cells = list({cell.id: cell for cell in cells}.values())
+    folder, reporter = Folder(out), progress_reporter(progress, "trials")
+    with hired as workers, folder.locked(), reporter as report:
+        finished = folder.parts()
+        folder.enrol(cells, trials, seed, spec)
+        backlogs = [Backlog(cell, trials, finished[cell.id]) for cell in cells]
+        try:
+            failures = _work_off(backlogs, seed, workers, folder, report)
+        except KeyboardInterrupt:
+            Results(out)._save_summary()
+            raise
+        results = Results(out)
+        results._save_summary()
+    for failed, error in failures.items():
+        raise CellError(
+            f"{len(failures)} cell(s) failed, and all other work is kept in {out}. The first was "
+            f"{failed}: {type(error).__name__}: {error}"
+        ) from error
+    return results
+
+
+def _work_off(
+    backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter
+) -> dict[Cell, BaseException]:
+    """Deal parts to the cell that is least far along, so that a partial study shows them all."""
+    queue = [(-own.undealt, at) for at, own in enumerate(backlogs) if own.undealt]
+    heapq.heapify(queue)
+    flying: dict[Future[Any], tuple[Backlog, range]] = {}
+    failures: dict[Cell, BaseException] = {}
+    try:
+        while True:
+            while queue and len(flying) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
+                _, at = heapq.heappop(queue)
+                backlog, cell = backlogs[at], backlogs[at].cell
+                if cell not in failures:
+                    trials = backlog.deal(workers.slots())
+                    task = Task(cell.id, cell.record, cell.algorithm, seed, trials)
+                    flying[workers.submit(task, cell.instance)] = backlog, trials
+                    if backlog.undealt:
+                        heapq.heappush(queue, (-backlog.undealt, at))
+            _report(backlogs, report)
+            if not flying:
+                return failures
+            for future in wait(flying, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
+                backlog, trials = flying.pop(future)
+                if (
+                    error := OSError("it was cancelled")
+                    if future.cancelled()
+                    else future.exception()
+                ):
+                    failures.setdefault(backlog.cell, error)
+                else:
+                    content, totals = future.result()
+                    folder.write_part(backlog.cell.id, trials, content)
+                    backlog.finish(totals)
+    finally:
+        for future in flying:
+            future.cancel()
+
+
+def _report(backlogs: list[Backlog], report: Reporter) -> None:
+    """Weigh each cell by its measured cost, so that the time left is about right."""
+    costs = [own.seconds_a_trial for own in backlogs]
+    usual = max((cost for cost in costs if cost), default=1.0)
+    weighed = [(own, cost or usual) for own, cost in zip(backlogs, costs, strict=True)]
+    share = sum(own.done * w for own, w in weighed) / sum(own.trials * w for own, w in weighed)
+    report(sum(own.done for own in backlogs), sum(own.trials for own in backlogs), share)

@@ -1,0 +1,37 @@
+"""A study's summary as text, for the terminal and for the report."""
+
+from typing import Any
+
+from fastbandit.tables.writing import rounded
+
+_HEADER = ["algorithm", "parameters", "arms", "trials", "mean pulls", "mean rounds"]
+
+
+def summary_table(rows: list[dict[str, Any]]) -> list[list[str]]:
+    """A header, and a row for each cell."""
+    table = [[*_HEADER, "error rate (95% interval)", "time a trial"]]
+    for row in rows:
+        given = {name: value for name, value in row["parameters"].items() if value is not None}
+        trials, planned = row["trials"], row["trials_planned"]
+        figures = [""] * 4
+        if trials:
+            low, high = row["error_interval"]
+            errors = f"{row['error_rate']:.2g} ({low:.2g} to {high:.2g})"
+            rounds = rounded(row["rounds_mean"])
+            figures = [
+                rounded(row["pulls_mean"]),
+                rounds,
+                errors,
+                _duration(row["seconds_per_trial"]),
+            ]
+        table.append([
+            row["algorithm"], " ".join(f"{name}={value}" for name, value in given.items()),
+            row["instance"], f"{trials:,}" + (f" of {planned:,}" if trials < planned else ""),
+            *figures,
+        ])  # fmt: skip
+    return table
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    return f"{rounded(seconds / size)} {unit}"
