@@ -1,5 +1,6 @@
 """Reports of progress: none, a bar on a terminal, or calls of a user's function."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol, TypeAlias
@@ -17,7 +18,7 @@ class Reporter(Protocol):
 
 def progress_reporter(progress: Progress, unit: str) -> AbstractContextManager[Reporter]:
     """The context in which to report, for a user's `progress` argument."""
-    if not callable(progress) and checks.flag("progress", progress):
+    if not callable(progress) and checks.flag("progress", progress) and _is_watched():
         return _bar(unit)
 
     def report(done: int, total: int, share: float | None = None) -> None:  # noqa: ARG001
@@ -27,21 +28,24 @@ def progress_reporter(progress: Progress, unit: str) -> AbstractContextManager[R
     return nullcontext(report)
 
 
+def _is_watched() -> bool:
+    """Whether standard error goes to a terminal or a notebook."""
+    return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+
+
 @contextmanager
 def _bar(unit: str) -> Iterator[Reporter]:
     from rich import progress as bars  # noqa: PLC0415 - importing fastbandit must not load it
     from rich.console import Console  # noqa: PLC0415
 
-    console = Console(stderr=True)
     with bars.Progress(
         bars.BarColumn(),
         bars.TextColumn("{task.description}"),
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not (console.file.isatty() or console.is_jupyter),
     ) as bar:
         task = bar.add_task(unit, total=None)
 

@@ -12,6 +12,12 @@ from fastbandit.kernels.types import Floats
 _FIRST_OPEN_STEP = 30
 _OPEN_GROWTH = 3
 
+# For 2, 3, and 4 or more rounds: the last step over each earlier one, counting back. The last step
+# allows for the greatest variance, at a mean of 1/2, and a step near a fifteenth of it already
+# settles rates of a few percent. The numbers come from a search over the benchmarks' instances.
+_DIVISORS = {2: [40], 3: [15, 140], 4: [13, 64]}
+_FURTHER_DIVISOR = 8.0
+
 
 class Grid(NamedTuple):
     """For each step: the pulls so far, and the evidence that each kind of bound demands."""
@@ -54,13 +60,13 @@ def limited_schedule(problem: Problem, rounds: int) -> tuple[int, ...]:
     """The default steps before the last of `rounds`."""
     last = min(problem.closing_pulls(1 / rounds), checks.MOST_PULLS)
     first = min(last, 4 * problem.levels(1 / rounds)[1])
-    if rounds == 2:
-        steps = [max(last / 25, math.sqrt(first * last))]
-    else:
-        steps = [
-            max(last * 8.0 ** (j - rounds), first * (last / first) ** ((j - 1) / (rounds - 1)))
-            for j in range(1, rounds)
-        ]
+    steps, divisors = [], _DIVISORS[min(max(rounds, 2), 4)]
+    for j in range(1, rounds):
+        back = rounds - j
+        fraction = _FURTHER_DIVISOR ** min(len(divisors) - back, 0) / divisors[:back][-1]
+        # No step is so early that a geometric climb from `first` would pass it.
+        climb = (j - 1) / (rounds - 1) if rounds > 2 else 0.5
+        steps.append(max(last * fraction, first * (last / first) ** climb))
     return tuple(sorted({min(math.ceil(step), int(last)) for step in steps}))
 
 

@@ -47,7 +47,7 @@ def read_arms(
         return _from_ratings(path, given, rating_columns)
     table = Table(path, given.expected())
     shape = find_shape(table, given)
-    table.drop_totals(shape.columns if shape.mean is None else [])
+    table.drop_totals(dict.fromkeys(shape.counts or (), Kind.COUNT))
     named_by = find_names(table, name_column, shape.columns, needed=shape.reward is not None)
     arms, names = _grouped(table, named_by)
 
@@ -77,7 +77,7 @@ def read_arms(
 def read_names(path: str | os.PathLike[str], column: str | None) -> list[str]:
     """The distinct names in a table's column, or in a bare list with one on each line."""
     table = Table(path, ColumnNames(column).expected(), bare_text=True)
-    table.drop_totals([])
+    table.drop_totals({})
     named_by = find_names(table, column, [], needed=True)
     return _grouped(table, named_by)[1] or []
 
@@ -93,7 +93,7 @@ def _from_ratings(
         raise ValueError(f"rating_columns must have two or more different rewards, got {ratings!r}")
     table = Table(path, [*given.expected(), *map(str, ratings)])
     columns = [table.named(name) for name in ratings]
-    table.drop_totals(columns)
+    table.drop_totals(dict.fromkeys(columns, Kind.COUNT))
     arms, names = _grouped(table, find_names(table, given.name, columns, needed=False))
     votes, names = _pulled(table, arms, names, [table.numbers(at, Kind.COUNT) for at in columns])
     return Categorical(list(ratings.values()), votes, names)

@@ -1,5 +1,7 @@
 """Gathers the commands, and turns their errors into one message each."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -14,6 +16,7 @@ from fastbandit.kernels.watch import on_first_compilation
 from fastbandit.version import __version__
 
 _BAD_INPUT, _FAILURE = 2, 1
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -56,7 +59,10 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
-    """Run the command line."""
+    """Set the process up, and run the command."""
+    # Collections that walk numba's many objects are a tenth of compiling, and of a short command.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if sys.stderr.isatty():
@@ -64,6 +70,11 @@ def main() -> None:
             lambda: notify("Compiling kernels for this machine; this happens once.")
         )
     warnings.showwarning = lambda message, *_, **__: notify(f"warning: {message}")
+    run_command()
+
+
+def run_command() -> None:
+    """Run the command in `sys.argv`, and exit."""
     try:
         app(prog_name="fastbandit")
     except (ValueError, TypeError, ImportError) as error:

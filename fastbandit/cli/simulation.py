@@ -27,7 +27,7 @@ def simulate(
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
-    """Run an algorithm many times, and report its cost and its errors.
+    """Run an algorithm many times, for its cost and errors.
 
     \b
     Examples:
@@ -84,7 +84,7 @@ def compare(
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
-    """List what each algorithm would cost on these arms, cheapest first.
+    """List what each algorithm would cost, cheapest first.
 
     \b
     Examples:

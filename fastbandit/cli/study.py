@@ -16,7 +16,7 @@ from fastbandit.tables.writing import aligned, printable
 
 app = typer.Typer(
     no_args_is_help=True,
-    help="""Run a grid of algorithms and arms from a file, and report on it.
+    help="""Run a grid of algorithms and arms, and report on it.
 
     \b
     Example:
@@ -74,12 +74,12 @@ def report(
 
 def reproduce(
     out: Annotated[Path, Option(help="The folder for the pictures and CSV files.")],
-    full: Annotated[bool, Option("--full", help="Ten times the trials.")] = False,
+    full: Annotated[bool, Option("--full", help="More trials, and lil'UCB on Uniform.")] = False,
     seed: Annotated[int, options.count_option(help="Another seed gives other trials.")] = 0,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
-    """Run the experiments of Jin et al. (2019) again, beside their figures.
+    """Run the paper's experiments again, beside its figures.
 
     \b
     Example:

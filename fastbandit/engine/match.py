@@ -11,6 +11,7 @@ from fastbandit.engine.results import STATUS_CODES, Outcome
 from fastbandit.kernels.types import Floats
 from fastbandit.protocol.algorithm import Algorithm, SequentialAlgorithm
 from fastbandit.protocol.batch import Batch, Limits
+from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.source import Arms, Source, Workspace
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
@@ -50,6 +51,18 @@ def check_pairing(algorithm: Algorithm, arms: Arms, simulated: bool) -> None:
             f"{type(algorithm).__name__} decides after every pull, so it runs only on simulated "
             f"Bernoulli arms, not on {arms!r}; Racing needs few pulls too, and runs on any"
         )
+
+
+def check_first_round(algorithm: Algorithm, arms: Arms) -> None:
+    """Refuse a built-in algorithm whose first round is past the limits, without drawing it."""
+    if not (algorithm._plays_in_python or isinstance(algorithm, SequentialAlgorithm)):
+        Referee(algorithm, single_batch(len(arms), arms._scale, seed=0), Limits(), history=False)
+
+
+def single_batch(n: int, scale: Scale, seed: int) -> Batch:
+    """The batch of one that `run` plays."""
+    everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
+    return Batch(everyone, scale, trial_streams(seed, range(1)))
 
 
 class Match:

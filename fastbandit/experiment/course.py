@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from fastbandit.arms.oracle import FlatRound
+from fastbandit.engine.match import single_batch
 from fastbandit.engine.referee import Referee
 from fastbandit.engine.results import Result, RoundRecord, only_result
 from fastbandit.experiment.settings import Settings
 from fastbandit.kernels.types import Counts, Floats
 from fastbandit.protocol.algorithm import NO_GUARANTEE
-from fastbandit.protocol.batch import Batch, Limits
-from fastbandit.protocol.sets import ArmSets
-from fastbandit.protocol.streams import trial_streams
+from fastbandit.protocol.batch import Limits
 
 
 class Course:
@@ -20,8 +19,7 @@ class Course:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        everyone = ArmSets.shared(settings.n, np.arange(settings.n, dtype=np.int32), 1)
-        batch = Batch(everyone, settings.scale, trial_streams(settings.seed, range(1)))
+        batch = single_batch(settings.n, settings.scale, settings.seed)
         self.referee = Referee(settings.algorithm, batch, Limits(), history=False)
         self.history: list[RoundRecord] = []
         self._forced = False

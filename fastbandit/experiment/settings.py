@@ -54,15 +54,18 @@ def to_json(settings: Settings) -> dict[str, Any]:
 def from_json(stored: dict[str, Any], given: Algorithm | None, file: str) -> Settings:
     """Rebuild the settings. A user's own algorithm must be `given`, and be the one stored."""
     n, scale, was = stored["n"], Scale(*stored["bounds"]), stored["algorithm"]
-    if given is None:
-        if was["name"] not in catalogue.CATALOGUE:
-            raise ValueError(
-                f"{file} runs {was['name']!r}, which is not built into this fastbandit; if it is "
-                "your own, open the file in Python with Experiment.open(path, algorithm=...)"
-            )
-        given = catalogue.build(was["name"], was["parameters"])
-    algorithm = resolved(given, n, scale)
-    now = _described(algorithm)
+    built_in = was["name"] in catalogue.CATALOGUE
+    algorithm = catalogue.build(was["name"], was["parameters"]) if built_in else given
+    if algorithm is None:
+        raise ValueError(
+            f"{file} runs {was['name']!r}, which is not built into this fastbandit; if it is "
+            "your own, open the file in Python with Experiment.open(path, algorithm=...)"
+        )
+    check_algorithm(given or algorithm)
+    now = _described(given or algorithm)
+    if built_in:  # What the caller left to a default has the stored value, however it was retuned.
+        stated = {key: value for key, value in now["parameters"].items() if value is not None}
+        now["parameters"] = was["parameters"] | stated
     for key, value in was.items():
         if now[key] != value:
             raise ValueError(

@@ -103,7 +103,7 @@ def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNam
         table.keep([row for row, cell in enumerate(table.cells(summed)) if cell.strip()])
         if not table.lines:
             raise ValueError(f"{path} has no results: fill in its column {table.header[summed]!r}")
-    table.drop_totals(shape.columns)
+    table.drop_totals(dict(zip(shape.columns, (Kind.REAL, Kind.COUNT), strict=False)))
     sums = table.numbers(summed, Kind.REAL)
     pulls = table.numbers(shape.counts[1], Kind.COUNT) if shape.counts else np.ones(sums.size)
     if fault := impossible_sum(sums, pulls, experiment._settings.scale):

@@ -53,7 +53,7 @@ def _checksum(*parts: object) -> str:
 
 
 def _encoded(round: int, **arrays: Array) -> tuple[Any, ...]:
-    """A checksum, and then each array's bytes."""
+    """A checksum of the round and the arrays, and then each array's bytes."""
     blobs = [array.astype(_TYPES[name]).tobytes() for name, array in arrays.items()]
     return _checksum(round, *blobs), *blobs
 
@@ -144,7 +144,7 @@ class Store:
 
     def _decoded(self, round: int, row: Sequence[Any], *names: str) -> list[Array]:
         checksum, *blobs = row
-        if checksum != _checksum(round, *blobs):
+        if not all(type(blob) is bytes for blob in blobs) or checksum != _checksum(round, *blobs):
             raise self.damaged(f"a record of round {round} fails its checksum")
         return [np.frombuffer(blob, _TYPES[name]) for name, blob in zip(names, blobs, strict=True)]
 

@@ -5,7 +5,6 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 BLOCK = 256
 """Arms handled at a time: enough to fill vector loops, few enough to stay in the first cache."""
@@ -40,7 +39,9 @@ def _block_of(_context: Any, dtype: Any) -> Any:
         width = context.get_constant(types.intp, context.get_abi_sizeof(item))
         length = context.get_constant(types.intp, BLOCK)
         array = context.make_array(array_type)(context, builder)
-        populate_array(array, data, [length], [width], width, meminfo=None)
+        context.populate_array(
+            array, data=data, shape=[length], strides=[width], itemsize=width, meminfo=None
+        )
         return array._getvalue()
 
     return array_type(dtype), generate

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from fastbandit.kernels.compiler import inline, stage
-from fastbandit.kernels.intrinsics import BLOCK, block_of, fma
+from fastbandit.kernels.intrinsics import BLOCK, fma
 from fastbandit.kernels.normal import upper_tail
+from fastbandit.kernels.packing import pack
 from fastbandit.kernels.pmf import pmf
 from fastbandit.kernels.types import Floats, Words
 
@@ -19,10 +20,12 @@ LEAST_VARIANCE = 10.0
 """Below this variance the expansion is not used."""
 
 UNSETTLED = -1.0
+_LANES = np.arange(BLOCK, dtype=np.uint64)
 
 # Beyond this variance the expansion's error is smaller than the effect of w's last bit.
 _VARIANCE_WITHOUT_ERROR = 2.0**32
 _NEGLIGIBLE = 2.0**-56
+_LOST_DIGITS = 2.0**-8
 
 
 @inline
@@ -77,12 +80,17 @@ def quantile(m: float, p: float, w: float) -> float:
 @stage
 def _walk(count: float, m: float, odds_against: float, mass: float, target: float) -> float:
     """Step from `count`, whose probability is `mass`, to the quantile at `target` <= 1/2."""
-    below, term, j = 0.0, mass, count
-    while j > 0 and term > _NEGLIGIBLE * (below + mass):
-        term *= odds_against * j / (m - j + 1.0)
-        below += term
-        j -= 1.0
-    while count > 0 and below >= target:
+    below, summed = 0.0, math.inf
+    while True:
+        if below < _LOST_DIGITS * summed:  # At first, and whenever subtraction has worn it down.
+            below, term, j = 0.0, mass, count
+            while j > 0 and term > _NEGLIGIBLE * below:
+                term *= odds_against * j / (m - j + 1.0)
+                below += term
+                j -= 1.0
+            summed = below
+        if count == 0 or below < target:
+            break
         mass *= odds_against * count / (m - count + 1.0)
         below -= mass
         count -= 1.0
@@ -100,20 +108,7 @@ def quick_quantiles(m: Floats, p: Floats, w: Floats, out: Floats) -> None:
         out[i] = quick_quantile(m[i], p[i], w[i])
 
 
-@stage
+@inline
 def list_unsettled(counts: Floats, lanes: Words) -> int:
     """Write the lanes of a block that are `UNSETTLED`, and return how many there are."""
-    flags = block_of(np.uint8)
-    for i in range(BLOCK):
-        flags[i] = 0
-    for i in range(counts.size):
-        flags[i] = counts[i] == UNSETTLED
-    # They are rare, so look at eight flags at a time.
-    eights = flags.view(np.uint64)
-    found = np.uint64(0)
-    for eight in range(BLOCK // 8):
-        if eights[eight]:
-            for i in range(8 * eight, 8 * eight + 8):
-                lanes[found] = i
-                found += flags[i]
-    return int(np.int64(found))
+    return pack(_LANES, counts, "==", UNSETTLED, lanes)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastbandit.kernels.compiler import inline, kernel, view
+from fastbandit.kernels.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.packing import count, pack
 from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.words import uniform, word
@@ -109,9 +110,8 @@ def find_lowest(offsets: Counts, values: Floats, out: Floats) -> None:
 def draw_lots(offsets: Counts, arms: Ids, streams: Words, out: Floats) -> None:
     """Give each entry the uniform number of its arm in its trial's stream. No list is shared."""
     # Spreading the streams first makes one long vector loop of many short ones.
-    spread = out.view(np.uint64)
     for trial in range(streams.size):
         for i in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
-            spread[i] = streams[trial]
+            out[i] = float_from_bits(streams[trial])
     for i in range(out.size):
-        out[i] = uniform(word(spread[i], np.uint64(arms[i])))
+        out[i] = uniform(word(bits_of_float(out[i]), np.uint64(arms[i])))

@@ -13,7 +13,7 @@ from fastbandit.arms import synthetic
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
-from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, Exhibit, Mean
+from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, NOT_RUN, Exhibit, Mean
 from fastbandit.paper.pac import DELTA, N
 from fastbandit.protocol.algorithm import Algorithm
 
@@ -67,26 +67,28 @@ class Cell(NamedTuple):
     runs: list[Trials]
 
 
+def _sample_size(algorithm: Algorithm, family: str, full: bool) -> tuple[int, int]:
+    """Instances, and trials on each. With its theory's settings lil'UCB takes seconds a trial."""
+    if not isinstance(algorithm, LilUCB):
+        return (100, 100) if full else (40, 25)
+    if algorithm.heuristic:
+        return (40 if full else 4), 2
+    return (6 if full else 0 if family == "uniform" else 2), 2  # On Uniform, over a minute.
+
+
 def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], Cell]]:
     """The work for each cell."""
 
     def measure(entry: Entry, family: str) -> Cell:
-        instances, trials = (100, 100) if full else (40, 25)
-        if isinstance(entry.algorithm, LilUCB):
-            slow = not entry.algorithm.heuristic
-            instances, trials = ((40, 1) if full else (4, 1)) if slow else (instances, 1)
+        instances, trials = _sample_size(entry.algorithm, family, full)
         rng = np.random.default_rng(seed)
-        arms = [instance(family, rng) for _ in range(instances)]
         runs = [
             simulate(
-                entry.algorithm,
-                own,
+                entry.algorithm, instance(family, rng), rng=seed, workers=workers,
                 trials=range(at * trials, (at + 1) * trials),
-                rng=seed,
-                workers=workers,
             )
-            for at, own in enumerate(arms)
-        ]
+            for at in range(instances)
+        ]  # fmt: skip
         return Cell(entry, family, runs)
 
     return (partial(measure, entry, family) for family in _FAMILIES for entry in _ENTRIES)
@@ -101,6 +103,11 @@ def table_5(cells: list[Cell]) -> Exhibit:
         at = _FAMILIES.index(family)
         paper_rounds = entry.paper_rounds and entry.paper_rounds[at]
         paper_pulls = entry.paper_pulls and entry.paper_pulls[at]
+        if not runs:
+            rows.append([family, entry.label, "", "", f"{paper_pulls:.1e}", "", "0", NOT_RUN])
+            names = {"instance": family, "algorithm": entry.label}
+            records.append({**names, "paper_pulls": paper_pulls, "trials": 0, "verdict": NOT_RUN})
+            continue
         rounds = Mean.of(np.array([run.rounds.mean() for run in runs]))
         pulls = Mean.of(np.array([run.pulls.mean() for run in runs]))
         verdict = NOT_IN_PAPER

@@ -33,6 +33,7 @@ class Mean(NamedTuple):
 
 
 AGREES, DIFFERS, NOT_IN_PAPER = "agrees", "DIFFERS", "not in the paper"
+NOT_RUN = "needs --full"
 
 
 class Exhibit(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastbandit.algorithms import catalogue
-from fastbandit.engine.match import check_algorithm, check_arms, check_pairing
+from fastbandit.engine.match import check_algorithm, check_arms, check_first_round, check_pairing
 from fastbandit.protocol.algorithm import Algorithm
 from fastbandit.protocol.source import Arms
 
@@ -51,6 +51,7 @@ class Cell:
     def __post_init__(self) -> None:
         try:
             check_pairing(self.algorithm, self.instance.arms, simulated=True)
+            check_first_round(self.algorithm, self.instance.arms)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self}: {error}") from None
 

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -214,12 +214,12 @@ class Table:
             self.lines = [self.lines[row] for row in rows]
             self._columns = [[column[row] for row in rows] for column in self._columns]
 
-    def drop_totals(self, summed: Sequence[int]) -> None:
+    def drop_totals(self, summed: Mapping[int, Kind]) -> None:
         """Drop a last row that adds up the columns `summed`. Refuse one that only says it does."""
         first = next(cells[-1].strip() for cells in self._columns if cells[-1].strip())
         if len(self.lines) < 2 or not _TOTAL.fullmatch(first):
             return
-        columns = (self.numbers(column, Kind.REAL) for column in summed)
+        columns = (self.numbers(column, kind) for column, kind in summed.items())
         if not summed or any(abs(c[:-1].sum() - c[-1]) > 1e-9 * abs(c[-1]) for c in columns):
             raise ValueError(
                 f"{self.path}, line {self.lines[-1]}: {first!r} looks like a summary row; "

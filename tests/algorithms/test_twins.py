@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from tests.algorithms import twins
+from tests.statistics import ALPHA, same_law
+
+CLOSE = np.linspace(0.3, 0.6, 50)
+
+
+def agreement(algorithm, twin, means, parameters, count):
+    """The least p-value over the chosen arms, the pulls and the rounds."""
+    rng = np.random.default_rng(0)
+    slow = [twin(means, rng, **parameters) for _ in range(count)]
+    fast = fb.simulate(algorithm, fb.Bernoulli(means), trials=4 * count, rng=0)
+    chosen, pulls, rounds = zip(*slow, strict=True)
+    edges = np.unique(np.quantile([*pulls, *fast.pulls], np.linspace(0, 1, 13), method="lower"))
+    least = 1.0
+    for theirs, ours in [
+        ([min(arms) for arms in chosen], fast.selected.min(axis=1).tolist()),
+        ([max(arms) for arms in chosen], fast.selected.max(axis=1).tolist()),
+        (np.digitize(pulls, edges).tolist(), np.digitize(fast.pulls, edges).tolist()),
+        (rounds, fast.rounds.tolist()) if max(rounds) < 20 else ([0], [0]),
+    ]:
+        if min(map(np.std, (theirs, ours))) > 0.1:
+            least = min(least, same_law(theirs, ours))
+        else:
+            assert np.median(theirs) == np.median(ours)
+    if len(set(pulls)) == 1:
+        assert set(fast.pulls) == set(pulls)
+    return least
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_delta_elimination(k):
+    parameters = {"k": k, "epsilon": 0.4, "delta": 0.24, "margin": 0.2}
+    assert (
+        agreement(
+            fb.DeltaElimination(**parameters), twins.delta_elimination, CLOSE, parameters, 2500
+        )
+        > ALPHA
+    )
+
+
+def test_the_comparison_notices_a_planted_fault():
+    parameters = {"k": 1, "epsilon": 0.4, "delta": 0.24, "margin": 0.2}
+    faulty = fb.DeltaElimination(**parameters | {"margin": 0.1, "q": 2 / 0.8**2})
+    assert agreement(faulty, twins.delta_elimination, CLOSE, parameters, 2500) < ALPHA
+
+
+@pytest.mark.parametrize(("k", "rounds", "n"), [(1, 1, 30), (1, 2, 300), (1, 4, 300), (3, 2, 30)])
+def test_round_limited_elimination(k, rounds, n):
+    parameters = {"k": k, "epsilon": 0.9, "delta": 0.24, "rounds": rounds}
+    algorithm, means = fb.RoundLimitedElimination(**parameters), np.linspace(0.3, 0.6, n)
+    assert agreement(algorithm, twins.round_limited_elimination, means, parameters, 800) > ALPHA
+
+
+@pytest.mark.parametrize("means", [[0.2, 0.5, 0.75, 0.3, 0.55], [0.8, 0.55]])
+def test_lil_ucb(means):
+    algorithm = fb.LilUCB(delta=0.3, heuristic=True)
+    assert agreement(algorithm, twins.lil_ucb, means, {"delta": 0.3}, 2000) > ALPHA
+
+
+def test_lucb():
+    parameters = {"k": 2, "epsilon": 0.6, "delta": 0.3}
+    means = [0.2, 0.5, 0.9, 0.45, 0.55]
+    assert agreement(fb.LUCB(**parameters), twins.lucb, means, parameters, 1000) > ALPHA
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_racing_asks_for_the_same_pulls(seed):
+    means = np.random.default_rng(seed).uniform(0.2, 0.8, 40)
+    parameters = {"k": 1 + seed % 7, "epsilon": 0.02, "delta": 0.1, "schedule": [60, 400, 3000]}
+
+    def recorded(log):
+        rng = np.random.default_rng(seed)
+
+        def pull(arms, pulls):
+            log.append((list(arms), list(pulls)))
+            return rng.binomial(pulls, means[arms]) + rng.random(len(arms)) / 2
+
+        return pull
+
+    ours, theirs = [], []
+    result = fb.run(fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours)), rng=0)
+    assert set(result.selected) == set(twins.racing(40, recorded(theirs), **parameters))
+    assert ours == theirs

@@ -1,0 +1,120 @@
+"""Slow, obvious versions of the algorithms, pull by pull. They import nothing from the library."""
+
+import math
+
+from scipy import optimize, special
+
+
+def sweep(arms, pulls, means, rng):
+    """(mean, arm) pairs, best first with ties in random order, and the pulls that they took."""
+    pulls = math.ceil(pulls)
+    scored = [((rng.random(pulls) < means[arm]).mean(), arm) for arm in arms]
+    return ranked(scored, rng), pulls * len(arms)
+
+
+def ranked(scored, rng):
+    return sorted(scored, key=lambda pair: (-pair[0], rng.random()))
+
+
+def pick(order, share, picks, rng):
+    pool = order[: max(1, math.ceil(share * len(order) / 2)) + picks - 1]
+    return [pool[i][1] for i in rng.permutation(len(pool))[:picks]]
+
+
+def delta_elimination(means, rng, k, epsilon, delta, margin):
+    live, tested, beta, r, spent = list(range(len(means))), [], 1, 0, 0
+    while live:
+        r += 1
+        delta_r = delta / 2 ** (r + 1)
+        pulls = beta * 2 / ((1 - margin) * epsilon) ** 2 * math.log(k / delta_r)
+        order, cost = sweep(live, pulls, means, rng)
+        picked = pick(order, (delta_r / k) ** beta, min(k, len(live)), rng)
+        retested, more = sweep(picked, pulls, means, rng)
+        tested, spent = ranked(tested + retested, rng), spent + cost + more
+        bar = tested[k - 1][0] + margin * epsilon
+        survivors = [arm for mean, arm in order if mean >= bar and arm not in picked]
+        if survivors:
+            few = len(survivors) <= 2 * delta / k * len(live)
+            beta *= len(live) / len(survivors) / (2 if few else 1)
+        live = survivors
+    return [arm for _, arm in tested[:k]], spent, 2 * r
+
+
+def round_limited_elimination(means, rng, k, epsilon, delta, rounds):
+    x, q = len(means), 57 / epsilon**2
+    for _ in range(rounds):
+        x = math.log(x, k / delta) if x > 1 else x
+    live, aside, beta, r, spent = list(range(len(means))), [], 1 + max(1, x), 1, 0
+    while live and r < rounds:
+        delta_r = delta / 2 ** (r + 1)
+        order, cost = sweep(live, beta * q * math.log(k / delta_r), means, rng)
+        picks, share = min(k, len(live)), (delta_r / k) ** beta
+        picked = pick(order, share, picks, rng)
+        kept = order[: max(1, math.ceil(2 * share * len(live))) + picks - 1]
+        survivors = [arm for _, arm in kept if arm not in picked]
+        beta *= len(live) / (2 * max(len(survivors), 1))
+        live, aside, r, spent = survivors, aside + picked, r + 1, spent + cost
+    last, cost = sweep(live, q * beta * math.log(2 * k * 2**rounds / delta), means, rng)
+    retested, more = sweep(aside, q * math.log(4 * max(len(aside), 1) / delta), means, rng)
+    return [arm for _, arm in ranked(last[:k] + retested, rng)[:k]], spent + cost + more, r
+
+
+def lil_ucb(means, rng, delta):
+    """With the heuristic settings."""
+    n = len(means)
+    sums, counts = [int(rng.random() < mean) for mean in means], [1] * n
+
+    def index(arm):
+        level = math.log(math.log(counts[arm] + 2) / (delta / 5))
+        return sums[arm] / counts[arm] + 1.5 * math.sqrt(level / (2 * counts[arm])), rng.random()
+
+    while max(counts) < 1 + (1 + 10 / n) * (sum(counts) - max(counts)):
+        arm = max(range(n), key=index)
+        sums[arm] += rng.random() < means[arm]
+        counts[arm] += 1
+    return [counts.index(max(counts))], sum(counts), sum(counts)
+
+
+def lucb(means, rng, k, epsilon, delta):
+    n, t = len(means), 1
+    sums, counts = [int(rng.random() < mean) for mean in means], [1] * n
+    while True:
+        order = ranked([(sums[arm] / counts[arm], arm) for arm in range(n)], rng)
+        radius = [math.sqrt(math.log(1.25 * n * t**4 / delta) / (2 * count)) for count in counts]
+        lower, _, weak = min((mean - radius[arm], rng.random(), arm) for mean, arm in order[:k])
+        upper, _, strong = max((mean + radius[arm], rng.random(), arm) for mean, arm in order[k:])
+        if upper - lower <= epsilon:
+            return [arm for _, arm in order[:k]], sum(counts), t
+        for arm in (weak, strong):
+            sums[arm] += rng.random() < means[arm]
+            counts[arm] += 1
+        t += 1
+
+
+def racing(n, pull, k, epsilon, delta, schedule):
+    """With a round limit. `pull(arms, pulls)` gives sums, which must not tie."""
+
+    def solved(x, m, level, end):
+        def excess(y):
+            return m * (special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)) - level
+
+        return optimize.brentq(excess, x, end, xtol=1e-14)
+
+    rounds = len(schedule) + 1
+    a, b = (math.log(2 * count * rounds / delta) for count in (k, n))
+    steps = [*schedule, math.ceil((a**0.5 + b**0.5) ** 2 / (2 * epsilon**2))]
+    sums, lower, upper, live = [0.0] * n, [0.0] * n, [1.0] * n, list(range(n))
+    for before, m in zip([0, *steps], steps, strict=False):
+        for arm, gain in zip(live, pull(live, [m - before] * len(live)), strict=True):
+            sums[arm] += gain
+            bounds = solved(sums[arm] / m, m, b, 1e-300), solved(sums[arm] / m, m, a, 1 - 1e-16)
+            lower[arm], upper[arm] = (min(max(y, lower[arm]), upper[arm]) for y in bounds)
+        leaders = sorted(range(n), key=lower.__getitem__)[-k:]
+        bar = lower[leaders[0]] + epsilon
+        rival = max(upper[arm] for arm in range(n) if arm not in leaders)
+        if rival <= bar:
+            return leaders
+        live = [
+            arm for arm in live if upper[arm] > bar and not (arm in leaders and lower[arm] > rival)
+        ]
+    raise AssertionError("the last step must close every interval")

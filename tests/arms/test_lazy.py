@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from benchmarks.suite.workloads import EveryArmDrawn, instance
+from fastbandit.arms import lazy, lazy_plan
+from fastbandit.kernels import lazy as lazy_kernels
+from fastbandit.kernels import lazy_plan as plan_kernels
+from fastbandit.protocol.rounds import Sweep
+from fastbandit.protocol.sets import ArmSets
+from fastbandit.protocol.source import Order, Workspace
+from fastbandit.protocol.streams import trial_streams
+from tests.helpers import rows
+from tests.statistics import ALPHA, binomial_fit, same_law
+
+TRIALS = 100_000
+# A small margin, so that arms survive and the later rounds depend on the first.
+ALGORITHM = fb.DeltaElimination(k=2, epsilon=0.05, delta=0.2, margin=0.25)
+ARMS = fb.Bernoulli(np.r_[np.linspace(0.37, 0.41, 150), np.full(100, 0.39), 0.0, 0.42])
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Counts the trials that were drawn lazily, and those that had to draw the rest."""
+    seen = {"draw_hits": [], "draw_rest": []}
+    for name, calls in seen.items():
+        kernel = getattr(lazy_kernels, name)
+        monkeypatch.setattr(lazy_kernels, name, lambda *a, k=kernel, c=calls: c.append(1) or k(*a))
+    return seen
+
+
+def agreement(algorithm, arms):
+    lazily = fb.simulate(algorithm, arms, trials=TRIALS, rng=1)
+    fully = fb.simulate(algorithm, EveryArmDrawn(arms.means), trials=TRIALS, rng=2)
+    views = [
+        lambda t: t.selected[:, 0],
+        lambda t: t.selected[:, -1],
+        lambda t: t.pulls,
+        lambda t: t.rounds,
+    ]
+    varied = [view for view in views if np.mean(view(fully) != np.median(view(fully))) > 0.01]
+    return min(same_law(view(lazily).tolist(), view(fully).tolist()) for view in varied)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "arms"),
+    [
+        (ALGORITHM, ARMS),
+        (fb.DeltaElimination(epsilon=0.1, delta=0.2), fb.instances.segment(400)),
+        (fb.DeltaElimination(k=3, epsilon=0.2, delta=0.2), instance("uniform", 400)),
+        (
+            fb.RoundLimitedElimination(k=2, epsilon=0.3, delta=0.2, rounds=2),
+            instance("clustered", 300),
+        ),
+        (fb.SequentialHalving(k=2, budget=30 * 300, rounds=1), instance("uniform", 300)),
+    ],
+)
+def test_lazy_and_full_rounds_have_one_law(algorithm, arms, spy):
+    assert agreement(algorithm, arms) > ALPHA
+    assert spy["draw_hits"]
+
+
+def test_they_have_one_law_with_the_fallback_forced(spy, monkeypatch):
+    choose = plan_kernels.choose_count
+    monkeypatch.setattr(
+        plan_kernels, "choose_count", lambda h, m, k, _, c: choose(h, m, k / 2, 0.0, c)
+    )
+    assert agreement(ALGORITHM, ARMS) > ALPHA
+    assert len(spy["draw_rest"]) > TRIALS / 2
+
+
+def test_the_comparisons_notice_a_planted_bias(monkeypatch):
+    chance = lazy_plan._hit_chance
+    monkeypatch.setattr(lazy_plan, "_hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
+    assert agreement(ALGORITHM, ARMS) < ALPHA
+    # Whole trials dilute a bias among the arms that are seldom drawn. One round shows far less.
+    monkeypatch.setattr(lazy_plan, "_hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
+    answer = one_round(3000, 0.4, n=1000, trials=3000)
+    answer.top(20)
+    assert binomial_fit(answer.sums.values, 3000, 0.4) < ALPHA
+
+
+def one_round(m, mean, n, trials):
+    sweep = Sweep.of(ArmSets.shared(n, np.arange(n, dtype=np.int32), trials), m)
+    order = Order([sweep], trial_streams(0, range(trials)), trial_streams(1, range(trials)))
+    return lazy.LazyAnswer(sweep, np.full((1, n), mean), order, Workspace())
+
+
+@pytest.mark.parametrize(("m", "mean"), [(3000, 0.4), (2000, 0.97), (10**6, 8e-6), (10**9, 1e-7)])
+def test_one_round_is_exact_and_all_queries_see_the_same_one(m, mean):
+    n, trials = 10_000, 300
+    answer = one_round(m, mean, n, trials)
+    top = answer.top(2)
+    assert answer.held < n * trials / 10
+    bars = np.where(np.arange(trials) % 2, top.lowest(), mean)
+    more, reaching, everything = answer.top(300), answer.at_least(bars), answer.sums
+    assert binomial_fit(everything.values, m, mean) > ALPHA
+    for got, expected in [
+        (top, everything.top(2)),
+        (more, everything.top(300)),
+        (reaching, everything.at_least(bars * m)),
+    ]:
+        assert np.array_equal(got.offsets, expected.offsets)
+        assert got.within(expected).all()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "arms"),
+    [
+        (ALGORITHM, instance("uniform", 50)),
+        (fb.MedianElimination(epsilon=0.1, delta=0.1), ARMS),
+        (ALGORITHM, fb.Bernoulli(np.ones(1000))),
+    ],
+)
+def test_every_arm_is_drawn_where_laziness_cannot_pay(algorithm, arms):
+    expected = rows(fb.simulate(algorithm, EveryArmDrawn(arms.means), trials=50, rng=0))
+    assert rows(fb.simulate(algorithm, arms, trials=50, rng=0)) == expected
+
+
+@pytest.mark.parametrize("algorithm", [ALGORITHM, fb.MedianElimination(epsilon=0.1, delta=0.1)])
+def test_a_large_run_is_the_same_on_any_number_of_threads(algorithm):
+    arms = instance("normal", 700_001)
+    one, three = (fb.run(algorithm, arms, rng=0, workers=workers) for workers in (1, 3))
+    assert (one.history, one.selected.tolist(), one.estimates.tolist()) == (
+        three.history,
+        three.selected.tolist(),
+        three.estimates.tolist(),
+    )

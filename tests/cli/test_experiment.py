@@ -1,0 +1,141 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from tests.helpers import ROOT, real_data
+
+NAMES = ["=1+1", "007", "7", 'Zoë, "B"', "'=1+1", "two\nlines\x1b[2J"]
+
+
+def read(path):
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def write(path, rows, **dialect):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0], **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def status(cli):
+    return json.loads(cli("experiment status e.db --json").out)
+
+
+@pytest.fixture
+def sheet(cli):
+    """The first sheet of an experiment, which asks for 100 pulls of each arm."""
+    write("names.csv", [{"name": name} for name in NAMES])
+    created = cli(
+        "experiment create e.db --arms names.csv --algorithm sequential-halving -k 5 --budget 600"
+    )
+    assert "costs 600 pull(s)" in created.out
+    cli("experiment ask e.db --out sheet.csv")
+    return [row | {"sum": 60 - at} for at, row in enumerate(read("sheet.csv"))]
+
+
+def test_names_come_back_as_they_went_and_never_run(cli, sheet):
+    assert [row["name"] for row in sheet] == ["'=1+1", "'007", "7", 'Zoë, "B"', "''=1+1", NAMES[5]]
+    sheet[5]["sum"] = 99
+    write("filled.csv", sheet[::-1], delimiter=";")
+    cli("experiment tell e.db filled.csv")
+    assert r"two\nlines\x1b[2J" in cli("experiment advance e.db").out
+    assert status(cli)["best_names"] == [NAMES[5], *NAMES[:4]]
+
+
+def test_a_sheet_counts_once_however_often_and_in_whatever_state_it_comes(cli, sheet):
+    assert "has no results" in cli("experiment tell e.db sheet.csv", status=2).err
+    write("sheet.csv", sheet[:2] + [row | {"sum": ""} for row in sheet[2:]])
+    cli("experiment tell e.db sheet.csv")
+    assert "exists already" in cli("experiment ask e.db --out sheet.csv", status=2).err
+    write("copy.csv", sheet[::-1], delimiter="\t")
+    assert "Left out 2 row(s)" in cli("experiment tell e.db copy.csv").out
+    cli("experiment tell e.db copy.csv")
+    assert status(cli)["pulls"] == 600
+
+    write("mended.csv", [sheet[0] | {"sum": 1}, *sheet[1:]])
+    first = status(cli)["labels"][0]
+    assert f"retract {first} first" in cli("experiment tell e.db mended.csv", status=2).err
+    cli("experiment retract e.db", first)
+    cli("experiment tell e.db mended.csv")
+    cli("experiment advance e.db")
+    assert "Left out 6 row(s)" in cli("experiment tell e.db mended.csv").out
+    assert (status(cli)["pulls"], "=1+1" in status(cli)["best_names"]) == (600, False)
+
+
+@pytest.mark.usefixtures("sheet")
+def test_a_log_that_grows_is_counted_once(cli):
+    log = [{"worker": NAMES[at % 4], "correct": at % 2} for at in range(30)]
+    for size, pulls in [(10, 10), (10, 10), (30, 30), (10, 30)]:
+        write("log.csv", log[:size])
+        cli("experiment tell e.db log.csv")
+        assert status(cli)["pulls"] == pulls
+    for _ in range(2):
+        cli("experiment tell e.db log.csv --label more")
+        assert status(cli)["pulls"] == 40
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sum": 101}, "line 3, column 'sum': the sum must be from 0 to 100"),
+        ({"sum": "lots"}, "line 3, column 'sum': expected a number"),
+        ({"arm_index": 6}, "line 3, column 'arm_index': there is no arm '6'"),
+        ({"arm_index": 3}, "line 3, column 'name'"),
+        ({"round": 2}, "one round's results only"),
+        ({"sheet": "v1-abcdef-0"}, "wrote no such sheet"),
+    ],
+)
+def test_a_bad_row_records_nothing(cli, sheet, change, message):
+    write("filled.csv", [sheet[0], sheet[1] | change])
+    assert message in cli("experiment tell e.db filled.csv", status=2).err
+    assert status(cli)["pulls"] == 0
+
+
+def test_a_stored_sheet_is_still_read(cli):
+    samples = ROOT / "tests/experiment/samples"
+    shutil.copy(samples / "racing.v1.db", "e.db")
+    cli("experiment tell e.db", samples / "racing-sheet.v1.csv")
+    assert status(cli)["owed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("ann\nbo b\n007\n", ("ann", "bo b", "007")),
+        ("Worker\n1\n2\n1\n", ("1", "2")),
+        ("who;age\nx;1\ny;2\n", ("x", "y")),
+    ],
+)
+def test_names_may_be_a_bare_list_or_a_column(cli, content, names):
+    Path("names.txt").write_text(content)
+    cli("experiment create e.db --arms names.txt --algorithm racing --epsilon 0.1 --delta 0.1")
+    assert fb.Experiment.open("e.db").ask().names == names
+
+
+def test_replaying_the_bluebirds_finds_the_top_4_workers(cli):
+    path = real_data("bluebirds-answers.csv")
+    answers = {}
+    for row in read(path):
+        answers.setdefault(row["worker"], []).append(int(row["correct"]))
+    cli(
+        "experiment create e.db --arms",
+        path,
+        "--algorithm racing -k 4 --epsilon 0.05 --delta 0.05 --rounds 4 --seed 0",
+    )
+    rng = np.random.default_rng(0)
+    while not status(cli)["done"]:
+        asked = csv.DictReader(cli("experiment ask e.db").out.splitlines())
+        write("log.csv", [
+            {"worker": row["name"], "correct": correct}
+            for row in asked for correct in rng.choice(answers[row["name"]], int(row["pulls"]))
+        ])  # fmt: skip
+        cli("experiment tell e.db log.csv")
+        cli("experiment advance e.db")
+    assert sorted(sum(answers[name]) for name in status(cli)["best_names"]) == [92, 93, 94, 96]

@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastbandit as fb
+from fastbandit.algorithms import catalogue
+from tests.helpers import EVERY, real_data
+
+PAC = "--epsilon 0.1 --delta 0.1"
+
+
+@pytest.mark.parametrize("name", catalogue.CATALOGUE)
+def test_every_algorithm_gives_the_librarys_numbers(cli, name):
+    algorithm = EVERY[name](2)
+    given = {key: value for key, value in vars(algorithm).items() if value}
+    flags = " ".join(f"--{key} {value}" for key, value in given.items())
+    printed = cli(f"simulate segment:5 --algorithm {name} {flags} --trials 1e1 --seed 3 --json")
+    expected = fb.simulate(algorithm, fb.instances.segment(5, k=algorithm.k), trials=10, rng=3)
+    assert json.loads(printed.out).items() >= expected.summary().items()
+    assert printed.err == ""
+
+
+def test_the_captions(cli):
+    columns = "--name-column target_id --successes-column funny --pulls-column count"
+    rest = "--algorithm delta-elimination -k 20 --epsilon 0.02 --delta 0.1 --trials 100000 --seed 0"
+    assert "9,250 from" in cli("simulate", real_data("captions-651.csv"), columns, rest).out
+
+
+def test_compare_shows_how_to_go_on(cli):
+    Path("votes.csv").write_text("item,bad,good\na,5,1\nb,1,5\nc,3,3\n")
+    question = f"compare votes.csv --rating-columns bad=1,good=5 {PAC} --rounds 3 --seed 0"
+    advice = cli(question).out.splitlines()[-1]
+    assert advice.endswith("--rounds 3 --bounds 1 5")
+    cli(advice.replace("fastbandit", "").replace("NAMES", "votes.csv"))
+    first_round = json.loads(cli(question, "--json").out)[0]["round_pulls"][0]
+    assert fb.Experiment.open("FILE").progress().round_pulls == first_round
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"missing.csv --algorithm racing {PAC}", "missing.csv: No such file"),
+        (f". --algorithm racing {PAC}", "Is a directory"),
+        (f"unifrom:9 --algorithm racing {PAC}", "did you mean 'uniform'"),
+        (f"uniform --algorithm racing {PAC}", "takes a size"),
+        (f"uniform:x --algorithm racing {PAC}", "'x' is not a whole number"),
+        (f"uniform:0 --algorithm racing {PAC}", "number of arms"),
+        (f"uniform:9 --algorithm racng {PAC}", "did you mean 'racing'"),
+        (f"uniform:9 --algorithm racing {PAC} --budget 9", "parameter of racing: 'budget'"),
+        (f"uniform:9 --algorithm median-elimination -k 2 {PAC}", "k must be 1"),
+        ("uniform:9 --algorithm racing", "needs epsilon and delta"),
+        ("uniform:9 --algorithm racing --epsilon 0.1 --delta 0.95", "chance of failure"),
+        (f"a.csv --redraw --algorithm racing {PAC}", "a file's means are fixed"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(cli, command, message):
+    printed = cli("simulate", command, status=2)
+    assert (printed.out, message in printed.err, "Traceback" in printed.err) == ("", True, False)
+
+
+def test_help_and_version(cli):
+    assert cli("--version").out == f"fastbandit {fb.__version__}\n"
+    for command in ("", "simulate", "compare", "reproduce", "experiment", "study"):
+        assert "Example" in cli(command, "--help").out
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_bar_and_a_notice_of_compiling(tmp_path):
+    screen, terminal = os.openpty()
+    command = f"simulate segment:3 -k 3 --algorithm racing {PAC} --json".split()
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "TERM": "xterm"}
+    with subprocess.Popen(
+        [sys.executable, "-m", "fastbandit", *command],
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=environment,
+    ) as child:
+        os.close(terminal)
+        shown = b""
+        try:
+            while more := os.read(screen, 4096):
+                shown += more
+        except OSError:  # This is how a pseudo-terminal ends on Linux.
+            pass
+        os.close(screen)
+        assert json.load(child.stdout)["trials"] == 1000
+    assert (shown.count(b"Compiling kernels"), b"1,000 of 1,000 trials" in shown) == (1, True)

@@ -1,0 +1,138 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fastbandit as fb
+from fastbandit.engine.grading import best_means, grade
+from tests.helpers import PAC, facts, python, rows
+
+ALGORITHM, ARMS = fb.DeltaElimination(k=2, **PAC), fb.instances.normal(300, rng=0)
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+@pytest.mark.parametrize(
+    "rng", [None, 7, np.int8(7), 2**100, np.random.SeedSequence(7), np.random.default_rng(7)]
+)
+def test_the_recorded_seed_repeats_a_run(rng):
+    result = fb.run(ALGORITHM, ARMS, rng=rng)
+    assert facts(fb.run(ALGORITHM, ARMS, rng=result.seed)) == facts(result)
+
+
+def test_a_generator_advances_and_a_seed_sequence_does_not():
+    for rng, distinct in [(np.random.default_rng(0), 3), (np.random.SeedSequence(0), 1), (None, 3)]:
+        assert len({fb.run(ALGORITHM, ARMS, rng=rng).seed for _ in range(3)}) == distinct
+
+
+def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
+    means, selected = np.array([[0.9, 0.6, 0.5, 0.1]]), np.array([[1, 0], [2, 0], [1, 2], [0, 3]])
+    best = best_means(means, 2)
+    regret, by_rank = grade(ALGORITHM, selected, means, best)
+    np.testing.assert_allclose(regret, [0, 0.1, 0.3, 0.5])
+    assert by_rank.tolist() == [True, True, False, False]
+    assert grade(fb.PACHalving(k=2, **PAC), selected, means, best)[1].tolist() == [
+        True,
+        True,
+        True,
+        False,
+    ]
+    assert grade(fb.ExactElimination(k=2, delta=0.1), selected, means, best)[1].tolist() == [
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+def test_the_summary_and_the_columns():
+    trials = fb.simulate(ALGORITHM, ARMS, trials=range(10, 410), rng=0, max_rounds=0)
+    summary = json.loads(json.dumps(trials.summary()))
+    interval = stats.binomtest(int((~trials.correct).sum()), 400).proportion_ci()
+    assert summary["error_interval"] == pytest.approx([interval.low, interval.high])
+    assert (summary["trials"], summary["unfinished"], summary["pulls_mean"]) == (400, 400, 0)
+    frame = pd.DataFrame(trials.columns())
+    assert (frame.shape, frame.trial[0], set(frame.status)) == ((400, 8), 10, {"round_limit"})
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_progress_rises_to_the_total(workers):
+    calls = []
+    fb.simulate(
+        ALGORITHM, ARMS, trials=20_000, rng=0, workers=workers, progress=lambda *c: calls.append(c)
+    )
+    assert (calls, calls[-1]) == (sorted(calls), (20_000, 20_000))
+
+
+def test_memory_grows_with_trials_only_by_the_results():
+    def peak(trials):
+        tracemalloc.start()
+        fb.simulate(ALGORITHM, ARMS, trials=trials, rng=0, workers=1)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    peak(1000)
+    result_bytes = 2 * 4 + 3 * 8 + 2
+    assert peak(1_100_000) - peak(100_000) < 1.1 * result_bytes * 1_000_000
+
+
+def test_it_can_be_called_from_several_threads():
+    def play(seed):
+        return rows(fb.simulate(ALGORITHM, ARMS, trials=2000, rng=seed))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(play, range(8))) == [*map(play, range(8))]
+
+
+@posix
+def test_it_works_after_a_fork():
+    code = """
+import multiprocessing, fastbandit as fb
+def play(_):
+    algorithm, arms = fb.DeltaElimination(epsilon=0.1, delta=0.1), fb.instances.normal(500, rng=0)
+    return int(fb.simulate(algorithm, arms, trials=5000, rng=0, workers=2).pulls.sum())
+before = play(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map(play, [0, 1]) == [before, before])
+"""
+    assert python(code).strip() == "True"
+
+
+@posix
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        "MedianElimination(epsilon=0.1, delta=0.1)",
+        "LilUCB(delta=0.1)",
+        "LUCB(epsilon=0.001, delta=0.1)",
+    ],
+)
+def test_ctrl_c_stops_a_simulation_that_would_take_hours(algorithm, workers):
+    code = f"""
+import signal, fastbandit as fb
+signal.signal(signal.SIGINT, signal.default_int_handler)
+arms = fb.Bernoulli([0.5] * 10_000)
+fb.run(fb.{algorithm}, arms, max_pulls=10**5 if "UCB" in "{algorithm}" else None)
+print(flush=True)
+fb.simulate(fb.{algorithm}, arms, trials=10**8, workers={workers})
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(0.3)
+            child.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
+        finally:
+            child.kill()

@@ -1,0 +1,227 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from tests.helpers import PAC, ROUND_BASED, facts, python, world
+
+MEANS = np.linspace(0.1, 0.9, 9)
+NAMES = ["a", "b", "c"]
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def serve(experiment, pull):
+    owed = experiment.ask()
+    experiment.tell(
+        round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=pull(owed.arms, owed.pulls)
+    )
+    experiment.advance()
+
+
+def sample_means(name):
+    best = [0.5625, 0.625] if "exact" in name or "gap" in name else [0.5, 0.5]
+    return np.array([0.5] * 20 + [0.25] * 378 + best)
+
+
+@pytest.fixture
+def experiment(tmp_path):
+    """Its first round asks for 100 pulls of each of three arms, and its second for 150 of two."""
+    return fb.Experiment.create(tmp_path / "e.db", fb.SequentialHalving(budget=600), NAMES, rng=0)
+
+
+@pytest.mark.parametrize("name", ROUND_BASED)
+@pytest.mark.parametrize("k", [2, 7, 9])
+def test_reopened_for_every_call_it_ends_exactly_as_run_does(name, k, tmp_path):
+    algorithm, pull, path = ROUND_BASED[name](k), world(MEANS), tmp_path / "e.db"
+    fb.Experiment.create(path, algorithm, 9, rng=3)
+
+    def opened():
+        return fb.Experiment.open(path, algorithm=algorithm if name == "own" else None)
+
+    while not opened().done:
+        owed = opened().ask()
+        sums = pull(owed.arms, owed.pulls)
+        for part in (slice(None, None, -2), slice(-2, None, -2)):
+            if owed.arms[part].size:
+                opened().tell(
+                    round=owed.round, arms=owed.arms[part], pulls=owed.pulls[part], sums=sums[part]
+                )
+        assert opened().progress().arms_in_play >= owed.arms.size
+        opened().advance()
+    assert facts(opened().result) == facts(fb.run(algorithm, fb.Oracle(9, pull), rng=3))
+
+
+def test_with_a_new_process_for_every_call(tmp_path):
+    """Each process makes one call on the experiment of every algorithm."""
+    step = """
+import sys, numpy as np, fastbandit as fb
+from tests.helpers import ROUND_BASED, world
+for name, make in ROUND_BASED.items():
+    experiment = fb.Experiment.open(f"{sys.argv[1]}/{name}", algorithm=make(2))
+    if not experiment.done:
+        print(name)
+        owed = experiment.ask()
+        if owed.arms.size:
+            sums = world([0.05, 0.95, 0.5, 0.1])(owed.arms, owed.pulls)
+            experiment.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
+        else:
+            experiment.advance()
+"""
+    for name, make in ROUND_BASED.items():
+        fb.Experiment.create(tmp_path / name, make(2), 4, rng=3)
+    while python(step, tmp_path):
+        pass
+    for name, make in ROUND_BASED.items():
+        expected = fb.run(make(2), fb.Oracle(4, world([0.05, 0.95, 0.5, 0.1])), rng=3)
+        assert facts(fb.Experiment.open(tmp_path / name, algorithm=make(2)).result) == facts(
+            expected
+        )
+
+
+@pytest.mark.parametrize("name", ROUND_BASED)
+def test_a_stored_half_finished_sample_is_finished(name, tmp_path):
+    """The samples have tied arms and no noise, so every step rests on the stored random choices."""
+    path = shutil.copy(SAMPLES / f"{name}.v1.db", tmp_path)
+    experiment = fb.Experiment.open(path, algorithm=ROUND_BASED[name](2) if name == "own" else None)
+    assert experiment.progress().labels == ("early",)
+    means = sample_means(name)
+    while not experiment.done:
+        serve(experiment, lambda arms, pulls: pulls * means[arms])
+    result = experiment.result
+    expected = json.loads((SAMPLES / "expected.json").read_text())[name]
+    assert [result.selected.tolist(), result.pulls, result.rounds] == expected
+
+
+def test_progress_and_what_is_owed(experiment):
+    before = experiment.progress()
+    assert (before.round, before.round_pulls, before.owed, before.best.size) == (1, 300, 300, 0)
+    experiment.tell(round=1, arms=["c", "a", "c"], pulls=[60, 30, 50], sums=[6, 27, 5])
+    owed = experiment.ask()
+    assert (owed.names, owed.pulls.tolist(), experiment.result) == (("a", "b"), [70, 100], None)
+    with pytest.raises(ValueError, match="still owed 170 pull.* such as arm 'a'"):
+        experiment.advance()
+    experiment.tell(round=1, arms=[0, 1], pulls=[70, 100], sums=[63, 50])
+    experiment.advance()
+    after = experiment.progress()
+    assert (after.rounds, after.pulls, after.arms_in_play) == (1, 310, 2)
+    assert (after.best_names, after.estimates.tolist()) == (("a",), [0.9])
+
+
+def test_extra_pulls_are_scaled_and_keep_the_guarantee():
+    algorithm = fb.Racing(**PAC, rounds=1)
+    experiment = fb.Experiment.create(None, algorithm, 2, bounds=(0.1, 0.7))
+    pulls = experiment.ask().pulls * [7, 1]
+    experiment.tell(round=1, arms=[0, 1], pulls=pulls, sums=[sum([0.7] * pulls[0]), 0.3 * pulls[1]])
+    experiment.advance()
+    result = experiment.result
+    assert (result.selected[0], result.pulls, result.guarantee) == (
+        0,
+        pulls.sum(),
+        algorithm.guarantee,
+    )
+    assert 0.7 - 1e-12 < result.estimates[0] <= 0.7
+    for call in (experiment.ask, experiment.advance):
+        with pytest.raises(ValueError, match="is done"):
+            call()
+
+
+@pytest.mark.parametrize("name", ROUND_BASED)
+def test_an_arm_that_cannot_be_served_does_not_jam_it(name):
+    experiment = fb.Experiment.create(None, ROUND_BASED[name](2), 9, rng=0)
+    while not experiment.done:
+        owed = experiment.ask()
+        arms, pulls = owed.arms[owed.arms != 8], owed.pulls[owed.arms != 8] // 2
+        if arms.size:
+            experiment.tell(round=owed.round, arms=arms, pulls=pulls, sums=pulls * MEANS[arms])
+        experiment.advance(force=True)
+    assert (experiment.result.selected[0], experiment.result.guarantee) == (7, "none")
+
+
+def test_labels_make_retries_safe_and_batches_retractable(experiment):
+    monday = {"round": 1, "arms": [0, 1], "pulls": 40, "sums": [1, 2], "label": "monday"}
+    experiment.tell(**monday)
+    experiment.tell(**monday | {"arms": ["b", "a"], "sums": [2, 1]})
+    assert experiment.progress().pulls == 80
+    with pytest.raises(ValueError, match="'monday' was told in round 1 with other content"):
+        experiment.tell(**monday | {"sums": [1, 3]})
+    experiment.retract("monday")
+    assert experiment.progress().pulls == 0
+    with pytest.raises(ValueError, match="no batch has the label"):
+        experiment.retract("monday")
+    experiment.tell(**monday)
+    experiment.advance(force=True)
+    experiment.tell(**monday)
+    assert experiment.progress().pulls == 80
+    with pytest.raises(ValueError, match="round 1 is closed"):
+        experiment.retract("monday")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"round": 1}, "for round 1, but round 2 is open"),
+        ({"arms": [0, 3]}, r"arms\[1\] is 3"),
+        ({"arms": ["a", "z"]}, "no arm is named 'z'"),
+        ({"arms": [0, 2]}, "did not ask for arm 'c'"),
+        ({"pulls": [5]}, "each of 2 arms"),
+        ({"pulls": [5, -1]}, r"pulls\[1\] is -1"),
+        ({"sums": [1]}, "each of 2 arms"),
+        ({"sums": [1, np.nan]}, r"sums\[1\] is nan"),
+        ({"sums": [1, 6]}, "sum of arm 'b' must be from 0 to 5"),
+    ],
+)
+def test_a_bad_batch_records_nothing(experiment, change, message):
+    serve(experiment, lambda arms, _: 2 - arms)
+    with pytest.raises(ValueError, match=message):
+        experiment.tell(**{"round": 2, "arms": [0, 1], "pulls": [5, 5], "sums": [1, 1]} | change)
+    assert experiment.progress().owed == 300
+
+
+def test_two_handles_see_each_other_and_do_not_force_twice(experiment, tmp_path):
+    other = fb.Experiment.open(tmp_path / "e.db")
+    experiment.advance(force=True)
+    with pytest.raises(ValueError, match="someone else has closed round 1"):
+        other.advance(force=True)
+    assert other.ask().round == 2
+
+
+def test_what_cannot_run_live_leaves_no_file(tmp_path):
+    for algorithm, message in [
+        (fb.LUCB(**PAC), "after every pull"),
+        (fb.Racing(k=4, **PAC), "k must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fb.Experiment.create(tmp_path / "e.db", algorithm, 3)
+    assert not list(tmp_path.iterdir())
+
+
+def test_another_algorithm_cannot_take_over(tmp_path, monkeypatch):
+    own, path = ROUND_BASED["own"](1), tmp_path / "e.db"
+    fb.Experiment.create(path, own, 3)
+    with pytest.raises(ValueError, match=r"'TwoSweeps'.*algorithm="):
+        fb.Experiment.open(path)
+    with pytest.raises(ValueError, match="parameters"):
+        fb.Experiment.open(path, algorithm=dataclasses.replace(own, pulls=1))
+    monkeypatch.setattr(type(own), "play", lambda *_: (yield fb.Request([0], 1)))
+    with pytest.raises(ValueError, match="no longer asks for what is stored"):
+        fb.Experiment.open(path, algorithm=own)
+    monkeypatch.setattr(type(own), "revision", 2)
+    with pytest.raises(ValueError, match="revision 1, not 2"):
+        fb.Experiment.open(path, algorithm=own)
+
+
+@pytest.mark.parametrize("rounds", [4, None])
+def test_retuning_racings_grid_does_not_change_a_stored_experiment(rounds, tmp_path, monkeypatch):
+    algorithm = fb.Racing(epsilon=0.001, delta=0.1, rounds=rounds)
+    expected = fb.run(algorithm, fb.Oracle(9, world(MEANS / 9)), rng=0)
+    fb.Experiment.create(tmp_path / "e.db", algorithm, 9, rng=0)
+    monkeypatch.setattr("fastbandit.algorithms.racing_grid._DIVISORS", {4: [3, 9]})
+    monkeypatch.setattr("fastbandit.algorithms.racing_grid._OPEN_GROWTH", 5)
+    experiment = fb.Experiment.open(tmp_path / "e.db", algorithm=algorithm)
+    while not experiment.done:
+        serve(experiment, world(MEANS / 9))
+    assert facts(experiment.result) == facts(expected)

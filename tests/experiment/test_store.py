@@ -1,0 +1,139 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from tests.helpers import python
+
+N = 2000
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
+
+
+@pytest.fixture
+def path(tmp_path):
+    fb.Experiment.create(tmp_path / "e.db", fb.SequentialHalving(budget=10**12), N, rng=0)
+    return tmp_path / "e.db"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(statement)
+
+
+@posix
+def test_killed_200_times_it_has_every_acknowledged_batch_and_no_half_one(path):
+    code = """
+import itertools, os, random, sys, time, numpy as np, fastbandit as fb
+random.seed(0)
+acknowledged, torn, everyone = set(), 0, np.arange(2000)
+for life in range(200):
+    experiment = fb.Experiment.open(sys.argv[1])
+    progress, owed = experiment.progress(), experiment.ask()
+    assert acknowledged <= set(progress.labels)
+    assert progress.pulls == 2000 * len(progress.labels) and np.ptp(owed.pulls) == 0
+    heard, say = os.pipe()
+    if (child := os.fork()) == 0:
+        for batch in itertools.count():
+            label = f"{life}.{batch}"
+            experiment.tell(round=1, arms=everyone, pulls=1, sums=everyone % 2, label=label)
+            os.write(say, f"{label} ".encode())
+    os.close(say)
+    first = os.read(heard, 100)
+    time.sleep(random.uniform(0, 0.006))
+    os.kill(child, 9)
+    os.waitpid(child, 0)
+    acknowledged.update((first + os.read(heard, 1 << 16)).decode().split())
+    os.close(heard)
+    torn += os.path.exists(sys.argv[1] + "-journal")
+print(torn)
+"""
+    assert int(python(code, path)) > 0  # Some kills did land inside a transaction.
+
+
+@posix
+def test_two_processes_telling_at_once_lose_nothing(path):
+    code = """
+import os, sys, fastbandit as fb
+experiment = fb.Experiment.open(sys.argv[1])
+child = os.fork()
+for batch in range(150):
+    experiment.tell(round=1, arms=[batch], pulls=1, sums=[1])
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]) if child else 0)
+"""
+    python(code, path)
+    progress = fb.Experiment.open(path).progress()
+    assert (progress.pulls, len(set(progress.labels))) == (300, 300)
+
+
+@posix
+def test_a_full_disk_gives_an_error_and_leaves_the_file_good(path):
+    code = """
+import os, resource, sys, numpy as np, fastbandit as fb
+experiment = fb.Experiment.open(sys.argv[1])
+batch = dict(round=1, arms=np.arange(2000), pulls=10**9, sums=np.arange(2000))
+experiment.tell(**batch)
+room = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(sys.argv[1]), room[1]))
+for call in (lambda: experiment.tell(**batch), experiment.advance):
+    try:
+        call()
+    except OSError as error:
+        print(error)
+resource.setrlimit(resource.RLIMIT_FSIZE, room)
+experiment.advance()
+"""
+    assert python(code, path).count("nothing was changed") == 2
+    progress = fb.Experiment.open(path).progress()
+    assert (progress.round, progress.pulls) == (2, N * 10**9)
+
+
+def test_create_never_overwrites_and_open_never_creates(path):
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="exists already"):
+        fb.Experiment.create(path, fb.SequentialHalving(budget=100), 2)
+    with pytest.raises(FileNotFoundError):
+        fb.Experiment.open(path.with_name("other.db"))
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_text("name,mean\n" * 100), "not a fastbandit experiment"),
+        (lambda path: path.write_bytes(b""), "not a fastbandit experiment"),
+        (lambda path: sql(path, "PRAGMA application_id = 0"), "not a fastbandit experiment"),
+        (lambda path: sql(path, "PRAGMA user_version = 2"), "newer fastbandit"),
+        (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "damaged"),
+        (lambda path: sql(path, "UPDATE requests SET pulls = zeroblob(16000)"), "damaged"),
+        (lambda path: sql(path, "UPDATE settings SET content = '{}'"), "damaged"),
+        (
+            lambda path: sql(path, "CREATE TRIGGER t AFTER INSERT ON batches BEGIN SELECT 1; END"),
+            "damaged",
+        ),
+    ],
+)
+def test_a_foreign_damaged_or_newer_file_is_refused(path, spoil, message):
+    spoil(path)
+    with pytest.raises(ValueError, match=message):
+        fb.Experiment.open(path)
+
+
+def test_no_flipped_byte_is_misread(tmp_path):
+    path = tmp_path / "e.db"
+    experiment = fb.Experiment.create(
+        path, fb.SequentialHalving(budget=600), ["a", "b", "c"], rng=0
+    )
+    experiment.tell(round=1, arms=[0, 1, 2], pulls=100, sums=[9, 5, 7])
+    experiment.advance()
+    experiment.tell(round=2, arms=[0], pulls=50, sums=[4])
+    sound, expected, refused = path.read_bytes(), repr(experiment.progress()), 0
+    for at in np.flatnonzero(np.frombuffer(sound, np.uint8)).tolist():
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
+        try:
+            assert repr(fb.Experiment.open(path).progress()) == expected, at
+        except (ValueError, OSError):
+            refused += 1
+    assert refused > 1000

@@ -1,0 +1,40 @@
+import dataclasses
+
+import pytest
+
+import fastbandit as fb
+
+ARMS = fb.instances.normal(300, rng=0)
+QUESTION = {"epsilon": 0.05, "delta": 0.1, "rng": 0, "trials": 200}
+
+
+def test_rows_are_frozen_cheapest_first_and_repeat_a_simulation():
+    costs = fb.compare(ARMS, **QUESTION)
+    assert (len(costs), costs[0].name) == (6, "racing")
+    assert [cost.pulls_mean for cost in costs] == sorted(cost.pulls_mean for cost in costs)
+    for cost in costs:
+        trials = fb.simulate(cost.algorithm, ARMS, trials=200, rng=0, history=True)
+        assert cost.pulls_mean == trials.pulls.mean()
+        assert (
+            (trials.pulls <= cost.pulls_p95).mean() >= 0.95 > (trials.pulls < cost.pulls_p95).mean()
+        )
+        assert (len(cost.round_pulls), cost.round_pulls[0]) == (
+            trials.rounds.max(),
+            trials.history[0][0].pulls,
+        )
+        assert cost.name in str(costs)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        costs[0].pulls_mean = 0
+
+
+def test_what_does_not_apply_is_left_out_with_the_reason():
+    costs = fb.compare(ARMS, k=3, rounds=2, **QUESTION | {"delta": 0.3})
+    assert [cost.name for cost in costs] == ["racing"]
+    assert "delta-elimination, which refuses: delta must be" in str(costs)
+    assert "pac-halving, which took up to 7 rounds" in str(costs)
+
+
+def test_exact_algorithms_on_tied_arms_are_flagged():
+    costs = fb.compare(fb.Bernoulli([0.5, 0.5]), epsilon=0, delta=0.1, rng=0, trials=20)
+    assert {cost.name for cost in costs} == {"racing", "exact-elimination", "exponential-gap"}
+    assert "tied or nearly so" in str(costs)

@@ -1,0 +1,88 @@
+import ast
+import sys
+
+import pytest
+
+import fastbandit as fb
+import fastbandit.study
+from tests.helpers import EVERY, ROOT, python
+
+# From the top down. A module may import only from its own package and from lower layers.
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"study", "paper", "experiment", "comparison", "instances", "primitives"},
+    {"engine"},
+    {"algorithms", "arms"},
+    {"protocol", "tables", "plotting", "progress"},
+    {"checks", "extras", "version"},
+    {"kernels"},
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+
+
+def imports():
+    for file in (ROOT / "fastbandit").rglob("*.py"):
+        own = file.relative_to(ROOT / "fastbandit").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                stem = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    package, target, *_ = f"{stem}{alias.name}.__init__".split(".")
+                    if package == "fastbandit" and target != own:
+                        yield own, target
+
+
+def test_imports_point_down():
+    found = set(imports())
+    assert len(found) > 30
+    assert {(own, target) for own, target in found if DEPTH[own] >= DEPTH[target]} == set()
+    assert ("engine", "algorithms") not in found
+
+
+def test_the_public_names_are_these_and_no_more():
+    algorithms = {type(make(1)).__name__ for name, make in EVERY.items() if name != "own"}
+    assert set(fb.__all__) - algorithms == {
+        "Algorithm", "Bernoulli", "Categorical", "Experiment", "Oracle", "Request", "Result",
+        "Status", "Trials", "__version__", "binomial", "compare", "instances", "read_arms", "run",
+        "simulate", "top_k",
+    }  # fmt: skip
+    assert fb.instances.__all__ == ["Redrawn", "normal", "segment", "uniform"]
+    assert fastbandit.study.__all__ == ["Results", "load", "run"]
+
+
+def test_importing_loads_only_what_numba_loads():
+    code = """
+import sys, numba
+before = set(sys.modules)
+import fastbandit
+print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert set(python(code).split()) <= {"fastbandit", "numba", "numpy"}
+
+
+def test_no_kernel_is_compiled_twice():
+    for make in EVERY.values():
+        for arms in (fb.instances.segment(200), fb.instances.Redrawn("normal", 3)):
+            fb.simulate(make(1), arms, trials=2, rng=0, max_rounds=300)
+    modules = [
+        module for name, module in sys.modules.items() if name.startswith("fastbandit.kernels")
+    ]
+    kernels = {
+        item for module in modules for item in vars(module).values() if hasattr(item, "py_func")
+    }
+    twice = {k.__name__ for k in kernels if k.targetoptions.get("nogil") and len(k.signatures) > 1}
+    assert twice == {"join"}  # Once for arms, and once for values.
+
+
+@pytest.mark.parametrize("command", ["study run s.toml --out x", "reproduce --out x"])
+def test_a_missing_extra_gives_the_install_line(command, tmp_path):
+    code = """
+import contextlib, sys
+sys.modules["matplotlib"] = None
+from fastbandit.cli import main
+with contextlib.redirect_stderr(sys.stdout), contextlib.suppress(SystemExit):
+    main()
+"""
+    assert 'pip install ".[study]"' in python(code, *command.split(), cwd=tmp_path)
