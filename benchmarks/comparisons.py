@@ -140,7 +140,7 @@ def _sequential():
             lambda pulls, arms=arms: baselines.lil_ucb(
                 arms().means, DELTA, pulls, np.random.default_rng(0)
             ),
-            3_000_000,
+            30_000_000,
             100_000,
         )
 

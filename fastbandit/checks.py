@@ -117,7 +117,11 @@ def reals(
 ) -> Floats:
     """Return an array that kernels can take, of finite numbers in [low, high]."""
     given = _numeric(name, values, dimensions)
-    array = np.array(given, np.float64, order="C") if copy else np.require(given, np.float64, "CAW")
+    array = (
+        np.array(given, np.float64, order="C")
+        if copy
+        else np.require(given, np.float64, ["C", "A", "W"])
+    )
     if array.size and not _surely_within(array, low, high):
         valid = "finite" if low == -math.inf else f"finite and in [{low:g}, {high:g}]"
         _refuse_any(name, array, ~(np.isfinite(array) & (array >= low) & (array <= high)), valid)
@@ -133,7 +137,7 @@ def _surely_within(array: Floats, low: float, high: float) -> bool:
 def comparable(name: str, values: object) -> Floats:
     """Return an array that kernels can take, of numbers that keep their order as doubles."""
     given = _numeric(name, values, 1)
-    array: Floats = np.require(given, np.float64, "CAW")
+    array: Floats = np.require(given, np.float64, ["C", "A", "W"])
     if given.dtype.kind == "f":
         _refuse_any(name, given, np.isnan(array), "numbers")
     else:

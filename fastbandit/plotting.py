@@ -5,13 +5,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fastbandit import extras
-
-extras.require("study")
-
-from matplotlib.axes import Axes  # noqa: E402
-from matplotlib.figure import Figure  # noqa: E402
-from matplotlib.ticker import FuncFormatter, NullLocator  # noqa: E402
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

@@ -59,4 +59,4 @@ def top_k(values: ArrayLike, k: int, *, rng: checks.Rng = None) -> Counts:
     k = checks.whole("k", k, 1, n)
     streams = trial_streams(checks.seed(rng), range(1))
     best = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1).scored(scores, streams).top(k)
-    return best.ranked(streams)[0][0].astype(np.int64)
+    return best.ranked(streams)[0].ravel().astype(np.int64)

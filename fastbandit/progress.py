@@ -11,7 +11,7 @@ Progress: TypeAlias = bool | Callable[[int, int], object]
 
 
 class Reporter(Protocol):
-    """Told the items done, the items in all and, if they differ in cost, the share of time spent."""
+    """Told the items done and in all and, if they differ in cost, the share of time spent."""
 
     def __call__(self, done: int, total: int, share: float | None = None) -> object: ...  # noqa: D102
 

@@ -1,5 +1,11 @@
 """The arms and algorithms that every benchmark uses."""
 
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
 import numpy as np
 
 import fastbandit as fb
@@ -50,11 +56,36 @@ ROUND_BASED = {
 
 
 def scaling_trials(name, n):
-    """A function that plays one algorithm on Segment, whose gap is the same for every n."""
+    """A function that plays so many trials on Segment, whose gap is the same for every n."""
     algorithm, arms = ROUND_BASED[name](n), instance("segment", n)
+    return lambda trials: fb.simulate(algorithm, arms, trials=trials, rng=0, workers=1)
+
+
+class PerTrial(NamedTuple):
+    seconds: float
+    pulls: float
+    rounds: float
+
+
+def measure_scaling(name, n, repeats=3):
+    """What a trial costs. The time is the best of `repeats` simulations."""
     lazy = name in {"delta-elimination", "round-limited-elimination"}
-    trials = min(max((10**8 if lazy else 4 * 10**6) // n, 1), 50_000)
-    return lambda: fb.simulate(algorithm, arms, trials=trials, rng=0, workers=1)
+    play, trials = scaling_trials(name, n), min(max((10**8 if lazy else 4 * 10**6) // n, 1), 50_000)
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        runs = play(trials)
+        times.append((time.perf_counter() - start) / trials)
+    return PerTrial(min(times), float(runs.pulls.mean()), float(runs.rounds.mean()))
+
+
+def command_seconds(**variables):
+    """The time of a short `fastbandit simulate`, from the start of its process to the end."""
+    words = "simulate uniform:2000 --algorithm delta-elimination -k 20 --epsilon 0.02 --delta 0.1"
+    command = [sys.executable, "-m", "fastbandit", *words.split(), "--seed", "0"]
+    start = time.perf_counter()
+    subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def draw_means(p):

@@ -1,6 +1,7 @@
 """Arms from a table of real data."""
 
 import os
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from itertools import compress
@@ -103,8 +104,28 @@ def _grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str] | No
     """Each row's arm, and the arms' names."""
     if named_by is None:
         return np.arange(len(table.lines)), None
-    seen: dict[str, int] = {}
-    return np.array([seen.setdefault(name, len(seen)) for name in table.names(named_by)]), [*seen]
+    cells = table.names(named_by)
+    names: list[str] = []
+    arm_of: dict[str, int] = {}
+    lookalikes: dict[str, str] = {}
+    for name in dict.fromkeys(cells):
+        composed = unicodedata.normalize("NFC", name)  # An accent can be written in two ways.
+        arm_of[name] = arm_of.setdefault(composed, len(names))
+        if arm_of[name] == len(names):
+            names.append(name)
+            lookalikes.setdefault(_roughly(name), name)
+    if len(lookalikes) < len(names):
+        odd = next(name for name in names if lookalikes[_roughly(name)] != name)
+        warnings.warn(
+            f"{table.path}: {len(names) - len(lookalikes):,} name(s) look like another, as {odd!r} "
+            f"and {lookalikes[_roughly(odd)]!r} do, and were kept as separate arms",
+            stacklevel=3,
+        )
+    return np.array([arm_of[name] for name in cells]), names
+
+
+def _roughly(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def _pulled(
@@ -112,7 +133,7 @@ def _pulled(
 ) -> tuple[Floats, list[str] | None]:
     """Sum columns of counts by arm, and leave out the arms that have none."""
     counts: Floats = np.column_stack([np.bincount(arms, column) for column in columns])
-    pulled = counts.any(axis=1)
+    pulled = counts.sum(axis=1) > 0
     if not pulled.any():
         raise ValueError(f"no arm in {table.path} has any pulls")
     if not pulled.all():

@@ -59,13 +59,13 @@ class LazyAnswer(Answer):
         if self._plan is None:
             return self.sums.top(counts)
         top = self._drawn.top(counts)
-        short = (top.sizes < counts) | (top.lowest() < self._plan.count)
+        short = (top.sizes < counts) | (top.lowest() < self._plan.watched)
         return self._mended(top, short, counts, Scores.top)
 
     def _sums_at_least(self, bars: Floats) -> Scores:
         if self._plan is None:
             return self.sums.at_least(bars)
-        short = bars <= self._plan.count - 1
+        short = bars <= self._plan.watched - 1
         return self._mended(self._drawn.at_least(bars), short, bars, Scores.at_least)
 
     def _start(self, wanted: int) -> None:

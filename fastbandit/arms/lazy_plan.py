@@ -28,9 +28,9 @@ _MOST_COST_SHARE = 0.5
 
 
 class Plan(NamedTuple):
-    """How to find every arm whose sum reaches `count`."""
+    """How to find every arm whose sum reaches the count `watched`."""
 
-    count: float
+    watched: float
     heavy: Ids
     """The arms to draw in full."""
     order: Ids

@@ -79,9 +79,8 @@ def ask(
     if owed.arms.size == 0:
         notify(f"Round {owed.round} is owed nothing; close it with advance.")
     elif out:
-        notify(
-            f"Round {owed.round}: {owed.pulls.sum():,} pull(s) of {owed.arms.size:,} arm(s), in {out}."
-        )
+        asked = f"{owed.pulls.sum():,} pull(s) of {owed.arms.size:,} arm(s)"
+        notify(f"Round {owed.round}: {asked}, in {out}.")
 
 
 @app.command()

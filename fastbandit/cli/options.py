@@ -123,7 +123,7 @@ def _ratings(text: str) -> dict[str, float]:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show each dataclass among a command's parameters as that dataclass's fields."""
     groups: dict[str, Any] = {}
-    flat = []
+    flat: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation

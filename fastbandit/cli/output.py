@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fastbandit.tables.writing import aligned, printable
 
 
@@ -17,8 +19,8 @@ def notify(message: str) -> None:
 def _without_nan(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
-        items = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple) or isinstance(value, np.ndarray):
+        items = value.tolist() if isinstance(value, np.ndarray) else value
         return [_without_nan(item) for item in items]
     return None if isinstance(value, float) and math.isnan(value) else value
 

@@ -55,15 +55,17 @@ def simulate(
         print_json({**setting, **summary, "most_chosen": favourites})
         return
     low, high = summary["error_interval"]
+    pulls, rounds = rounded(summary["pulls_mean"]), rounded(summary["rounds_mean"])
+    cut = summary["unfinished"]
     print_facts({
         "algorithm": described(name, parameters),
         "guarantee": runs.guarantee,
         "arms": f"{len(instance):,} from {arms}",
         "trials": f"{trials:,}, with seed {seed}",
         "error rate": f"{summary['error_rate']:.3g} (95% interval: {low:.2g} to {high:.2g})",
-        "pulls": f"{rounded(summary['pulls_mean'])} on average, 95% within {rounded(summary['pulls_p95'])}",
-        "rounds": f"{rounded(summary['rounds_mean'])} on average, at most {summary['rounds_max']:,}",
-        "unfinished": f"{summary['unfinished']:,}" + " (stopped by a limit, so with no guarantee)" * bool(summary["unfinished"]),
+        "pulls": f"{pulls} on average, 95% within {rounded(summary['pulls_p95'])}",
+        "rounds": f"{rounds} on average, at most {summary['rounds_max']:,}",
+        "unfinished": f"{cut:,} (stopped by a limit, so with no guarantee)" if cut else 0,
     })  # fmt: skip
     if not reading.redraw:
         rows = [[str(own["name"] or own["arm"]), f"{own['share']:.1%}"] for own in favourites]
@@ -113,6 +115,4 @@ def compare(
     if (low, high) != (0, 1):
         flags.append(f"--bounds {low:g} {high:g}")
     print("\nTo run the cheapest on real arms:")
-    print(
-        f"  fastbandit experiment create FILE --arms NAMES --algorithm {best.name} {' '.join(flags)}"
-    )
+    print("  fastbandit experiment create FILE --arms NAMES --algorithm", best.name, *flags)

@@ -58,7 +58,7 @@ class Course:
         return None
 
     def best(self) -> tuple[Counts, Floats]:
-        """The best arms so far and their estimates. There are none before the first round closes."""
+        """The best arms so far and their estimates: none, until the first round closes."""
         if self.asked is None:
             arms, estimates, *_ = self.referee.outcome()
         elif self.history:

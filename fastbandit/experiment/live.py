@@ -186,8 +186,8 @@ class Experiment:
             if short.size and not force:
                 raise ValueError(
                     f"round {round} is still owed {sum((asked.pulls - pulls)[short].tolist()):,} "
-                    f"pull(s) of {short.size:,} arm(s), such as {self._call(asked.arms[short[0]])}; "
-                    "tell them, or advance by force and lose the guarantee"
+                    f"pull(s) of {short.size:,} arm(s), such as {self._call(asked.arms[short[0]])}"
+                    "; tell them, or advance by force and lose the guarantee"
                 )
             self._course = None  # If anything fails from here on, the next call replays the file.
             self._store.add_totals(round, pulls, sums)
@@ -268,7 +268,7 @@ class Experiment:
         totals = checked_sums(sums, counts, self._settings.scale, lambda at: self._call(listed[at]))
         distinct, places = np.unique(listed, return_inverse=True)
         merged = np.bincount(places, counts).astype(np.int64)
-        return Rewards(distinct.astype(np.int64), merged, np.bincount(places, totals))
+        return Rewards(distinct.astype(np.int64), merged, np.bincount(places, totals).astype(float))
 
     @cached_property
     def _indices(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ file began with are not counted again, so a log may grow too.
 import hashlib
 import os
 import re
+import unicodedata
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -110,7 +111,7 @@ def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNam
         raise table.error(fault[0], summed, f"the sum {fault[1]}")
 
     round_at, sheet_at, index_at = (table.like([name]) for name in _COLUMNS[:3])
-    rounds = [] if round_at is None else table.numbers(round_at, Kind.COUNT)
+    rounds = np.empty(0) if round_at is None else table.numbers(round_at, Kind.COUNT)
     for row in np.flatnonzero(np.diff(rounds))[:1] + 1:
         raise table.error(row, round_at or 0, "a file must hold one round's results only")
     taken = [*shape.columns, *(at for at in (round_at, sheet_at, index_at) if at is not None)]
@@ -153,7 +154,8 @@ def _arms(
 
 
 def _named(experiment: Experiment, cell: str) -> int | None:
-    spellings = cell, cell.removeprefix("'"), cell.strip(), cell.strip().removeprefix("'")
+    tidy = unicodedata.normalize("NFC", cell.strip())
+    spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
     return next(
         (experiment._indices[text] for text in spellings if text in experiment._indices), None
     )
@@ -179,7 +181,7 @@ def _new_in_sheets(experiment: Experiment, results: _Results, round: int) -> dic
                 )
             new[here] = False
         if new.any():
-            content = fingerprint(round, Rewards(*(column[new] for column in now)))
+            content = fingerprint(round, Rewards(now.arms[new], now.pulls[new], now.sums[new]))
             batches[f"{sheet}-{content[:6]}"] = rows & np.isin(results.arms, now.arms[new])
     return batches
 

@@ -17,7 +17,7 @@ _NO_MASS = 2.0**-64
 
 @stage
 def draw_block(words: Words, m: Floats, p: Floats, out: Floats) -> None:
-    """Set out[i] to a Binomial(m[i], p[i]) draw that depends on lane i alone. Overwrites `words`."""
+    """Set out[i] to a Binomial(m[i], p[i]) draw made from words[i] alone. Overwrites `words`."""
     size = out.size
     narrow = certain = 0
     for i in range(size):

@@ -54,7 +54,7 @@ def log_of_complement(p: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """ln x for a positive, normal x, which is split into 2^doublings times a number near 1."""
+    """Ln x for a positive, normal x, which is split into 2^doublings times a number near 1."""
     bits = bits_of_float(x) + (_BITS_OF_ONE - _BITS_OF_SQRT_HALF)
     exponent = float_from_bits(_BITS_OF_INTEGER_GRID | (bits >> _MANTISSA_BITS))
     doublings = exponent - (_INTEGER_GRID + _EXPONENT_BIAS)

@@ -26,8 +26,9 @@ from fastbandit.kernels.tournament import (
 )
 from fastbandit.kernels.types import Counts, Floats, Word
 
-# The arms outside the top k (side 0) have two tournaments, one of means and one of upper bounds.
-# Those inside (side 1) have the same of negated means, so that the lowest wins.
+# The arms outside the top k have two tournaments, one of means and one of upper bounds.
+# Those inside have the same of negated means, so that the lowest wins.
+_OUTSIDE, _INSIDE = 0, 1
 _BOUNDS = 2
 TREES = 4
 
@@ -107,9 +108,9 @@ def play_spell(
     if tally[ROUNDS] == 0:
         for arm in range(means.size):
             sums[arm], counts[arm] = next_uniform(stream, tally) < means[arm], 1.0
-            enter(trees[0], arm, sums[arm])
+            enter(trees[_OUTSIDE], arm, sums[arm])
         for _ in range(k):
-            _cross(trees, winner(trees[0], stream, tally), in_top, sums, counts, level)
+            _cross(trees, winner(trees[_OUTSIDE], stream, tally), in_top, sums, counts, level)
         tally[PULLS], tally[ROUNDS] = means.size, 1
 
     work = 0
@@ -121,17 +122,20 @@ def play_spell(
             for arm in range(means.size):
                 _seat(trees, int(in_top[arm]), arm, sums[arm], counts[arm], ahead)
             work += means.size
-        while key_at(trees[0], ROOT) > -key_at(trees[1], ROOT):
-            riser, faller = winner(trees[0], stream, tally), winner(trees[1], stream, tally)
+        while key_at(trees[_OUTSIDE], ROOT) > -key_at(trees[_INSIDE], ROOT):
+            riser, faller = (
+                winner(trees[_OUTSIDE], stream, tally),
+                winner(trees[_INSIDE], stream, tally),
+            )
             _cross(trees, riser, in_top, sums, counts, ahead)
             _cross(trees, faller, in_top, sums, counts, ahead)
 
         now = _level_at(tally[ROUNDS], level)
         outside, upper, seen = _boldest(
-            trees[_BOUNDS], np.int64(0), sums, counts, now, stream, tally
+            trees[_BOUNDS + _OUTSIDE], _OUTSIDE, sums, counts, now, stream, tally
         )
         inside, minus_lower, more = _boldest(
-            trees[_BOUNDS + 1], np.int64(1), sums, counts, now, stream, tally
+            trees[_BOUNDS + _INSIDE], _INSIDE, sums, counts, now, stream, tally
         )
         work += seen + more
         tally[DONE] = upper + minus_lower <= epsilon

@@ -30,7 +30,7 @@ def _stirling_remainder(count: float) -> float:
 
 @stage
 def _deviance(count: float, mean: float, excess: float) -> float:
-    """count ln(count / mean) - excess, where excess = count - mean is given exactly."""
+    """Count ln(count / mean) - excess, where excess = count - mean is given exactly."""
     if count == 0:
         return mean
     v = excess / (count + mean)
@@ -45,7 +45,7 @@ def _deviance(count: float, mean: float, excess: float) -> float:
 
 @stage
 def divergence(count: float, m: float, p: float) -> float:
-    """m kl(count / m, p). The count may be a fraction."""
+    """M kl(count / m, p). The count may be a fraction."""
     excess = -fma(m, p, -count)
     return _deviance(count, m * p, excess) + _deviance(m - count, m * (1.0 - p), -excess)
 

@@ -70,7 +70,7 @@ def first_leaf(tree: Counts) -> Word:
 def enter(tree: Counts, arm: int, value: float) -> None:
     """Give an arm a new key. Minus infinity takes it out."""
     node = first_leaf(tree) + np.uint64(arm)
-    key, tied = _flip_negative(np.int64(bits_of_float(value))), 1
+    key, tied = _flip_negative(int(np.int64(bits_of_float(value)))), 1
     tree[node, _KEY], tree[node, _TIED] = key, tied
     while node > ROOT:
         other_key, other_tied = tree[node ^ ROOT, _KEY], tree[node ^ ROOT, _TIED]

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.me_as import MEAS
@@ -16,7 +17,7 @@ from fastbandit.arms.synthetic import FAMILIES, by_name
 from fastbandit.engine.simulation import simulate
 from fastbandit.kernels.types import Counts
 from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, Exhibit, Mean
-from fastbandit.plotting import Axis, Figure, Panel, Series, draw
+from fastbandit.plotting import Axis, Panel, Series, draw
 from fastbandit.protocol.algorithm import Algorithm
 
 N, DELTA = 2000, 0.1

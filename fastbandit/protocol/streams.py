@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from fastbandit.kernels import words
-from fastbandit.kernels.types import Counts, Words
+from fastbandit.kernels.types import Array, Counts, Words
 
 _PURPOSE_SHIFT = 56  # Arms and rounds number below 2^56, so no purpose meets another's index.
 
@@ -29,7 +29,7 @@ def _split(streams: Words, indices: Words) -> Words:
 
 def trial_streams(seed: int, trials: range) -> Words:
     """The stream of each trial."""
-    root = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    root: Array = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     numbers = np.arange(trials.start, trials.stop, trials.step, dtype=np.int64)
     return _split(root.repeat(len(trials)), numbers.view(np.uint64))
 

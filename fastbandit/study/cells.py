@@ -83,7 +83,7 @@ class Cell:
 
 def grid(algorithms: object, arms: object) -> list[Cell]:
     """Pair every algorithm with every instance. Unlabelled arms are named by their digest."""
-    chosen = list(algorithms) if isinstance(algorithms, Iterable) else [algorithms]
+    chosen: list[Any] = list(algorithms) if isinstance(algorithms, Iterable) else [algorithms]
     for algorithm in chosen:
         check_algorithm(algorithm)
     if isinstance(arms, Mapping):

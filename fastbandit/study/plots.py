@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
+from matplotlib.figure import Figure
+
 from fastbandit import checks
-from fastbandit.plotting import Axis, Figure, Panel, Series, draw
+from fastbandit.plotting import Axis, Panel, Series, draw
 
 Row: TypeAlias = dict[str, Any]
 
@@ -16,7 +18,7 @@ FIGURES = {
     "error_rate": ("error_rate", Axis("error rate, with its 95% interval", from_zero=True)),
     "time": ("seconds_per_trial", Axis("processor seconds a trial", log=True)),
 }
-_AXIS_LABELS = {"n": "arms, n", "epsilon": "ε", "delta": "δ", "rounds": "round limit"}
+AXIS_LABELS = {"n": "n", "epsilon": "ε", "delta": "δ", "rounds": "round limit"}
 _WIDE_RANGE = 15  # Values that span this factor get a logarithmic axis.
 
 
@@ -35,8 +37,8 @@ def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Any, l
     return groups
 
 
-def _is_wide(values: list[float], factor: float = _WIDE_RANGE) -> bool:
-    return bool(values) and max(values) >= factor * min(values)
+def _is_wide(values: list[float]) -> bool:
+    return bool(values) and max(values) >= _WIDE_RANGE * min(values)
 
 
 class Plots:
@@ -53,6 +55,10 @@ class Plots:
     def families(self) -> list[str]:
         """The families of arms."""
         return list(_grouped(self._rows, lambda row: row["family"]))
+
+    def largest_n(self, family: str) -> int:
+        """The most arms that a family has."""
+        return int(max(row["n"] for row in self._rows if row["family"] == family))
 
     def swept(self, family: str | None = None) -> list[str]:
         """The numeric settings that take several values for some algorithm, n first."""
@@ -82,6 +88,8 @@ class Plots:
             return row[x] if x == ROUNDS_USED else _settings(row).get(x)
 
         rows = [r for r in self._rows if _is_number(place(r)) and family in {None, r["family"]}]
+        if x == ROUNDS_USED:  # Costs compare only on the same arms, so take each family's largest.
+            rows = [row for row in rows if row["n"] == self.largest_n(row["family"])]
         panels = []
         for title, members in _grouped(rows, lambda row: row["family"]).items():
             own = sorted(members, key=place)
@@ -99,10 +107,10 @@ class Plots:
             series.sort(key=lambda each: each.style)
             panels.append(Panel(title, series, limit if deltas and y == "error_rate" else None))
 
-        if y == "rounds" and _is_wide([row[column] for row in rows], 100):
+        if y == "rounds" and _is_wide([row[column] for row in rows]):
             y_axis = y_axis._replace(log=True)
-        x_label = "mean rounds" if x == ROUNDS_USED else _AXIS_LABELS.get(x, x)
-        wide = _is_wide([*map(place, rows)], 100 if x == ROUNDS_USED else _WIDE_RANGE)
+        x_label = "mean rounds" if x == ROUNDS_USED else AXIS_LABELS.get(x, x)
+        wide = _is_wide([*map(place, rows)])
         return draw(panels, Axis(x_label, log=bool(x) and wide), y_axis)
 
     def _label(self, row: Row, x: str) -> str:

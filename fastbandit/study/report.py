@@ -8,8 +8,9 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
-from fastbandit.plotting import Figure
-from fastbandit.study.plots import FIGURES, ROUNDS_USED, Plots, Row
+from matplotlib.figure import Figure
+
+from fastbandit.study.plots import AXIS_LABELS, FIGURES, ROUNDS_USED, Plots, Row
 from fastbandit.study.table import summary_table
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -63,12 +64,13 @@ def _plot_sections(plots: Plots) -> Iterable[str]:
         name = family or "All arms"
         yield f"<h2>{escape(name)}</h2>"
         pictures = []
-        for x in plots.swept(family) or [None]:
+        for x in plots.swept(family) or [""]:
             for y in FIGURES:
-                what = f"{y.replace('_', ' ')}{f' against {x}' if x else ''}"
-                pictures.append(_picture(plots.figure(y, x, family), what, name))
+                what = f"{y.replace('_', ' ')}{f' against {AXIS_LABELS.get(x, x)}' if x else ''}"
+                pictures.append(_picture(plots.figure(y, x or None, family), what, name))
         trade_off = plots.figure("pulls", ROUNDS_USED, family)
-        pictures.append(_picture(trade_off, "pulls against rounds used", name))
+        what = f"pulls against rounds, at n = {plots.largest_n(family):,}"
+        pictures.append(_picture(trade_off, what, name))
         yield f'<div class="plots">{"".join(pictures)}</div>'
 
 

@@ -41,8 +41,8 @@ class Results:
 
         Args:
             y: "pulls", "rounds", "error_rate" or "time".
-            x: "n", a numeric parameter, or "rounds_mean" for the rounds that were used. By
-                default, the first setting that was swept.
+            x: "n", a numeric parameter, or "rounds_mean" for the rounds used at the largest n.
+                By default, the first setting that was swept.
         """
         from fastbandit.study.plots import Plots  # noqa: PLC0415 - matplotlib is slow to load
 

@@ -22,7 +22,7 @@ def summary_table(rows: list[dict[str, Any]]) -> list[list[str]]:
                 rounded(row["pulls_mean"]),
                 rounds,
                 errors,
-                _duration(row["seconds_per_trial"]),
+                duration(row["seconds_per_trial"]),
             ]
         table.append([
             row["algorithm"], " ".join(f"{name}={value}" for name, value in given.items()),
@@ -32,6 +32,9 @@ def summary_table(rows: list[dict[str, Any]]) -> list[list[str]]:
     return table
 
 
-def _duration(seconds: float) -> str:
-    unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
-    return f"{rounded(seconds / size)} {unit}"
+def duration(seconds: float) -> str:
+    """A time to three figures."""
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= size:
+            return f"{rounded(seconds / size)} {unit}"
+    return f"{rounded(seconds * 1e9)} ns"

@@ -9,7 +9,8 @@ from typing import TextIO
 
 # What a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
 _UNSAFE = re.compile(
-    r"[-=+@'\s＝＋－＠]|(?!(0|[1-9]\d{0,10})\Z)[.,]?\d|(true|false)\Z", re.IGNORECASE
+    r"[-=+@'\s\uff1d\uff0b\uff0d\uff20]|(?!(0|[1-9]\d{0,10})\Z)[.,]?\d|(true|false)\Z",
+    re.IGNORECASE,
 )
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # Part of many scripts, and of emoji.

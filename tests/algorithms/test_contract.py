@@ -137,7 +137,7 @@ def test_errors_stay_within_delta_on_hard_instances(name, n, k, top):
     algorithm = EVERY[name](k)
     gap = (
         0.1001
-        if hasattr(algorithm, "epsilon") and algorithm.epsilon or name in SEQUENTIAL
+        if (hasattr(algorithm, "epsilon") and algorithm.epsilon) or name in SEQUENTIAL
         else 0.02
     )
     means = np.where(np.arange(n) >= n - algorithm.k, top, top - gap)

@@ -31,7 +31,8 @@ def read(tmp_path):
         "name\tCTR (%)\nZoë\t25\nb, two\t50\n",
         "p|arm\n2.5e-1|Zoë\n.5|b, two\n",
         ',name,mean,note\n0,Zoë,"0,25","two\nlines"\n1,"b, two","0,50",\n',
-        'ad,views,clicks\nZoë,"1,000",100\n"b, two",2,1\nad,views,clicks\nZoë,600,300\nTotal,"1,602",401\n',
+        'ad,views,clicks\nZoë,"1,000",100\n"b, two",2,1\n'
+        'ad,views,clicks\nZoë,600,300\nTotal,"1,602",401\n',
         "ad;views;clicks\nZoë;1.200;300\nb, two;2 000;1.000\n",
         'worker,correct\nZoë,1\n"b, two",TRUE\nZoë,0\nZoë,no\n"b, two",0\nZoë,0.0\n',
     ],
@@ -64,6 +65,12 @@ def test_a_bare_list(read, content):
 
 def test_names_stay_as_they_are_written(read):
     assert read("name,mean\nИван,0.1\n007,0.2\n7,0.3\nNA,0.4\n").names == ("Иван", "007", "7", "NA")
+
+
+def test_names_that_look_alike(read):
+    assert read("arm,reward\nZo\u00eb,1\nZoe\u0308,0\n").means.tolist() == [0.5]
+    with pytest.warns(UserWarning, match="'ANN' and 'ann' do, and were kept as separate"):
+        assert read("arm,reward\nann,1\nANN,0\n").names == ("ann", "ANN")
 
 
 def test_arms_without_pulls_are_left_out_with_a_warning(read):

@@ -63,7 +63,8 @@ def test_a_cell_is_a_simulation_and_every_reader_reads_it(tmp_path):
         assert cell[name].tolist() == simulated.columns()[name].tolist()
     for key in ("error_interval", "pulls_mean", "rounds_mean", "regret_mean"):
         assert summary[key] == pytest.approx(simulated.summary()[key], rel=1e-12)
-    joined = f"SELECT count(*) FROM '{tmp_path}/trials/*.parquet' JOIN '{tmp_path}/summary.csv' USING (cell) WHERE rounds_mean > 0"
+    tables = f"'{tmp_path}/trials/*.parquet' JOIN '{tmp_path}/summary.csv' USING (cell)"
+    joined = f"SELECT count(*) FROM {tables} WHERE rounds_mean > 0"
     assert duckdb.sql(joined).fetchall()[0] == (len(trials_in(tmp_path)),) == (4 * TRIALS,)
 
 
@@ -94,7 +95,11 @@ import sys, time
 from fastbandit.study import backlog
 from tests.study.test_running import run
 backlog._MOST_TRIALS = 170
-run(sys.argv[1], progress=lambda done, total: done > total / 3 and (print(flush=True), time.sleep(99)))
+def stall(done, total):
+    if done > total / 3:
+        print(flush=True)
+        time.sleep(99)
+run(sys.argv[1], progress=stall)
 """
     command = [sys.executable, "-c", code, tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]) as child:
@@ -128,7 +133,8 @@ def test_a_cluster_gives_the_same_trials_and_is_sent_the_arms_once(
 
 def test_the_command_reaches_a_scheduler(cli, client):
     Path("s.toml").write_text(
-        'trials = 50\narms = {instance = "normal", n = 20}\nalgorithms = {name = "lucb", epsilon = 0.5, delta = 0.1}'
+        'trials = 50\narms = {instance = "normal", n = 20}\n'
+        'algorithms = {name = "lucb", epsilon = 0.5, delta = 0.1}'
     )
     cli("study run s.toml --out far --scheduler", client.scheduler.address)
     cli("study run s.toml --out near --workers 1")

@@ -64,10 +64,11 @@ class LilUCB(SequentialAlgorithm):
         state = Spells(means.size, limits, _DEFAULT_MAX_PULLS)
         (tree,) = empty_trees(1, means.size)
         bonuses = lil_ucb.empty_bonus_table()
+        most_pulls = min(state.most_pulls, state.most_rounds)
 
         def spell() -> bool:
             return lil_ucb.play_spell(
-                means, stream, (width, 1 + a, d), dominance, min(state.most_pulls, state.most_rounds),
+                means, stream, (width, 1 + a, d), dominance, most_pulls,
                 state.sums, state.counts, bonuses, tree, state.tally,
             )  # fmt: skip
 

@@ -1,0 +1,95 @@
+"""Measures everything on docs/performance.md again: `python -m benchmarks.report [TABLE ...]`."""
+
+import os
+import platform
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from benchmarks import costs, limits
+from benchmarks.comparisons import COMPARISONS, measure
+from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
+from fastbandit.plotting import Axis, Panel, Series, draw
+from fastbandit.study.table import duration
+
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+
+
+def hardware():
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    kind = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[1]
+    yield ["processor", "cores", "system", "Python", "NumPy", "numba"]
+    yield [
+        f"{named[1] if named else platform.processor()} ({kind})", os.cpu_count(),
+        platform.system(), platform.python_version(), np.__version__, numba.__version__,
+    ]  # fmt: skip
+
+
+def ratios(table, *header):
+    yield [*header, "ratio"]
+    for comparison in COMPARISONS:
+        if comparison.table == table:
+            ours, peer, ratio = measure(comparison)
+            yield [
+                comparison.name,
+                duration(ours),
+                duration(peer),
+                f"{ratio:.{0 if ratio > 20 else 1}f}",
+            ]
+
+
+def scaling():
+    """Draws the plots, and gives the time for each arm, which should not rise with n."""
+    measured = {name: [measure_scaling(name, n) for n in SIZES] for name in ROUND_BASED}
+    for figure, label in {"seconds": "seconds a trial", "pulls": "mean pulls"}.items():
+        series = [
+            Series(name, style, SIZES, [getattr(point, figure) for point in points])
+            for style, (name, points) in enumerate(measured.items())
+        ]
+        picture = draw(
+            [Panel("Segment, k = 1", series)], Axis("n", log=True), Axis(label, log=True)
+        )
+        picture.savefig(PAGE.with_name(f"scaling-{figure}.png"), dpi=100)
+    yield ["nanoseconds a trial, over n", *(f"n = 10^{len(str(n)) - 1}" for n in SIZES)]
+    for name, points in measured.items():
+        yield [name, *(f"{p.seconds / n * 1e9:.2g}" for p, n in zip(points, SIZES, strict=True))]
+
+
+TABLES = {
+    "hardware": hardware,
+    "draws": partial(ratios, "draws", "a draw of Binomial(m, p)", "fastbandit", "NumPy"),
+    "trials": partial(ratios, "trials", "a whole trial", "fastbandit", "NumPy"),
+    "sequential": partial(ratios, "sequential", "a pull", "fastbandit", "NumPy"),
+    "laziness": partial(ratios, "laziness", "a trial of k-δE", "as it runs", "drawing every arm"),
+    "workers": partial(ratios, "workers", "a trial", "two workers", "one worker"),
+    "scaling": scaling,
+    "startup": limits.startup,
+    "memory": limits.memory,
+    "experiments": limits.experiments,
+    "studies": limits.studies,
+    "racing-savings": costs.racing_savings,
+    "racing-errors": costs.racing_errors,
+    "exact-growth": costs.exact_growth,
+}
+
+
+def main(names):
+    if unknown := set(names) - TABLES.keys():
+        sys.exit(f"unknown table {unknown.pop()!r}; choose from: {', '.join(TABLES)}")
+    for name in names or TABLES:
+        header, *rows = TABLES[name]()
+        lines = [header, ["---"] * len(header), *rows]
+        table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+        print(table, flush=True)
+        before, rest = PAGE.read_text("utf-8").split(f"<!-- {name} -->\n")
+        after = rest[rest.index("<!-- end -->") :]
+        PAGE.write_text(f"{before}<!-- {name} -->\n{table}{after}", "utf-8")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,41 @@
+"""The comparisons under pytest-benchmark. Both sides of a group do the same amount of work."""
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from benchmarks import baselines
+from benchmarks.comparisons import COMPARISONS
+from benchmarks.suite.workloads import DELTA, EPSILON, PAC
+
+
+@pytest.mark.parametrize("side", ["ours", "peer"])
+@pytest.mark.parametrize("comparison", COMPARISONS, ids=lambda own: f"{own.table}: {own.name}")
+def test_speed(benchmark, comparison, side):
+    benchmark.group = f"{comparison.table}: {comparison.name}"
+    job, units = getattr(comparison, side), min(comparison.units, 25 * comparison.peer_units)
+    job(comparison.peer_units)  # Compiles, and makes the arms.
+    assert benchmark.pedantic(job, (units,), rounds=3) is not None
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "baseline", "parameters"),
+    [
+        (fb.DeltaElimination(k=20, **PAC), baselines.delta_elimination, (20, EPSILON, DELTA)),
+        (
+            fb.RoundLimitedElimination(**PAC, rounds=2),
+            baselines.two_round_elimination,
+            (1, EPSILON, DELTA),
+        ),
+        (fb.MedianElimination(**PAC), baselines.median_elimination, (EPSILON, DELTA)),
+        (fb.ExponentialGap(delta=DELTA), baselines.exponential_gap, (DELTA,)),
+    ],
+)
+def test_a_baseline_does_the_same_work(algorithm, baseline, parameters):
+    arms, rng = fb.instances.segment(2000, k=algorithm.k), np.random.default_rng(0)
+    _, pulls, rounds = zip(
+        *(baseline(arms.means, *parameters, rng) for _ in range(101)), strict=True
+    )
+    ours = fb.simulate(algorithm, arms, trials=101, rng=0)
+    assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.05)
+    assert np.median(rounds) == np.median(ours.rounds)
