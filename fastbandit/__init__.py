@@ -3,6 +3,9 @@
 Only the names in `__all__` here, in `fastbandit.instances` and in `fastbandit.study` are public.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from fastbandit import instances
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
 from fastbandit.algorithms.delta_elimination import DeltaElimination
@@ -61,3 +64,11 @@ __all__ = [
     "simulate",
     "top_k",
 ]
+
+if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        """Load `study`, and the extra that it needs, only when it is first used."""
+        if name == "study":
+            return importlib.import_module("fastbandit.study")
+        raise AttributeError(f"module 'fastbandit' has no attribute {name!r}")

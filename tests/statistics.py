@@ -43,5 +43,6 @@ def evenness(counts):
 
 
 def within_delta(trials, delta):
-    """Whether the errors are few enough for a true rate of at most delta."""
-    return stats.binom.sf((~trials.correct).sum() - 1, len(trials), delta) > ALPHA
+    """Whether the wrong or unfinished trials are few enough for a true rate of at most delta."""
+    failures = (~trials.correct | (trials.status != "finished")).sum()
+    return stats.binom.sf(failures - 1, len(trials), delta) > ALPHA

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 import fastbandit as fb
-import fastbandit.study
 from tests.helpers import EVERY, ROOT, python
 
 # From the top down. A module may import only from its own package and from lower layers.
@@ -49,7 +48,7 @@ def test_the_public_names_are_these_and_no_more():
         "simulate", "top_k",
     }  # fmt: skip
     assert fb.instances.__all__ == ["Redrawn", "normal", "segment", "uniform"]
-    assert fastbandit.study.__all__ == ["Results", "load", "run"]
+    assert fb.study.__all__ == ["Results", "load", "run"]
 
 
 def test_importing_loads_only_what_numba_loads():

@@ -83,8 +83,7 @@ class Racing(Algorithm):
             if self.epsilon == 0 and self.k == 1 and step > 0:
                 # The leaders set the bar for all others, so it pays to know them early.
                 targets[means.within(means.keep(field.live).top(2))] = min(step + 2, last)
-            (answer,) = yield Round([field.sweep_to(targets)], [means])
-            field.record(answer)
+            field.record(*(yield Round([field.sweep_to(targets)], [means])))
 
             leaders = field.lower().top(self.k)
             bar = leaders.lowest() + problem.epsilon
@@ -92,15 +91,15 @@ class Racing(Algorithm):
             # The bar only rises, so an arm that neither leads nor may pass it is out for good.
             leads, hopeful = field.keep(leads | hopeful, leads, hopeful)
 
-            rival = field.upper().keep(~leads).highest()
+            rival = field.highest_upper(among=~leads)
             certain = field.lower().values > field.arms.spread(rival)
             field.live &= hopeful & ~certain
             ended = field.arms.spread((rival <= bar) | (step == last))
-            chosen = chosen | field.means().keep(leads & ended)
+            means = field.means()
+            chosen, means = chosen | means.keep(leads & ended), means.keep(~ended)
             field.keep(~ended)
             if not field.arms:
                 break
-            means = field.means()
         return chosen
 
 

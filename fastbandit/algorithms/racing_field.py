@@ -30,13 +30,13 @@ class Field:
     def sweep_to(self, targets: Array) -> Sweep:
         """The sweep that takes each live arm to its target step, unless it is there or past it."""
         self._due = self.live & (self._steps < targets)
-        before, self._steps = self._steps, np.where(self._due, targets, self._steps)
-        if before.max() < 0:
-            sweep = Sweep.of(self.arms, self._totals[0])
+        arms = self.arms.keep(self._due)
+        before, after = self._steps[self._due], targets[self._due]
+        np.copyto(self._steps, targets, where=self._due)
+        if arms and np.ptp(before) == np.ptp(after) == 0:  # As always, unless arms run ahead.
+            sweep = Sweep.of(arms, self._totals[after[0]] - self._totals[before[0]])
         else:
-            due = np.flatnonzero(self._due)
-            pulls = self._totals[targets[due]] - self._totals[before[due]]
-            sweep = Sweep(self.arms.take(due), pulls, by_arm=True)
+            sweep = Sweep(arms, self._totals[after] - self._totals[before], by_arm=True)
         self._asking = sweep.arms.sizes > 0
         return sweep
 
@@ -54,15 +54,19 @@ class Field:
 
     def keep(self, wanted: Flags, *columns: Array) -> list[Array]:
         """Forget the other entries. Return the caller's `columns` without them too."""
-        entries = np.flatnonzero(wanted)
-        if entries.size == wanted.size:
+        if wanted.all():
             return list(columns)
+        entries = np.flatnonzero(wanted)
         self.arms = self.arms.take(entries)
         self.live, self._steps = self.live[entries], self._steps[entries]
-        self._sums = self._sums[entries]
-        self._lower = self._lower[entries]
-        self._upper = self._upper[entries]
-        return [column[entries] for column in columns]
+        columns = tuple(column[entries] for column in columns)
+        # Positions are quicker than a mask, but when most entries stay they cost much memory.
+        chooser: Array = wanted if 2 * entries.size > wanted.size else entries
+        del entries
+        self._sums = self._sums[chooser]
+        self._lower = self._lower[chooser]
+        self._upper = self._upper[chooser]
+        return list(columns)
 
     def may_exceed(self, bars: Floats) -> Flags:
         """Which entries have an upper bound above their trial's bar."""
@@ -72,10 +76,12 @@ class Field:
         """The lower bounds."""
         return self.arms.scored(self._lower, self._streams)
 
-    def upper(self) -> Scores:
-        """The upper bounds."""
-        return self.arms.scored(self._upper, self._streams)
+    def highest_upper(self, among: Flags) -> Floats:
+        """Each trial's highest upper bound among these entries, or minus infinity."""
+        negated = np.negative(self._upper, out=np.full(among.size, np.inf), where=among)
+        return -self.arms.scored(negated, self._streams).lowest()
 
     def means(self) -> Scores:
         """The means over all pulls so far."""
-        return self.arms.scored(self._sums / self._totals[self._steps], self._streams)
+        pulls = self._totals[self._steps]
+        return self.arms.scored(np.divide(self._sums, pulls, out=pulls), self._streams)

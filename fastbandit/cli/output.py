@@ -19,7 +19,7 @@ def notify(message: str) -> None:
 def _without_nan(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) or isinstance(value, np.ndarray):
+    if isinstance(value, list | tuple | np.ndarray):
         items = value.tolist() if isinstance(value, np.ndarray) else value
         return [_without_nan(item) for item in items]
     return None if isinstance(value, float) and math.isnan(value) else value

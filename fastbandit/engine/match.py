@@ -99,6 +99,7 @@ class Match:
             answers = source.answer(referee.order)
             referee.answer(answers)
             widest = max(widest, sum(answer.held for answer in answers))
+            del answers  # Or they would stay in memory while the next round is drawn.
         outcome = referee.outcome()
         # Lazy rounds hold few of the arms, so more trials fit. A guess may need them all.
         if widest and not outcome.status.any():

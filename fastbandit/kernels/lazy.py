@@ -18,7 +18,7 @@ import numpy as np
 from fastbandit.kernels.compiler import inline, kernel
 from fastbandit.kernels.elementary import log
 from fastbandit.kernels.intrinsics import BLOCK, block_of
-from fastbandit.kernels.normal import normal_between
+from fastbandit.kernels.normal import normal_between, quick_normal
 from fastbandit.kernels.quantile import list_unsettled, quantile, quick_quantiles
 from fastbandit.kernels.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.words import uniform, word, word_pair
@@ -128,9 +128,22 @@ def draw_rest(
     buckets: Floats, stream: np.uint64, pulls: float, order: Ids, means: Floats, sums: Floats
 ) -> None:
     """Step 3: fill one trial's `sums`, by arm, with a draw below the cutoff for each light arm."""
+    m, p, w = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    words, lanes, out = block_of(np.uint64), block_of(np.uint64), block_of(np.float64)
     stream = word(stream, _REST)
     for bucket in range(buckets.shape[0]):
-        for place in range(int(buckets[bucket, FIRST]), int(buckets[bucket, LAST]) + 1):
-            arm = np.uint64(order[place])
-            w = normal_between(stream, arm, -math.inf, buckets[bucket, CUTOFF])
-            sums[arm] = quantile(pulls, means[arm], w)
+        cutoff, stop = buckets[bucket, CUTOFF], int(buckets[bucket, LAST]) + 1
+        for first in range(int(buckets[bucket, FIRST]), stop, BLOCK):
+            arms = order[first : min(first + BLOCK, stop)]
+            for i in range(arms.size):
+                words[i], m[i] = word(stream, np.uint64(arms[i])), pulls
+            for i in range(arms.size):
+                attempt = quick_normal(words[i])
+                w[i], p[i] = attempt if attempt < cutoff else math.nan, means[np.uint32(arms[i])]
+            quick_quantiles(m, p, w, out[: arms.size])
+            for j in range(list_unsettled(out[: arms.size], lanes)):
+                lane = lanes[j]
+                below = normal_between(stream, np.uint64(arms[lane]), -math.inf, cutoff)
+                out[lane] = quantile(pulls, p[lane], below)
+            for i in range(arms.size):
+                sums[np.uint32(arms[i])] = out[i]

@@ -99,7 +99,7 @@ class ArmSets:
 
     def keep(self, wanted: Flags) -> Self:
         """Only the entries where the column `wanted` is true."""
-        return self.take(np.flatnonzero(wanted))
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
     def where(self, trials: Flags) -> Self:
         """The sets of these trials, and empty sets for the others."""
@@ -164,10 +164,6 @@ class Scores(ArmSets):
         lowest = np.empty(self.trials)
         ragged.find_lowest(self.offsets, self.values, lowest)
         return lowest
-
-    def highest(self) -> Floats:
-        """Each trial's highest score, or minus infinity if it has no arm."""
-        return -self.with_values(-self.values).lowest()
 
     def divided_by(self, divisors: Floats) -> Scores:
         """Each score over its trial's divisor."""

@@ -76,9 +76,9 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        """Names the cell's files."""
+        """Names the cell's files. It starts with a letter, so no spreadsheet sees a number."""
         settings = [self.record[key] for key in ("algorithm", "parameters", "instance")]
-        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+        return "c" + hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:15]
 
 
 def grid(algorithms: object, arms: object) -> list[Cell]:

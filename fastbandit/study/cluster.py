@@ -1,5 +1,8 @@
 """Plays parts on Dask distributed. Results come back over the network, so no files are shared."""
 
+import ctypes
+import os
+import platform
 import time
 import uuid
 from concurrent.futures import Future
@@ -20,6 +23,10 @@ from fastbandit.study.workers import Workers  # noqa: E402
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 2
 
+_TRIM_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+_KEPT_BYTES, _USUAL_MMAP_BYTES = 64 << 20, 128 << 10
+
 
 def connect(address: str) -> Any:
     """A client of the scheduler at `address`."""
@@ -37,6 +44,20 @@ class _Stock(distributed.WorkerPlugin):  # type: ignore[misc]
 
     def __init__(self, arms: Arms) -> None:
         self.arms = arms
+
+    def setup(self, worker: Any) -> None:  # noqa: ARG002
+        # Dask has glibc return freed memory at once, and the page faults would halve our speed.
+        _set_allocator(_KEPT_BYTES, _KEPT_BYTES // 2)
+
+    def teardown(self, worker: Any) -> None:  # noqa: ARG002
+        _set_allocator(int(os.environ.get(_TRIM_VARIABLE, "0")), _USUAL_MMAP_BYTES)
+
+
+def _set_allocator(trim_from: int, map_from: int) -> None:
+    if _TRIM_VARIABLE in os.environ and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, trim_from)
+        libc.mallopt(_M_MMAP_THRESHOLD, map_from)
 
 
 def _play_stocked(task: Task, stock: str) -> tuple[bytes, Totals]:

@@ -36,7 +36,6 @@ def test_the_vocabulary_agrees_with_dicts(first, second, numbers):
     assert plain(a - b) == only_first
     assert plain((a - b) | b) == [x | y for x, y in zip(only_first, second, strict=True)]
     assert a.lowest().tolist() == [min(own.values(), default=np.inf) for own in first]
-    assert a.highest().tolist() == [max(own.values(), default=-np.inf) for own in first]
     answers = map(plain, [a.top(numbers), a.at_least(numbers), a.where(numbers > 2)])
     for own, number, top, reaching, some in zip(first, numbers, *answers, strict=True):
         assert top.items() <= own.items()
