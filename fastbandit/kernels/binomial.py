@@ -20,10 +20,11 @@ def draw_block(words: Words, m: Floats, p: Floats, out: Floats) -> None:
     """Set out[i] to a Binomial(m[i], p[i]) draw made from words[i] alone. Overwrites `words`."""
     size = out.size
     narrow = certain = 0
-    for i in range(size):
-        variance = m[i] * p[i] * (1.0 - p[i])
-        narrow += variance < LEAST_VARIANCE
-        certain += variance == 0
+    if m[0] * p[0] * (1.0 - p[0]) < LEAST_VARIANCE:  # Otherwise neither shortcut can apply.
+        for i in range(size):
+            variance = m[i] * p[i] * (1.0 - p[i])
+            narrow += variance < LEAST_VARIANCE
+            certain += variance == 0
     if certain == size:
         for i in range(size):
             out[i] = m[i] * p[i]
@@ -55,7 +56,8 @@ def _settle(words: Words, m: Floats, p: Floats, out: Floats) -> None:
             narrow += 1
         else:
             out[lane] = quantile(m[lane], p[lane], normal(words[lane]))
-    _invert(words, narrow_m, narrow_p, counts[:narrow])
+    if narrow:
+        _invert(words, narrow_m, narrow_p, counts[:narrow])
     for j in range(narrow):
         out[lanes[j]] = counts[j]
 

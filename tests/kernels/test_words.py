@@ -52,11 +52,14 @@ def test_streams_differ_by_seed_trial_purpose_and_round():
     assert np.unique([trials, *streams]).size == trials.size * (len(streams) + 1)
 
 
-def test_the_ziggurat_closes_at_the_peak():
-    widths, heights = normal.WIDTHS, np.exp(-(normal.WIDTHS**2) / 2)
-    np.testing.assert_allclose(
-        widths[1:-1] * np.diff(heights[1:]), widths[0] * heights[1], rtol=1e-9
-    )
+def test_the_ziggurats_equal_strips_cover_the_curve_and_their_tags_stay_under_it():
+    widths, heights = normal.WIDTHS, normal.HEIGHTS
+    np.testing.assert_allclose(widths * np.diff(heights), widths[0] * heights[1], rtol=1e-12)
+    assert 1 <= heights[-1] < 1 + 1e-6
+    assert (np.exp(-(widths[1:] ** 2) / 2) <= heights[1:-1] + 1e-16).all()
+    shares = (widths.view(np.uint64) & 4095) / 4096
+    assert (np.exp(-((shares * widths) ** 2) / 2) >= np.minimum(heights[1:], 1)).all()
+    assert shares.mean() > 0.997
 
 
 def test_normal_numbers_fit_out_into_the_tail():
