@@ -53,10 +53,14 @@ class ColumnNames:
                 "name a mean column, or successes and pulls, or a reward column: not two"
             )
 
+    def expected_for_names(self) -> list[str]:
+        """Names that the column of the arms' names may have."""
+        return [*filter(None, [self.name]), *(name for names in _NAMES for name in names)]
+
     def expected(self) -> list[str]:
         """Names that a header may have."""
         usual = [*_MEANS, *_SUCCESSES, *_PULLS, *_REWARDS, *_SUCCESSES_OR_REWARDS]
-        return [*filter(None, astuple(self)), *usual, *(name for names in _NAMES for name in names)]
+        return [*filter(None, astuple(self)), *usual, *self.expected_for_names()]
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ def read_arms(
 
 def read_names(path: str | os.PathLike[str], column: str | None) -> list[str]:
     """The distinct names in a table's column, or in a bare list with one on each line."""
-    table = Table(path, ColumnNames(column).expected(), bare_text=True)
+    table = Table(path, ColumnNames(column).expected_for_names(), bare_text=True)
     table.drop_totals({})
     named_by = find_names(table, column, [], needed=True)
     return _grouped(table, named_by)[1] or []

@@ -15,7 +15,7 @@ from fastbandit.cli.output import notify
 from fastbandit.kernels.watch import on_first_compilation
 from fastbandit.version import __version__
 
-_BAD_INPUT, _FAILURE = 2, 1
+_FAILURE, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
@@ -70,7 +70,14 @@ def main() -> None:
             lambda: notify("Compiling kernels for this machine; this happens once.")
         )
     warnings.showwarning = lambda message, *_, **__: notify(f"warning: {message}")
-    run_command()
+    try:
+        run_command()
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            # Do not wait for threads that are compiling, or are far into a part. None writes files.
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)
+        raise
 
 
 def run_command() -> None:

@@ -64,13 +64,16 @@ def play_all(
     if workers == 1:
         dealer.work(play, report)
         return
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            pending = {pool.submit(dealer.work, play, lambda: None) for _ in range(workers)}
-            while pending:
-                ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
-                for future in ended:
-                    future.result()
-                report()
-        finally:
-            match.cancelled.set()  # After an error or Ctrl-C, the others stop at their next round.
+    pool = ThreadPoolExecutor(workers)
+    try:
+        pending = {pool.submit(dealer.work, play, lambda: None) for _ in range(workers)}
+        while pending:
+            ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
+            for future in ended:
+                future.result()
+            report()
+    except BaseException:
+        match.cancelled.set()  # The threads stop at their next round, or once they have compiled.
+        pool.shutdown(wait=False)
+        raise
+    pool.shutdown()

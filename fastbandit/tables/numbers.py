@@ -37,7 +37,9 @@ def _style(decimal: str, group: str) -> re.Pattern[str]:
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 _TIDY = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2212": "-"})
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_NUMBER_OR_GAP = re.compile(r"[-+−]?[.,]?\d.*|nan|n/?a|#n/a|null|none|[-+]?inf", re.IGNORECASE)
+_NUMBER_OR_GAP = re.compile(
+    r"[-+−]?[.,]?\d(?!.*[^\W\d_]{4}).*|nan|#?n/?a|null|none|[-+]?inf|#\S+[!?]|[-?]", re.IGNORECASE
+)
 
 
 def _value(text: str, mark: str, in_percent: bool) -> float | None:
@@ -51,11 +53,14 @@ def _value(text: str, mark: str, in_percent: bool) -> float | None:
     return float(Decimal(plain).scaleb(-2) if match[2] or in_percent else plain)
 
 
-def looks_numeric(text: str, whole_cell: bool = False) -> bool:
-    """Whether a cell is a number or, unless `whole_cell`, a failed attempt at one."""
-    if whole_cell:
-        return any(_value(text, mark, False) is not None for mark in _STYLES)
-    return bool(_NUMBER_OR_GAP.fullmatch(text.strip())) and not re.search(r"[^\W\d_]{4}", text)
+def is_number(text: str) -> bool:
+    """Whether a cell is a number in either style."""
+    return any(_value(text, mark, False) is not None for mark in _STYLES)
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether a cell is a number, a failed attempt at one, or the mark of a missing one."""
+    return bool(_NUMBER_OR_GAP.fullmatch(text.strip()))
 
 
 def _fits(value: float | None, kind: Kind) -> bool:
@@ -82,7 +87,7 @@ def parse_column(cells: Sequence[str], kind: Kind, separator: str, in_percent: b
             )
         if not _fits(value, kind):
             found = f"{text.strip()!r:.60}" if text.strip() else "an empty cell"
-            mixed = value is None and looks_numeric(text, whole_cell=True)
+            mixed = value is None and is_number(text)
             hint = f", but other cells have {mark!r} as their decimal mark" if mixed else ""
             raise CellError(cells.index(text), f"expected {kind.value}, got {found}{hint}")
     return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))

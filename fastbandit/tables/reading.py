@@ -1,35 +1,27 @@
-"""Finds the table in a delimited text file: its separator, its header and its cells."""
+"""A delimited text file as columns of cells, with errors that point to a line."""
 
-import csv
-import io
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from fastbandit.kernels.types import Floats
-from fastbandit.tables.numbers import CellError, Kind, looks_numeric, parse_column
+from fastbandit.tables.layout import (
+    PERCENT,
+    Row,
+    filled,
+    list_layout,
+    normalised,
+    rows_of,
+    table_layout,
+)
+from fastbandit.tables.numbers import CellError, Kind, parse_column
 
-_SEPARATORS = "\t;|, "  # On a tie the earlier wins, as a comma may also be a decimal mark.
-_ROWS_TO_INSPECT = 100
-_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)  # Excel's own.
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average|mean|overall", re.IGNORECASE)
-_PERCENT = re.compile(r"%|\bpercent\b|\bpct\b", re.IGNORECASE)
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def normalised(name: str) -> str:
-    """A column's name without the case, punctuation or unit in which spellings differ."""
-    return re.sub(r"[\W_]+", "", _PERCENT.sub("", name).casefold()) or name.strip()
 
 
 def read_text(path: Path) -> str:
@@ -45,73 +37,10 @@ def read_text(path: Path) -> str:
     raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
 
 
-def _rows(text: str, separator: str, path: Path | None = None) -> Iterator[_Row]:
-    """The rows that are not blank. Bad quoting is an error only if there is a `path` to blame."""
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=bool(path))
-    line = 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield _Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if path:
-            raise ValueError(f"{path}, line {line}: a quote is unmatched ({error})") from None
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _header_in(rows: list[_Row], expected: Collection[str]) -> tuple[int, int]:
-    """Which row is the header, or -1 if numbers come first, and how many expected names it has."""
-    matches = [
-        0 if any(map(looks_numeric, row.cells[-1:])) and at else _known(row.cells, expected)
-        for at, row in enumerate(rows)
-    ]
-    if max(matches):
-        return matches.index(max(matches)), max(matches)
-    width = Counter(_filled(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    for at, row in enumerate(rows):
-        if _filled(row.cells) >= width and any(map(looks_numeric, row.cells)):
-            return at - 1, 0
-    return 0, 0
-
-
-def _known(cells: list[str], expected: Collection[str]) -> int:
-    return len({normalised(cell) for cell in cells}.intersection(expected))
-
-
-def _layout(text: str, expected: Collection[str]) -> tuple[str, int, bool]:
-    """Return the separator, the header's row, and whether that row has an expected name.
-
-    The separator is the one that finds the most expected names, and then the most even rows.
-    """
-    hint = _SEPARATOR_HINT.match(text)
-    head = text[: 1 << 18]
-    options = []
-    for separator in hint[1] if hint else _SEPARATORS:
-        rows = list(islice(_rows(head, separator), _ROWS_TO_INSPECT))
-        if not rows:
-            return separator, -1, False
-        at, matches = _header_in(rows, expected)
-        width = len(rows[max(at, 0)].cells)
-        even = sum(len(row.cells) == width for row in rows[at + 1 :]) / max(len(rows) - at - 1, 1)
-        numeric = any(looks_numeric(cell, whole_cell=True) for cell in rows[-1].cells)
-        if separator == " " and (even < 1 or not numeric):
-            continue
-        # Without a header, lines such as 0,5 are one number each.
-        splits = width > 1 and not (at < 0 and separator == "," and width == 2 and len(rows) > 1)
-        options.append(((matches, even > 0.5 and splits and numeric, even, numeric), separator, at))
-    (matches, *_), separator, at = max(options, key=lambda option: option[0])
-    return separator, at, matches > 0
-
-
 class Table:
     """The cells of a file, by column. `expected` names help to find the header below a title.
 
-    With `bare_text`, a single column under no expected name is a list without a header.
+    With `bare_text`, a single column of text need not have a header.
     """
 
     def __init__(
@@ -119,11 +48,9 @@ class Table:
     ) -> None:
         self.path = Path(path)
         text = read_text(self.path)
-        self._separator, at, recognised = _layout(text, {normalised(name) for name in expected})
-        if bare_text and not recognised:
-            widths = {len(row.cells) for row in _rows(text, self._separator)}
-            at = -1 if widths == {1} and not all("," in line for line in text.split()) else at
-        rows = _rows(text, self._separator, self.path)
+        layout = list_layout if bare_text else table_layout
+        self._separator, at = layout(text, {normalised(name) for name in expected})
+        rows = rows_of(text, self._separator, self.path)
         above = list(islice(rows, at + 1))
         self.header = [" ".join(cell.split()) for cell in above[-1].cells] if above else []
         self.lines: list[int] = []
@@ -137,10 +64,10 @@ class Table:
         if not self.lines:
             raise ValueError(f"{self.path} has no rows of data")
 
-    def _fill(self, rows: Iterable[_Row]) -> None:
+    def _fill(self, rows: Iterable[Row]) -> None:
         width = len(self.header)
         for line, cells in rows:
-            if len(cells) > width and _filled(cells[width:]):
+            if len(cells) > width and filled(cells[width:]):
                 raise ValueError(
                     f"{self.path}, line {line}: there are {len(cells)} cells under {width} "
                     f"column name(s); put quotes around any cell with {self._separator!r} in it"
@@ -148,11 +75,11 @@ class Table:
             cells.extend([""] * (width - len(cells)))
             self.lines.append(line)
             for column, cell in zip(self._columns, cells, strict=False):
-                column.append(cell)
+                column.append(sys.intern(cell))  # Most cells of a long file repeat.
 
-    def _fill_bare(self, rows: list[_Row]) -> None:
+    def _fill_bare(self, rows: list[Row]) -> None:
         """A list of numbers, one a line or all on one line."""
-        if len(rows) > 1 and (wide := next((r for r in rows if _filled(r.cells) > 1), None)):
+        if len(rows) > 1 and (wide := next((r for r in rows if filled(r.cells) > 1), None)):
             raise ValueError(
                 f"{self.path}, line {wide.line}: several columns need a header that names them, "
                 "such as name,mean"
@@ -202,7 +129,7 @@ class Table:
     def numbers(self, column: int, kind: Kind) -> Floats:
         """A column's numbers."""
         self.read_columns.add(column)
-        in_percent = bool(_PERCENT.search(self.header[column]))
+        in_percent = bool(PERCENT.search(self.header[column]))
         try:
             return parse_column(self._columns[column], kind, self._separator, in_percent)
         except CellError as error:

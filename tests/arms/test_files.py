@@ -67,6 +67,14 @@ def test_names_stay_as_they_are_written(read):
     assert read("name,mean\nИван,0.1\n007,0.2\n7,0.3\nNA,0.4\n").names == ("Иван", "007", "7", "NA")
 
 
+def test_a_row_of_data_is_not_taken_for_the_header(read):
+    arms = read("who,score,note\nitem,0.5,rate\nb,0.1,x\n", name_column="who", mean_column="score")
+    assert arms.names == ("item", "b")
+    assert read("Votes\nfilm,1,2\nx,1,3\n", rating_columns={"1": 1, "2": 2}).means.tolist() == [
+        1.75
+    ]
+
+
 def test_names_that_look_alike(read):
     assert read("arm,reward\nZo\u00eb,1\nZoe\u0308,0\n").means.tolist() == [0.5]
     with pytest.warns(UserWarning, match="'ANN' and 'ann' do, and were kept as separate"):
@@ -100,6 +108,8 @@ def test_other_rewards_and_votes_give_categorical_arms(read):
         ("name,mean\na,25\n", "line 2, column 'mean'.*percentage"),
         ("name,mean\na,\nb,0.1\n", "line 2, column 'mean'.*an empty cell"),
         ("nan\n0.5\n", "line 1.*got 'nan'"),
+        ("#DIV/0!\n0.5\n", "line 1.*got '#DIV/0!'"),
+        ("Arm 0.5\nArm 0.25\n", "line 1: several columns need a header"),
         ("0.5x\n0.5\n", "line 1.*got '0.5x'"),
         ("name,mean\n,0.5\nb,0.1\n", "line 2, column 'name': the name is missing"),
         ("name,mean\na,0.5\na,0.4\n", "line 3.*on line 2 too"),

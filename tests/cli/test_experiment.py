@@ -109,6 +109,8 @@ def test_a_stored_sheet_is_still_read(cli):
     ("content", "names"),
     [
         ("ann\nbo b\n007\n", ("ann", "bo b", "007")),
+        ("Worker 1\nWorker 2\n", ("Worker 1", "Worker 2")),
+        ("p\nid\nDoe, Jo\n", ("p", "id", "Doe, Jo")),
         ("Worker\n1\n2\n1\n", ("1", "2")),
         ("who;age\nx;1\ny;2\n", ("x", "y")),
     ],
