@@ -113,11 +113,10 @@ def find_names(table: Table, given: str | None, taken: list[int], needed: bool) 
     for usual in _NAMES:
         if (found := table.like(usual, how)) is not None and found not in taken:
             return found
-    others = [at for at in table.used_columns if at not in taken and table.header[at]]
-    texts = [at for at in table.used_columns if at not in taken and _has_text(table, at)]
-    for candidates in (texts, others if needed else []):
-        if len(candidates) == 1:
-            return candidates[0]
+    used = table.used_columns
+    texts = [at for at in used if at not in taken and (len(used) == 1 or _has_text(table, at))]
+    if len(texts) == 1:
+        return texts[0]
     if texts or needed:
         raise ValueError(f"cannot tell the arms of {table.path} apart: {table.listing()}; {how}")
     return None

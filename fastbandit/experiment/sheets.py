@@ -104,9 +104,11 @@ def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNam
         table.keep([row for row, cell in enumerate(table.cells(summed)) if cell.strip()])
         if not table.lines:
             raise ValueError(f"{path} has no results: fill in its column {table.header[summed]!r}")
-    table.drop_totals(dict(zip(shape.columns, (Kind.REAL, Kind.COUNT), strict=False)))
+    # Counts come first: they show which mark groups thousands, which sums may leave open.
+    table.drop_totals({**dict.fromkeys(shape.columns[1:], Kind.COUNT), summed: Kind.REAL})
+    counted = shape.counts and table.numbers(shape.counts[1], Kind.COUNT)
     sums = table.numbers(summed, Kind.REAL)
-    pulls = table.numbers(shape.counts[1], Kind.COUNT) if shape.counts else np.ones(sums.size)
+    pulls = np.ones(sums.size) if counted is None else counted
     if fault := impossible_sum(sums, pulls, experiment._settings.scale):
         raise table.error(fault[0], summed, f"the sum {fault[1]}")
 

@@ -97,12 +97,22 @@ def table_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
 def list_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     """As `table_layout`, for a text that may be a bare list of names, one on each line.
 
-    Any name may look like a title or a header, so in a list only the first line can be one.
+    Any name may look like a title or a header. So in a list, a header must come first, or be set
+    off from the lines above it by a gap or by their being comments.
     """
-    if any(len(row.cells) > 1 for mark in "\t;," for row in rows_of(text[: 1 << 18], mark)):
-        separator, at = table_layout(text, expected)
-        rows = list(islice(rows_of(text[: 1 << 18], separator), at + 2))
-        if separator != " " and len(rows[max(at, 0)].cells) > 1:
+    head, separator = text[: 1 << 18], "\t"
+    for mark in "\t;,":
+        rows = list(rows_of(head, mark))
+        if any(filled(row.cells) > 1 for row in rows):
+            found, at = table_layout(text, expected)
+            header = next(islice(rows_of(head, found), max(at, 0), None))
+            if found != " " and filled(header.cells) > 1:
+                return found, at
+        elif any(len(row.cells) > 1 for row in rows):  # Lines end in this separator.
+            separator = mark
+    rows = list(islice(rows_of(head, separator), _ROWS_TO_INSPECT))
+    for at, row in enumerate(rows):
+        comments = all(above.cells[0].startswith(("#", "sep=")) for above in rows[:at])
+        if _likeness(row, expected) and (comments or row.line > rows[at - 1].line + 1):
             return separator, at
-    first = next(rows_of(text[: 1 << 18], "\t"), None)
-    return "\t", 0 if first and _likeness(first, expected) else NO_HEADER
+    return separator, NO_HEADER

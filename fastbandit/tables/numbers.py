@@ -71,11 +71,18 @@ def _fits(value: float | None, kind: Kind) -> bool:
     return kind is Kind.REAL or 0 <= value <= 1
 
 
-def parse_column(cells: Sequence[str], kind: Kind, separator: str, in_percent: bool) -> Floats:
-    """Read cells that share one decimal mark, a point or a comma."""
+def parse_column(
+    cells: Sequence[str], kind: Kind, separator: str, in_percent: bool, usual_mark: str | None
+) -> tuple[Floats, str | None]:
+    """Read cells that share one decimal mark, a point or a comma.
+
+    `usual_mark` is the one that other columns had. The same is returned with this column in mind.
+    """
     texts = list(dict.fromkeys(cells))
     marked = [text for text in texts if "." in text or "," in text]
-    mark = _decimal_mark(marked, texts, kind, separator, in_percent) if marked else "."
+    mark: str | None = "."
+    if marked:
+        usual_mark = mark = _decimal_mark(marked, texts, kind, separator, in_percent) or usual_mark
     values = {}
     for text in texts:
         values[text] = value = _value(text, mark or ".", in_percent)
@@ -90,7 +97,7 @@ def parse_column(cells: Sequence[str], kind: Kind, separator: str, in_percent: b
             mixed = value is None and is_number(text)
             hint = f", but other cells have {mark!r} as their decimal mark" if mixed else ""
             raise CellError(cells.index(text), f"expected {kind.value}, got {found}{hint}")
-    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
+    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells)), usual_mark
 
 
 def _decimal_mark(

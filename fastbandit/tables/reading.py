@@ -54,6 +54,7 @@ class Table:
         above = list(islice(rows, at + 1))
         self.header = [" ".join(cell.split()) for cell in above[-1].cells] if above else []
         self.lines: list[int] = []
+        self._decimal_mark: str | None = None
         self.read_columns: set[int] = set()
         """Those that have been read as numbers."""
         self._columns: list[list[str]] = [[] for _ in self.header]
@@ -131,9 +132,12 @@ class Table:
         self.read_columns.add(column)
         in_percent = bool(PERCENT.search(self.header[column]))
         try:
-            return parse_column(self._columns[column], kind, self._separator, in_percent)
+            numbers, self._decimal_mark = parse_column(
+                self._columns[column], kind, self._separator, in_percent, self._decimal_mark
+            )
         except CellError as error:
             raise self.error(error.row, column, str(error)) from None
+        return numbers
 
     def keep(self, rows: Sequence[int]) -> None:
         """Forget all other rows."""

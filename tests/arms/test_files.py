@@ -123,6 +123,7 @@ def test_other_rewards_and_votes_give_categorical_arms(read):
         ("arm;reward\na;1,234\nb;2\n", "'1,234' could be 1234 or 1.234"),
         ("x,y,z\na,1,2\n", "its columns are 'x', 'y', 'z'; name them with --mean-column"),
         ("ad,clicks,views,impressions\na,1,2,3\n", "both 'views' and 'impressions'"),
+        ("time,reward\n1,0\n2,1\n", "--name-column"),
         ("who,task,reward\na,x,1\n", "--name-column"),
         ("a,0.5\nb,0.4\n", "need a header"),
         (b"PK\x03\x04", "save it as CSV"),

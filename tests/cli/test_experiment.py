@@ -98,6 +98,14 @@ def test_a_bad_row_records_nothing(cli, sheet, change, message):
     assert status(cli)["pulls"] == 0
 
 
+def test_the_pulls_show_how_to_read_the_sums(cli):
+    cli("experiment create e.db --arms 2 --algorithm sequential-halving --budget 10000")
+    Path("counts.csv").write_text("arm;pulls;sum\n0;5.000;1.250\n1;900;2\n")
+    cli("experiment tell e.db counts.csv")
+    cli("experiment advance e.db --force")
+    assert status(cli)["estimates"] == [0.25]
+
+
 def test_a_stored_sheet_is_still_read(cli):
     samples = ROOT / "tests/experiment/samples"
     shutil.copy(samples / "racing.v1.db", "e.db")
@@ -111,6 +119,9 @@ def test_a_stored_sheet_is_still_read(cli):
         ("ann\nbo b\n007\n", ("ann", "bo b", "007")),
         ("Worker 1\nWorker 2\n", ("Worker 1", "Worker 2")),
         ("p\nid\nDoe, Jo\n", ("p", "id", "Doe, Jo")),
+        ("Our team\n\nName,\nann,\nbo,\n", ("ann", "bo")),
+        ("# exported\nname\nann\nbo\n", ("ann", "bo")),
+        ("1\n2\n", ("1", "2")),
         ("Worker\n1\n2\n1\n", ("1", "2")),
         ("who;age\nx;1\ny;2\n", ("x", "y")),
     ],
