@@ -16,7 +16,7 @@ def main():
     options = parser.parse_args()
     asv("machine", "--yes")
     if options.quick:
-        small = r"^(?!.*', 1000)"  # Scaling at n = 100 only, and all that has no n.
+        small = r"^(?!scaling.*', [3-7])"  # Scaling at n = 100 only, and all that has no n.
         asv("run", "--python=same", "--quick", "--dry-run", "--show-stderr", "--bench", small)
         return
     asv("run", "--skip-existing-successful", "--show-stderr", f"HEAD~{options.commits}..HEAD")

@@ -15,6 +15,7 @@ from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.plotting import Axis, Panel, Series, draw
 from fastbandit.study.table import duration
+from fastbandit.tables.writing import rounded
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
@@ -57,7 +58,7 @@ def scaling():
         picture.savefig(PAGE.with_name(f"scaling-{figure}.png"), dpi=100)
     yield ["nanoseconds a trial, over n", *(f"n = 10^{len(str(n)) - 1}" for n in SIZES)]
     for name, points in measured.items():
-        yield [name, *(f"{p.seconds / n * 1e9:.2g}" for p, n in zip(points, SIZES, strict=True))]
+        yield [name, *(rounded(p.seconds / n * 1e9) for p, n in zip(points, SIZES, strict=True))]
 
 
 TABLES = {

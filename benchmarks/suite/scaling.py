@@ -1,23 +1,26 @@
 """Time, pulls, rounds and memory of every round-based algorithm against n."""
 
-from .workloads import ROUND_BASED, SIZES, measure_scaling, scaling_trials
+from .workloads import POWERS, ROUND_BASED, measure_scaling, scaling_trials
 
 
 class Scaling:
-    params = [list(ROUND_BASED), SIZES]
-    param_names = ["algorithm", "n"]
+    params = [
+        list(ROUND_BASED),
+        POWERS,
+    ]  # asv has no logarithmic x-axis, so it is given the exponent.
+    param_names = ["algorithm", "log10_n"]
 
-    def setup(self, algorithm, n):
+    def setup(self, algorithm, log10_n):
         scaling_trials(algorithm, 1000)(2)  # Compiles.
 
-    def track_seconds_a_trial(self, algorithm, n):
-        return measure_scaling(algorithm, n).seconds
+    def track_seconds_a_trial(self, algorithm, log10_n):
+        return measure_scaling(algorithm, 10**log10_n).seconds
 
-    def track_pulls(self, algorithm, n):
-        return measure_scaling(algorithm, n, repeats=1).pulls
+    def track_pulls(self, algorithm, log10_n):
+        return measure_scaling(algorithm, 10**log10_n, repeats=1).pulls
 
-    def track_rounds(self, algorithm, n):
-        return measure_scaling(algorithm, n, repeats=1).rounds
+    def track_rounds(self, algorithm, log10_n):
+        return measure_scaling(algorithm, 10**log10_n, repeats=1).rounds
 
     track_seconds_a_trial.unit = "seconds"
     track_pulls.unit = "pulls"
@@ -25,12 +28,12 @@ class Scaling:
 
 
 class Memory:
-    params = [list(ROUND_BASED), [10**3, 10**5, 10**7]]
-    param_names = ["algorithm", "n"]
+    params = [list(ROUND_BASED), [3, 5, 7]]
+    param_names = ["algorithm", "log10_n"]
 
     def setup_cache(self):
         for algorithm in ROUND_BASED:  # Compiles in another process, whose memory does not count.
             scaling_trials(algorithm, 1000)(2)
 
-    def peakmem_one_run(self, algorithm, n):
-        scaling_trials(algorithm, n)(1)
+    def peakmem_one_run(self, algorithm, log10_n):
+        scaling_trials(algorithm, 10**log10_n)(1)

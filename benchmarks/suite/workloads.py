@@ -13,7 +13,8 @@ from fastbandit.arms.bernoulli import BernoulliSource
 
 EPSILON, DELTA = 0.05, 0.1
 PAC = {"epsilon": EPSILON, "delta": DELTA}
-SIZES = [10**power for power in range(2, 8)]
+POWERS = list(range(2, 8))
+SIZES = [10**power for power in POWERS]
 DRAWS = 400_000  # Enough for a timing to include the sampler's rare slow paths.
 
 
@@ -70,7 +71,9 @@ class PerTrial(NamedTuple):
 def measure_scaling(name, n, repeats=3):
     """What a trial costs. The time is the best of `repeats` simulations."""
     lazy = name in {"delta-elimination", "round-limited-elimination"}
-    play, trials = scaling_trials(name, n), min(max((10**8 if lazy else 4 * 10**6) // n, 1), 50_000)
+    # A plan is made once for each call, so at least 100 trials share it, at every n.
+    trials = max(10**8 // n, 100) if lazy else max(4 * 10**6 // n, 1)
+    play, trials = scaling_trials(name, n), min(trials, 50_000)
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -77,13 +77,14 @@ class Racing(Algorithm):
         grid = make_grid(problem, self.rounds, self._schedule(problem))
         last = grid.pulls.size - 1
         field = Field(batch, grid)
-        chosen = means = batch.nobody
+        chosen, guess = batch.nobody, [batch.nobody]
         for step in range(last + 1):
             targets = np.full(field.arms.entries, step, dtype=np.int16)
             if self.epsilon == 0 and self.k == 1 and step > 0:
                 # The leaders set the bar for all others, so it pays to know them early.
-                targets[means.within(means.keep(field.live).top(2))] = min(step + 2, last)
-            field.record(*(yield Round([field.sweep_to(targets)], [means])))
+                targets[field.arms.within(guess[0].keep(field.live).top(2))] = min(step + 2, last)
+            field.record(*(yield Round([field.sweep_to(targets)], guess)))
+            guess.clear()  # With millions of arms, every column that is let go counts.
 
             leaders = field.lower().top(self.k)
             bar = leaders.lowest() + problem.epsilon
@@ -95,11 +96,12 @@ class Racing(Algorithm):
             certain = field.lower().values > field.arms.spread(rival)
             field.live &= hopeful & ~certain
             ended = field.arms.spread((rival <= bar) | (step == last))
-            means = field.means()
-            chosen, means = chosen | means.keep(leads & ended), means.keep(~ended)
+            if ended.any():
+                chosen = chosen | field.means().keep(leads & ended)
             field.keep(~ended)
             if not field.arms:
                 break
+            guess.append(field.means())
         return chosen
 
 
