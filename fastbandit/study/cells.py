@@ -98,6 +98,7 @@ def grid(algorithms: object, arms: object) -> list[Cell]:
         name = label or f"{type(own).__name__} {_digest(own)[:8]}"
         instances.append(Instance(name, name, own))
     sizes = {len(instance.arms) for instance in instances}
-    if len(sizes) == len(instances) > 1:  # They differ in n, so take them for one sweep of it.
+    labels_say_n = all(not label or str(len(own)) in label for label, own in labelled)
+    if len(sizes) == len(instances) > 1 and labels_say_n:  # Take them for one sweep of n.
         instances = [Instance(instance.label, "", instance.arms) for instance in instances]
     return [Cell(algorithm, instance) for algorithm in chosen for instance in instances]

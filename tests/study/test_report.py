@@ -38,6 +38,9 @@ def test_arms_of_different_sizes_are_one_sweep_of_n(tmp_path):
         "rounds"
     )
     assert figure.axes[0].lines[0].get_xdata().tolist() == [10, 100, 1000]
+    named = {"ads": arms[0], "workers": arms[1]}
+    results = study.run([fb.Racing(epsilon=0.1, delta=0.1)], named, trials=5, out=tmp_path / "b")
+    assert [axes.get_title() for axes in results.plot().axes] == ["ads", "workers"]
 
 
 def test_studies_with_nothing_swept_or_nothing_done_have_reports(tmp_path):
