@@ -232,6 +232,9 @@ class Experiment:
             while course.asked and (totals := self._store.totals(course.round)):
                 course.close_round(*totals)
                 self._verify_request(course)
+            closed = len(course.history)
+            if self._store.rounds_stored() != (closed + (course.asked is not None), closed):
+                raise self._store.damaged("a round is missing")
             self._course = course
             yield course
 

@@ -200,6 +200,12 @@ class Store:
         row = self._one("SELECT checksum, pulls, sums FROM totals WHERE round = ?", round)
         return None if row is None else self._decoded(round, row, "pulls", "sums")
 
+    def rounds_stored(self) -> tuple[int, int]:
+        """How many rounds have been opened, and how many closed."""
+        query = "SELECT (SELECT count(*) FROM requests), (SELECT count(*) FROM totals)"
+        counts: tuple[int, int] = self._one(query)
+        return counts
+
     def add_batch(self, round: int, label: str, rewards: Rewards) -> None:
         """Record a batch of results."""
         row = round, label, *_encoded(round, **rewards._asdict())

@@ -121,6 +121,13 @@ def test_a_foreign_damaged_or_newer_file_is_refused(path, spoil, message):
         fb.Experiment.open(path)
 
 
+def test_a_lost_round_is_noticed(path):
+    fb.Experiment.open(path).advance(force=True)
+    sql(path, "DELETE FROM totals")
+    with pytest.raises(ValueError, match="a round is missing"):
+        fb.Experiment.open(path)
+
+
 def test_no_flipped_byte_is_misread(tmp_path):
     path = tmp_path / "e.db"
     experiment = fb.Experiment.create(

@@ -46,9 +46,7 @@ def test_editing_a_callee_in_another_file_recompiles(copy):
     )
     *before, _ = probe(copy, only_selection)
     words = copy / "fastbandit/kernels/words.py"
-    times = words.stat()
     words.write_text(words.read_text("utf-8").replace("_ROUNDS = 7", "_ROUNDS = 8"), "utf-8")
-    os.utime(words, ns=(times.st_atime_ns, times.st_mtime_ns))
     *after, hits = probe(copy, only_selection)
     assert hits == "0"
     assert after != before
