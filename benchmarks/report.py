@@ -13,9 +13,8 @@ import numpy as np
 from benchmarks import costs, limits
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
-from fastbandit.plotting import Axis, Panel, Series, draw
-from fastbandit.study.table import duration
-from fastbandit.tables.writing import rounded
+from fastbandit.reporting.plots import Axis, Panel, Series, draw
+from fastbandit.reporting.text import duration, rounded
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 

@@ -8,29 +8,30 @@ from typing import TYPE_CHECKING
 
 from fastbandit import instances
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Status
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
 from fastbandit.algorithms.exponential_gap import ExponentialGap
 from fastbandit.algorithms.me_as import MEAS
 from fastbandit.algorithms.median_elimination import MedianElimination
 from fastbandit.algorithms.pac_halving import PACHalving
+from fastbandit.algorithms.play import Request
 from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
 from fastbandit.algorithms.sequential.lil_ucb import LilUCB
 from fastbandit.algorithms.sequential.lucb import LUCB
 from fastbandit.algorithms.sequential_halving import SequentialHalving
+from fastbandit.algorithms.top_k import top_k
 from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.arms.binomial import binomial
 from fastbandit.arms.categorical import Categorical
-from fastbandit.arms.files import read_arms
+from fastbandit.arms.files.reading import read_arms
 from fastbandit.arms.oracle import Oracle
 from fastbandit.comparison import compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
-from fastbandit.primitives import binomial, top_k
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Status
-from fastbandit.protocol.user import Request
 from fastbandit.version import __version__
 
 __all__ = [

@@ -7,15 +7,15 @@ from statistics import fmean
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.racing import Racing
-from fastbandit.engine.match import check_pairing
+from fastbandit.arms.base import Arms
+from fastbandit.engine.drivers import check_pairing
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
 from fastbandit.engine.threads import worker_count
-from fastbandit.progress import Progress, progress_reporter
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.source import Arms
-from fastbandit.tables.writing import aligned, rounded
+from fastbandit.reporting.progress import Progress, progress_reporter
+from fastbandit.reporting.text import aligned, rounded
 
 _ARMS_TO_SIMULATE = 2 * 10**7  # Sets the default number of trials: a few seconds in all.
 _ROUNDS_SHOWN = 4

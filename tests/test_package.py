@@ -11,11 +11,12 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"study", "paper", "experiment", "comparison", "instances", "primitives"},
+    {"study", "paper", "experiment", "comparison", "instances"},
     {"engine"},
     {"algorithms", "arms"},
-    {"protocol", "tables", "plotting", "progress"},
-    {"checks", "extras", "version"},
+    {"statistics"},
+    {"protocol", "reporting"},
+    {"checks", "version"},
     {"kernels"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
@@ -37,7 +38,6 @@ def test_imports_point_down():
     found = set(imports())
     assert len(found) > 30
     assert {(own, target) for own, target in found if DEPTH[own] >= DEPTH[target]} == set()
-    assert ("engine", "algorithms") not in found
 
 
 def test_the_public_names_are_these_and_no_more():

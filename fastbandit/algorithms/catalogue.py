@@ -6,6 +6,7 @@ from typing import Any
 
 from fastbandit import checks
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
 from fastbandit.algorithms.exponential_gap import ExponentialGap
@@ -17,7 +18,6 @@ from fastbandit.algorithms.round_limited_elimination import RoundLimitedEliminat
 from fastbandit.algorithms.sequential.lil_ucb import LilUCB
 from fastbandit.algorithms.sequential.lucb import LUCB
 from fastbandit.algorithms.sequential_halving import SequentialHalving
-from fastbandit.protocol.algorithm import Algorithm
 
 CATALOGUE: dict[str, type[Any]] = {
     "racing": Racing,

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Batch
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores

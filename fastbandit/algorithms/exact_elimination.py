@@ -7,10 +7,10 @@ from itertools import count
 import numpy as np
 
 from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import delta_elimination
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Batch
-from fastbandit.protocol.rounds import Play, Round, Sweep, mirrored, pull, side_by_side
+from fastbandit.protocol.rounds import Play, RoundRequest, Sweep, mirrored, pull, side_by_side
 from fastbandit.protocol.sets import ArmSets, Scores
 
 
@@ -72,7 +72,9 @@ class ExactElimination(Algorithm):
                 guess=guess,
             )
             fresh = [Sweep.of(edge, 128 / e**2 * math.log(4 / d)) for edge in edges]
-            low_edge, high_edge = (edge.means().lowest() for edge in (yield Round(fresh, guess)))
+            low_edge, high_edge = (
+                edge.means().lowest() for edge in (yield RoundRequest(fresh, guess))
+            )
 
             # Accept what is clearly above the low side, and drop what is clearly below the high.
             pulls = 128 / e**2 * np.log(np.minimum(wanted, unwanted) / d)

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.base import NO_GUARANTEE, Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import delta_elimination
 from fastbandit.algorithms.median_elimination import median_elimination
-from fastbandit.protocol.algorithm import NO_GUARANTEE, Algorithm
-from fastbandit.protocol.batch import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull, subroutine
 from fastbandit.protocol.sets import ArmSets, Scores
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from fastbandit.protocol.batch import Batch
+from fastbandit.algorithms.batch import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, Scores
 

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import halve
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import ArmSets, Scores
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.racing_field import Field
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.racing_grid import Problem, limited_schedule, make_grid, open_schedule
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Batch
-from fastbandit.protocol.rounds import Play, Round
+from fastbandit.algorithms.racing_intervals import Field
+from fastbandit.protocol.rounds import Play, RoundRequest
 from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores
 
@@ -83,7 +83,7 @@ class Racing(Algorithm):
             if self.epsilon == 0 and self.k == 1 and step > 0:
                 # The leaders set the bar for all others, so it pays to know them early.
                 targets[field.arms.within(guess[0].keep(field.live).top(2))] = min(step + 2, last)
-            field.record(*(yield Round([field.sweep_to(targets)], guess)))
+            field.record(*(yield RoundRequest([field.sweep_to(targets)], guess)))
             guess.clear()  # With millions of arms, every column that is let go counts.
 
             leaders = field.lower().top(self.k)

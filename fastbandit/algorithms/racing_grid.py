@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.kernels.types import Floats
+from fastbandit.kernels.runtime.types import Floats
 
 _FIRST_OPEN_STEP = 30
 _OPEN_GROWTH = 3

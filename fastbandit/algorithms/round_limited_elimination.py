@@ -7,10 +7,10 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.base import NO_GUARANTEE, Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import share_of
-from fastbandit.protocol.algorithm import NO_GUARANTEE, Algorithm
-from fastbandit.protocol.batch import Batch
-from fastbandit.protocol.rounds import Guess, Play, Round, Sweep, pull
+from fastbandit.protocol.rounds import Guess, Play, RoundRequest, Sweep, pull
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
 
@@ -80,7 +80,7 @@ class RoundLimitedElimination(Algorithm):
         live_log = math.log((8 if authors else 2) * k / delta) + self.rounds * math.log(2)
         aside_log = np.log((2 if authors else 4) * np.maximum(set_aside.sizes, 1) / delta)
         sweeps = [Sweep.of(live, q * beta * live_log), Sweep.of(set_aside, q * aside_log)]
-        last, retest = yield Round(sweeps, guess)  # US 2, 4
+        last, retest = yield RoundRequest(sweeps, guess)  # US 2, 4
         return (last.top(k) | retest.means()).top(k)  # US 3, 5
 
     def _first_beta(self, n: int) -> float:

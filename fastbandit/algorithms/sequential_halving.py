@@ -7,9 +7,9 @@ from typing import Self
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import follow
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.batch import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores

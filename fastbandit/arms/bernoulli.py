@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
+from fastbandit.arms.base import Arms, SeededRequest, Source, Workspace
 from fastbandit.arms.draws import draw_bernoulli
 from fastbandit.arms.lazy import LazyAnswer
-from fastbandit.kernels.types import Floats, Words
+from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.protocol.rounds import Answer
 from fastbandit.protocol.scale import UNIT
-from fastbandit.protocol.source import Arms, Order, Source, Workspace
 
 
 class KnownArms(Arms):
@@ -84,7 +84,7 @@ class BernoulliSource(Source):
         self.means, self._workspace, self._lazy = means, workspace, lazy
         self._waiting: LazyAnswer | None = None
 
-    def answer(self, order: Order) -> list[Answer]:
+    def answer(self, order: SeededRequest) -> list[Answer]:
         """Draw each sweep, or leave a sweep of all arms until its query is known.
 
         Only until the algorithm first looks at a reward are all trials sure to ask alike. Past

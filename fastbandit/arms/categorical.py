@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
+from fastbandit.arms.base import SeededRequest, Source, Workspace
 from fastbandit.arms.bernoulli import KnownArms
-from fastbandit.kernels.categorical import draw_categorical_sums
-from fastbandit.kernels.types import Array, Floats, Words
+from fastbandit.kernels.runtime.types import Array, Floats, Words
+from fastbandit.kernels.sampling.categorical import draw_categorical_sums
 from fastbandit.protocol.rounds import Answer, Sweep
 from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import offsets_of
-from fastbandit.protocol.source import Order, Source, Workspace
 
 
 class Categorical(KnownArms):
@@ -98,10 +98,10 @@ class _CategoricalSource(Source):
     def __init__(self, arms: Categorical, workspace: Workspace) -> None:
         self.means, self._arms, self._workspace = arms._means, arms, workspace
 
-    def answer(self, order: Order) -> list[Answer]:
+    def answer(self, order: SeededRequest) -> list[Answer]:
         return [self._draw(sweep, order) for sweep in order.sweeps]
 
-    def _draw(self, sweep: Sweep, order: Order) -> Answer:
+    def _draw(self, sweep: Sweep, order: SeededRequest) -> Answer:
         arms, sets = self._arms, sweep.arms
         sums = np.empty(sets.entries)
         law = arms._starts, arms._rewards, arms._chances

@@ -4,14 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from fastbandit.kernels.bernoulli import draw_sums
-from fastbandit.kernels.types import Floats
+from fastbandit.arms.base import SeededRequest, Workspace
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import Scores
-from fastbandit.protocol.source import Order, Workspace
 
 
-def draw_bernoulli(sweep: Sweep, means: Floats, order: Order, workspace: Workspace) -> Scores:
+def draw_bernoulli(
+    sweep: Sweep, means: Floats, order: SeededRequest, workspace: Workspace
+) -> Scores:
     """The sums of a sweep of Bernoulli arms. `means` has one row, or one for each trial."""
     arms = sweep.arms
     sums = np.empty(arms.entries)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastbandit.arms.base import SeededRequest, Workspace
 from fastbandit.arms.draws import draw_bernoulli
 from fastbandit.arms.lazy_plan import Plan, make_plan
-from fastbandit.kernels import lazy
-from fastbandit.kernels.types import Counts, Flags, Floats
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.kernels.sampling import lazy
 from fastbandit.protocol.rounds import Answer, Sweep
 from fastbandit.protocol.scale import UNIT
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
-from fastbandit.protocol.source import Order, Workspace
 
 _ENTRIES_AT_A_TIME = 1 << 19
 
@@ -24,7 +24,9 @@ class LazyAnswer(Answer):
     query draws every arm. Either way, all queries see one and the same round.
     """
 
-    def __init__(self, sweep: Sweep, means: Floats, order: Order, workspace: Workspace) -> None:
+    def __init__(
+        self, sweep: Sweep, means: Floats, order: SeededRequest, workspace: Workspace
+    ) -> None:
         self.sweep, self.scale = sweep, UNIT
         self._means, self._order, self._workspace = means, order, workspace
         self._plan: Plan | None = None

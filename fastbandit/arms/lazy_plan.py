@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels import lazy, lazy_plan
-from fastbandit.kernels.quantile import LEAST_VARIANCE
-from fastbandit.kernels.types import Counts, Floats, Ids
-from fastbandit.protocol.source import Workspace, slices
+from fastbandit.arms.base import Workspace, slices
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids
+from fastbandit.kernels.sampling import lazy, lazy_plan
+from fastbandit.kernels.sampling.quantile import LEAST_VARIANCE
 
 _LEAST_ARMS = 128
 _BINS_PER_ROOT_PULL = 48  # Makes a bin about a twentieth of a standard deviation wide.

@@ -1,6 +1,5 @@
 """Arms whose rewards come from outside."""
 
-import numbers
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
@@ -8,20 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.kernels.types import Array, Counts, Floats, Words
+from fastbandit.arms.base import Arms, SeededRequest, Source, Workspace
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.protocol.rounds import Answer
 from fastbandit.protocol.scale import Scale
-from fastbandit.protocol.source import Arms, Order, Source, Workspace
 
 _ROUNDING = 1e-9  # How far, relatively, adding up floats may take a sum past its bound.
-
-
-def count_and_names(n_or_names: object) -> tuple[int, tuple[str, ...] | None]:
-    """Read an argument that is a number of arms or their names."""
-    if isinstance(n_or_names, numbers.Real):
-        return checks.arm_count(n_or_names), None
-    names = checks.arm_names(n_or_names)
-    return checks.arm_count(len(names)), names
 
 
 def impossible_sum(sums: Floats, pulls: Array, scale: Scale) -> tuple[int, str] | None:
@@ -47,10 +38,10 @@ def checked_sums(sums: object, pulls: Array, scale: Scale, arm_at: Callable[[int
     return clamped
 
 
-class FlatRound:
+class FlatRequest:
     """The round of a single run as the outside sees it: one list, in the order of the arms."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: SeededRequest) -> None:
         self._order = order
         arms = np.concatenate([sweep.arms.column for sweep in order.sweeps])
         self._sorting = np.argsort(arms, kind="stable")
@@ -94,7 +85,7 @@ class Oracle(Arms):
         pull: Callable[[Counts, Counts], ArrayLike],
         bounds: tuple[float, float] = (0, 1),
     ) -> None:
-        self._n, self._names = count_and_names(n_or_names)
+        self._n, self._names = checks.count_and_names(n_or_names)
         if not callable(pull):
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
         self._pull, self._scale = pull, Scale.checked(bounds)
@@ -110,8 +101,8 @@ class _OracleSource(Source):
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
 
-    def answer(self, order: Order) -> list[Answer]:
-        asked, scale = FlatRound(order), self._oracle._scale
+    def answer(self, order: SeededRequest) -> list[Answer]:
+        asked, scale = FlatRequest(order), self._oracle._scale
         if asked.arms.size == 0:
             return asked.answers(np.empty(0), scale)
         said = self._oracle._pull(asked.arms.copy(), asked.pulls.copy())

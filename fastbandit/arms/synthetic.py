@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.arms.base import Arms, Source, Workspace
 from fastbandit.arms.bernoulli import Bernoulli, BernoulliSource
-from fastbandit.kernels.bernoulli import draw_normal_means, draw_uniform_means
-from fastbandit.kernels.types import Floats, Words
-from fastbandit.protocol.source import Arms, Source, Workspace
+from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.sampling.bernoulli import draw_normal_means, draw_uniform_means
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 
 FAMILIES = ("uniform", "normal", "segment")

@@ -12,7 +12,7 @@ import typer
 
 from fastbandit.cli import experiment, simulation, study
 from fastbandit.cli.output import notify
-from fastbandit.kernels.watch import on_first_compilation
+from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.version import __version__
 
 _FAILURE, _BAD_INPUT, _INTERRUPTED = 1, 2, 130

@@ -9,13 +9,13 @@ import typer
 from typer import Argument, Option
 
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.columns import ColumnNames
-from fastbandit.arms.files import read_names
+from fastbandit.arms.files.columns import ColumnNames
+from fastbandit.arms.files.reading import read_names
 from fastbandit.cli import options
 from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.experiment import sheets
 from fastbandit.experiment.live import Experiment
-from fastbandit.tables.writing import aligned, printable
+from fastbandit.reporting.text import aligned, printable
 
 _LABELS_SHOWN = 10
 

@@ -13,10 +13,10 @@ import typer
 from typer import Option
 
 from fastbandit.algorithms import catalogue
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms import synthetic
-from fastbandit.arms.files import read_arms
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.source import Arms
+from fastbandit.arms.base import Arms
+from fastbandit.arms.files.reading import read_arms
 
 
 def _count(text: str | int) -> int:

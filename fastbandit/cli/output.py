@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.tables.writing import aligned, printable
+from fastbandit.reporting.text import aligned, printable
 
 
 def notify(message: str) -> None:

@@ -10,7 +10,7 @@ from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
 from fastbandit.engine import simulation
-from fastbandit.tables.writing import aligned, rounded
+from fastbandit.reporting.text import aligned, rounded
 
 _ARMS_SHOWN = 10
 

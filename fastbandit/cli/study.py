@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fastbandit import checks, extras
+from fastbandit import checks
+from fastbandit.checks import extras
 from fastbandit.cli import options
 from fastbandit.cli.output import notify, print_json
-from fastbandit.tables.writing import aligned, printable
+from fastbandit.reporting.text import aligned, printable
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastbandit.kernels.types import Flags, Floats, Ids
-from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.kernels.runtime.types import Flags, Floats, Ids
 from fastbandit.protocol.sets import ArmSets
 
 _SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.

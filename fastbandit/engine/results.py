@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids
-from fastbandit.protocol.algorithm import NO_GUARANTEE
-from fastbandit.protocol.batch import Status
+from fastbandit.algorithms.base import NO_GUARANTEE
+from fastbandit.algorithms.batch import Status
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 
 STATUSES = tuple(Status)
 STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}

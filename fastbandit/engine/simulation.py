@@ -3,15 +3,15 @@
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.algorithms.base import Algorithm, SequentialAlgorithm
+from fastbandit.algorithms.batch import Limits
+from fastbandit.arms.base import Arms
+from fastbandit.engine.drivers import Match, check_pairing
 from fastbandit.engine.grading import best_means, grade
-from fastbandit.engine.match import Match, check_pairing
 from fastbandit.engine.results import Result, Trials, only_result
 from fastbandit.engine.threads import play_all, worker_count
-from fastbandit.kernels.types import Floats
-from fastbandit.progress import Progress, progress_reporter
-from fastbandit.protocol.algorithm import Algorithm, SequentialAlgorithm
-from fastbandit.protocol.batch import Limits
-from fastbandit.protocol.source import Arms
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.reporting.progress import Progress, progress_reporter
 
 _MOST_SELECTED = 10**9
 _LAST_TRIAL = 2**62

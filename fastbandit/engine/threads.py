@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from fastbandit import checks
-from fastbandit.engine.match import Match
+from fastbandit.engine.drivers import Match
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
@@ -24,22 +24,22 @@ def worker_count(workers: int | None) -> int:
     return os.cpu_count() or 1
 
 
-class _Dealer:
+class _BatchQueue:
     """Hands out rows in batches of the size that the match asks for."""
 
     def __init__(self, match: Match, total: int, workers: int) -> None:
         self._match, self._total = match, total
         self._fair_share = -(-total // workers)
         self._lock = threading.Lock()
-        self._dealt = self.done = 0
+        self._started = self.done = 0
 
     def work(self, play: Callable[[slice], None], report: Callable[[], None]) -> None:
         """Play batches until none is left."""
         while not self._match.cancelled.is_set():
             with self._lock:
-                start = self._dealt
+                start = self._started
                 size = min(self._match.batch_size, self._fair_share, self._total - start)
-                self._dealt += size
+                self._started += size
             if size == 0:
                 return
             play(slice(start, start + size))
@@ -56,17 +56,17 @@ def play_all(
     progress: Callable[[int, int], object],
 ) -> None:
     """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
-    dealer = _Dealer(match, total, workers)
+    queue = _BatchQueue(match, total, workers)
 
     def report() -> None:
-        progress(dealer.done, total)
+        progress(queue.done, total)
 
     if workers == 1:
-        dealer.work(play, report)
+        queue.work(play, report)
         return
     pool = ThreadPoolExecutor(workers)
     try:
-        pending = {pool.submit(dealer.work, play, lambda: None) for _ in range(workers)}
+        pending = {pool.submit(queue.work, play, lambda: None) for _ in range(workers)}
         while pending:
             ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
             for future in ended:

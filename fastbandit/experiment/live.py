@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.oracle import FlatRound, checked_sums, count_and_names
+from fastbandit.arms.oracle import FlatRequest, checked_sums
 from fastbandit.engine.results import Result
-from fastbandit.experiment.course import Course
-from fastbandit.experiment.records import Owed, Progress
+from fastbandit.experiment.records import OpenRequest, Progress
+from fastbandit.experiment.replay import Replay
 from fastbandit.experiment.settings import Settings, from_json, resolved, to_json
 from fastbandit.experiment.store import Rewards, Store, fingerprint
-from fastbandit.kernels.types import Counts, Floats
-from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.protocol.scale import Scale
 
 
@@ -45,7 +45,7 @@ class Experiment:
         if not isinstance(store, Store):
             raise TypeError("make an experiment with Experiment.create or Experiment.open")
         self._store, self._settings, self._names = store, settings, names
-        self._course: Course | None = None
+        self._replay: Replay | None = None
 
     @classmethod
     def create(
@@ -66,19 +66,19 @@ class Experiment:
             rng: Seeds the algorithm's own random choices.
             bounds: The least and the greatest reward of one pull.
         """
-        (n, names), scale = count_and_names(n_or_names), Scale.checked(bounds)
+        (n, names), scale = checks.count_and_names(n_or_names), Scale.checked(bounds)
         settings = Settings(resolved(algorithm, n, scale), n, scale, checks.seed(rng))
-        stored, course = to_json(settings), Course(settings)
+        stored, replay = to_json(settings), Replay(settings)
         self = cls(Store.create(path), settings, names)
         try:
             with self._store.transaction(write=True):
                 self._store.initialise(stored, names)
-                self._record_request(course)
+                self._record_request(replay)
         except BaseException:
             if path is not None:
                 Path(path).unlink()
             raise
-        self._course = course
+        self._replay = replay
         return self
 
     @classmethod
@@ -97,22 +97,22 @@ class Experiment:
     @property
     def done(self) -> bool:
         """Whether the algorithm has ended."""
-        with self._current() as course:
-            return course.asked is None
+        with self._current() as replay:
+            return replay.asked is None
 
     @property
     def result(self) -> Result | None:
         """The result, or None until the experiment is done."""
-        with self._current() as course:
-            return None if course.asked else course.result(self._names)
+        with self._current() as replay:
+            return None if replay.asked else replay.result(self._names)
 
-    def ask(self) -> Owed:
+    def ask(self) -> OpenRequest:
         """List the pulls that the open round still needs. Asking changes nothing."""
-        with self._current() as course:
-            asked = _open_round(course)
-            owed = asked.pulls - self._told(course.round, asked)[0]
+        with self._current() as replay:
+            asked = _open_round(replay)
+            owed = asked.pulls - self._told(replay.round, asked)[0]
             arms = asked.arms[owed > 0]
-            return Owed(course.round, arms, self._names_of(arms), owed[owed > 0])
+            return OpenRequest(replay.round, arms, self._names_of(arms), owed[owed > 0])
 
     def tell(
         self,
@@ -139,7 +139,7 @@ class Experiment:
         if label is not None and not (isinstance(label, str) and label):
             raise TypeError(f"label must be a string that is not empty, got {label!r}")
         round, rewards = checks.whole("round", round, 1), self._checked(arms, pulls, sums)
-        with self._current(write=True) as course:
+        with self._current(write=True) as replay:
             if label is not None and (found := self._store.find(label)):
                 if found[1] == fingerprint(round, rewards):
                     return label
@@ -147,10 +147,10 @@ class Experiment:
                     f"the label {label!r} was told in round {found[0]} with other content; use a "
                     "new label, or retract that batch first"
                 )
-            asked = _open_round(course)
-            if round != course.round:
+            asked = _open_round(replay)
+            if round != replay.round:
                 raise ValueError(
-                    f"these results are for round {round}, but round {course.round} is open"
+                    f"these results are for round {round}, but round {replay.round} is open"
                 )
             places = np.minimum(np.searchsorted(asked.arms, rewards.arms), asked.arms.size - 1)
             for arm in rewards.arms[asked.arms[places] != rewards.arms][:1]:
@@ -161,11 +161,11 @@ class Experiment:
 
     def retract(self, label: str) -> None:
         """Take back a batch of the open round. Its label can then be used again."""
-        with self._current(write=True) as course:
+        with self._current(write=True) as replay:
             found = self._store.find(label) if isinstance(label, str) else None
             if found is None:
                 raise ValueError(f"no batch has the label {label!r}")
-            if found[0] != course.round:
+            if found[0] != replay.round:
                 raise ValueError(f"{label!r} cannot be retracted, as round {found[0]} is closed")
             self._store.retract(label)
 
@@ -176,9 +176,9 @@ class Experiment:
             force: Go on though pulls are owed, at the cost of the guarantee. An arm with too few
                 pulls keeps its mean, and one with none scores the lowest reward.
         """
-        force, seen = checks.flag("force", force), self._course and self._course.round
-        with self._current(write=True) as course:
-            asked, round = _open_round(course), course.round
+        force, seen = checks.flag("force", force), self._replay and self._replay.round
+        with self._current(write=True) as replay:
+            asked, round = _open_round(replay), replay.round
             pulls, sums, _ = self._told(round, asked)
             short = np.flatnonzero(pulls < asked.pulls)
             if short.size and force and seen and seen != round:
@@ -189,70 +189,70 @@ class Experiment:
                     f"pull(s) of {short.size:,} arm(s), such as {self._call(asked.arms[short[0]])}"
                     "; tell them, or advance by force and lose the guarantee"
                 )
-            self._course = None  # If anything fails from here on, the next call replays the file.
+            self._replay = None  # If anything fails from here on, the next call replays the file.
             self._store.add_totals(round, pulls, sums)
-            course.close_round(pulls, sums)
-            self._record_request(course)
-        self._course = course
+            replay.close_round(pulls, sums)
+            self._record_request(replay)
+        self._replay = replay
 
     def progress(self) -> Progress:
         """Where the experiment stands."""
-        with self._current() as course:
-            asked, (best, estimates) = course.asked, course.best()
+        with self._current() as replay:
+            asked, (best, estimates) = replay.asked, replay.best()
             wanted = told = np.empty(0, dtype=np.int64)
             labels: list[str] = []
             if asked is not None:
-                wanted, (told, _, labels) = asked.pulls, self._told(course.round, asked)
+                wanted, (told, _, labels) = asked.pulls, self._told(replay.round, asked)
             return Progress(
                 done=asked is None,
-                round=None if asked is None else course.round,
-                rounds=len(course.history),
-                pulls=sum(record.pulls for record in course.history) + sum(told.tolist()),
+                round=None if asked is None else replay.round,
+                rounds=len(replay.history),
+                pulls=sum(record.pulls for record in replay.history) + sum(told.tolist()),
                 round_pulls=int(wanted.sum()),
                 owed=int(np.maximum(wanted - told, 0).sum()),
-                arms_in_play=best.size if asked is None else course.referee.in_play(),
+                arms_in_play=best.size if asked is None else replay.runner.in_play(),
                 best=best,
                 best_names=self._names_of(best),
                 estimates=estimates,
                 labels=tuple(labels),
-                guarantee=course.guarantee if asked else course.result(None).guarantee,
+                guarantee=replay.guarantee if asked else replay.result(None).guarantee,
             )
 
     def __repr__(self) -> str:
         return f"<Experiment: {name_of(self._settings.algorithm)} on {self._settings.n:,} arms>"
 
     @contextmanager
-    def _current(self, write: bool = False) -> Iterator[Course]:
-        """A transaction, and the course with every round that anyone has closed."""
+    def _current(self, write: bool = False) -> Iterator[Replay]:
+        """A transaction, and the replay of every round that anyone has closed."""
         with self._store.transaction(write):
-            course, self._course = self._course, None
-            if course is None:
-                course = Course(self._settings)
-                self._verify_request(course)
-            while course.asked and (totals := self._store.totals(course.round)):
-                course.close_round(*totals)
-                self._verify_request(course)
-            closed = len(course.history)
-            if self._store.rounds_stored() != (closed + (course.asked is not None), closed):
+            replay, self._replay = self._replay, None
+            if replay is None:
+                replay = Replay(self._settings)
+                self._verify_request(replay)
+            while replay.asked and (totals := self._store.totals(replay.round)):
+                replay.close_round(*totals)
+                self._verify_request(replay)
+            closed = len(replay.history)
+            if self._store.rounds_stored() != (closed + (replay.asked is not None), closed):
                 raise self._store.damaged("a round is missing")
-            self._course = course
-            yield course
+            self._replay = replay
+            yield replay
 
-    def _record_request(self, course: Course) -> None:
-        if course.asked is not None:
-            self._store.add_request(course.round, course.asked.arms, course.asked.pulls)
+    def _record_request(self, replay: Replay) -> None:
+        if replay.asked is not None:
+            self._store.add_request(replay.round, replay.asked.arms, replay.asked.pulls)
 
-    def _verify_request(self, course: Course) -> None:
-        stored = self._store.request(course.round) or []
-        replayed = [] if course.asked is None else [course.asked.arms, course.asked.pulls]
+    def _verify_request(self, replay: Replay) -> None:
+        stored = self._store.request(replay.round) or []
+        replayed = [] if replay.asked is None else [replay.asked.arms, replay.asked.pulls]
         if len(stored) != len(replayed) or not all(map(np.array_equal, stored, replayed)):
             raise ValueError(
-                f"{self._store.name} cannot go on: in round {course.round} the algorithm no longer "
+                f"{self._store.name} cannot go on: in round {replay.round} the algorithm no longer "
                 "asks for what is stored. Has its code changed, or does it use randomness other "
                 "than its rng?"
             )
 
-    def _told(self, round: int, asked: FlatRound) -> tuple[Counts, Floats, list[str]]:
+    def _told(self, round: int, asked: FlatRequest) -> tuple[Counts, Floats, list[str]]:
         """The pulls and sums so far of each arm that was asked for, and the batches' labels."""
         pulls, sums, labels = np.zeros_like(asked.pulls), np.zeros(asked.arms.size), []
         for label, rewards in self._store.batches(round):
@@ -295,7 +295,7 @@ class Experiment:
         return label
 
 
-def _open_round(course: Course) -> FlatRound:
-    if course.asked is None:
+def _open_round(replay: Replay) -> FlatRequest:
+    if replay.asked is None:
         raise ValueError("the experiment is done: it needs nothing more, and its result is ready")
-    return course.asked
+    return replay.asked

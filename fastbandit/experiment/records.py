@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from fastbandit.kernels.types import Counts, Floats
+from fastbandit.kernels.runtime.types import Counts, Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Owed:
+class OpenRequest:
     """The pulls that the open round still needs."""
 
     round: int

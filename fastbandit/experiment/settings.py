@@ -4,14 +4,14 @@ import secrets
 from typing import Any, NamedTuple
 
 from fastbandit.algorithms import catalogue
-from fastbandit.engine.match import check_algorithm
-from fastbandit.protocol.algorithm import Algorithm, SequentialAlgorithm
+from fastbandit.algorithms.base import Algorithm, SequentialAlgorithm
+from fastbandit.engine.drivers import check_algorithm
 from fastbandit.protocol.scale import Scale
 from fastbandit.version import __version__
 
 
 class Settings(NamedTuple):
-    """All that decides an experiment's course, apart from its rewards."""
+    """All that decides an experiment's path, apart from its rewards."""
 
     algorithm: Algorithm
     n: int

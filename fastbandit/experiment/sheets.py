@@ -13,15 +13,15 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from fastbandit.arms.columns import ColumnNames, find_names, find_shape
+from fastbandit.arms.files.columns import ColumnNames, find_names, find_shape
+from fastbandit.arms.files.numbers import Kind
+from fastbandit.arms.files.table import Table
 from fastbandit.arms.oracle import impossible_sum
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.records import Owed
+from fastbandit.experiment.records import OpenRequest
 from fastbandit.experiment.store import Rewards, fingerprint
-from fastbandit.kernels.types import Counts, Flags, Floats
-from fastbandit.tables.numbers import Kind
-from fastbandit.tables.reading import Table
-from fastbandit.tables.writing import printable, shielded, write_csv
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.reporting.text import printable, shielded, write_csv
 
 _COLUMNS = ["round", "sheet", "arm_index", "name", "pulls", "sum"]
 _SHEET_FORMAT = "v1"
@@ -50,14 +50,14 @@ class _Results(NamedTuple):
     sums: Floats
 
 
-def prepare_sheet(experiment: Experiment) -> tuple[Owed, str]:
+def prepare_sheet(experiment: Experiment) -> tuple[OpenRequest, str]:
     """What is owed, and the name of the sheet that asks for it."""
     store = experiment._store
     with store.transaction(write=False):
         return experiment.ask(), f"{_SHEET_FORMAT}-{store.identity[:6]}-{store.batches_ever()}"
 
 
-def write_sheet(file: TextIO, owed: Owed, sheet: str, terminal: bool) -> None:
+def write_sheet(file: TextIO, owed: OpenRequest, sheet: str, terminal: bool) -> None:
     """Write a row for each arm, with its sum left to fill in."""
     arms = owed.arms.tolist()
     names = owed.names and (tuple(map(printable, owed.names)) if terminal else owed.names)
@@ -76,9 +76,9 @@ def hand_in(
     results = _read(experiment, path, given)
     if round is not None and results.round not in {None, round}:
         raise ValueError(f"{path} is for round {results.round}, not round {round}")
-    with experiment._current(write=True) as course:
+    with experiment._current(write=True) as replay:
         known = experiment._store.find(label) if label else None
-        round = round or results.round or (known[0] if known else course.round)
+        round = round or results.round or (known[0] if known else replay.round)
         if label:
             batches = {label: np.ones(results.arms.size, dtype=bool)}
         elif results.sheets:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastbandit.kernels.types import Array, Counts, Floats
+from fastbandit.kernels.runtime.types import Array, Counts, Floats
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"fbEx")

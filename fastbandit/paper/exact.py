@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.exponential_gap import ExponentialGap
 from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.sequential.lil_ucb import LilUCB
@@ -15,7 +16,6 @@ from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
 from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, NOT_RUN, Exhibit, Mean
 from fastbandit.paper.pac import DELTA, N
-from fastbandit.protocol.algorithm import Algorithm
 
 _FAMILIES = ("normal", "uniform", "segment")
 _PULLS_TOLERANCE, _ROUNDS_TOLERANCE = 0.25, 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from fastbandit.kernels.types import Array
+from fastbandit.kernels.runtime.types import Array
 
 
 class Mean(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.me_as import MEAS
 from fastbandit.algorithms.median_elimination import MedianElimination
@@ -15,10 +16,9 @@ from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
 from fastbandit.arms.synthetic import FAMILIES, by_name
 from fastbandit.engine.simulation import simulate
-from fastbandit.kernels.types import Counts
+from fastbandit.kernels.runtime.types import Counts
 from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, Exhibit, Mean
-from fastbandit.plotting import Axis, Panel, Series, draw
-from fastbandit.protocol.algorithm import Algorithm
+from fastbandit.reporting.plots import Axis, Panel, Series, draw
 
 N, DELTA = 2000, 0.1
 _EPSILONS = [step / 100 for step in range(1, 11)]

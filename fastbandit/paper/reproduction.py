@@ -5,9 +5,9 @@ from pathlib import Path
 from fastbandit.engine.threads import worker_count
 from fastbandit.paper import exact, pac
 from fastbandit.paper.measures import DIFFERS, Exhibit
-from fastbandit.plotting import draw_table
-from fastbandit.progress import Progress, progress_reporter
-from fastbandit.tables.writing import csv_bytes
+from fastbandit.reporting.plots import draw_table
+from fastbandit.reporting.progress import Progress, progress_reporter
+from fastbandit.reporting.text import csv_bytes
 
 _DOTS_PER_INCH = 150
 

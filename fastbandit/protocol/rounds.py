@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from fastbandit.kernels.types import Flags, Floats
+from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.protocol.scale import UNIT, Scale
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
@@ -105,25 +105,25 @@ Together with the round's sweeps, they hold every arm that has not been ruled ou
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class RoundRequest:
     """Sweeps over disjoint arms, and what to return for a trial that may not have them."""
 
     sweeps: Sequence[Sweep]
     guess: Guess
 
 
-Play: TypeAlias = Generator[Round, Sequence[Answer], Returned]
+Play: TypeAlias = Generator[RoundRequest, Sequence[Answer], Returned]
 
 
 def pull(arms: ArmSets, pulls: PerTrial, guess: Guess) -> Play[Answer]:
     """Ask for a round of one sweep."""
-    (answer,) = yield Round([Sweep.of(arms, pulls)], guess)
+    (answer,) = yield RoundRequest([Sweep.of(arms, pulls)], guess)
     return answer
 
 
 def _relayed(
     play: Play[Returned],
-    outward: Callable[[Round], Round],
+    outward: Callable[[RoundRequest], RoundRequest],
     inward: Callable[[Answer], Answer],
 ) -> Play[Returned]:
     try:
@@ -151,7 +151,7 @@ def side_by_side(*plays: Play[Returned], guess: Guess) -> Play[list[Returned]]:
 
     A caller that has no guess yet takes the answers to the first round for one.
     """
-    asking: dict[int, Round] = {}
+    asking: dict[int, RoundRequest] = {}
     returned: dict[int, Returned] = {}
 
     def resume(index: int, answers: Sequence[Answer] | None) -> None:
@@ -164,7 +164,9 @@ def side_by_side(*plays: Play[Returned], guess: Guess) -> Play[list[Returned]]:
     for index in range(len(plays)):
         resume(index, None)
     while asking:
-        heard = yield Round([sweep for asked in asking.values() for sweep in asked.sweeps], guess)
+        heard = yield RoundRequest(
+            [sweep for asked in asking.values() for sweep in asked.sweeps], guess
+        )
         answers, guess = iter(heard), guess or heard
         for index, asked in list(asking.items()):
             resume(index, [next(answers) for _ in asked.sweeps])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastbandit import checks
-from fastbandit.kernels.types import Floats
+from fastbandit.kernels.runtime.types import Floats
 
 
 class Scale(NamedTuple):

@@ -11,8 +11,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from fastbandit.kernels import ragged, selection
-from fastbandit.kernels.types import Array, Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.selection import ragged
+from fastbandit.kernels.selection import top as selection
 from fastbandit.protocol.streams import Purpose, substreams
 
 PerTrial: TypeAlias = Array | float

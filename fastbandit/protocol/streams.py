@@ -4,8 +4,8 @@ import enum
 
 import numpy as np
 
-from fastbandit.kernels import words
-from fastbandit.kernels.types import Array, Counts, Words
+from fastbandit.kernels.runtime.types import Array, Counts, Words
+from fastbandit.kernels.sampling import words
 
 _PURPOSE_SHIFT = 56  # Arms and rounds number below 2^56, so no purpose meets another's index.
 

@@ -3,7 +3,7 @@
 This needs the `study` extra.
 """
 
-from fastbandit import extras as _extras
+from fastbandit.checks import extras as _extras
 
 _extras.require("study")
 

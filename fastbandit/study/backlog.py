@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from fastbandit.protocol.algorithm import SequentialAlgorithm
+from fastbandit.algorithms.base import SequentialAlgorithm
 from fastbandit.study.cells import Cell
 from fastbandit.study.parts import Totals
 
@@ -21,8 +21,8 @@ class Backlog:
         starts = [0, *(done.stop for done, _ in parts)]
         stops = [*(min(done.start, trials) for done, _ in parts), trials]
         self._gaps = deque(filter(None, map(range, starts, stops)))
-        self.undealt = sum(map(len, self._gaps))
-        self.done = trials - self.undealt
+        self.unstarted = sum(map(len, self._gaps))
+        self.done = trials - self.unstarted
         self._timed_trials, self._timed_seconds = 0, 0.0
         slow = cell.algorithm._plays_in_python or isinstance(cell.algorithm, SequentialAlgorithm)
         self._size = 1 if slow else min(_FIRST_PART_ARMS // len(cell.instance.arms), 10_000)
@@ -32,14 +32,14 @@ class Backlog:
         """As measured in this run."""
         return self._timed_seconds / self._timed_trials if self._timed_trials else None
 
-    def deal(self, slots: int) -> range:
+    def next_part(self, slots: int) -> range:
         """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
         size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.algorithm.k)
-        size = max(min(size, max(self.undealt // slots, size // 8)), 1)
+        size = max(min(size, max(self.unstarted // slots, size // 8)), 1)
         gap = self._gaps.popleft()
         if len(gap) > size:
             self._gaps.appendleft(gap[size:])
-        self.undealt -= len(gap[:size])
+        self.unstarted -= len(gap[:size])
         return gap[:size]
 
     def finish(self, totals: Totals) -> None:

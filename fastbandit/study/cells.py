@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastbandit.algorithms import catalogue
-from fastbandit.engine.match import check_algorithm, check_arms, check_first_round, check_pairing
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.source import Arms
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.arms.base import Arms
+from fastbandit.engine.drivers import check_algorithm, check_arms, check_first_round, check_pairing
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from fastbandit import extras
+from fastbandit.checks import extras
 
 extras.require("dask")
 
 import distributed  # noqa: E402
 
-from fastbandit.protocol.source import Arms  # noqa: E402
+from fastbandit.arms.base import Arms  # noqa: E402
 from fastbandit.study.cells import Instance  # noqa: E402
 from fastbandit.study.parts import Task, Totals, play_part  # noqa: E402
 from fastbandit.study.workers import Workers  # noqa: E402
@@ -36,7 +36,7 @@ def connect(address: str) -> Any:
         raise OSError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
-class _Stock(distributed.WorkerPlugin):  # type: ignore[misc]
+class _ArmsPlugin(distributed.WorkerPlugin):  # type: ignore[misc]
     """Arms that the scheduler gives to every worker once, also to one that joins later.
 
     Scattered data would be lost with the workers that hold it.
@@ -60,8 +60,8 @@ def _set_allocator(trim_from: int, map_from: int) -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, map_from)
 
 
-def _play_stocked(task: Task, stock: str) -> tuple[bytes, Totals]:
-    return play_part(task, distributed.get_worker().plugins[stock].arms)
+def _play_on_sent_arms(task: Task, plugin: str) -> tuple[bytes, Totals]:
+    return play_part(task, distributed.get_worker().plugins[plugin].arms)
 
 
 class Cluster(Workers):
@@ -70,7 +70,7 @@ class Cluster(Workers):
     def __init__(self, client: Any) -> None:
         super().__init__(client.get_executor(pure=False))
         self._client = client
-        self._stocks: dict[str, str] = {}
+        self._plugins: dict[str, str] = {}
         self._threads, self._counted = 1, -float("inf")
 
     def slots(self) -> int:
@@ -82,13 +82,13 @@ class Cluster(Workers):
 
     def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, Totals]]:
         """Start a part, after sending its arms if they have not been sent."""
-        if instance.digest not in self._stocks:
-            self._stocks[instance.digest] = name = f"fastbandit-{uuid.uuid4().hex}"
-            self._client.register_plugin(_Stock(instance.arms), name=name)
-        return self._executor.submit(_play_stocked, task, self._stocks[instance.digest])
+        if instance.digest not in self._plugins:
+            self._plugins[instance.digest] = name = f"fastbandit-{uuid.uuid4().hex}"
+            self._client.register_plugin(_ArmsPlugin(instance.arms), name=name)
+        return self._executor.submit(_play_on_sent_arms, task, self._plugins[instance.digest])
 
     def close(self) -> None:
         """Free the arms, if the cluster is still there."""
         with suppress(OSError, ValueError):
-            for name in self._stocks.values():
+            for name in self._plugins.values():
                 self._client.unregister_worker_plugin(name)

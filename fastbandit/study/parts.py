@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.arms.base import Arms
 from fastbandit.engine.results import STATUSES, Trials
 from fastbandit.engine.simulation import simulate
-from fastbandit.kernels.types import Array, Counts
-from fastbandit.kernels.watch import working_time
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.source import Arms
+from fastbandit.kernels.runtime.types import Array, Counts
+from fastbandit.kernels.runtime.watch import working_time
 from fastbandit.version import STREAM_REVISION
 
 FOOTER_KEY = b"fastbandit"

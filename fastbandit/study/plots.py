@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from matplotlib.figure import Figure
 
 from fastbandit import checks
-from fastbandit.plotting import Axis, Panel, Series, draw
+from fastbandit.reporting.plots import Axis, Panel, Series, draw
 
 Row: TypeAlias = dict[str, Any]
 

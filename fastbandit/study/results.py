@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastbandit.engine.results import error_interval
+from fastbandit.reporting.text import csv_bytes
 from fastbandit.study.folder import Folder
 from fastbandit.study.parts import Totals
-from fastbandit.tables.writing import csv_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from fastbandit import checks
-from fastbandit.progress import Progress, Reporter, progress_reporter
-from fastbandit.protocol.algorithm import Algorithm
-from fastbandit.protocol.source import Arms
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.arms.base import Arms
+from fastbandit.reporting.progress import Progress, Reporter, progress_reporter
 from fastbandit.study.backlog import Backlog
 from fastbandit.study.cells import Cell, grid
 from fastbandit.study.folder import Folder
@@ -61,7 +61,7 @@ def run_cells(
     seed: int,
     spec: str | None,
     out: str | os.PathLike[str],
-    hired: AbstractContextManager[Workers],
+    workers_context: AbstractContextManager[Workers],
     progress: Progress,
 ) -> Results:
     """Run checked cells. However it ends, the folder keeps every finished part."""
@@ -71,7 +71,7 @@ def run_cells(
             raise ValueError(f"different arms share the label {cell.instance.label!r}")
     cells = list({cell.id: cell for cell in cells}.values())
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
-    with hired as workers, folder.locked(), reporter as report:
+    with workers_context as workers, folder.locked(), reporter as report:
         finished = folder.parts()
         folder.enrol(cells, trials, seed, spec)
         backlogs = [Backlog(cell, trials, finished[cell.id]) for cell in cells]
@@ -93,27 +93,27 @@ def run_cells(
 def _work_off(
     backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter
 ) -> dict[Cell, BaseException]:
-    """Deal parts to the cell that is least far along, so that a partial study shows them all."""
-    queue = [(-own.undealt, at) for at, own in enumerate(backlogs) if own.undealt]
+    """Start parts of the cell that is least far along, so that a partial study shows them all."""
+    queue = [(-own.unstarted, at) for at, own in enumerate(backlogs) if own.unstarted]
     heapq.heapify(queue)
-    flying: dict[Future[Any], tuple[Backlog, range]] = {}
+    pending: dict[Future[Any], tuple[Backlog, range]] = {}
     failures: dict[Cell, BaseException] = {}
     try:
         while True:
-            while queue and len(flying) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
+            while queue and len(pending) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
                 _, at = heapq.heappop(queue)
                 backlog, cell = backlogs[at], backlogs[at].cell
                 if cell not in failures:
-                    trials = backlog.deal(workers.slots())
+                    trials = backlog.next_part(workers.slots())
                     task = Task(cell.id, cell.record, cell.algorithm, seed, trials)
-                    flying[workers.submit(task, cell.instance)] = backlog, trials
-                    if backlog.undealt:
-                        heapq.heappush(queue, (-backlog.undealt, at))
+                    pending[workers.submit(task, cell.instance)] = backlog, trials
+                    if backlog.unstarted:
+                        heapq.heappush(queue, (-backlog.unstarted, at))
             _report(backlogs, report)
-            if not flying:
+            if not pending:
                 return failures
-            for future in wait(flying, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
-                backlog, trials = flying.pop(future)
+            for future in wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
+                backlog, trials = pending.pop(future)
                 if (
                     error := OSError("it was cancelled")
                     if future.cancelled()
@@ -125,7 +125,7 @@ def _work_off(
                     folder.write_part(backlog.cell.id, trials, content)
                     backlog.finish(totals)
     finally:
-        for future in flying:
+        for future in pending:
             future.cancel()
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
-from fastbandit.arms.files import read_arms
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.arms.files.reading import read_arms
+from fastbandit.arms.files.table import read_text
 from fastbandit.arms.synthetic import by_name
-from fastbandit.protocol.algorithm import Algorithm
 from fastbandit.study.cells import Cell, Instance
-from fastbandit.tables.reading import read_text
 
 _SYNTHETIC_KEYS = ["instance", "n", "k", "redraw"]
 _COLUMN_KEYS = [f"{kind}_column" for kind in ("name", "mean", "successes", "pulls", "reward")]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastbandit.tables.writing import rounded
+from fastbandit.reporting.text import duration, rounded
 
 _HEADER = ["algorithm", "parameters", "arms", "trials", "mean pulls", "mean rounds"]
 
@@ -30,11 +30,3 @@ def summary_table(rows: list[dict[str, Any]]) -> list[list[str]]:
             *figures,
         ])  # fmt: skip
     return table
-
-
-def duration(seconds: float) -> str:
-    """A time to three figures."""
-    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size:
-            return f"{rounded(seconds / size)} {unit}"
-    return f"{rounded(seconds * 1e9)} ns"

@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.arms.base import SeededRequest, Workspace
 from fastbandit.arms.synthetic import _draw_means
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
-from fastbandit.protocol.source import Order, Workspace
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import PAC, world
 from tests.statistics import ALPHA, binomial_fit, same_law
@@ -18,7 +18,7 @@ from tests.statistics import ALPHA, binomial_fit, same_law
 def sums(arms, pulls, trials):
     sweep = Sweep.of(ArmSets.shared(len(arms), np.arange(len(arms), dtype=np.int32), trials), pulls)
     streams = trial_streams(0, range(trials))
-    (answer,) = arms._source(streams, Workspace()).answer(Order([sweep], streams, streams))
+    (answer,) = arms._source(streams, Workspace()).answer(SeededRequest([sweep], streams, streams))
     return answer.sums.values.reshape(trials, -1)
 
 

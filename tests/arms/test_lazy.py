@@ -4,11 +4,11 @@ import pytest
 import fastbandit as fb
 from benchmarks.suite.workloads import EveryArmDrawn, instance
 from fastbandit.arms import lazy, lazy_plan
-from fastbandit.kernels import lazy as lazy_kernels
-from fastbandit.kernels import lazy_plan as plan_kernels
+from fastbandit.arms.base import SeededRequest, Workspace
+from fastbandit.kernels.sampling import lazy as lazy_kernels
+from fastbandit.kernels.sampling import lazy_plan as plan_kernels
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
-from fastbandit.protocol.source import Order, Workspace
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import rows
 from tests.statistics import ALPHA, binomial_fit, same_law
@@ -82,7 +82,7 @@ def test_the_comparisons_notice_a_planted_bias(monkeypatch):
 
 def one_round(m, mean, n, trials):
     sweep = Sweep.of(ArmSets.shared(n, np.arange(n, dtype=np.int32), trials), m)
-    order = Order([sweep], trial_streams(0, range(trials)), trial_streams(1, range(trials)))
+    order = SeededRequest([sweep], trial_streams(0, range(trials)), trial_streams(1, range(trials)))
     return lazy.LazyAnswer(sweep, np.full((1, n), mean), order, Workspace())
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.kernels.bernoulli import draw_sums
+from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from tests.statistics import ALPHA, binomial_fit

@@ -3,7 +3,7 @@ import numba
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastbandit.kernels import bounds
+from fastbandit.kernels.statistics import bounds
 
 
 @numba.njit

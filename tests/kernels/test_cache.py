@@ -42,10 +42,10 @@ def test_a_damaged_cache_is_replaced(copy):
 def test_editing_a_callee_in_another_file_recompiles(copy):
     code = "import fastbandit as fb; print(*fb.top_k([0] * 100, 5, rng=0))"
     only_selection = (
-        code + "; print(sum(fb.kernels.selection.select_top.stats.cache_hits.values()))"
+        code + "; print(sum(fb.kernels.selection.top.select_top.stats.cache_hits.values()))"
     )
     *before, _ = probe(copy, only_selection)
-    words = copy / "fastbandit/kernels/words.py"
+    words = copy / "fastbandit/kernels/sampling/words.py"
     words.write_text(words.read_text("utf-8").replace("_ROUNDS = 7", "_ROUNDS = 8"), "utf-8")
     *after, hits = probe(copy, only_selection)
     assert hits == "0"
@@ -53,7 +53,7 @@ def test_editing_a_callee_in_another_file_recompiles(copy):
 
 
 def test_it_works_with_no_writable_folder(copy):
-    blocked = copy / "fastbandit/kernels/__pycache__"
+    blocked = copy / "fastbandit/kernels/sampling/__pycache__"
     blocked.touch()  # A file in the folder's place stops even root.
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
     word = str(fastbandit.protocol.streams.trial_streams(0, range(1))[0])

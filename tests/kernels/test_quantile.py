@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastbandit.kernels import pmf, quantile
+from fastbandit.kernels.sampling import pmf, quantile
 
 
 @numba.njit

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastbandit.kernels import elementary, normal, words
+from fastbandit.kernels.runtime import elementary
+from fastbandit.kernels.sampling import normal, words
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from tests.statistics import ALPHA
 

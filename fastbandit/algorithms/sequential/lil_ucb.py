@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.sequential.spells import Spells
-from fastbandit.kernels import lil_ucb
-from fastbandit.kernels.tournament import empty_trees
-from fastbandit.kernels.types import Floats, Word
-from fastbandit.protocol.algorithm import NO_GUARANTEE, SequentialAlgorithm, SequentialRun
-from fastbandit.protocol.batch import Limits
+from fastbandit.algorithms.base import NO_GUARANTEE, SequentialAlgorithm, SequentialRun
+from fastbandit.algorithms.batch import Limits
+from fastbandit.algorithms.sequential.compiled_loop import Spells
+from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.kernels.sequential import lil_ucb
+from fastbandit.kernels.sequential.tournament import empty_trees
 
 _DEFAULT_MAX_PULLS = 10**10
 
@@ -67,7 +67,7 @@ class LilUCB(SequentialAlgorithm):
         most_pulls = min(state.most_pulls, state.most_rounds)
 
         def spell() -> bool:
-            return lil_ucb.play_spell(
+            return lil_ucb.play_steps(
                 means, stream, (width, 1 + a, d), dominance, most_pulls,
                 state.sums, state.counts, bonuses, tree, state.tally,
             )  # fmt: skip

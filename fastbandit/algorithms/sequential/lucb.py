@@ -8,12 +8,12 @@ from typing import ClassVar
 import numpy as np
 
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.sequential.spells import Spells
-from fastbandit.kernels import lucb
-from fastbandit.kernels.tournament import empty_trees
-from fastbandit.kernels.types import Floats, Word
-from fastbandit.protocol.algorithm import SequentialAlgorithm, SequentialRun
-from fastbandit.protocol.batch import Limits
+from fastbandit.algorithms.base import SequentialAlgorithm, SequentialRun
+from fastbandit.algorithms.batch import Limits
+from fastbandit.algorithms.sequential.compiled_loop import Spells
+from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.kernels.sequential import lucb
+from fastbandit.kernels.sequential.tournament import empty_trees
 
 _DEFAULT_MAX_PULLS = 10**9
 
@@ -58,7 +58,7 @@ class LUCB(SequentialAlgorithm):
         level = math.log(1.25 * means.size / self.delta)
 
         def spell() -> bool:
-            return lucb.play_spell(
+            return lucb.play_steps(
                 means, stream, self.k, self.epsilon, level, state.most_pulls, state.most_rounds,
                 state.sums, state.counts, in_top, trees, state.tally,
             )  # fmt: skip

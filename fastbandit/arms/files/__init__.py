@@ -1,0 +1,1 @@
+"""Reads arms and results from tables, as people save them."""

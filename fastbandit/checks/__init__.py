@@ -1,0 +1,45 @@
+"""Checks of users' arguments. Each names the argument, the value and what is valid."""
+
+from fastbandit.checks.arrays import (
+    arm_indices,
+    comparable,
+    distinct_arms,
+    pull_counts,
+    reals,
+    wholes,
+)
+from fastbandit.checks.limits import (
+    MOST_ARMS,
+    MOST_PLANNED_ROUNDS,
+    MOST_PULLS,
+    MOST_PULLS_OF_AN_ARM,
+    MOST_TRIALS,
+)
+from fastbandit.checks.names import arm_count, arm_names, count_and_names
+from fastbandit.checks.scalars import choice, failure_chance, flag, known, real, whole
+from fastbandit.checks.seeds import Rng, seed
+
+__all__ = [
+    "MOST_ARMS",
+    "MOST_PLANNED_ROUNDS",
+    "MOST_PULLS",
+    "MOST_PULLS_OF_AN_ARM",
+    "MOST_TRIALS",
+    "Rng",
+    "arm_count",
+    "arm_indices",
+    "arm_names",
+    "choice",
+    "comparable",
+    "count_and_names",
+    "distinct_arms",
+    "failure_chance",
+    "flag",
+    "known",
+    "pull_counts",
+    "real",
+    "reals",
+    "seed",
+    "whole",
+    "wholes",
+]

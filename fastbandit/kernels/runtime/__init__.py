@@ -1,0 +1,1 @@
+"""How kernels are compiled and cached, and the machine operations that they share."""

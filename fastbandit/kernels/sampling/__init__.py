@@ -1,0 +1,1 @@
+"""Random words, and exact draws of rewards."""

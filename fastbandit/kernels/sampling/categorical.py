@@ -1,0 +1,63 @@
+"""A whole round of arms with finitely many rewards, in time that does not grow with the pulls."""
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import kernel
+from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.sampling.binomial import draw_block
+from fastbandit.kernels.sampling.words import word
+from fastbandit.kernels.selection.ragged import members, owner
+
+_NEXT_REWARD = np.uint64(1 << 32)  # Arms number below this.
+
+
+@kernel
+def draw_categorical_sums(
+    offsets: Counts,
+    arms: Ids,
+    pulls: Floats,
+    starts: Counts,
+    rewards: Floats,
+    chances: Floats,
+    streams: Words,
+    sums: Floats,
+    start: int,
+    stop: int,
+) -> None:
+    """Draw the sums of the entries from `start` up to `stop`. `pulls` has a count for each entry.
+
+    Arm a's rewards are those from `starts[a]` up to `starts[a + 1]`. Each takes a binomial share
+    of the pulls that are left, by its chance given that no earlier one came up. The last has 1.
+    """
+    lane_streams, indices, words = block_of(np.uint64), block_of(np.uint64), block_of(np.uint64)
+    entries, places = block_of(np.uint64), block_of(np.uint64)
+    left, p, counts = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    trial = owner(offsets, start)
+    entry, busy = start, 0
+    while entry < stop or busy:
+        while entry < stop and busy < BLOCK:  # New entries take the lanes that came free.
+            while offsets[trial + 1] <= entry:
+                trial += 1
+            arm = members(offsets, arms, trial)[entry - offsets[trial]]
+            lane_streams[busy], indices[busy] = streams[trial], arm
+            entries[busy], places[busy], left[busy] = entry, starts[arm], pulls[entry]
+            sums[entry] = 0.0
+            entry += 1
+            busy += 1
+        for i in range(busy):
+            p[i] = chances[places[i]]
+        for i in range(busy):
+            words[i] = word(lane_streams[i], indices[i])
+        draw_block(words, left, p, counts[:busy])
+        kept = 0
+        for i in range(busy):
+            sums[entries[i]] += counts[i] * rewards[places[i]]
+            place, rest = places[i] + np.uint64(1), left[i] - counts[i]
+            if rest > 0 and chances[place] == 1:
+                sums[entries[i]] += rest * rewards[place]
+            elif rest > 0:
+                lane_streams[kept], indices[kept] = lane_streams[i], indices[i] + _NEXT_REWARD
+                entries[kept], places[kept], left[kept] = entries[i], place, rest
+                kept += 1
+        busy = kept

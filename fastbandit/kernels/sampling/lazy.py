@@ -1,0 +1,149 @@
+"""Draws only the arms that may reach a given count, with exactly the law of drawing them all.
+
+A draw is the binomial quantile of a normal number w, and a *light* arm cannot reach the count
+unless w passes its cutoff c > 0. The normal density beyond c lies under the envelope
+w φ(w) / c, whose mass is φ(c) / c. So:
+
+1. Each light arm is *hit* with that chance. The arms lie end to end on a line, each as long as
+   makes this the chance that a Poisson process of rate 1 has a point on it.
+2. A hit proposes w from the envelope and keeps it with chance c / w. Each w > c now has exactly
+   its own density.
+3. For all other arms w < c is known, and nothing more. They are drawn only if someone asks.
+"""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.elementary import log
+from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.sampling.normal import normal_between, quick_normal
+from fastbandit.kernels.sampling.quantile import list_unsettled, quantile, quick_quantiles
+from fastbandit.kernels.sampling.words import uniform, word, word_pair
+
+END, ARMS_PER_LENGTH, FIRST, LAST, CUTOFF = range(5)
+"""The columns of the table of buckets, each a stretch of the line whose arms share a cutoff.
+
+FIRST and LAST are the places of its arms in the plan's order.
+"""
+
+UNDRAWN = -1.0
+
+# A stream's words for gaps, proposals and the rest, apart from each other and from full draws.
+_GAPS = np.uint64(1 << 60)
+_PROPOSALS = np.uint64(2 << 60)
+_REST = np.uint64(3 << 60)
+
+_PAIRS = 16  # Gaps come in runs of fixed length, which need no loop for a remainder.
+
+
+@inline
+def _draw_gaps(stream: np.uint64, index: np.uint64, gaps: Floats) -> None:
+    for i in range(_PAIRS):
+        first, second = word_pair(stream, index + np.uint64(i))
+        gaps[i], gaps[_PAIRS + i] = -log(uniform(first)), -log(uniform(second))
+
+
+@kernel
+def find_hits(
+    buckets: Floats, streams: Words, offsets: Counts, places: Ids, cutoffs: Floats
+) -> bool:
+    """Step 1: write each hit's place and cutoff. Return false if there is no room for them all."""
+    gaps = block_of(np.float64)
+    length = buckets[buckets.shape[0] - 1, END]
+    found = np.uint64(0)
+    offsets[0] = 0
+    for trial in range(streams.size):
+        point, start, bucket, previous = 0.0, 0.0, np.uint64(0), -1
+        index = _GAPS
+        while point < length:
+            if found + np.uint64(2 * _PAIRS) > places.size:
+                return False
+            _draw_gaps(streams[trial], index, gaps)
+            index += np.uint64(_PAIRS)
+            for i in range(2 * _PAIRS):
+                point += gaps[i]
+                if point >= length:
+                    break
+                while point >= buckets[bucket, END]:
+                    start = buckets[bucket, END]
+                    bucket += np.uint64(1)
+                along = (point - start) * buckets[bucket, ARMS_PER_LENGTH]
+                place = min(int(buckets[bucket, FIRST]) + int(along), int(buckets[bucket, LAST]))
+                places[found], cutoffs[found] = place, buckets[bucket, CUTOFF]
+                found += np.uint64(place != previous)  # Two points on one arm are one hit.
+                previous = place
+        offsets[trial + 1] = found
+    return True
+
+
+@kernel
+def draw_hits(
+    offsets: Counts,
+    streams: Words,
+    pulls: float,
+    order: Ids,
+    means: Floats,
+    hits: Ids,
+    sums: Floats,
+) -> None:
+    """Step 2: turn places into arms, and cutoffs into sums, or `UNDRAWN` for a failed proposal."""
+    lane_streams, lanes = block_of(np.uint64), block_of(np.uint64)
+    m, p, w = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    kept = block_of(np.float64)
+    for i in range(BLOCK):
+        m[i] = pulls
+    trial = 0
+    for first in range(0, hits.size, BLOCK):
+        last = min(first + BLOCK, hits.size)
+        arms, out = hits[first:last], sums[first:last]
+        entry = first
+        while entry < last:
+            while offsets[trial + 1] <= entry:
+                trial += 1
+            end = min(last, offsets[trial + 1])
+            for lane in range(np.uint64(entry - first), np.uint64(end - first)):
+                lane_streams[lane] = streams[trial]
+            entry = end
+        for i in range(out.size):
+            arms[i] = order[np.uint32(arms[i])]
+        for i in range(out.size):
+            p[i] = means[np.uint32(arms[i])]
+        for i in range(out.size):
+            proposal, coin = word_pair(lane_streams[i], _PROPOSALS + np.uint64(arms[i]))
+            w[i] = math.sqrt(out[i] * out[i] - 2.0 * log(uniform(proposal)))
+            kept[i] = 1.0 if uniform(coin) * w[i] < out[i] else 0.0
+        quick_quantiles(m, p, w, out)
+        for j in range(list_unsettled(out, lanes)):
+            if kept[lanes[j]]:
+                out[lanes[j]] = quantile(pulls, p[lanes[j]], w[lanes[j]])
+        for i in range(out.size):
+            out[i] = out[i] if kept[i] else UNDRAWN
+
+
+@kernel
+def draw_rest(
+    buckets: Floats, stream: np.uint64, pulls: float, order: Ids, means: Floats, sums: Floats
+) -> None:
+    """Step 3: fill one trial's `sums`, by arm, with a draw below the cutoff for each light arm."""
+    m, p, w = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    words, lanes, out = block_of(np.uint64), block_of(np.uint64), block_of(np.float64)
+    stream = word(stream, _REST)
+    for bucket in range(buckets.shape[0]):
+        cutoff, stop = buckets[bucket, CUTOFF], int(buckets[bucket, LAST]) + 1
+        for first in range(int(buckets[bucket, FIRST]), stop, BLOCK):
+            arms = order[first : min(first + BLOCK, stop)]
+            for i in range(arms.size):
+                words[i], m[i] = word(stream, np.uint64(arms[i])), pulls
+            for i in range(arms.size):
+                attempt = quick_normal(words[i])
+                w[i], p[i] = attempt if attempt < cutoff else math.nan, means[np.uint32(arms[i])]
+            quick_quantiles(m, p, w, out[: arms.size])
+            for j in range(list_unsettled(out[: arms.size], lanes)):
+                lane = lanes[j]
+                below = normal_between(stream, np.uint64(arms[lane]), -math.inf, cutoff)
+                out[lane] = quantile(pulls, p[lane], below)
+            for i in range(arms.size):
+                sums[np.uint32(arms[i])] = out[i]

@@ -1,0 +1,89 @@
+"""Plans a lazy round: which count to watch for, and how likely each arm is to reach it.
+
+Arms are grouped into narrow bins by their mean, so planning costs two passes over them.
+"""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, kernel, stage
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids
+from fastbandit.kernels.sampling.normal import upper_tail
+from fastbandit.kernels.sampling.pmf import divergence
+
+SIZE, TOTAL, HIGHEST = range(3)
+"""The columns of a histogram: how many means a bin has, their sum, and the highest."""
+
+FAR = 7.0
+"""A cutoff that a normal number passes once in 10^12 draws. Higher ones are not told apart."""
+
+
+@kernel
+def fill_histogram(means: Floats, bins: Ids, histogram: Floats) -> None:
+    """Put each mean in a bin. Bins are even in √p - √(1 - p), where all draws spread alike."""
+    half = (histogram.shape[0] - 1) / 2
+    for arm in range(means.size):
+        bins[arm] = np.int32((math.sqrt(means[arm]) - math.sqrt(1.0 - means[arm]) + 1.0) * half)
+    for arm in range(means.size):
+        row = np.uint32(bins[arm])
+        histogram[row, SIZE] += 1.0
+        histogram[row, TOTAL] += means[arm]
+        histogram[row, HIGHEST] = max(histogram[row, HIGHEST], means[arm])
+
+
+@stage
+def _cutoff(count: float, m: float, p: float) -> float:
+    """A number c such that a draw of Binomial(m, p) from a normal w < c is at most `count`.
+
+    Zubkov and Serov (2013) prove P(X <= count) >= Φ(c) for the signed root c of twice the
+    divergence, for any whole count below m.
+    """
+    distance = count - m * p
+    if p == 0 or p == 1 or 4.0 * distance * distance > FAR * FAR * m:  # By Pinsker's inequality.
+        return FAR if distance >= 0 else -FAR
+    return min(math.copysign(math.sqrt(2.0 * divergence(count, m, p)), distance), FAR)
+
+
+@inline
+def _enough_reach(histogram: Floats, m: float, count: float, wanted: float, safety: float) -> bool:
+    """Whether `wanted` arms should reach `count`, with `safety` deviations to spare."""
+    mean = variance = 0.0
+    for row in range(histogram.shape[0]):
+        size = histogram[row, SIZE]
+        cutoff = _cutoff(count - 0.5, m, min(histogram[row, TOTAL] / size, 1.0))
+        if cutoff < FAR:
+            chance = upper_tail(cutoff) if cutoff > -FAR else 1.0
+            mean += size * chance
+            variance += size * chance * (1.0 - chance)
+    return mean - safety * math.sqrt(variance) >= wanted
+
+
+@kernel
+def choose_count(
+    histogram: Floats, m: float, wanted: float, safety: float, cutoffs: Floats
+) -> float:
+    """Return the highest count that enough arms should reach, or 0, and set each bin's cutoff.
+
+    The count is an estimate, and affects only speed. The cutoffs are safe for all of a bin's arms.
+    No bin may be empty.
+    """
+    low, high = 0.0, m + 1.0
+    while high - low > 1:
+        middle = np.floor((low + high) / 2)
+        if _enough_reach(histogram, m, middle, wanted, safety):
+            low = middle
+        else:
+            high = middle
+    for row in range(cutoffs.size):
+        cutoffs[row] = _cutoff(max(low - 1.0, 0.0), m, histogram[row, HIGHEST])
+    return low
+
+
+@kernel
+def sort_by_bucket(first: int, bins: Ids, buckets: Ids, places: Counts, order: Ids) -> None:
+    """A counting sort of the arms from `first` on. `places` has each bucket's next free place."""
+    for arm in range(bins.size):
+        bucket = np.uint32(buckets[np.uint32(bins[arm])])
+        order[np.uint64(places[bucket])] = first + arm
+        places[bucket] += 1

@@ -1,0 +1,119 @@
+"""Standard normal numbers from a ziggurat (Marsaglia and Tsang, 2000).
+
+The half density is covered by `_LAYERS` strips of equal area. A word's low bits pick a strip and
+a sign, and its top 52 bits a point along the strip. Nearly always the point lies under the strip
+above, and so under the curve.
+"""
+
+import math
+import struct
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, stage
+from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
+from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.kernels.sampling.words import uniform, word_pair
+
+_LAYERS = 2048
+_LAYER_BITS = np.uint64(_LAYERS - 1)
+_SIGN_BIT = np.uint64(_LAYERS)
+_TO_FLOAT_SIGN = np.uint64(63 - 11)
+_MOST_ATTEMPTS = 200  # Each fails with a chance below 1/2, so this bound is never met.
+
+# Table look-ups are the slow part of a vector loop, so one number holds two: the lowest 12 bits of
+# a strip's width say how many 4096ths of the strip lie wholly under the curve.
+_TAG = np.uint64(2**12 - 1)
+_TO_TAG = np.uint64(64 - 12)
+
+# Where the tail begins: just below the value for which the top strip ends at the density's peak.
+_TAIL = 4.2163704
+_TAIL_HEIGHT = math.exp(-(_TAIL**2) / 2)
+_TAIL_END = _TAIL + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2)) / _TAIL_HEIGHT
+"""The bottom strip stands for the tail from `_TAIL` up to here, which gives the same area."""
+
+
+def _tagged(edge: float, inner_edge: float) -> float:
+    """A width a hair beyond `edge`, with its tag. What a wider strip adds is rejected later."""
+    (bits,) = struct.unpack("Q", struct.pack("d", edge))
+    tag = int(inner_edge / edge * 2**12 * (1 - 1e-9))
+    return float(struct.unpack("d", struct.pack("Q", (bits | int(_TAG)) + 1 + tag))[0])
+
+
+def _strips() -> tuple[Floats, Floats]:
+    """Each strip's width from the bottom up, and the heights between which they lie."""
+
+    def edge_at(height: float) -> float:
+        return math.sqrt(-2 * math.log(min(height, 1.0)))
+
+    widths, heights = [_tagged(_TAIL_END, _TAIL)], [0.0, _TAIL_HEIGHT]
+    area = widths[0] * _TAIL_HEIGHT
+    while len(widths) < _LAYERS:
+        edge = edge_at(heights[-1])
+        widths.append(_tagged(edge, edge_at(heights[-1] + area / edge)))
+        heights.append(heights[-1] + area / widths[-1])
+    return np.array(widths), np.array(heights)
+
+
+WIDTHS, HEIGHTS = _strips()
+
+
+@inline
+def _signed(magnitude: float, bits: Word) -> float:
+    return float_from_bits(bits_of_float(magnitude) | ((bits & _SIGN_BIT) << _TO_FLOAT_SIGN))
+
+
+@inline
+def quick_normal(bits: Word) -> float:
+    """The normal number that starts from this word, or NaN (0.24%) if it takes more words."""
+    width = WIDTHS[bits & _LAYER_BITS]
+    under_the_curve = (bits >> _TO_TAG) < (bits_of_float(width) & _TAG)
+    return _signed(uniform(bits) * width, bits) if under_the_curve else math.nan
+
+
+@stage
+def normal(bits: Word) -> float:
+    """The normal number that starts from this word, which names the stream of any further ones."""
+    stream = bits
+    for attempt in range(_MOST_ATTEMPTS):
+        layer = np.int64(bits & _LAYER_BITS)
+        x = uniform(bits) * WIDTHS[layer]
+        if not math.isnan(quick_normal(bits)) or (layer == 0 and x < _TAIL):
+            break
+        spare, retry = word_pair(stream, np.uint64(attempt))
+        if layer == 0 and x < _TAIL_END:
+            x = _tail(spare)
+            break
+        height = HEIGHTS[layer] + uniform(spare) * (HEIGHTS[layer + 1] - HEIGHTS[layer])
+        if layer > 0 and height < math.exp(-0.5 * x * x):
+            break
+        bits = retry
+    return _signed(x, bits)
+
+
+@stage
+def _tail(stream: Word) -> float:
+    """A normal number beyond `_TAIL`: a Rayleigh proposal x, kept with chance `_TAIL` / x."""
+    for attempt in range(_MOST_ATTEMPTS):
+        bits, spare = word_pair(stream, np.uint64(attempt))
+        x = math.sqrt(_TAIL * _TAIL - 2.0 * math.log(uniform(bits)))
+        if uniform(spare) * x < _TAIL:
+            break
+    return x
+
+
+@stage
+def normal_between(stream: Word, index: Word, low: float, high: float) -> float:
+    """A normal number conditioned on lying in (low, high), which must hold half the mass."""
+    for _ in range(_MOST_ATTEMPTS):
+        bits, stream = word_pair(stream, index)
+        w = normal(bits)
+        if low < w < high:
+            break
+    return w
+
+
+@inline
+def upper_tail(w: float) -> float:
+    """The chance that a normal number exceeds w."""
+    return 0.5 * math.erfc(w * math.sqrt(0.5))

@@ -1,0 +1,1 @@
+"""Filtering, joining and ranking ragged sets."""

@@ -1,0 +1,100 @@
+"""The loop of lil'UCB."""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.types import Counts, Floats, Word
+from fastbandit.kernels.sampling.normal import normal
+from fastbandit.kernels.sampling.quantile import quantile
+from fastbandit.kernels.sampling.words import word
+from fastbandit.kernels.sequential.tournament import (
+    DONE,
+    PULLS,
+    ROUNDS,
+    STEPS_A_CALL,
+    best_other,
+    enter,
+    next_index,
+    next_uniform,
+    winner,
+)
+
+_LEAST_BULK = 24  # Fewer pulls are quicker one by one than as a binomial draw.
+
+
+def empty_bonus_table() -> Floats:
+    """Room to remember the bonus for small pull counts, which all arms pass through."""
+    return np.zeros(1 << 15)
+
+
+@inline
+def _bonus(count: float, shape: tuple[float, float, float], table: Floats) -> float:
+    if count < table.size and table[int(count)] > 0:
+        return table[int(count)]
+    width, stretch, d = shape
+    bonus = width * math.sqrt(math.log(math.log(stretch * count + 2.0) / d) / count)
+    if count < table.size:
+        table[int(count)] = bonus
+    return bonus
+
+
+@inline
+def _successes(pulls: float, mean: float, stream: Word, tally: Counts) -> float:
+    if pulls >= _LEAST_BULK:
+        return quantile(pulls, mean, normal(word(stream, next_index(tally))))
+    successes = 0.0
+    for _ in range(int(pulls)):
+        successes += next_uniform(stream, tally) < mean
+    return successes
+
+
+@kernel
+def play_steps(
+    means: Floats,
+    stream: Word,
+    shape: tuple[float, float, float],
+    dominance: float,
+    most_pulls: int,
+    sums: Floats,
+    counts: Floats,
+    bonuses: Floats,
+    tree: Counts,
+    tally: Counts,
+) -> bool:
+    """Play on for a moment, and return whether the trial is over.
+
+    It is done when one arm has 1 + `dominance` times the pulls of all others together.
+    """
+    work = 0
+    while tally[PULLS] < means.size and work < STEPS_A_CALL:
+        arm = tally[PULLS]
+        sums[arm], counts[arm] = _successes(1.0, means[arm], stream, tally), 1.0
+        enter(tree, arm, sums[arm] + _bonus(1.0, shape, bonuses))
+        tally[PULLS] += 1
+        work += 1
+
+    while work < STEPS_A_CALL and tally[PULLS] < most_pulls and not tally[DONE]:
+        arm = winner(tree, stream, tally)
+        rival = best_other(tree, arm)
+        total, count = sums[arm], counts[arm]
+        others = tally[PULLS] - count
+        enough = np.ceil(1.0 + dominance * others)
+        last = min(enough, most_pulls - others)
+        pulls = 1.0
+        while True:
+            total += _successes(pulls, means[arm], stream, tally)
+            count += pulls
+            work += 1
+            index = total / count + _bonus(count, shape, bonuses)
+            if index <= rival or count >= last:
+                break
+            # After j failures the index is still at least count / (count + j) of this one, so
+            # the arm is sure of that many more pulls, and they can be one draw.
+            pulls = min(max(np.floor(count * (index / rival - 1.0)), 1.0), last - count)
+        sums[arm], counts[arm] = total, count
+        enter(tree, arm, index)
+        tally[PULLS], tally[DONE] = others + count, count >= enough
+    tally[ROUNDS] = tally[PULLS]
+    return bool(tally[DONE] or tally[PULLS] >= most_pulls)

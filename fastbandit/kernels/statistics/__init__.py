@@ -1,0 +1,1 @@
+"""Divergences and confidence bounds."""

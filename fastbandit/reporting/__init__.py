@@ -1,0 +1,1 @@
+"""What people see: tables of text, plots and progress bars."""

@@ -1,0 +1,76 @@
+"""Writes tables for terminals and spreadsheets, where a user's text must stay text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
+
+# What a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
+_UNSAFE = re.compile(
+    r"[-=+@'\s\uff1d\uff0b\uff0d\uff20]|(?!(0|[1-9]\d{0,10})\Z)[.,]?\d|(true|false)\Z",
+    re.IGNORECASE,
+)
+_INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_JOINERS = "\u200c\u200d"  # Part of many scripts, and of emoji.
+
+
+def shielded(text: str) -> str:
+    """`text` for a spreadsheet's cell, behind an apostrophe if it would not stay as it is."""
+    return "'" + text if _UNSAFE.match(text) else text
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with anything that could steer a terminal written as an escape."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in _INVISIBLE and c not in _JOINERS else c
+        for c in text
+    )
+
+
+def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a table, with its text shielded."""
+    writer = csv.writer(file)
+    writer.writerow(map(shielded, header))
+    writer.writerows([shielded(x) if isinstance(x, str) else x for x in row] for row in rows)
+
+
+def csv_bytes(records: Sequence[Mapping[str, object]]) -> bytes:
+    """Records as a CSV file. Its byte order mark tells Excel that it is UTF-8."""
+    header = list(dict.fromkeys(key for record in records for key in record))
+    text = io.StringIO(newline="")
+    write_csv(text, header, ([record.get(key) for key in header] for record in records))
+    return text.getvalue().encode("utf-8-sig")
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> str:
+    """Rows as plain text in columns. Those numbered in `right` align to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [str.rjust if at in set(right) else str.ljust for at in range(len(widths))]
+    return "\n".join(
+        "  ".join(
+            pad(cell, width) for pad, cell, width in zip(sides, row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def rounded(count: float) -> str:
+    """A count to three figures, as people say it: 950, 12,300, 4.56 million."""
+    count = float(f"{count:.3g}")
+    if count >= 1e15:
+        return f"{count:.3g}"
+    for size, name in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if count >= size:
+            return f"{count / size:.3g} {name}"
+    return f"{count:,g}"
+
+
+def duration(seconds: float) -> str:
+    """A time to three figures."""
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= size:
+            return f"{rounded(seconds / size)} {unit}"
+    return f"{rounded(seconds * 1e9)} ns"
