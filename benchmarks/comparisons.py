@@ -15,8 +15,8 @@ from benchmarks.suite.workloads import (
     DRAWS,
     EPSILON,
     PAC,
-    EveryArmDrawn,
     draw_means,
+    every_arm_drawn,
     instance,
 )
 
@@ -127,7 +127,7 @@ def _trials():
 
 
 def _every_arm(family, n):
-    return cache(lambda: EveryArmDrawn(instance(family, n).means))
+    return cache(lambda: every_arm_drawn(instance(family, n)))
 
 
 def _sequential():

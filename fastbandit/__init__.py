@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from fastbandit import instances
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
 from fastbandit.algorithms.base import Algorithm
-from fastbandit.algorithms.batch import Status
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
 from fastbandit.algorithms.exponential_gap import ExponentialGap
@@ -27,11 +26,13 @@ from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
 from fastbandit.arms.categorical import Categorical
 from fastbandit.arms.files.reading import read_arms
+from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.oracle import Oracle
 from fastbandit.comparison import compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
+from fastbandit.protocol.limits import Status
 from fastbandit.version import __version__
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "ExactElimination",
     "Experiment",
     "ExponentialGap",
+    "Gaussian",
     "LilUCB",
     "MedianElimination",
     "Oracle",

@@ -10,7 +10,7 @@ from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.racing import Racing
 from fastbandit.arms.base import Arms
-from fastbandit.engine.drivers import check_pairing
+from fastbandit.engine.drivers import paired
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
 from fastbandit.engine.threads import worker_count
@@ -90,6 +90,7 @@ def compare(
     trials: int | None = None,
     workers: int | None = None,
     progress: Progress = False,
+    minimize: bool = False,
 ) -> list[Cost]:
     """Simulate each algorithm that can keep this guarantee, and list their costs, cheapest first.
 
@@ -103,6 +104,7 @@ def compare(
         trials: Runs of each algorithm. By default 1,000, or fewer for more than 20,000 arms.
         workers: Threads. By default, the cores that this process may use.
         progress: True for a bar on a terminal, or a function of (algorithms done, in all).
+        minimize: Whether the lowest means are the best.
 
     >>> import fastbandit as fb
     >>> arms = fb.instances.uniform(500, rng=0)
@@ -110,7 +112,7 @@ def compare(
     'racing'
     """
     racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
-    check_pairing(racing, arms, simulated=True)
+    paired(racing, arms, minimize, simulated=True)
     trials = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000) if trials is None else trials
     trials = checks.whole("trials", trials, 1, 10**6)
     workers, seed = worker_count(workers), checks.seed(rng)
@@ -123,7 +125,13 @@ def compare(
             try:
                 algorithm = catalogue.build(name, {"k": k, "delta": delta, **parameters})
                 runs = simulate(
-                    algorithm, arms, trials=trials, rng=seed, workers=workers, history=True
+                    algorithm,
+                    arms,
+                    trials=trials,
+                    rng=seed,
+                    workers=workers,
+                    history=True,
+                    minimize=minimize,
                 )
             except ValueError as refusal:
                 if name == "racing":
@@ -135,7 +143,7 @@ def compare(
             else:
                 costs.append(_cost(name, algorithm, runs))
         report(len(candidates), len(candidates))
-    if rounds is None and arms._bernoulli and (epsilon or k == 1):
+    if rounds is None and (epsilon or k == 1):
         left_out["lucb" if epsilon else "lil-ucb"] = "needs a round for every pull or two"
     return Comparison(costs, left_out, rounds)
 

@@ -24,6 +24,7 @@ ROUND_BASED = {
     "racing-open": lambda k: fb.Racing(k=k, **PAC),
     "racing-exact": lambda k: fb.Racing(k=k, epsilon=0, delta=0.1),
     "sequential-halving": lambda k: fb.SequentialHalving(k=k, budget=2_000_000),
+    "sequential-halving-pooled": lambda k: fb.SequentialHalving(k=k, budget=2_000_000, pooled=True),
     "median-elimination": lambda _k: fb.MedianElimination(**PAC),
     "me-as": lambda k: fb.MEAS(k=k, **PAC),
     "pac-halving": lambda k: fb.PACHalving(k=k, **PAC),

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import sys
 
 import pytest
@@ -23,29 +24,51 @@ DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
 def imports():
-    for file in (ROOT / "fastbandit").rglob("*.py"):
-        own = file.relative_to(ROOT / "fastbandit").parts[0].removesuffix(".py")
+    """Each module's name, and the package's modules that it imports anywhere in its text."""
+    files = {
+        ".".join(file.relative_to(ROOT / "fastbandit").with_suffix("").parts): file
+        for file in (ROOT / "fastbandit").rglob("*.py")
+    }
+    found = {name: set() for name in files}
+    for name, file in files.items():
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                stem = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fastbandit"):
+                stem = node.module.split(".")[1:]
                 for alias in node.names:
-                    package, target, *_ = f"{stem}{alias.name}.__init__".split(".")
-                    if package == "fastbandit" and target != own:
-                        yield own, target
+                    options = [[*stem, alias.name], [*stem, alias.name, "__init__"], stem]
+                    targets = map(".".join, [*options, [*stem, "__init__"]])
+                    found[name].add(next(target for target in targets if target in files))
+    return found
 
 
 def test_imports_point_down():
-    found = set(imports())
+    found = {
+        (own.split(".")[0], target.split(".")[0])
+        for own, targets in imports().items()
+        for target in targets
+    }
     assert len(found) > 30
-    assert {(own, target) for own, target in found if DEPTH[own] >= DEPTH[target]} == set()
+    assert {(own, to) for own, to in found if own != to and DEPTH[own] >= DEPTH[to]} == set()
+
+
+def test_there_is_no_import_cycle():
+    assert len(list(graphlib.TopologicalSorter(imports()).static_order())) > 100
+
+
+def test_the_engine_knows_no_particular_algorithm_or_arms():
+    used = {to for own, targets in imports().items() if own.startswith("engine") for to in targets}
+    assert {name for name in used if name.startswith(("algorithms", "arms"))} == {
+        "algorithms.base", "algorithms.batch", "algorithms.procedures",
+        "arms.base", "arms.workspace",
+    }  # fmt: skip
 
 
 def test_the_public_names_are_these_and_no_more():
     algorithms = {type(make(1)).__name__ for name, make in EVERY.items() if name != "own"}
     assert set(fb.__all__) - algorithms == {
-        "Algorithm", "Bernoulli", "Categorical", "Experiment", "Oracle", "Request", "Result",
-        "Status", "Trials", "__version__", "binomial", "compare", "instances", "read_arms", "run",
-        "simulate", "top_k",
+        "Algorithm", "Bernoulli", "Categorical", "Experiment", "Gaussian", "Oracle", "Request",
+        "Result", "Status", "Trials", "__version__", "binomial", "compare", "instances",
+        "read_arms", "run", "simulate", "top_k",
     }  # fmt: skip
     assert fb.instances.__all__ == ["Redrawn", "normal", "segment", "uniform"]
     assert fb.study.__all__ == ["Results", "load", "run"]

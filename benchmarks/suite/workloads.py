@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastbandit as fb
-from fastbandit.arms.bernoulli import BernoulliSource
+from fastbandit.arms.base import Arms
 
 EPSILON, DELTA = 0.05, 0.1
 PAC = {"epsilon": EPSILON, "delta": DELTA}
@@ -18,11 +18,21 @@ SIZES = [10**power for power in POWERS]
 DRAWS = 400_000  # Enough for a timing to include the sampler's rare slow paths.
 
 
-class EveryArmDrawn(fb.Bernoulli):
-    """Bernoulli arms whose rounds are never lazy."""
+def every_arm_drawn(arms):
+    """The same arms, with rounds that are never lazy."""
 
-    def _source(self, streams, workspace):
-        return BernoulliSource(self._means, workspace, lazy=False)
+    class EveryArmDrawn(Arms):
+        _rewards, _upkeep = arms._rewards, arms._upkeep
+
+        def __len__(self):
+            return len(arms)
+
+        def _source(self, streams, workspace):
+            source = arms._source(streams, workspace)
+            source.make_plan = lambda _wish: None
+            return source
+
+    return EveryArmDrawn()
 
 
 def instance(name, n, k=1):

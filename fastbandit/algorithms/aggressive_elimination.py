@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm, check_resolution
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import follow
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class AggressiveElimination(Algorithm):
+class AggressiveElimination(RoundAlgorithm):
     """The exact top k in few rounds, for a known gap (Agarwal, Agarwal, Assadi and Khanna, 2017).
 
     With probability 1 - delta, the chosen arms are the best k, provided that `gap` is true.
@@ -52,10 +52,10 @@ class AggressiveElimination(Algorithm):
         proviso = f"the gap after rank {self.k} is at least {self.gap:g}"
         return guarantees.by_rank(self.k, 0, self.delta, proviso)
 
-    def _check_against(self, n: int, scale: Scale) -> None:
-        super()._check_against(n, scale)
-        if self.gap != scale.span:
-            check_resolution("gap", self.gap, scale)
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if self.gap != rewards.span:
+            rewards.check_difference("gap", self.gap)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         return follow(batch, self._schedule(batch.n, batch.unit(self.gap)))

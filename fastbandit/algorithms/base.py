@@ -1,21 +1,26 @@
 """The contract that every algorithm meets."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from dataclasses import field
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.batch import Batch, Limits, Status
-from fastbandit.algorithms.play import Trial, play_trials
-from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.algorithms.batch import Batch
+from fastbandit.algorithms.play import MOST_TRIALS_IN_PYTHON, Trial, play_trials
+from fastbandit.algorithms.procedures import Goal, Procedure, RoundProcedure
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
 
 NO_GUARANTEE = "none"
+ADDED_LATER = "added_later"
 
-_LEAST_RESOLUTION = 1e-100  # Far past every limit on pulls, yet its square is still a float.
+
+def added_later(default: Any) -> Any:
+    """A parameter that stored ids leave out while it has `default`, the old behaviour."""
+    return field(default=default, metadata={ADDED_LATER: True})
 
 
 class Algorithm:
@@ -63,21 +68,23 @@ class Algorithm:
         """
         raise NotImplementedError(f"{type(self).__name__} does not define play(self, n, rng)")
 
-    def _play_batch(self, batch: Batch) -> Play[Scores]:
-        """Play a batch with k < n. Return k arms for each trial, with their means on [0, 1]."""
-        return play_trials(self.play, type(self).__name__, self.k, batch)
+    def _prepared(self, n: int, rewards: RewardModel, compiled: bool) -> Procedure:
+        self._check_against(n, rewards)
+        goal = Goal(int(self.k), self._tolerance, self._promises_each_rank)
+        procedure = self._procedure(goal, compiled)
+        return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 
-    @property
-    def _plays_in_python(self) -> bool:
-        """Whether it is a user's own, with a `play` of one trial."""
-        return type(self).play is not Algorithm.play
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        """How the engine is to play it. `compiled` says whether a loop can draw from the arms."""
+        play = partial(play_trials, self.play, type(self).__name__, goal.k)
+        return RoundProcedure(goal, play, opaque=True, most_trials=MOST_TRIALS_IN_PYTHON)
 
     @property
     def _tolerance(self) -> float:
         """The regret that still counts as correct, in the rewards' units."""
         return getattr(self, "epsilon", None) or 0.0
 
-    def _check_against(self, n: int, scale: Scale) -> None:
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
         """Refuse parameters that do not suit these arms."""
         if not hasattr(self, "k"):
             raise TypeError(f"{type(self).__name__} needs an attribute k: how many arms it chooses")
@@ -85,9 +92,9 @@ class Algorithm:
             raise TypeError(f"k must be an integer from 1 to {n:,}, got {self.k!r}")
         checks.whole("k", self.k, 1, n)
         if self._tolerance:
-            check_resolution("epsilon", self._tolerance, scale)
+            rewards.check_difference("epsilon", self._tolerance)
 
-    def _resolved(self, n: int, scale: Scale) -> Self:  # noqa: ARG002
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         """An equivalent algorithm that leaves nothing to a default that may be retuned."""
         return self
 
@@ -97,33 +104,41 @@ class Algorithm:
             object.__setattr__(self, name, value)
 
 
-def check_resolution(name: str, difference: float, scale: Scale) -> None:
-    """Refuse a difference between means that these rewards cannot have, or cannot show."""
-    if checks.real(name, difference, 0) >= scale.span:
-        raise ValueError(
-            f"{name} must be in (0, {scale.span:g}), as the rewards range from {scale.low:g} to "
-            f"{scale.high:g}, got {difference!r}"
-        )
-    if difference < _LEAST_RESOLUTION * scale.span:
-        raise ValueError(f"{name} = {difference!r} would need more than 2^52 pulls of an arm")
+def _choose_everyone(batch: Batch) -> Play[Scores]:
+    yield from ()
+    return batch.everyone.unscored(batch.streams)
 
 
-class SequentialRun(NamedTuple):
-    """How one trial of a sequential algorithm ended. Arrays have a value for each arm."""
+class RoundAlgorithm(Algorithm):
+    """A built-in algorithm that plays a whole batch of trials, round by round."""
 
-    preference: Floats
-    """The k highest are chosen."""
-    estimates: Floats
-    pulls: int
-    rounds: int
-    status: Status
-
-
-class SequentialAlgorithm(Algorithm):
-    """An algorithm with too many rounds to ask for each. It draws its own Bernoulli rewards."""
-
-    def _play_trial(
-        self, means: Floats, stream: Word, limits: Limits, checkpoint: Callable[[], None]
-    ) -> SequentialRun:
-        """Play one trial with k < n, calling `checkpoint`, which may raise, every few moments."""
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        """Play a batch with k < n. Return k arms for each trial, with their means."""
         raise NotImplementedError
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        return RoundProcedure(goal, self._play_batch)
+
+
+def checked_algorithm(algorithm: object) -> Algorithm:
+    """Refuse what is not an algorithm."""
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(
+            "algorithm must be an instance such as DeltaElimination(epsilon=0.05, delta=0.1), "
+            f"got {algorithm!r:.80}"
+        )
+    return algorithm
+
+
+# These two are the only ways in. Users subclass Algorithm, so a public name on it could clash with
+# one of their fields, and would have to be kept for ever.
+
+
+def prepared(algorithm: object, n: int, rewards: RewardModel, compiled: bool = False) -> Procedure:
+    """Check a user's `algorithm` against the arms, and return what the engine plays."""
+    return checked_algorithm(algorithm)._prepared(n, rewards, compiled)  # noqa: SLF001
+
+
+def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:
+    """A checked algorithm with its defaults spelled out, so that they can be stored."""
+    return algorithm._resolved(n, rewards)  # noqa: SLF001

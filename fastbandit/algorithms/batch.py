@@ -1,39 +1,13 @@
-"""What an algorithm knows of its trials, and how they can end."""
+"""What an algorithm knows of its trials."""
 
-import enum
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.kernels.runtime.types import Words
-from fastbandit.protocol.scale import Scale
-from fastbandit.protocol.sets import ArmSets, Scores
-
-
-class Status(enum.StrEnum):
-    """How a run ended. Only a finished run carries its algorithm's guarantee."""
-
-    FINISHED = "finished"
-    PULL_LIMIT = "pull_limit"
-    ROUND_LIMIT = "round_limit"
-
-
-class Limits(NamedTuple):
-    """What no trial may pass. None leaves it to the library."""
-
-    pulls: int | None = None
-    rounds: int | None = None
-
-    @staticmethod
-    def checked(max_pulls: object, max_rounds: object) -> "Limits":
-        """The limits for a user's arguments."""
-        most = checks.MOST_PULLS
-        return Limits(
-            None if max_pulls is None else checks.whole("max_pulls", max_pulls, 0, most),
-            None if max_rounds is None else checks.whole("max_rounds", max_rounds, 0, most),
-        )
+from fastbandit.protocol.rounds import Query
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
+from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +15,7 @@ class Batch:
     """Trials that are played together. There is no true mean in here."""
 
     everyone: ArmSets
-    scale: Scale
+    rewards: RewardModel
     streams: Words
 
     @property
@@ -55,6 +29,10 @@ class Batch:
         offsets = np.zeros_like(self.everyone.offsets)
         return Scores(self.n, offsets, np.empty(0, dtype=np.int32), np.empty(0), self.streams)
 
+    def top_query(self, arms: ArmSets, counts: PerTrial) -> Query | None:
+        """Declare that a sweep will be asked for its top, if it is an opening sweep of all arms."""
+        return Query(int(np.max(counts))) if arms is self.everyone else None
+
     def unit(self, difference: float) -> float:
-        """A difference between means, such as epsilon, as a share of the rewards' range."""
-        return difference / self.scale.span
+        """A difference between means, such as epsilon, in standard units."""
+        return difference / self.rewards.span

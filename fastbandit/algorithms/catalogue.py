@@ -1,12 +1,12 @@
 """The built-in algorithms, by the names that commands and files use."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastbandit import checks
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import ADDED_LATER, Algorithm
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
 from fastbandit.algorithms.exponential_gap import ExponentialGap
@@ -34,13 +34,17 @@ CATALOGUE: dict[str, type[Any]] = {
     "lucb": LUCB,
 }
 
+EARLIER_REVISIONS: dict[tuple[str, int], type[Any]] = {}
+"""The classes that play what an algorithm did before its behaviour changed, for stored work."""
+
 PARAMETERS = sorted({f.name for kind in CATALOGUE.values() for f in dataclasses.fields(kind)})
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 
 
-def build(name: str, parameters: Mapping[str, Any]) -> Algorithm:
+def build(name: str, parameters: Mapping[str, Any], revision: int | None = None) -> Algorithm:
     """Make the algorithm called `name`. One that finds a single arm accepts k = 1."""
     kind = CATALOGUE[checks.known("algorithm", name, CATALOGUE)]
+    kind = EARLIER_REVISIONS.get((name, revision or 0), kind)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     given = dict(parameters)
     if "k" not in fields and given.pop("k", 1) != 1:
@@ -60,18 +64,43 @@ def build(name: str, parameters: Mapping[str, Any]) -> Algorithm:
 
 def name_of(algorithm: Algorithm) -> str:
     """A built-in algorithm's name, or the class name of a user's own."""
-    return _NAMES.get(type(algorithm), type(algorithm).__name__)
+    earlier = (name for (name, _), kind in EARLIER_REVISIONS.items() if kind is type(algorithm))
+    return _NAMES.get(type(algorithm)) or next(earlier, type(algorithm).__name__)
 
 
 def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
-    """An algorithm's settings as JSON values, for storing and for telling algorithms apart."""
+    """An algorithm's settings as JSON values, for storing and for telling algorithms apart.
+
+    One that was added later is left out while it has the value that means the old behaviour.
+    """
     if dataclasses.is_dataclass(algorithm):
-        names = [field.name for field in dataclasses.fields(algorithm) if field.compare]
+        names = [
+            field.name
+            for field in dataclasses.fields(algorithm)
+            if field.compare
+            and not (field.metadata.get(ADDED_LATER) and _is_default(algorithm, field))
+        ]
     else:
         names = [name for name in vars(algorithm) if not name.startswith("_")]
     return {
         name: _plain(f"{name_of(algorithm)}.{name}", getattr(algorithm, name)) for name in names
     }
+
+
+def as_stored_beside(algorithm: Algorithm, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """`parameters_of`, for comparing with `stored` ones, which may predate some of the fields.
+
+    Users' algorithms gain fields too, so any that is not stored is left out while at its default.
+    """
+    fields: Iterable[dataclasses.Field[Any]] = (
+        dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
+    )
+    newer = {f.name for f in fields if f.name not in stored and _is_default(algorithm, f)}
+    return {name: value for name, value in parameters_of(algorithm).items() if name not in newer}
+
+
+def _is_default(algorithm: object, field: dataclasses.Field[Any]) -> bool:
+    return repr(getattr(algorithm, field.name)) == repr(field.default)
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -7,15 +7,15 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
-from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
+from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeltaElimination(Algorithm):
+class DeltaElimination(RoundAlgorithm):
     """k-δE (Jin, Shi, Xiao and Chen, 2019): near-best arms, nearly always in two or four rounds.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
@@ -60,7 +60,7 @@ class DeltaElimination(Algorithm):
     def _least_q(self) -> float:
         return 2 / (1 - self.margin) ** 2
 
-    def _resolved(self, n: int, scale: Scale) -> Self:  # noqa: ARG002
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         return replace(self, q=self.q or self._least_q)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
@@ -85,10 +85,10 @@ def delta_elimination(
     delta_r = delta / 4
     while live:
         pulls = beta * q / epsilon**2 * np.log(k / delta_r)
-        sweep = yield from pull(live, pulls, guess)  # 5
         picks = np.minimum(k, live.sizes)  # 6
-        pool = sweep.top(share_of(live, (delta_r / k) ** beta / 2) + picks - 1)  # 7
-        picked = pool.sample(picks)
+        pool_size = share_of(live, (delta_r / k) ** beta / 2) + picks - 1
+        sweep = yield from pull(live, pulls, guess, batch.top_query(live, pool_size))  # 5
+        picked = sweep.top(pool_size).sample(picks)  # 7
         retest = yield from pull(picked, pulls, guess or [sweep])  # 8
         best = (best | retest.means()).top(k)
         survivors = sweep.at_least(best.lowest() + margin * epsilon) - picked  # 9, 10

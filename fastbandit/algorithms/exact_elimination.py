@@ -7,15 +7,16 @@ from itertools import count
 import numpy as np
 
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import delta_elimination
-from fastbandit.protocol.rounds import Play, RoundRequest, Sweep, mirrored, pull, side_by_side
+from fastbandit.protocol.rounds import Play, RoundRequest, Sweep, pull
 from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.subroutines import mirrored, side_by_side
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExactElimination(Algorithm):
+class ExactElimination(RoundAlgorithm):
     """Bilateral-Elimination (Chen, Li and Qiao, 2017) on k-δE, as Jin et al. (2019) describe it.
 
     With probability 1 - delta, the chosen arms are the best k. If the k-th and the next mean are

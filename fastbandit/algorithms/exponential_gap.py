@@ -7,16 +7,17 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import NO_GUARANTEE, Algorithm
+from fastbandit.algorithms.base import NO_GUARANTEE, RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import delta_elimination
 from fastbandit.algorithms.median_elimination import median_elimination
-from fastbandit.protocol.rounds import Guess, Play, pull, subroutine
+from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.subroutines import subroutine
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExponentialGap(Algorithm):
+class ExponentialGap(RoundAlgorithm):
     """The single best arm, by Exponential-Gap Elimination. On δE it is Jin et al.'s EG-δE.
 
     With probability 1 - delta, the chosen arm is the best. If the two best means are equal, the

@@ -7,6 +7,7 @@ import numpy as np
 from fastbandit.algorithms.batch import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.statistics.table import ArmTable
 
 
 def halve(
@@ -34,5 +35,17 @@ def follow(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
     live: ArmSets = batch.everyone
     kept = batch.nobody
     for pulls, size in schedule:
-        live = kept = (yield from pull(live, pulls, [kept])).top(size)
+        live = kept = (yield from pull(live, pulls, [kept], batch.top_query(live, size))).top(size)
+    return kept
+
+
+def follow_pooled(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
+    """As `follow`, but rank the arms on all their pulls so far."""
+    table, kept = ArmTable(batch.everyone, batch.streams), batch.nobody
+    for pulls, size in schedule:
+        answer = yield from pull(table.arms, pulls, [kept])
+        table.add(answer)
+        table.streams = answer.sums.streams
+        kept = table.top(size).where(~answer.stopped)
+        table.keep(kept)
     return kept

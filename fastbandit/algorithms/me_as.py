@@ -7,16 +7,16 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import halve
 from fastbandit.protocol.rounds import Play, pull
-from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import Bounded, RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class MEAS(Algorithm):
+class MEAS(RoundAlgorithm):
     """Halving down to 4k arms, then one sweep (Cao, Li, Tao and Li, 2015).
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean,
@@ -27,6 +27,7 @@ class MEAS(Algorithm):
         epsilon: The shortfall to tolerate, in the rewards' units.
         delta: The chance of failure, at most 1/2.
         scale: The top mean, or a bound on it, as a share of the rewards' range. 1 is always safe.
+            When minimising, it is measured down from the greatest reward.
 
     >>> import fastbandit as fb
     >>> fb.run(MEAS(k=20, epsilon=0.1, delta=0.1), fb.instances.segment(2000, k=20), rng=0).rounds
@@ -50,9 +51,14 @@ class MEAS(Algorithm):
         proviso = f"no mean is above {self.scale:g} of the rewards' range" if self.scale < 1 else ""
         return guarantees.by_rank(self.k, self.epsilon, self.delta, proviso)
 
-    def _check_against(self, n: int, scale: Scale) -> None:
-        super()._check_against(n, scale)
-        checks.real("scale", self.scale, self.epsilon / scale.span, 1, "(]")
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if not isinstance(rewards, Bounded):
+            raise ValueError(
+                "MEAS needs bounded rewards: its proof takes each variance to be at most the mean, "
+                "which a known sd does not give"
+            )
+        checks.real("scale", self.scale, self.epsilon / rewards.span, 1, "(]")
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         relative = batch.unit(self.epsilon) / self.scale

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import halve
 from fastbandit.protocol.rounds import Play
@@ -14,7 +14,7 @@ from fastbandit.protocol.sets import ArmSets, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class MedianElimination(Algorithm):
+class MedianElimination(RoundAlgorithm):
     """One near-best arm, by halving (Even-Dar, Mannor and Mansour, 2002).
 
     With probability 1 - delta, the chosen mean is within epsilon of the best.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.halving import halve
 from fastbandit.protocol.rounds import Play
@@ -13,7 +13,7 @@ from fastbandit.protocol.sets import Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class PACHalving(Algorithm):
+class PACHalving(RoundAlgorithm):
     """Median Elimination for k arms (Kalyanakrishnan and Stone, 2010).
 
     With probability 1 - delta, no chosen mean is more than epsilon below the k-th best.

@@ -1,19 +1,25 @@
 """Lets an algorithm written for one trial in plain NumPy play on the batched protocol."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.algorithms.batch import Batch
-from fastbandit.kernels.runtime.types import Floats, Ids
-from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
-from fastbandit.protocol.sets import UNKNOWN, ArmSets, Scores, offsets_of
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
+from fastbandit.kernels.selection import ragged
+from fastbandit.protocol.rounds import Answer, Play, RoundRequest, Sweep
+from fastbandit.protocol.sets import ArmSets, Scores, offsets_of
 from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.statistics.rewards import RewardModel
+from fastbandit.statistics.table import ArmTable
+
+MOST_TRIALS_IN_PYTHON = 1 << 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,91 +34,127 @@ class Request:
 
 Trial: TypeAlias = Generator[Request, Floats, ArrayLike]
 
-_NO_ARMS = np.empty(0, dtype=np.int32)
-_NO_PULLS = np.empty(0)
-
-
-class _Player:
-    """One trial of a user's algorithm, with all that it says checked."""
-
-    def __init__(self, trial: Trial, name: str, k: int, means: Floats) -> None:
-        if not inspect.isgenerator(trial):
-            raise TypeError(f"{name}.play must yield a Request for each round, but has no yield")
-        self._trial, self._name, self._k, self._means = trial, name, k, means
-        self._sums, self._counts = np.zeros(means.size), np.zeros(means.size)
-        self.arms: Ids = _NO_ARMS
-        self.pulls: Floats = _NO_PULLS
-        self.chosen: Ids = _NO_ARMS
-        self._resume(None)
-
-    def hear(self, sums: Floats) -> None:
-        """Pass on the sums of `arms`. No sums mean that a limit has stopped the trial."""
-        if sums.size == 0:
-            self.arms, self.pulls = _NO_ARMS, _NO_PULLS
-            self._trial.close()
-            return
-        self._sums[self.arms] += sums
-        self._counts[self.arms] += self.pulls
-        self._means[self.arms] = self._sums[self.arms] / self._counts[self.arms]
-        reply = np.zeros(self._pulled.size)
-        reply[self._pulled] = sums
-        self._resume(reply)
-
-    def _resume(self, reply: Any) -> None:
-        try:
-            request = self._trial.send(reply)
-        except StopIteration as end:
-            self._read("returned a bad answer", self._read_answer, end.value)
-        else:
-            self._read("yielded a bad request", self._read_request, request)
-
-    def _read(self, fault: str, reader: Callable[[Any], None], said: object) -> None:
-        try:
-            reader(said)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{self._name}.play {fault}: {error}") from None
-
-    def _read_request(self, request: object) -> None:
-        if not isinstance(request, Request):
-            raise TypeError(f"it must be a fastbandit.Request(arms, pulls), got {request!r:.80}")
-        arms = checks.distinct_arms("arms", request.arms, self._means.size)
-        pulls = checks.pull_counts(request.pulls, arms.size, checks.MOST_PULLS)
-        self._pulled = pulls > 0
-        if not self._pulled.any():
-            raise ValueError("it must pull at least one arm at least once")
-        self.arms, self.pulls = arms[self._pulled], pulls[self._pulled]
-
-    def _read_answer(self, answer: Any) -> None:
-        if answer is None:
-            raise TypeError(f"it must be k = {self._k} indices of arms, got None")
-        self.chosen = checks.distinct_arms("arms", np.atleast_1d(answer), self._means.size)
-        if self.chosen.size != self._k:
-            raise ValueError(f"it must have k = {self._k} arms, got {self.chosen.size}")
-        self.arms, self.pulls = _NO_ARMS, _NO_PULLS
-
-
-def _stacked(n: int, lists: list[Ids]) -> ArmSets:
-    return ArmSets(n, offsets_of(np.array([arms.size for arms in lists])), np.concatenate(lists))
-
 
 def play_trials(
     play: Callable[[int, np.random.Generator], Trial], name: str, k: int, batch: Batch
 ) -> Play[Scores]:
     """Run `play` for each trial, in step. Estimates and guesses use all of an arm's pulls."""
-    means = np.full((batch.everyone.trials, batch.n), UNKNOWN)
+    table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
     seeds = substreams(batch.streams, Purpose.USER).tolist()
-    players = [
-        _Player(play(batch.n, np.random.Generator(np.random.PCG64(seed))), name, k, row)
-        for seed, row in zip(seeds, means, strict=True)
-    ]
-    ties = substreams(batch.streams, Purpose.TIES)
-    while asked := _stacked(batch.n, [player.arms for player in players]):
-        sweep = Sweep(asked, np.concatenate([player.pulls for player in players]), by_arm=True)
-        guess = batch.everyone.scored(batch.scale.to_unit(means.ravel()), ties)
-        (answer,) = yield RoundRequest([sweep], [guess])
-        offsets = answer.sums.offsets.tolist()
-        for trial in np.flatnonzero(asked.sizes).tolist():
-            players[trial].hear(answer.sums.values[offsets[trial] : offsets[trial + 1]])
-    chosen = _stacked(batch.n, [player.chosen for player in players])
-    estimates = means[chosen.spread(np.arange(chosen.trials)), chosen.arms]
-    return chosen.scored(batch.scale.to_unit(estimates), ties)
+    trials = [play(batch.n, np.random.Generator(np.random.PCG64(seed))) for seed in seeds]
+    if not inspect.isgenerator(trials[0]):
+        raise TypeError(f"{name}.play must yield a Request for each round, but has no yield")
+    replies: dict[int, Any] = dict.fromkeys(range(len(trials)))
+    returned: dict[int, object] = {}
+    while replies:
+        requests = {}
+        for number, reply in replies.items():
+            try:
+                requests[number] = trials[number].send(reply)
+            except StopIteration as end:
+                returned[number] = end.value
+        if not requests:
+            break
+        with _blaming(f"{name}.play yielded a bad request"):
+            arms, pulls = _stacked_requests(requests, batch)
+        wanted = pulls > 0
+        sweep = Sweep(arms.keep(wanted), pulls[wanted], by_arm=True)
+        (answer,) = yield RoundRequest([sweep], [table])
+        table.add(answer)
+        sums = np.zeros(arms.entries)
+        sums[wanted & arms.spread(~answer.stopped)] = _in_own_units(answer, batch.rewards)
+        offsets, stopped = arms.offsets.tolist(), answer.stopped.tolist()
+        replies = {at: sums[offsets[at] : offsets[at + 1]] for at in requests if not stopped[at]}
+    with _blaming(f"{name}.play returned a bad answer"):
+        return table.means(of=_stacked_answers(returned, k, batch))
+
+
+@contextmanager
+def _blaming(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{fault}: {error}") from None
+
+
+def _in_own_units(answer: Answer, rewards: RewardModel) -> Floats:
+    """The sums as `play` hears them. An arm that could not be pulled has the worst rewards."""
+    sums, pulls = answer.sums.values, answer.sweep.pulls
+    if answer.withdrawn is not None:
+        sums = np.where(answer.withdrawn, rewards.worst * pulls, sums)
+    return sums + rewards.sign * rewards.offset * pulls if rewards.offset else sums
+
+
+def _are_indices(values: object) -> bool:
+    return type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind == "i"
+
+
+def _stacked(lists: dict[int, Array], batch: Batch) -> ArmSets | None:
+    """Some trials' lists of arms as one batch, unless one has a stray or a repeat."""
+    sizes = np.zeros(batch.everyone.trials, dtype=np.int64)
+    sizes[list(lists)] = [arms.size for arms in lists.values()]
+    offsets = offsets_of(sizes)
+    arms: Counts = np.concatenate([np.empty(0, dtype=np.int64), *lists.values()])
+    if not ragged.are_distinct_arms(offsets, arms, np.zeros(batch.n, dtype=bool)):
+        return None
+    return ArmSets(batch.n, offsets, arms.astype(np.int32))
+
+
+def _stacked_requests(requests: dict[int, Any], batch: Batch) -> tuple[ArmSets, Floats]:
+    """The usual requests are checked all at once. Only others are read one by one."""
+    lists, counts = {}, []
+    for number, request in requests.items():
+        if (
+            type(request) is Request
+            and _are_indices(arms := cast("Array", request.arms))
+            and arms.size
+            and isinstance(pulls := request.pulls, int | np.integer)
+            and 0 < pulls <= checks.MOST_PULLS
+        ):
+            lists[number] = arms
+            counts.append(pulls)
+        else:
+            lists[number], each = _checked_request(request, batch.n)
+            counts.append(cast("Any", each))
+    sets = _stacked(lists, batch)
+    if sets is None:
+        for request in requests.values():
+            _checked_request(request, batch.n)
+    assert sets is not None
+    sizes = sets.sizes[sets.sizes > 0]
+    if any(isinstance(count, np.ndarray) for count in counts):
+        return sets, np.concatenate(list(map(np.broadcast_to, counts, sizes)), dtype=np.float64)
+    return sets, np.array(counts, dtype=np.float64).repeat(sizes)
+
+
+def _checked_request(request: object, n: int) -> tuple[Ids, Floats]:
+    if not isinstance(request, Request):
+        raise TypeError(f"it must be a fastbandit.Request(arms, pulls), got {request!r:.80}")
+    arms = checks.distinct_arms("arms", request.arms, n)
+    pulls = checks.pull_counts(request.pulls, arms.size, checks.MOST_PULLS)
+    if not pulls.any():
+        raise ValueError("it must pull at least one arm at least once")
+    return arms, pulls
+
+
+def _stacked_answers(returned: dict[int, Any], k: int, batch: Batch) -> ArmSets:
+    lists = {
+        number: answer if _are_indices(answer) and answer.size == k
+        else _checked_answer(answer, k, batch.n)
+        for number, answer in sorted(returned.items())
+    }  # fmt: skip
+    sets = _stacked(lists, batch)
+    if sets is None:
+        for answer in returned.values():
+            _checked_answer(answer, k, batch.n)
+    assert sets is not None
+    return sets
+
+
+def _checked_answer(answer: Any, k: int, n: int) -> Ids:
+    if answer is None:
+        raise TypeError(f"it must be k = {k} indices of arms, got None")
+    chosen = checks.distinct_arms("arms", np.atleast_1d(answer), n)
+    if chosen.size != k:
+        raise ValueError(f"it must have k = {k} arms, got {chosen.size}")
+    return chosen

@@ -1,24 +1,22 @@
 """Racing on KL confidence bounds, in batches, certified rank by rank."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Self
-
-import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.racing_grid import Problem, limited_schedule, make_grid, open_schedule
-from fastbandit.algorithms.racing_intervals import Field
-from fastbandit.protocol.rounds import Play, RoundRequest
-from fastbandit.protocol.scale import Scale
+from fastbandit.algorithms.racing_intervals import opening_round
+from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class Racing(Algorithm):
+class Racing(RoundAlgorithm):
     """Pull each arm only until its confidence interval settles its fate. The usual choice.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
@@ -61,47 +59,37 @@ class Racing(Algorithm):
         """What a finished run promises."""
         return guarantees.by_rank(self.k, self.epsilon, self.delta)
 
-    def _problem(self, n: int, scale: Scale) -> Problem:
-        return Problem(n, self.k, self.epsilon / scale.span, self.delta)
+    def _problem(self, n: int, rewards: RewardModel) -> Problem:
+        return Problem(n, self.k, self.epsilon / rewards.span, self.delta)
 
     def _schedule(self, problem: Problem) -> tuple[int, ...]:
         if self.rounds is None:
             return open_schedule(self.schedule or ())
         return limited_schedule(problem, self.rounds) if self.schedule is None else self.schedule
 
-    def _resolved(self, n: int, scale: Scale) -> Self:
-        return replace(self, schedule=self._schedule(self._problem(n, scale)))
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:
+        return replace(self, schedule=self._schedule(self._problem(n, rewards)))
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        problem = self._problem(batch.n, batch.scale)
+        """The comments number the four steps of the manual."""
+        problem = self._problem(batch.n, batch.rewards)
         grid = make_grid(problem, self.rounds, self._schedule(problem))
-        last = grid.pulls.size - 1
-        field = Field(batch, grid)
-        chosen, guess = batch.nobody, [batch.nobody]
-        for step in range(last + 1):
-            targets = np.full(field.arms.entries, step, dtype=np.int16)
-            if self.epsilon == 0 and self.k == 1 and step > 0:
-                # The leaders set the bar for all others, so it pays to know them early.
-                targets[field.arms.within(guess[0].keep(field.live).top(2))] = min(step + 2, last)
-            field.record(*(yield RoundRequest([field.sweep_to(targets)], guess)))
-            guess.clear()  # With millions of arms, every column that is let go counts.
-
-            leaders = field.lower().top(self.k)
+        # The leaders set the bar for all others, so in an exact race it pays to know them early.
+        ahead = 2 if self.epsilon == 0 and self.k == 1 else 0
+        chosen = batch.nobody
+        table = yield from opening_round(batch, grid, self.k, problem.epsilon)  # 1
+        for next_step in count(1):
+            leaders = table.lower_bounds().top(self.k)  # 2
             bar = leaders.lowest() + problem.epsilon
-            leads, hopeful = field.arms.within(leaders), field.may_exceed(bar)
-            # The bar only rises, so an arm that neither leads nor may pass it is out for good.
-            leads, hopeful = field.keep(leads | hopeful, leads, hopeful)
 
-            rival = field.highest_upper(among=~leads)
-            certain = field.lower().values > field.arms.spread(rival)
-            field.live &= hopeful & ~certain
-            ended = field.arms.spread((rival <= bar) | (step == last))
-            if ended.any():
-                chosen = chosen | field.means().keep(leads & ended)
-            field.keep(~ended)
-            if not field.arms:
+            rival = table.highest_upper_bound(outside=leaders)  # 3
+            done = (rival <= bar) | (next_step == grid.pulls.size)
+            chosen = chosen | table.means(of=leaders.where(done))
+
+            table.retire(leaders, bar, rival, done)  # 4
+            if not table.arms:
                 break
-            guess.append(field.means())
+            yield from table.bring_to(next_step, ahead)  # 1
         return chosen
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.statistics.racing import Grid
 
 _FIRST_OPEN_STEP = 30
 _OPEN_GROWTH = 3
@@ -19,16 +19,8 @@ _DIVISORS = {2: [40], 3: [15, 140], 4: [13, 64]}
 _FURTHER_DIVISOR = 8.0
 
 
-class Grid(NamedTuple):
-    """For each step: the pulls so far, and the evidence that each kind of bound demands."""
-
-    pulls: Floats
-    upper_level: Floats
-    lower_level: Floats
-
-
 class Problem(NamedTuple):
-    """What a grid depends on. Epsilon is a share of the rewards' range."""
+    """What a grid depends on. Epsilon is in standard units."""
 
     n: int
     k: int

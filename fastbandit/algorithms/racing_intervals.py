@@ -1,87 +1,97 @@
-"""Racing's books: the sum, the step and the confidence interval of every arm that still counts."""
+"""Racing's per-arm table, with a confidence interval for every arm that still counts."""
+
+import math
 
 import numpy as np
 
 from fastbandit.algorithms.batch import Batch
-from fastbandit.algorithms.racing_grid import Grid
-from fastbandit.kernels.runtime.types import Array, Flags, Floats
-from fastbandit.kernels.statistics.bounds import empty_memo, tighten
-from fastbandit.protocol.rounds import Answer, Sweep
-from fastbandit.protocol.scale import UNIT
+from fastbandit.kernels.runtime.types import Flags, Floats
+from fastbandit.kernels.statistics import racing as kernels
+from fastbandit.kernels.statistics.racing import Columns, Grid
+from fastbandit.protocol.rounds import Answer, Play, Query, RoundRequest, Sweep, pull
 from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.statistics.table import ArmTable
 
 
-class Field:
-    """Columns over `arms`. An arm that is not `live` has retired, and keeps its interval."""
+class IntervalTable(ArmTable):
+    """An arm that is not live has retired, and keeps its interval."""
 
-    def __init__(self, batch: Batch, grid: Grid) -> None:
-        entries = batch.everyone.entries
-        self.arms: ArmSets = batch.everyone
-        self.live = np.ones(entries, dtype=bool)
-        self._grid, self._memo, self._streams = grid, empty_memo(), batch.streams
-        self._totals = np.append(grid.pulls, 0.0)  # Step -1 comes before any pull.
-        self._steps: Array = np.full(entries, -1, dtype=np.int16)
-        self._sums, self._lower, self._upper = (
-            np.zeros(entries),
-            np.zeros(entries),
-            np.ones(entries),
+    def __init__(self, first: Answer, grid: Grid, worst: float) -> None:
+        super().__init__(first.sweep.arms, first.sums.streams)
+        entries, bounded = self.arms.entries, math.isfinite(worst)
+        self._grid, self._worst, self._memo = grid, worst, kernels.empty_memo(entries)
+        self._lower = np.full(entries, 0.0 if bounded else -math.inf)
+        self._upper = np.full(entries, 1.0 if bounded else math.inf)
+        self._live = np.ones(entries, dtype=bool)
+        self._marks = np.zeros(self.arms.n, dtype=bool)
+        self._narrow(first)
+
+    def bring_to(self, step: int, ahead: int = 0) -> Play[None]:
+        """Pull the live arms up to a step of the grid, and the best two `ahead` steps further."""
+        totals = self._grid.pulls
+        if ahead:
+            front = self.arms.within(self.means().keep(self._live).top(2))
+            far = totals[min(step + ahead, totals.size - 1)]
+            pulls = np.where(front, far, totals[step]) - self.pulls
+            due = self._live & (pulls > 0)
+            sweep = Sweep(self.arms.keep(due), pulls[due], by_arm=True)
+        else:
+            sweep = Sweep.of(self.arms.keep(self._live), totals[step] - totals[step - 1])
+        (answer,) = yield RoundRequest([sweep], [self])
+        self._narrow(answer)
+
+    def lower_bounds(self) -> Scores:
+        """Every arm's lower bound."""
+        return self.arms.scored(self._lower, self.streams)
+
+    def highest_upper_bound(self, outside: ArmSets) -> Floats:
+        """Each trial's highest upper bound among its other arms, or minus infinity."""
+        own, highest = self.arms, np.empty(self.arms.trials)
+        kernels.find_highest_outside(
+            own.offsets, own.arms, self._upper, outside.offsets, outside.arms, self._marks, highest
+        )
+        return highest
+
+    def retire(self, leaders: ArmSets, bar: Floats, rival: Floats, done: Flags) -> None:
+        """Retire the arms that cannot pass the bar or are clear of the rival, and `done` trials."""
+        own = self.arms
+        offsets, arms = np.empty_like(own.offsets), np.empty(own.entries, dtype=np.int32)
+        kernels.retire(
+            own.offsets, own.arms, self._columns, leaders.offsets, leaders.arms,
+            bar, rival, done | self._stopped, self._marks, offsets, arms,
+        )  # fmt: skip
+        kept = slice(offsets[-1])
+        self.arms = ArmSets(own.n, offsets, arms[kept])
+        self.pulls, self.sums, self.withdrawn = (
+            self.pulls[kept],
+            self.sums[kept],
+            self.withdrawn[kept],
+        )
+        self._lower, self._upper, self._live = (
+            self._lower[kept],
+            self._upper[kept],
+            self._live[kept],
         )
 
-    def sweep_to(self, targets: Array) -> Sweep:
-        """The sweep that takes each live arm to its target step, unless it is there or past it."""
-        self._due = self.live & (self._steps < targets)
-        arms = self.arms.keep(self._due)
-        before, after = self._steps[self._due], targets[self._due]
-        np.copyto(self._steps, targets, where=self._due)
-        if arms and np.ptp(before) == np.ptp(after) == 0:  # As always, unless arms run ahead.
-            sweep = Sweep.of(arms, self._totals[after[0]] - self._totals[before[0]])
-        else:
-            sweep = Sweep(arms, self._totals[after] - self._totals[before], by_arm=True)
-        self._asking = sweep.arms.sizes > 0
-        return sweep
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self.pulls, self.sums, self._lower, self._upper, self._live, self.withdrawn)
 
-    def record(self, answer: Answer) -> None:
-        """Add the rewards of the last sweep, and narrow those arms' intervals."""
-        stopped = self._asking & (answer.sums.sizes == 0)
-        if stopped.any():
-            (self._due,) = self.keep(self.arms.spread(~stopped), self._due)
-        gains = answer.sums.values
-        if answer.scale != UNIT:
-            gains = (gains - answer.scale.low * answer.sweep.column) / answer.scale.span
-        books = self._sums, self._lower, self._upper
-        tighten(self._due, gains, self._steps, *self._grid, self._memo, *books)
-        self._streams = answer.sums.streams
+    def _narrow(self, answer: Answer) -> None:
+        self.add(answer.standardised())
+        self.streams, self._stopped = answer.sums.streams, answer.stopped
+        kernels.narrow(self._columns, self._grid, self._worst, self._memo)
 
-    def keep(self, wanted: Flags, *columns: Array) -> list[Array]:
-        """Forget the other entries. Return the caller's `columns` without them too."""
-        if wanted.all():
-            return list(columns)
-        entries = np.flatnonzero(wanted)
-        self.arms = self.arms.take(entries)
-        self.live, self._steps = self.live[entries], self._steps[entries]
-        columns = tuple(column[entries] for column in columns)
-        # Positions are quicker than a mask, but when most entries stay they cost much memory.
-        chooser: Array = wanted if 2 * entries.size > wanted.size else entries
-        del entries
-        self._sums = self._sums[chooser]
-        self._lower = self._lower[chooser]
-        self._upper = self._upper[chooser]
-        return list(columns)
 
-    def may_exceed(self, bars: Floats) -> Flags:
-        """Which entries have an upper bound above their trial's bar."""
-        return self._upper > self.arms.spread(bars)
+def opening_round(batch: Batch, grid: Grid, k: int, epsilon: float) -> Play[IntervalTable]:
+    """Pull all arms to the first step. Those that it surely retires never enter the table."""
+    worst = batch.rewards.standard_worst
 
-    def lower(self) -> Scores:
-        """The lower bounds."""
-        return self.arms.scored(self._lower, self._streams)
+    def hopeless_below(kth_means: Floats) -> Floats:
+        bars = np.empty_like(kth_means)
+        kernels.find_opening_bars(kth_means, grid, worst, epsilon, bars)
+        return bars
 
-    def highest_upper(self, among: Flags) -> Floats:
-        """Each trial's highest upper bound among these entries, or minus infinity."""
-        negated = np.negative(self._upper, out=np.full(among.size, np.inf), where=among)
-        return -self.arms.scored(negated, self._streams).lowest()
-
-    def means(self) -> Scores:
-        """The means over all pulls so far."""
-        pulls = self._totals[self._steps]
-        return self.arms.scored(np.divide(self._sums, pulls, out=pulls), self._streams)
+    answer = yield from pull(batch.everyone, grid.pulls[0], [], Query(k, hopeless_below))
+    hopeful = answer.only_at_least(hopeless_below(answer.top(k).lowest()))
+    return IntervalTable(hopeful, grid, worst)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import NO_GUARANTEE, Algorithm
+from fastbandit.algorithms.base import NO_GUARANTEE, RoundAlgorithm
 from fastbandit.algorithms.batch import Batch
 from fastbandit.algorithms.delta_elimination import share_of
 from fastbandit.protocol.rounds import Guess, Play, RoundRequest, Sweep, pull
@@ -15,7 +15,7 @@ from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoundLimitedElimination(Algorithm):
+class RoundLimitedElimination(RoundAlgorithm):
     """k-δER (Jin, Shi, Xiao and Chen, 2019): near-best arms within a given number of rounds.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
@@ -64,10 +64,11 @@ class RoundLimitedElimination(Algorithm):
         beta: PerTrial = self._first_beta(batch.n)  # 2
         for r in range(1, self.rounds):
             delta_r = delta / 2 ** (r + 2 if authors and r > 1 else r + 1)  # 11
-            sweep = yield from pull(live, beta * q * math.log(k / delta_r), guess)  # 4
             picks = np.minimum(k, live.sizes)  # 5
             share = (delta_r / k) ** beta
-            kept = sweep.top(share_of(live, 2 * share) + picks - 1)  # 8
+            pulls, keep = beta * q * math.log(k / delta_r), share_of(live, 2 * share) + picks - 1
+            sweep = yield from pull(live, pulls, guess, batch.top_query(live, keep))  # 4
+            kept = sweep.top(keep)  # 8
             picked = kept.top(share_of(live, share / 2) + picks - 1).sample(picks)  # 6
             is_picked = kept.within(picked)
             survivors = kept.keep(~is_picked)  # 9
@@ -79,7 +80,10 @@ class RoundLimitedElimination(Algorithm):
 
         live_log = math.log((8 if authors else 2) * k / delta) + self.rounds * math.log(2)
         aside_log = np.log((2 if authors else 4) * np.maximum(set_aside.sizes, 1) / delta)
-        sweeps = [Sweep.of(live, q * beta * live_log), Sweep.of(set_aside, q * aside_log)]
+        sweeps = [
+            Sweep.of(live, q * beta * live_log, batch.top_query(live, k)),
+            Sweep.of(set_aside, q * aside_log),
+        ]
         last, retest = yield RoundRequest(sweeps, guess)  # US 2, 4
         return (last.top(k) | retest.means()).top(k)  # US 3, 5
 

@@ -7,16 +7,16 @@ from typing import Self
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.base import RoundAlgorithm, added_later
 from fastbandit.algorithms.batch import Batch
-from fastbandit.algorithms.halving import follow
+from fastbandit.algorithms.halving import follow, follow_pooled
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.scale import Scale
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequentialHalving(Algorithm):
+class SequentialHalving(RoundAlgorithm):
     """The best that a fixed budget buys (Karnin, Koren and Somekh, 2013). It has no guarantee.
 
     Each round gets an equal share of the budget, and the arms thin out geometrically from n to k.
@@ -25,6 +25,7 @@ class SequentialHalving(Algorithm):
         k: How many arms to choose.
         budget: The most pulls to use, at least n for each round.
         rounds: How many rounds to use. By default ceil(log2(n / k)), which is halving.
+        pooled: Rank the arms on all their pulls so far. The original forgets earlier rounds.
 
     >>> import fastbandit as fb
     >>> result = fb.run(SequentialHalving(budget=30_000), fb.instances.segment(8), rng=0)
@@ -35,19 +36,21 @@ class SequentialHalving(Algorithm):
     k: int = 1
     budget: int
     rounds: int | None = None
+    pooled: bool = added_later(False)
 
     def __post_init__(self) -> None:
         self._store(
             k=guarantees.checked_k(self.k),
             budget=checks.whole("budget", self.budget, 1, checks.MOST_PULLS),
             rounds=None if self.rounds is None else guarantees.checked_rounds(self.rounds),
+            pooled=checks.flag("pooled", self.pooled),
         )
 
     def _rounds_for(self, n: int) -> int:
         return self.rounds or max(1, ((n - 1) // self.k).bit_length())
 
-    def _check_against(self, n: int, scale: Scale) -> None:
-        super()._check_against(n, scale)
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
         rounds = self._rounds_for(n)
         if self.k < n and self.budget < n * rounds:
             raise ValueError(
@@ -55,11 +58,11 @@ class SequentialHalving(Algorithm):
                 f"got {self.budget:,}"
             )
 
-    def _resolved(self, n: int, scale: Scale) -> Self:  # noqa: ARG002
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         return replace(self, rounds=self._rounds_for(n))
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        return follow(batch, self._schedule(batch.n))
+        return (follow_pooled if self.pooled else follow)(batch, self._schedule(batch.n))
 
     def _schedule(self, n: int) -> Iterator[tuple[float, int]]:
         rounds, size = self._rounds_for(n), n

@@ -1,76 +1,58 @@
-"""The other side of the protocol: whatever answers a round."""
+"""What every kind of arms provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any, ClassVar, NamedTuple
 
+from fastbandit import checks
+from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.protocol.rounds import Answer, Sweep
-from fastbandit.protocol.scale import UNIT, Scale
-
-Item = TypeVar("Item")
-
-_LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
+from fastbandit.kernels.sampling.single_pulls import Law
+from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
+from fastbandit.statistics.rewards import UNIT_INTERVAL, RewardModel
 
 
-def slices(size: int, most: int) -> list[slice]:
-    """Cut `size` entries into at most `most` parts that are each worth a thread."""
-    parts = max(1, min(most, size // _LEAST_SHARE))
-    starts = [size * part // parts & ~1 for part in range(parts)]  # Even starts draw faster.
-    return [slice(*ends) for ends in pairwise([*starts, size])]
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """What all batches of one call share."""
-
-    threads: int = 1
-    """How many threads one batch may use."""
-    plans: dict[Hashable, Any] = field(default_factory=dict)
-
-    def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
-        """Call `work` on every item, on threads if there are several of both."""
-        if min(self.threads, len(items)) <= 1:
-            for item in items:
-                work(item)
-        else:
-            with ThreadPoolExecutor(min(self.threads, len(items))) as pool:
-                list(pool.map(work, items))
-
-    def share_out(self, size: int, work: Callable[[int, int], object]) -> None:
-        """Call `work(start, stop)` on slices that cover `size` entries."""
-        self.each(lambda part: work(part.start, part.stop), slices(size, self.threads))
-
-
-class SeededRequest(NamedTuple):
-    """A round that the limits allow, with each trial's streams for it."""
-
-    sweeps: Sequence[Sweep]
-    rewards: Words
-    ties: Words
-
-
-class Source(ABC):
-    """Answers the rounds of one batch."""
+class Source:
+    """Answers the rounds of one batch. All that it gives is less the reward model's offset."""
 
     means: Floats | None = None
     """The true means, if known: one row, or a row for each trial."""
 
-    @abstractmethod
-    def answer(self, order: SeededRequest) -> list[Answer]:
+    def answer(self, request: SeededRequest) -> list[Answer]:
         """An answer for each sweep."""
+        return [request.answer(own, self.draw(own, request.rewards)) for own in request.sweeps]
+
+    def draw(self, sweep: Sweep, streams: Words) -> Floats:
+        """Each entry's sum. It may depend only on its arm, its pulls and its trial's stream."""
+        raise NotImplementedError
+
+    def law(self) -> Law:
+        """The law in the form that compiled loops draw from, if the arms say that they have one."""
+        raise NotImplementedError
+
+
+class ArmsInfo(NamedTuple):
+    """What the rest of the library needs of arms."""
+
+    n: int
+    rewards: RewardModel
+    simulated: bool
+    compiled: bool
+    """Whether their sources have a `law`."""
+    upkeep: int
+    """Memory or work that each trial costs beyond its sets, counted in entries."""
+    source: Callable[[Words, Workspace], Source]
+    identity: Callable[[], list[Any]]
 
 
 class Arms(ABC):
     """Arms, as users hand them to `run` and `simulate`."""
 
-    _scale: Scale = UNIT
+    _rewards: RewardModel = UNIT_INTERVAL
     _names: tuple[str, ...] | None = None
     _simulated: ClassVar[bool] = True
-    _bernoulli: ClassVar[bool] = False
+    _compiled: ClassVar[bool] = False
+    _upkeep = 0
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -84,14 +66,65 @@ class Arms(ABC):
     def _source(self, streams: Words, workspace: Workspace) -> Source:
         """The source for the trials that have these streams."""
 
-    @property
-    def _upkeep(self) -> int:
-        """Memory or work that each trial costs beyond its sets, counted in entries."""
-        return 0
-
     def _identity(self) -> list[Any]:
         """Strings and arrays that settle the law of the rewards."""
         raise NotImplementedError
 
+    def _info(self) -> ArmsInfo:
+        return ArmsInfo(
+            len(self), self._rewards, self._simulated, self._compiled, self._upkeep,
+            self._source, self._identity,
+        )  # fmt: skip
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} arms>"
+
+
+def info_of(arms: object, simulated: bool = False) -> ArmsInfo:
+    """Check a user's `arms`. Real ones are refused where only `simulated` ones will do."""
+    if not isinstance(arms, Arms):
+        raise TypeError(f"arms must be arms such as Bernoulli([0.5, 0.4]), got {arms!r:.80}")
+    info = arms._info()  # noqa: SLF001 - the one way in, which keeps these names from users
+    if simulated and not info.simulated:
+        raise TypeError(f"simulations need arms with known means; use run() for {arms!r}")
+    return info
+
+
+class KnownArms(Arms):
+    """Arms whose means are fixed and known."""
+
+    _means: Floats
+    """(1, n), less the offset, and writable, as kernels want it."""
+
+    @property
+    def means(self) -> Floats:
+        """(n,) the mean reward of each arm. Read-only."""
+        offset = self._rewards.offset
+        means: Floats = self._means[0] + offset if offset else self._means[0]
+        means.flags.writeable = False
+        return means
+
+    def __len__(self) -> int:
+        return self._means.size
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays that came over a network may be read-only, and would compile every kernel again.
+        self.__dict__.update(
+            {name: part.copy() if hasattr(part, "flags") else part for name, part in state.items()}
+        )
+
+    def _take_means(
+        self, means: Any, names: Iterable[object] | None, low: float, high: float
+    ) -> Floats:
+        """Check and copy a user's means, with their names."""
+        values = list(means.values()) if isinstance(means, Mapping) else means
+        if isinstance(values, Sized) and getattr(values, "ndim", None) != 0:
+            checks.arm_count(len(values))  # Before the copy, which may not fit in memory.
+        self._means = checks.reals("means", values, low, high)[None]
+        self._name(names, means)
+        return self._means.ravel()
+
+    def _name(self, names: Iterable[object] | None, data: object) -> None:
+        """Take the given names, or else the labels that the data have."""
+        names = checks.labels_of(data) if names is None else names
+        self._names = None if names is None else checks.arm_names(names, len(self))

@@ -1,47 +1,21 @@
 """Arms that pay 1 or 0."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbandit import checks
-from fastbandit.arms.base import Arms, SeededRequest, Source, Workspace
-from fastbandit.arms.draws import draw_bernoulli
-from fastbandit.arms.lazy import LazyAnswer
+from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.lazy.answer import LazySource
+from fastbandit.arms.lazy.binomial_plans import plan_for_fixed
+from fastbandit.arms.lazy.plan import Plan, Wish
+from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.protocol.rounds import Answer
-from fastbandit.protocol.scale import UNIT
-
-
-class KnownArms(Arms):
-    """Arms whose means are fixed and known."""
-
-    _means: Floats
-    """(1, n), and writable, as kernels want it."""
-
-    @property
-    def means(self) -> Floats:
-        """(n,) the mean reward of each arm. Read-only."""
-        means: Floats = self._means[0]
-        means.flags.writeable = False
-        return means
-
-    def __len__(self) -> int:
-        return self._means.size
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Arrays that came over a network may be read-only, and would compile every kernel again.
-        self.__dict__.update(
-            {name: part.copy() if hasattr(part, "flags") else part for name, part in state.items()}
-        )
-
-    def _name(self, names: Iterable[object] | None, data: object) -> None:
-        """Take the given names, or else the labels of a pandas object that has its own."""
-        index = getattr(data, "index", None)
-        if names is None and hasattr(index, "is_unique") and type(index).__name__ != "RangeIndex":
-            names = index
-        self._names = None if names is None else checks.arm_names(names, len(self))
+from fastbandit.kernels.sampling.bernoulli import draw_sums
+from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
+from fastbandit.protocol.rounds import Sweep
 
 
 class Bernoulli(KnownArms):
@@ -57,51 +31,36 @@ class Bernoulli(KnownArms):
     (2, [0.5, 0.4], ('a', 'b'))
     """
 
-    _bernoulli: ClassVar[bool] = True
+    _compiled: ClassVar[bool] = True
 
     def __init__(
         self, means: ArrayLike | Mapping[Any, float], names: Iterable[object] | None = None
     ) -> None:
-        if isinstance(means, Mapping):
-            means, names = list(means.values()), list(means) if names is None else names
-        self._means = checks.reals("means", means, 0, 1)[None]
-        checks.arm_count(len(self))
-        self._name(names, means)
+        self._take_means(means, names, 0, 1)
 
     def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return BernoulliSource(self._means, workspace, lazy=True)
+        return BernoulliSource(self._means, workspace)
 
     def _identity(self) -> list[Any]:
         return ["bernoulli", self._means]
 
 
-class BernoulliSource(Source):
-    """Draws Bernoulli rewards. It may be `lazy` only if every trial has the same means."""
+class BernoulliSource(LazySource):
+    """Draws Bernoulli rewards, for one row of means or a row for each trial."""
 
-    means: Floats
+    def make_plan(self, wish: Wish) -> Plan | None:
+        """A plan for means that all trials share."""
+        if wish.query.bar and self.workspace.stream_revision == 1:
+            return None
+        return plan_for_fixed(self.means[0], wish, self.workspace)
 
-    def __init__(self, means: Floats, workspace: Workspace, lazy: bool) -> None:
-        self.means, self._workspace, self._lazy = means, workspace, lazy
-        self._waiting: LazyAnswer | None = None
+    def draw(self, sweep: Sweep, streams: Words) -> Floats:
+        """Each entry's sum."""
+        arms, sums = sweep.arms, np.empty(sweep.arms.entries)
+        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, streams, sums
+        self.workspace.share_out(sums.size, partial(draw_sums, *given))
+        return sums
 
-    def answer(self, order: SeededRequest) -> list[Answer]:
-        """Draw each sweep, or leave a sweep of all arms until its query is known.
-
-        Only until the algorithm first looks at a reward are all trials sure to ask alike. Past
-        that point, whether a round was lazy would depend on the other trials of the batch.
-        """
-        if self._waiting is not None:
-            self._lazy = not self._waiting.queried
-            self._waiting.settle()
-            self._waiting = None
-        answers: list[Answer] = []
-        for sweep in order.sweeps:
-            everyone = sweep.arms.entries == sweep.arms.trials * sweep.arms.n
-            if self._lazy and everyone and not sweep.by_arm:
-                self._waiting = LazyAnswer(sweep, self.means, order, self._workspace)
-                answers.append(self._waiting)
-            else:
-                sums = draw_bernoulli(sweep, self.means, order, self._workspace)
-                answers.append(Answer(sweep, sums, UNIT))
-        self._lazy = self._waiting is not None
-        return answers
+    def law(self) -> Law:
+        """The law for compiled loops."""
+        return Law(BERNOULLI, self.means)

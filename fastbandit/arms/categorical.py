@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import SeededRequest, Source, Workspace
-from fastbandit.arms.bernoulli import KnownArms
+from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.kernels.sampling.categorical import draw_categorical_sums
-from fastbandit.protocol.rounds import Answer, Sweep
-from fastbandit.protocol.scale import Scale
+from fastbandit.kernels.sampling.single_pulls import CATEGORICAL, Law
+from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import offsets_of
+from fastbandit.statistics.rewards import Bounded
 
 
 class Categorical(KnownArms):
@@ -32,6 +33,9 @@ class Categorical(KnownArms):
     >>> Categorical(values=[1, 2, 3], weights=[[1, 0, 1], [0, 1, 3]]).means.tolist()
     [2.0, 2.75]
     """
+
+    _rewards: Bounded
+    _compiled: ClassVar[bool] = True
 
     def __init__(
         self, values: ArrayLike, weights: ArrayLike, names: Iterable[object] | None = None
@@ -53,7 +57,6 @@ class Categorical(KnownArms):
 
     @classmethod
     def _from_log(cls, arms: Array, rewards: Floats, names: Iterable[object]) -> Self:
-        """Arms that replay a log with replacement. Nothing of size n by c is built."""
         values, codes = np.unique(rewards, return_inverse=True)
         pairs, counts = np.unique(arms.astype(np.int64) * values.size + codes, return_counts=True)
         self = cls.__new__(cls)
@@ -62,49 +65,52 @@ class Categorical(KnownArms):
         self._name(names, None)
         return self
 
-    def _lay_out(self, arms: Array, rewards: Floats, weights: Floats, scale: Scale) -> None:
+    def _lay_out(self, arms: Array, rewards: Floats, weights: Floats, model: Bounded) -> None:
         # Rare rewards come first, so that no chance is a rounded "nearly 1".
         order = np.lexsort((rewards, weights, arms))
-        arms, self._rewards, weights = arms[order], rewards[order], weights[order]
-        sizes = np.bincount(arms)
-        self._starts, self._scale = offsets_of(sizes), scale
-        remaining = np.empty_like(weights)
+        arms, self._values, weights = arms[order], rewards[order] - model.offset, weights[order]
+        sizes, totals = np.bincount(arms), np.bincount(arms, weights)
+        self._starts, self._rewards, self._upkeep = offsets_of(sizes), model, rewards.size // 2
+        remaining, so_far = np.empty_like(weights), np.empty_like(weights)
         for size in np.unique(sizes):  # Arms with equally many rewards form a matrix.
-            backwards = self._starts[1:][sizes == size, None] - 1 - np.arange(size)
-            remaining[backwards] = np.cumsum(weights[backwards], axis=1)
-        self._chances = weights / remaining
-        self._means = (np.bincount(arms, weights * self._rewards) / np.bincount(arms, weights))[
-            None
-        ]
-
-    @property
-    def _upkeep(self) -> int:
-        return self._rewards.size // 2
+            places = self._starts[:-1][sizes == size, None] + np.arange(size)
+            so_far[places] = np.cumsum(weights[places], axis=1)
+            remaining[places[:, ::-1]] = np.cumsum(weights[places[:, ::-1]], axis=1)
+        self._chances, self._cumulative = weights / remaining, so_far / totals[arms]
+        self._means = (np.bincount(arms, weights * self._values) / totals)[None]
 
     def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return _CategoricalSource(self, workspace)
+        law = Law(
+            CATEGORICAL, self._means, starts=self._starts, rewards=self._values,
+            chances=self._chances, cumulative=self._cumulative,
+        )  # fmt: skip
+        return _CategoricalSource(law, workspace)
 
     def _identity(self) -> list[Any]:
-        return ["categorical", np.array(self._scale), self._starts, self._rewards, self._chances]
+        ends = np.array([self._rewards.low, self._rewards.high])
+        return ["categorical", ends, self._starts, self._values, self._chances]
 
 
-def _range_of(rewards: Floats) -> Scale:
+def replaying(arms: Array, rewards: Floats, names: Iterable[object]) -> Categorical:
+    """Arms that replay a log with replacement. Nothing of size n by c is built."""
+    return Categorical._from_log(arms, rewards, names)  # noqa: SLF001 - a second, inner constructor
+
+
+def _range_of(rewards: Floats) -> Bounded:
     if rewards.size == 0 or rewards.min() == rewards.max():
         raise ValueError(f"values must have two or more different rewards, got {rewards.tolist()}")
-    return Scale(float(rewards.min()), float(rewards.max()))
+    return Bounded.between(float(rewards.min()), float(rewards.max()))
 
 
 class _CategoricalSource(Source):
-    def __init__(self, arms: Categorical, workspace: Workspace) -> None:
-        self.means, self._arms, self._workspace = arms._means, arms, workspace
+    def __init__(self, law: Law, workspace: Workspace) -> None:
+        self.means, self._law, self._workspace = law.means, law, workspace
 
-    def answer(self, order: SeededRequest) -> list[Answer]:
-        return [self._draw(sweep, order) for sweep in order.sweeps]
+    def draw(self, sweep: Sweep, streams: Words) -> Floats:
+        law, arms, sums = self._law, sweep.arms, np.empty(sweep.arms.entries)
+        given = arms.offsets, arms.arms, sweep.column, law.starts, law.rewards, law.chances
+        self._workspace.share_out(sums.size, partial(draw_categorical_sums, *given, streams, sums))
+        return sums
 
-    def _draw(self, sweep: Sweep, order: SeededRequest) -> Answer:
-        arms, sets = self._arms, sweep.arms
-        sums = np.empty(sets.entries)
-        law = arms._starts, arms._rewards, arms._chances
-        given = sets.offsets, sets.arms, sweep.column, *law, order.rewards, sums
-        self._workspace.share_out(sets.entries, partial(draw_categorical_sums, *given))
-        return Answer(sweep, sets.scored(sums, order.ties), arms._scale)
+    def law(self) -> Law:
+        return self._law

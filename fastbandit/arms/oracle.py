@@ -1,64 +1,32 @@
 """Arms whose rewards come from outside."""
 
 from collections.abc import Callable, Iterable
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, SeededRequest, Source, Workspace
+from fastbandit.arms.base import Arms, Source
+from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
-from fastbandit.protocol.rounds import Answer
-from fastbandit.protocol.scale import Scale
+from fastbandit.protocol.flat_request import FlatRequest
+from fastbandit.protocol.rounds import Answer, SeededRequest
+from fastbandit.statistics.rewards import RewardModel, reward_model
 
-_ROUNDING = 1e-9  # How far, relatively, adding up floats may take a sum past its bound.
-
-
-def impossible_sum(sums: Floats, pulls: Array, scale: Scale) -> tuple[int, str] | None:
-    """The place of the first sum that its pulls cannot give, and what is wrong with it."""
-    least, most = pulls * scale.low, pulls * scale.high
-    slack = _ROUNDING * pulls * max(abs(scale.low), abs(scale.high))
-    for at in np.flatnonzero((sums < least - slack) | (sums > most + slack))[:1]:
-        return int(at), (
-            f"must be from {least[at]:.15g} to {most[at]:.15g}, as it has {int(pulls[at]):,} "
-            f"pull(s) with rewards from {scale.low:g} to {scale.high:g}, got {sums[at]:.15g}"
-        )
-    return None
+Pull: TypeAlias = Callable[[Counts, Counts], Any]
 
 
-def checked_sums(sums: object, pulls: Array, scale: Scale, arm_at: Callable[[int], str]) -> Floats:
+def checked_sums(
+    sums: object, pulls: Array, rewards: RewardModel, arm_at: Callable[[int], str]
+) -> Floats:
     """Return `sums`, each of which must be possible after its `pulls`."""
     totals = checks.reals("sums", sums)
     if totals.size != pulls.size:
         raise ValueError(f"sums must have one for each of {pulls.size:,} arms, got {totals.size:,}")
-    if fault := impossible_sum(totals, pulls, scale):
+    if fault := rewards.impossible_sum(totals, pulls):
         raise ValueError(f"the sum of {arm_at(fault[0])} {fault[1]}")
-    clamped: Floats = np.clip(totals, pulls * scale.low, pulls * scale.high)
-    return clamped
-
-
-class FlatRequest:
-    """The round of a single run as the outside sees it: one list, in the order of the arms."""
-
-    def __init__(self, order: SeededRequest) -> None:
-        self._order = order
-        arms = np.concatenate([sweep.arms.column for sweep in order.sweeps])
-        self._sorting = np.argsort(arms, kind="stable")
-        pulls = np.concatenate([sweep.column for sweep in order.sweeps])
-        self.arms: Counts = arms[self._sorting].astype(np.int64)
-        self.pulls: Counts = pulls[self._sorting].astype(np.int64)
-
-    def answers(self, sums: Floats, scale: Scale) -> list[Answer]:
-        """The answers to the round's sweeps, given the sums of `arms`."""
-        unsorted = np.empty(sums.size)
-        unsorted[self._sorting] = sums
-        sweeps = self._order.sweeps
-        parts = np.split(unsorted, np.cumsum([sweep.arms.entries for sweep in sweeps])[:-1])
-        return [
-            Answer(sweep, sweep.arms.scored(part, self._order.ties), scale)
-            for sweep, part in zip(sweeps, parts, strict=True)
-        ]
+    return rewards.clipped(totals, pulls)
 
 
 class Oracle(Arms):
@@ -68,7 +36,9 @@ class Oracle(Arms):
         n_or_names: The number of arms, or a distinct name for each.
         pull: Given arrays of arm indices and of pull counts, returns each arm's sum of rewards.
             Its exceptions pass through `run`.
-        bounds: The least and the greatest reward of one pull.
+        bounds: The least and the greatest reward of one pull. By default 0 and 1.
+        sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
+            one pull, as one number or one for each arm.
 
     >>> import fastbandit as fb
     >>> world, means = np.random.default_rng(0), np.array([0.2, 0.7])
@@ -82,32 +52,35 @@ class Oracle(Arms):
     def __init__(
         self,
         n_or_names: int | Iterable[object],
-        pull: Callable[[Counts, Counts], ArrayLike],
-        bounds: tuple[float, float] = (0, 1),
+        pull: Pull,
+        bounds: tuple[float, float] | None = None,
+        *,
+        sd: ArrayLike | None = None,
     ) -> None:
         self._n, self._names = checks.count_and_names(n_or_names)
         if not callable(pull):
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
-        self._pull, self._scale = pull, Scale.checked(bounds)
+        sd = checks.in_order_of(self._names, "sd", sd)
+        self._pull, self._rewards = pull, reward_model(self._n, bounds=bounds, sd=sd)
 
     def __len__(self) -> int:
         return self._n
 
     def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return _OracleSource(self)
+        return _OracleSource(self._pull, self._rewards)
 
 
 class _OracleSource(Source):
-    def __init__(self, oracle: Oracle) -> None:
-        self._oracle = oracle
+    def __init__(self, pull: Pull, rewards: RewardModel) -> None:
+        self._pull, self._rewards = pull, rewards
 
-    def answer(self, order: SeededRequest) -> list[Answer]:
-        asked, scale = FlatRequest(order), self._oracle._scale
+    def answer(self, request: SeededRequest) -> list[Answer]:
+        asked, rewards = FlatRequest(request), self._rewards
         if asked.arms.size == 0:
-            return asked.answers(np.empty(0), scale)
-        said = self._oracle._pull(asked.arms.copy(), asked.pulls.copy())
+            return asked.answers(np.empty(0))
+        said = self._pull(asked.arms.copy(), asked.pulls.copy())
         try:
-            sums = checked_sums(said, asked.pulls, scale, lambda at: f"arm {asked.arms[at]}")
+            sums = checked_sums(said, asked.pulls, rewards, lambda at: f"arm {asked.arms[at]}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"the oracle's function gave a bad answer: {error}") from None
-        return asked.answers(sums, scale)
+        return asked.answers(sums - rewards.offset * asked.pulls)

@@ -9,17 +9,19 @@ from fastbandit.checks.arrays import (
     wholes,
 )
 from fastbandit.checks.limits import (
+    LAST_TRIAL,
     MOST_ARMS,
     MOST_PLANNED_ROUNDS,
     MOST_PULLS,
     MOST_PULLS_OF_AN_ARM,
     MOST_TRIALS,
 )
-from fastbandit.checks.names import arm_count, arm_names, count_and_names
+from fastbandit.checks.names import arm_count, arm_names, count_and_names, in_order_of, labels_of
 from fastbandit.checks.scalars import choice, failure_chance, flag, known, real, whole
 from fastbandit.checks.seeds import Rng, seed
 
 __all__ = [
+    "LAST_TRIAL",
     "MOST_ARMS",
     "MOST_PLANNED_ROUNDS",
     "MOST_PULLS",
@@ -35,7 +37,9 @@ __all__ = [
     "distinct_arms",
     "failure_chance",
     "flag",
+    "in_order_of",
     "known",
+    "labels_of",
     "pull_counts",
     "real",
     "reals",

@@ -15,6 +15,7 @@ from fastbandit.cli import options
 from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.experiment import sheets
 from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.state import ExperimentState
 from fastbandit.reporting.text import aligned, printable
 
 _LABELS_SHOWN = 10
@@ -44,15 +45,21 @@ def create(
     chosen: options.AlgorithmOptions,
     name_column: options.NameColumn = None,
     bounds: Annotated[
-        tuple[float, float], Option(metavar="LOW HIGH", help="The range of one pull's reward.")
-    ] = (0, 1),
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="The range of one pull's reward. By default 0 1."),
+    ] = None,
+    sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,
+    minimize: options.Minimize = False,
     seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Start an experiment in a new file, and show what its first round will cost."""
     algorithm = chosen.build()
     n_or_names = int(arms) if arms.isdecimal() else read_names(arms, name_column)
-    _show(Experiment.create(file, algorithm, n_or_names, rng=seed, bounds=bounds), json)
+    Experiment.create(
+        file, algorithm, n_or_names, rng=seed, bounds=bounds, sd=sd, minimize=minimize
+    )
+    _show(ExperimentState.open(file), json)
 
 
 @app.command()
@@ -62,7 +69,7 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Write a sheet of the pulls still owed, with a column of sums to fill in."""
-    owed, sheet = sheets.prepare_sheet(Experiment.open(file))
+    owed, sheet = sheets.prepare_sheet(ExperimentState.open(file))
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
     if json:
@@ -101,10 +108,10 @@ def tell(
     json: options.Json = False,
 ) -> None:
     """Record results. Rows that were handed in before are not counted again."""
-    experiment = Experiment.open(file)
+    state = ExperimentState.open(file)
     given = ColumnNames(**{key.removesuffix("_column"): own for key, own in vars(columns).items()})
-    receipt = sheets.hand_in(experiment, results, given, round, label)
-    progress = experiment.progress()
+    receipt = sheets.hand_in(state, results, given, round, label)
+    progress = Experiment(state).progress()
     if json:
         print_json({**receipt._asdict(), "round": progress.round, "owed": progress.owed})
         return
@@ -137,20 +144,21 @@ def advance(
     json: options.Json = False,
 ) -> None:
     """Close the open round."""
-    experiment = Experiment.open(file)
-    experiment.advance(force=force)
-    _show(experiment, json)
+    state = ExperimentState.open(file)
+    state.advance(force)
+    _show(state, json)
 
 
 @app.command()
 def status(file: File, json: options.Json = False) -> None:
     """Show the progress so far, or the result."""
-    _show(Experiment.open(file), json)
+    _show(ExperimentState.open(file), json)
 
 
-def _show(experiment: Experiment, json: bool) -> None:
+def _show(state: ExperimentState, json: bool) -> None:
+    experiment = Experiment(state)
     progress, result = experiment.progress(), experiment.result
-    name = name_of(experiment._settings.algorithm)
+    name = name_of(state.settings.algorithm)
     if json:
         print_json({"algorithm": name, **vars(progress), "status": result and result.status})
         return
@@ -162,7 +170,7 @@ def _show(experiment: Experiment, json: bool) -> None:
     if result:
         facts["state"] = f"done ({result.status})"
     else:
-        facts["arms in play"] = f"{progress.arms_in_play:,} of {experiment._settings.n:,}"
+        facts["arms in play"] = f"{progress.arms_in_play:,} of {state.settings.n:,}"
         facts[f"round {progress.round}"] = (
             f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
         )

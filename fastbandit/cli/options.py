@@ -38,6 +38,7 @@ K: TypeAlias = Annotated[int, count_option("-k", "--k", help="How many arms to c
 Seed: TypeAlias = Annotated[int | None, count_option(help="Repeats a run. By default a new one.")]
 Workers: TypeAlias = Annotated[int | None, count_option(help="Threads. By default, all cores.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Minimize: TypeAlias = Annotated[bool, Option("--minimize", help="The lowest means are the best.")]
 ArmsArgument: TypeAlias = Annotated[
     str,
     typer.Argument(metavar="ARMS", help="A table of arms, or uniform:N, normal:N or segment:N."),
@@ -66,6 +67,9 @@ class AlgorithmOptions:
     gap: Annotated[float | None, Option(help="aggressive-elimination: the gap at k.")] = None
     scale: Annotated[float | None, Option(help="me-as: a bound on the top mean.")] = None
     heuristic: Annotated[bool | None, Option("--heuristic", help="lil-ucb: no guarantee.")] = None
+    pooled: Annotated[
+        bool | None, Option("--pooled", help="sequential-halving: rank on all pulls so far.")
+    ] = None
 
     def build(self) -> Algorithm:
         """Make the algorithm."""
@@ -93,23 +97,28 @@ class ArmsOptions(ResultColumns):
     rating_columns: Annotated[
         str | None, Option(help="Columns of votes and their rewards, as bad=1,fair=2,good=3.")
     ] = None
+    sd: Annotated[float | None, Option(help="Makes the arms Gaussian, with this sd.")] = None
+    sd_column: Annotated[str | None, Option(help="The same, with an sd for each arm.")] = None
     redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
 
     def load(self, arms: str, k: int, seed: int) -> Arms:
         """Read the file, or make the instance."""
-        columns = {key: value for key, value in vars(self).items() if value and key != "redraw"}
+        given = {key: value for key, value in vars(self).items() if key not in {"redraw", "sd"}}
+        columns = {key: value for key, value in given.items() if value}
         family, colon, n = arms.partition(":")
         if not Path(arms).exists() and (
             family in synthetic.FAMILIES or re.fullmatch(r"\w\w+:\d+", arms)
         ):
             if columns or not colon:
                 raise ValueError(f"{family} takes a size, as in {family}:2000, and has no columns")
-            return synthetic.by_name(family, _count(n), k=k, seed=seed, redraw=self.redraw)
+            return synthetic.by_name(
+                family, _count(n), k=k, seed=seed, redraw=self.redraw, sd=self.sd
+            )
         if self.redraw:
             raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
         if self.rating_columns:
             columns["rating_columns"] = _ratings(self.rating_columns)
-        return read_arms(arms, **columns)
+        return read_arms(arms, sd=self.sd, **columns)
 
 
 def _ratings(text: str) -> dict[str, float]:

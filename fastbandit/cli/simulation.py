@@ -6,11 +6,13 @@ import numpy as np
 
 from fastbandit import checks, comparison
 from fastbandit.algorithms.catalogue import name_of, parameters_of
+from fastbandit.arms.base import info_of
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
+from fastbandit.statistics.rewards import Bounded
 
 _ARMS_SHOWN = 10
 
@@ -24,6 +26,7 @@ def simulate(
     seed: options.Seed = None,
     max_pulls: Annotated[int | None, count_option(help="Cut each run short at this.")] = None,
     max_rounds: Annotated[int | None, count_option(help="Cut each run short at this.")] = None,
+    minimize: options.Minimize = False,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
@@ -40,7 +43,7 @@ def simulate(
     instance = reading.load(arms, algorithm.k, seed)
     runs = simulation.simulate(
         algorithm, instance, trials=trials, rng=seed, workers=workers, max_pulls=max_pulls,
-        max_rounds=max_rounds, progress=True,
+        max_rounds=max_rounds, minimize=minimize, progress=True,
     )  # fmt: skip
     summary, name, parameters = runs.summary(), name_of(algorithm), parameters_of(algorithm)
     times = np.zeros(len(instance), dtype=np.int64)
@@ -83,6 +86,7 @@ def compare(
     reading: options.ArmsOptions,
     trials: Annotated[int | None, count_option(help="Runs of each. Up to 1000 by default.")] = None,
     seed: options.Seed = None,
+    minimize: options.Minimize = False,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
@@ -97,7 +101,7 @@ def compare(
     instance = reading.load(arms, k, seed)
     costs = comparison.compare(
         instance, k=k, epsilon=epsilon, delta=delta, rounds=rounds, rng=seed, trials=trials,
-        workers=workers, progress=True,
+        workers=workers, minimize=minimize, progress=True,
     )  # fmt: skip
     if json:
         print_json([
@@ -106,13 +110,20 @@ def compare(
         ])  # fmt: skip
         return
     print(costs)
-    best, (low, high) = costs[0], instance._scale
+    best, rewards = costs[0], info_of(instance).rewards
     flags = [
         f"--{key} {value}"
         for key, value in parameters_of(best.algorithm).items()
         if value is not None
     ]
-    if (low, high) != (0, 1):
-        flags.append(f"--bounds {low:g} {high:g}")
+    if not isinstance(rewards, Bounded):
+        flags.append(f"--sd {_shortest(rewards.span / 2)}")
+    elif (rewards.low, rewards.high) != (0, 1):
+        flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
+    flags += ["--minimize"] * minimize
     print("\nTo run the cheapest on real arms:")
     print("  fastbandit experiment create FILE --arms NAMES --algorithm", best.name, *flags)
+
+
+def _shortest(number: float) -> str:
+    return repr(number).removesuffix(".0")

@@ -35,13 +35,16 @@ def run(
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
     ] = None,
     workers: options.Workers = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Play again the cells that cannot be continued.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Run what the folder still lacks."""
+    from fastbandit.study.executors import workers_for
     from fastbandit.study.running import run_cells
     from fastbandit.study.spec import read_spec
     from fastbandit.study.table import summary_table
-    from fastbandit.study.workers import workers_for
 
     if scheduler and workers:
         raise ValueError("--workers sets local threads, so it cannot be combined with --scheduler")
@@ -54,7 +57,7 @@ def run(
             client = stack.enter_context(connect(scheduler))
             if not client.nthreads():
                 notify(f"The scheduler at {scheduler} has no workers yet; waiting for one.")
-        results = run_cells(*checked, out, workers_for(client, workers), progress=True)
+        results = run_cells(*checked, out, workers_for(client, workers), True, afresh)
     if json:
         print_json(results.summary())
     else:

@@ -1,140 +1,194 @@
-"""An algorithm paired with arms, ready to play any batch of its trials."""
+"""The two drivers, which play batches of an algorithm's trials from any number of threads."""
 
 import threading
-from collections.abc import Callable
+import time
+from abc import ABC, abstractmethod
 from concurrent.futures import CancelledError
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.base import Algorithm, SequentialAlgorithm
-from fastbandit.algorithms.batch import Batch, Limits
-from fastbandit.arms.base import Arms, Source, Workspace
-from fastbandit.engine.results import STATUS_CODES, Outcome
+from fastbandit.algorithms.base import prepared
+from fastbandit.algorithms.batch import Batch
+from fastbandit.algorithms.procedures import LoopJob, LoopProcedure, Procedure, RoundProcedure
+from fastbandit.arms.base import ArmsInfo, Source, info_of
+from fastbandit.arms.workspace import Workspace
+from fastbandit.engine.results import Outcome, RoundRecord
 from fastbandit.engine.rounds import RoundRunner, reported
-from fastbandit.kernels.runtime.types import Floats
-from fastbandit.protocol.scale import Scale
+from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
+from fastbandit.statistics.rewards import RewardModel
+from fastbandit.version import STREAM_REVISION
 
 # A batch should spread Python's overhead thinly, yet keep its arrays in the processor's cache.
 _ENTRIES_A_BATCH = 1 << 20
 _MOST_TRIALS = 1 << 13
-_MOST_TRIALS_IN_PYTHON = 1 << 7
 _GROWTH = 8
+_FIRST_LOOP_TRIALS = 512
+_SECONDS_A_LOOP_BATCH = 0.5
 _KEPT_BYTES = 31 << 20
 
 
-def check_algorithm(algorithm: object) -> None:
-    """Refuse what is not an algorithm."""
-    if not isinstance(algorithm, Algorithm):
-        raise TypeError(
-            "algorithm must be an instance such as DeltaElimination(epsilon=0.05, delta=0.1), "
-            f"got {algorithm!r:.80}"
-        )
+class Pairing(NamedTuple):
+    """An algorithm and arms that have been checked against each other."""
+
+    procedure: Procedure
+    arms: ArmsInfo
+    rewards: RewardModel
 
 
-def check_arms(arms: object, simulated: bool) -> None:
-    """Refuse what is not arms, and real arms where only `simulated` ones will do."""
-    if not isinstance(arms, Arms):
-        raise TypeError(f"arms must be arms such as Bernoulli([0.5, 0.4]), got {arms!r:.80}")
-    if simulated and not arms._simulated:
-        raise TypeError(f"simulations need arms with known means; use run() for {arms!r}")
-
-
-def check_pairing(algorithm: Algorithm, arms: Arms, simulated: bool) -> None:
+def paired(algorithm: object, arms: object, minimize: object, simulated: bool) -> Pairing:
     """Refuse an algorithm and arms that cannot play together."""
-    check_algorithm(algorithm)
-    check_arms(arms, simulated)
-    algorithm._check_against(len(arms), arms._scale)
-    if isinstance(algorithm, SequentialAlgorithm) and not arms._bernoulli:
-        raise ValueError(
-            f"{type(algorithm).__name__} decides after every pull, so it runs only on simulated "
-            f"Bernoulli arms, not on {arms!r}; Racing needs few pulls too, and runs on any"
-        )
+    info = info_of(arms, simulated)
+    rewards = info.rewards.directed(minimize)
+    return Pairing(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
 
 
-def check_first_round(algorithm: Algorithm, arms: Arms) -> None:
-    """Refuse a built-in algorithm whose first round is past the limits, without drawing it."""
-    if not (algorithm._plays_in_python or isinstance(algorithm, SequentialAlgorithm)):
-        RoundRunner(
-            algorithm, single_batch(len(arms), arms._scale, seed=0), Limits(), history=False
-        )
-
-
-def single_batch(n: int, scale: Scale, seed: int) -> Batch:
+def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
     """The batch of one that `run` plays."""
     everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
-    return Batch(everyone, scale, trial_streams(seed, range(1)))
+    return Batch(everyone, rewards, trial_streams(seed, range(1)))
 
 
-class Match:
-    """Plays batches, from any number of threads."""
+class Options(NamedTuple):
+    """What all batches of one call have in common."""
 
-    def __init__(
-        self, algorithm: Algorithm, arms: Arms, seed: int, limits: Limits, threads: int
-    ) -> None:
-        self._algorithm, self._arms, self._seed, self._limits = algorithm, arms, seed, limits
-        self._workspace = Workspace(threads)
-        self._every_arm = np.arange(len(arms), dtype=np.int32)
-        # Freeing one large, untouched array makes glibc keep freed memory for the next batch.
-        # Otherwise it goes back to the system each time, and page faults take a third of the run.
-        np.empty(_KEPT_BYTES, dtype=np.uint8)
+    seed: int
+    limits: Limits = Limits()
+    threads: int = 1
+    """For one batch."""
+    history: bool | None = False
+    """None keeps it unless the algorithm goes pull by pull."""
+    allocation: bool = False
+    stream_revision: int = STREAM_REVISION
+
+
+@cache
+def _keep_freed_memory() -> None:
+    # Freeing one large, untouched array makes glibc keep freed memory for the next batch.
+    # Otherwise it goes back to the system each time, and page faults take a third of the run.
+    np.empty(_KEPT_BYTES, dtype=np.uint8)
+
+
+class Driver(ABC):
+    """Plays any batch of one pairing's trials."""
+
+    def __init__(self, pairing: Pairing, options: Options) -> None:
+        _keep_freed_memory()
+        self.pairing, self.options = pairing, options
+        self._workspace = Workspace(options.threads, options.stream_revision)
+        self._every_arm = np.arange(pairing.arms.n, dtype=np.int32)
         self.cancelled = threading.Event()
-        self.batch_size = self._fitting(len(arms))
+        self.batch_size = self._fitting(pairing.arms.n)
         """How many trials the next batch should have. No result depends on it."""
 
-    def play(self, trials: range, history: bool) -> tuple[Outcome, Floats | None]:
-        """Play these trials to their end. Return how they went, and the true means if known."""
-        streams = trial_streams(self._seed, trials)
-        everyone = ArmSets.shared(len(self._arms), self._every_arm, len(trials))
-        batch = Batch(everyone, self._arms._scale, streams)
-        source = self._arms._source(streams, self._workspace)
-        algorithm = self._algorithm
-        if isinstance(algorithm, SequentialAlgorithm) and algorithm.k < batch.n:
-            outcome = _play_sequential(algorithm, batch, source, self._limits, self._checkpoint)
-            return outcome, source.means
+    @property
+    @abstractmethod
+    def has_slow_trials(self) -> bool:
+        """Whether one trial may take seconds, even on few arms."""
 
-        runner = RoundRunner(algorithm, batch, self._limits, history)
-        widest = 0
-        while runner.order is not None:
-            self._checkpoint()
-            answers = source.answer(runner.order)
-            runner.answer(answers)
-            widest = max(widest, sum(answer.held for answer in answers))
-            del answers  # Or they would stay in memory while the next round is drawn.
-        outcome = runner.outcome()
-        # Lazy rounds hold few of the arms, so more trials fit. A guess may need them all.
-        if widest and not outcome.status.any():
-            self.batch_size = min(self._fitting(widest // len(trials)), _GROWTH * self.batch_size)
-        return outcome, source.means
+    def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
+        """Refuse a first round that is past the limits, without drawing it."""
+
+    def play(self, trials: range) -> tuple[Outcome, Floats | None]:
+        """Play these trials to their end. Return how they went, and the true means if known."""
+        streams = trial_streams(self.options.seed, trials)
+        everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
+        source = self.pairing.arms.source(streams, self._workspace)
+        return self._play(Batch(everyone, self.pairing.rewards, streams), source), source.means
+
+    @abstractmethod
+    def _play(self, batch: Batch, source: Source) -> Outcome: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
-        algorithm, most = self._algorithm, _MOST_TRIALS
-        if isinstance(algorithm, SequentialAlgorithm):
-            return 1
-        if algorithm._plays_in_python:
-            most, entries_a_trial = _MOST_TRIALS_IN_PYTHON, len(self._arms)
-        entries_a_trial = max(entries_a_trial, algorithm.k, self._arms._upkeep)
-        return max(1, min(_ENTRIES_A_BATCH // entries_a_trial, most))
+        procedure, arms, _ = self.pairing
+        entries = max(entries_a_trial, procedure.goal.k, arms.upkeep)
+        return max(1, min(_ENTRIES_A_BATCH // entries, procedure.most_trials, _MOST_TRIALS))
 
     def _checkpoint(self) -> None:
         if self.cancelled.is_set():
             raise CancelledError
 
 
-def _play_sequential(
-    algorithm: SequentialAlgorithm,
-    batch: Batch,
-    source: Source,
-    limits: Limits,
-    checkpoint: Callable[[], None],
-) -> Outcome:
-    """Play a batch of one."""
-    assert source.means is not None
-    (stream,) = substreams(batch.streams, Purpose.REWARDS)
-    run = algorithm._play_trial(source.means[0], stream, limits, checkpoint)
-    ties = substreams(batch.streams, Purpose.TIES)
-    chosen = batch.everyone.scored(run.preference, ties).top(algorithm.k)
-    selected, estimates = reported(batch, chosen.with_values(run.estimates[chosen.arms]))
-    status = np.array([STATUS_CODES[run.status]], dtype=np.uint8)
-    return Outcome(selected, estimates, np.array([run.pulls]), np.array([run.rounds]), status, None)
+class RoundDriver(Driver):
+    """Takes each round from an algorithm to a source, and the answers back."""
+
+    def __init__(self, procedure: RoundProcedure, pairing: Pairing, options: Options) -> None:
+        super().__init__(pairing, options)
+        self._procedure = procedure
+
+    @property
+    def has_slow_trials(self) -> bool:
+        """Whether one trial may take seconds, even on few arms."""
+        return self._procedure.opaque
+
+    def check_first_round(self) -> None:
+        """Refuse a first round that is past the limits, without drawing it."""
+        if not self._procedure.opaque:
+            _, arms, rewards = self.pairing
+            RoundRunner(self._procedure, single_batch(arms.n, rewards, seed=0), Limits())
+
+    def _play(self, batch: Batch, source: Source) -> Outcome:
+        options, widest = self.options, 0
+        history = options.history is not False
+        runner = RoundRunner(self._procedure, batch, options.limits, history, options.allocation)
+        while runner.request is not None:
+            self._checkpoint()
+            answers = source.answer(runner.request)
+            runner.answer(answers)
+            widest = max(widest, sum(answer.held for answer in answers))
+            del answers  # Or they would stay in memory while the next round is drawn.
+        outcome = runner.outcome()
+        # Lazy rounds hold few of the arms, so more trials fit. A guess or a table has them all.
+        if widest and not (self._procedure.opaque or options.allocation or outcome.status.any()):
+            fitting = self._fitting(widest // batch.everyone.trials)
+            self.batch_size = min(fitting, _GROWTH * self.batch_size)
+        return outcome
+
+
+class LoopDriver(Driver):
+    """Hands the arms' law to a compiled loop, which plays whole trials."""
+
+    def __init__(self, procedure: LoopProcedure, pairing: Pairing, options: Options) -> None:
+        super().__init__(pairing, options)
+        self._procedure, self._most = procedure, self.batch_size
+        self.batch_size = min(self._most, _FIRST_LOOP_TRIALS)
+
+    @property
+    def has_slow_trials(self) -> bool:
+        """Whether one trial may take seconds, even on few arms."""
+        return True
+
+    def _play(self, batch: Batch, source: Source) -> Outcome:
+        options, started = self.options, time.perf_counter()
+        history = not self._procedure.pull_by_pull if options.history is None else options.history
+        job = LoopJob(batch, source.law(), options.limits, history, self._checkpoint)
+        table, preference, pulls, rounds, status, log = self._procedure.play(job)
+        seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
+        timely = int(pulls.size * _SECONDS_A_LOOP_BATCH / seconds)
+        self.batch_size = min(max(timely, _FIRST_LOOP_TRIALS), self._most)
+
+        table.streams = substreams(batch.streams, Purpose.TIES)
+        chosen = batch.everyone.scored(preference, table.streams).top(self._procedure.goal.k)
+        selected, estimates = reported(batch, table.means(of=chosen))
+        records = None if log is None else _by_trial(log, pulls.size)
+        allocation = table.pulls if options.allocation else None
+        return Outcome(selected, estimates, pulls, rounds, status, records, allocation)
+
+
+def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:
+    log = log[np.argsort(log[:, 0], kind="stable")]
+    records = list(map(cache(RoundRecord), log[:, 1].tolist(), log[:, 2].tolist()))
+    starts = np.searchsorted(log[:, 0], np.arange(trials + 1)).tolist()
+    return [tuple(records[start:stop]) for start, stop in pairwise(starts)]
+
+
+def driver_for(pairing: Pairing, options: Options) -> Driver:
+    """The driver for this kind of algorithm. Nothing else in the engine tells the kinds apart."""
+    if isinstance(pairing.procedure, LoopProcedure):
+        return LoopDriver(pairing.procedure, pairing, options)
+    return RoundDriver(pairing.procedure, pairing, options)

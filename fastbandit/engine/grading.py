@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.procedures import Goal
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids
 from fastbandit.protocol.sets import ArmSets
 
@@ -20,13 +20,16 @@ def best_means(means: Floats, k: int) -> Floats:
     return np.sort(best.values.reshape(rows, k), axis=1)
 
 
-def grade(algorithm: Algorithm, selected: Ids, means: Floats, best: Floats) -> tuple[Floats, Flags]:
-    """Each trial's regret, and whether it kept the algorithm's promise."""
+def grade(
+    goal: Goal, span: float, selected: Ids, means: Floats, best: Floats
+) -> tuple[Floats, Flags]:
+    """Each trial's regret, and whether it kept the promise. Higher `means` are better."""
     chosen = means[0].take(selected) if len(means) == 1 else np.take_along_axis(means, selected, 1)
     if selected.shape[1] > 1:
         chosen.sort(axis=1)
     # Reducing across long rows is far quicker than along short ones.
     shortfalls = np.subtract(best.T, chosen.T, order="C")
     regret = shortfalls.max(axis=0)
-    promised = regret if algorithm._promises_each_rank else shortfalls[0]
-    return regret, promised <= algorithm._tolerance + _SLACK
+    promised = regret if goal.each_rank else shortfalls[0]
+    scale = np.minimum(span, np.maximum(np.abs(best).max(axis=1), 1.0))
+    return regret, promised <= goal.epsilon + _SLACK * scale

@@ -8,11 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbandit.algorithms.base import NO_GUARANTEE
-from fastbandit.algorithms.batch import Status
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
-
-STATUSES = tuple(Status)
-STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
+from fastbandit.protocol.limits import STATUSES, Status
 
 
 class RoundRecord(NamedTuple):
@@ -27,12 +24,14 @@ class RoundRecord(NamedTuple):
 class Outcome(NamedTuple):
     """How a batch ended. Every field has a row for each trial."""
 
-    selected: Ids
+    selected: Array
     estimates: Floats
     pulls: Counts
     rounds: Counts
     status: NDArray[np.uint8]
     history: list[tuple[RoundRecord, ...]] | None
+    allocation: Floats | None
+    """Each arm's pulls, as one column over all trials."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Result:
     rounds: int
     status: Status
     history: tuple[RoundRecord, ...] | None = field(repr=False)
-    """(arms, pulls) for each round. Sequential algorithms keep none."""
+    """(arms, pulls) for each round. Pull-by-pull algorithms keep none."""
     seed: int
     """Pass it as `rng` to repeat the run."""
     guarantee: str
@@ -102,6 +101,8 @@ class Trials:
     """Pass it as `rng` to repeat the trials."""
     guarantee: str
     """What the algorithm promises of each finished trial."""
+    allocation: Counts | None
+    """(trials, n) each arm's pulls, if they were asked for."""
     _numbers: range
     _status_codes: NDArray[np.uint8]
 

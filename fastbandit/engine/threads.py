@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from fastbandit import checks
-from fastbandit.engine.drivers import Match
+from fastbandit.engine.drivers import Driver
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
@@ -25,20 +25,20 @@ def worker_count(workers: int | None) -> int:
 
 
 class _BatchQueue:
-    """Hands out rows in batches of the size that the match asks for."""
+    """Hands out rows in batches of the size that the driver asks for."""
 
-    def __init__(self, match: Match, total: int, workers: int) -> None:
-        self._match, self._total = match, total
+    def __init__(self, driver: Driver, total: int, workers: int) -> None:
+        self._driver, self._total = driver, total
         self._fair_share = -(-total // workers)
         self._lock = threading.Lock()
         self._started = self.done = 0
 
     def work(self, play: Callable[[slice], None], report: Callable[[], None]) -> None:
         """Play batches until none is left."""
-        while not self._match.cancelled.is_set():
+        while not self._driver.cancelled.is_set():
             with self._lock:
                 start = self._started
-                size = min(self._match.batch_size, self._fair_share, self._total - start)
+                size = min(self._driver.batch_size, self._fair_share, self._total - start)
                 self._started += size
             if size == 0:
                 return
@@ -49,14 +49,14 @@ class _BatchQueue:
 
 
 def play_all(
-    match: Match,
+    driver: Driver,
     total: int,
     workers: int,
     play: Callable[[slice], None],
     progress: Callable[[int, int], object],
 ) -> None:
     """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
-    queue = _BatchQueue(match, total, workers)
+    queue = _BatchQueue(driver, total, workers)
 
     def report() -> None:
         progress(queue.done, total)
@@ -73,7 +73,7 @@ def play_all(
                 future.result()
             report()
     except BaseException:
-        match.cancelled.set()  # The threads stop at their next round, or once they have compiled.
+        driver.cancelled.set()  # The threads stop at their next round, or once they have compiled.
         pool.shutdown(wait=False)
         raise
     pool.shutdown()

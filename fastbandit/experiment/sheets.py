@@ -16,9 +16,9 @@ import numpy as np
 from fastbandit.arms.files.columns import ColumnNames, find_names, find_shape
 from fastbandit.arms.files.numbers import Kind
 from fastbandit.arms.files.table import Table
-from fastbandit.arms.oracle import impossible_sum
 from fastbandit.experiment.live import Experiment
 from fastbandit.experiment.records import OpenRequest
+from fastbandit.experiment.state import ExperimentState
 from fastbandit.experiment.store import Rewards, fingerprint
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.reporting.text import printable, shielded, write_csv
@@ -50,11 +50,13 @@ class _Results(NamedTuple):
     sums: Floats
 
 
-def prepare_sheet(experiment: Experiment) -> tuple[OpenRequest, str]:
+def prepare_sheet(experiment: ExperimentState) -> tuple[OpenRequest, str]:
     """What is owed, and the name of the sheet that asks for it."""
-    store = experiment._store
+    store = experiment.store
     with store.transaction(write=False):
-        return experiment.ask(), f"{_SHEET_FORMAT}-{store.identity[:6]}-{store.batches_ever()}"
+        return Experiment(
+            experiment
+        ).ask(), f"{_SHEET_FORMAT}-{store.identity[:6]}-{store.batches_ever()}"
 
 
 def write_sheet(file: TextIO, owed: OpenRequest, sheet: str, terminal: bool) -> None:
@@ -66,7 +68,7 @@ def write_sheet(file: TextIO, owed: OpenRequest, sheet: str, terminal: bool) -> 
 
 
 def hand_in(
-    experiment: Experiment,
+    experiment: ExperimentState,
     path: str | os.PathLike[str],
     given: ColumnNames,
     round: int | None,
@@ -76,8 +78,8 @@ def hand_in(
     results = _read(experiment, path, given)
     if round is not None and results.round not in {None, round}:
         raise ValueError(f"{path} is for round {results.round}, not round {round}")
-    with experiment._current(write=True) as replay:
-        known = experiment._store.find(label) if label else None
+    with experiment.current(write=True) as replay:
+        known = experiment.store.find(label) if label else None
         round = round or results.round or (known[0] if known else replay.round)
         if label:
             batches = {label: np.ones(results.arms.size, dtype=bool)}
@@ -87,12 +89,14 @@ def hand_in(
             batches = _new_in_rows(experiment, results)
         for name, rows in batches.items():
             arms, pulls, sums = results.arms[rows], results.pulls[rows], results.sums[rows]
-            experiment.tell(round=round, arms=arms, pulls=pulls, sums=sums, label=name)
+            experiment.tell(round, experiment.checked(arms, pulls, sums), name)
     recorded = 0 if known else sum(int(rows.sum()) for rows in batches.values())
     return Receipt([] if known else list(batches), recorded, results.arms.size - recorded)
 
 
-def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNames) -> _Results:
+def _read(
+    experiment: ExperimentState, path: str | os.PathLike[str], given: ColumnNames
+) -> _Results:
     table = Table(path, [*given.expected(), *_COLUMNS])
     shape = find_shape(table, given)
     if shape.mean is not None:
@@ -109,7 +113,7 @@ def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNam
     counted = shape.counts and table.numbers(shape.counts[1], Kind.COUNT)
     sums = table.numbers(summed, Kind.REAL)
     pulls = np.ones(sums.size) if counted is None else counted
-    if fault := impossible_sum(sums, pulls, experiment._settings.scale):
+    if fault := experiment.settings.rewards.impossible_sum(sums, pulls):
         raise table.error(fault[0], summed, f"the sum {fault[1]}")
 
     round_at, sheet_at, index_at = (table.like([name]) for name in _COLUMNS[:3])
@@ -123,22 +127,22 @@ def _read(experiment: Experiment, path: str | os.PathLike[str], given: ColumnNam
     return _Results(table, int(rounds[0]) if len(rounds) else None, sheets, arms, pulls, sums)
 
 
-def _sheets(experiment: Experiment, table: Table, column: int) -> list[str] | None:
+def _sheets(experiment: ExperimentState, table: Table, column: int) -> list[str] | None:
     sheets = table.cells(column)
     if not any(_SHEET.fullmatch(sheet.strip()) for sheet in set(sheets)):
         return None  # The user's own column of that name.
     for sheet in dict.fromkeys(sheets):
         match = _SHEET.fullmatch(sheet.strip())
-        if match is None or match.groups() != (_SHEET_FORMAT, experiment._store.identity[:6]):
+        if match is None or match.groups() != (_SHEET_FORMAT, experiment.store.identity[:6]):
             raise table.error(sheets.index(sheet), column, "this experiment wrote no such sheet")
     return [sheet.strip() for sheet in sheets]
 
 
 def _arms(
-    experiment: Experiment, table: Table, index_at: int | None, name_at: int | None
+    experiment: ExperimentState, table: Table, index_at: int | None, name_at: int | None
 ) -> Counts:
     """Each row's arm: by its index if there is one, since spreadsheets rewrite names."""
-    names, n = experiment._names, experiment._settings.n
+    names, n = experiment.names, experiment.settings.n
     column = name_at if index_at is None else index_at
     assert column is not None
     if index_at is None and names:
@@ -155,19 +159,19 @@ def _arms(
     return arms
 
 
-def _named(experiment: Experiment, cell: str) -> int | None:
+def _named(experiment: ExperimentState, cell: str) -> int | None:
     tidy = unicodedata.normalize("NFC", cell.strip())
     spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
     return next(
-        (experiment._indices[text] for text in spellings if text in experiment._indices), None
+        (experiment.indices[text] for text in spellings if text in experiment.indices), None
     )
 
 
-def _new_in_sheets(experiment: Experiment, results: _Results, round: int) -> dict[str, Flags]:
-    store, batches = experiment._store, {}
+def _new_in_sheets(experiment: ExperimentState, results: _Results, round: int) -> dict[str, Flags]:
+    store, batches = experiment.store, {}
     for sheet in dict.fromkeys(results.sheets or ()):
         rows = np.array([own == sheet for own in results.sheets or ()])
-        now = experiment._checked(results.arms[rows], results.pulls[rows], results.sums[rows])
+        now = experiment.checked(results.arms[rows], results.pulls[rows], results.sums[rows])
         new = np.ones(now.arms.size, dtype=bool)
         for label in store.labels_from(f"{sheet}-"):
             before = store.batch(label)
@@ -178,7 +182,7 @@ def _new_in_sheets(experiment: Experiment, results: _Results, round: int) -> dic
             for arm in arms[changed][:1]:
                 raise ValueError(
                     f"{results.table.path}: this sheet gave other numbers for "
-                    f"{experiment._call(arm)} before. To correct them, retract {label} first. To "
+                    f"{experiment.call(arm)} before. To correct them, retract {label} first. To "
                     "add further pulls, ask for a new sheet."
                 )
             new[here] = False
@@ -188,7 +192,7 @@ def _new_in_sheets(experiment: Experiment, results: _Results, round: int) -> dic
     return batches
 
 
-def _new_in_rows(experiment: Experiment, results: _Results) -> dict[str, Flags]:
+def _new_in_rows(experiment: ExperimentState, results: _Results) -> dict[str, Flags]:
     table = results.table
     # Other columns, such as a time, tell apart files whose results happen to be the same.
     columns = sorted(table.used_columns, key=lambda at: table.header[at].casefold())
@@ -202,7 +206,7 @@ def _new_in_rows(experiment: Experiment, results: _Results) -> dict[str, Flags]:
         return hasher.hexdigest()[:12]
 
     new = np.ones(len(numbers), dtype=bool)
-    for label in experiment._store.labels_from("rows-"):
+    for label in experiment.store.labels_from("rows-"):
         match = _ROWS_LABEL.fullmatch(label)
         if match and int(match[2]) <= new.size and digest(int(match[2])) == match[3]:
             new[int(match[1]) - 1 : int(match[2])] = False

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"fbEx")
 _SECONDS_TO_WAIT = 120
 

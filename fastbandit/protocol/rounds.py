@@ -1,18 +1,31 @@
-"""Rounds and their answers, and the ways to combine algorithms that ask for them."""
+"""The request for a round, and its answers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastbandit.kernels.runtime.types import Flags, Floats
-from fastbandit.protocol.scale import UNIT, Scale
-from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
+from fastbandit.kernels.runtime.types import Flags, Floats, Words
+from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
+from fastbandit.protocol.units import Units
 
 Returned = TypeVar("Returned")
+
+
+class Query(NamedTuple):
+    """What will be asked of a sweep's answer, so that a source may leave other arms undrawn.
+
+    It affects only speed: the answer can still be asked anything. Declare one only for a sweep of
+    all arms that every trial is sure to ask for, before any reward has been looked at.
+    """
+
+    top: int
+    """So many of the best arms."""
+    bar: Callable[[Floats], Floats] | None = None
+    """And all arms at or above this function of the lowest mean among those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +36,16 @@ class Sweep:
     pulls: Floats
     """A whole number of at least 1 for each trial, or for each entry if `by_arm`."""
     by_arm: bool = False
+    query: Query | None = None
+
+    def __post_init__(self) -> None:
+        if self.pulls.size != (self.arms.entries if self.by_arm else self.arms.trials):
+            raise ValueError("a sweep needs one count of pulls for each trial, or for each entry")
 
     @staticmethod
-    def of(arms: ArmSets, pulls: PerTrial) -> Sweep:
+    def of(arms: ArmSets, pulls: PerTrial, query: Query | None = None) -> Sweep:
         """Pull each of a trial's arms equally often. The counts round up."""
-        return Sweep(arms, np.ceil(arms.per_trial(pulls)))
+        return Sweep(arms, np.ceil(arms.per_trial(pulls)), query=query)
 
     @property
     def column(self) -> Floats:
@@ -41,23 +59,25 @@ class Sweep:
 
 
 class Answer:
-    """What a sweep gave. Its queries speak of empirical means on [0, 1].
+    """What a sweep gave. Its queries speak of empirical means, in standard units."""
 
-    Ask for no more than you need: `top` and `at_least` let a simulator leave most arms undrawn.
-    A sweep `by_arm` can be asked only for its `sums`.
-
-    A trial that a limit has stopped is answered with an empty set, whatever it asked for, so an
-    algorithm must take its next sets from its answers.
-    """
-
-    def __init__(self, sweep: Sweep, sums: Scores, scale: Scale) -> None:
-        self.sweep = sweep
-        self.scale = scale
-        self._sums = sums
+    def __init__(
+        self,
+        sweep: Sweep,
+        sums: Scores,
+        units: Units,
+        stopped: Flags,
+        withdrawn: Flags | None = None,
+    ) -> None:
+        self.sweep, self.units, self._sums = sweep, units, sums
+        self.stopped = stopped
+        """The trials that a limit has stopped. They have no arms here, whatever they asked for."""
+        self.withdrawn = withdrawn
+        """The entries that could not be pulled, if there are any. They rank last in each query."""
 
     @property
     def sums(self) -> Scores:
-        """Every arm's sum in the rewards' own units, in the order of the sweep's entries."""
+        """Every arm's sum, times the units' sign, in the order of the sweep's entries."""
         return self._sums
 
     @property
@@ -67,24 +87,52 @@ class Answer:
 
     def means(self) -> Scores:
         """Every arm's mean."""
-        return self._as_means(self.sums)
+        if not self.sweep.by_arm:
+            return self._as_means(self.sums)
+        return self.sums.with_values(self.units.to_standard(self.sums.values / self.sweep.pulls))
 
     def of(self, arms: ArmSets) -> Scores:
         """The means of the given arms."""
-        return self._as_means(self.sums.keep(self.sums.within(arms)))
+        wanted = self.sums.within(arms)
+        if self.sweep.by_arm:
+            return self.means().keep(wanted)
+        return self._as_means(self.sums.keep(wanted))
 
     def top(self, counts: PerTrial) -> Scores:
         """Each trial's best `counts` arms."""
+        if self.sweep.by_arm:
+            return self.means().top(counts)
         return self._as_means(self._top_sums(counts))
 
     def at_least(self, bars: Floats) -> Scores:
         """The arms whose mean reaches their trial's bar."""
-        return self._as_means(self._sums_at_least(self.scale.from_unit(bars) * self.sweep.pulls))
+        if self.sweep.by_arm:
+            return self.means().at_least(bars)
+        sums = self.units.from_standard(bars) * self.sweep.pulls
+        return self._as_means(self._sums_at_least(sums))
+
+    def only_at_least(self, bars: Floats) -> Answer:
+        """The answer to a sweep of only those arms. Its pulls must not differ by arm."""
+        sums = self._sums_at_least(self.units.from_standard(bars) * self.sweep.pulls)
+        withdrawn = None
+        if self.withdrawn is not None:
+            withdrawn = sums.within(self.sweep.arms.keep(self.withdrawn))
+        sweep = Sweep(sums.without_scores(), self.sweep.pulls)
+        return Answer(sweep, sums, self.units, self.stopped, withdrawn)
+
+    def standardised(self) -> Answer:
+        """The same answer, with its sums in standard units too."""
+        if self.units.are_standard:
+            return self
+        sums = (self.sums.values - self.units.zero * self.sweep.column) / self.units.span
+        return self._with_sums(sums, Units())
 
     def mirrored(self) -> Answer:
         """The answer that rewards of 1 - x would have given."""
-        negated = self.sums.with_values(-self.sums.values)
-        return Answer(self.sweep, negated, Scale(-self.scale.high, -self.scale.low))
+        return self._with_sums(-self.sums.values, self.units.mirrored())
+
+    def _with_sums(self, sums: Floats, units: Units) -> Answer:
+        return Answer(self.sweep, self.sums.with_values(sums), units, self.stopped, self.withdrawn)
 
     def _top_sums(self, counts: PerTrial) -> Scores:
         return self.sums.top(counts)
@@ -94,10 +142,17 @@ class Answer:
 
     def _as_means(self, sums: Scores) -> Scores:
         means = sums.divided_by(self.sweep.pulls)
-        return means if self.scale == UNIT else means.with_values(self.scale.to_unit(means.values))
+        return means.with_values(self.units.to_standard(means.values))
 
 
-Guess: TypeAlias = Sequence[Scores | Answer]
+class Ranking(Protocol):
+    """Arms in an order: scores, an answer or a per-arm table."""
+
+    def top(self, counts: PerTrial) -> Scores:
+        """Each trial's best `counts` arms."""
+
+
+Guess: TypeAlias = Sequence[Ranking]
 """Rankings from which to take the best k so far: as many as possible from the first, and so on.
 
 Together with the round's sweeps, they hold every arm that has not been ruled out.
@@ -112,62 +167,29 @@ class RoundRequest:
     guess: Guess
 
 
+class SeededRequest(NamedTuple):
+    """A request as a source gets it: within the limits, and with each trial's streams for it."""
+
+    sweeps: Sequence[Sweep]
+    rewards: Words
+    ties: Words
+    units: Units
+    stopped: Flags
+
+    def answer(self, sweep: Sweep, sums: Floats, withdrawn: Flags | None = None) -> Answer:
+        """The answer to one of the sweeps, given each entry's sum of rewards."""
+        if self.units.sign < 0:
+            sums = -sums
+        if withdrawn is not None:
+            sums = np.where(withdrawn, UNKNOWN, sums)
+        scores = sweep.arms.scored(sums, self.ties)
+        return Answer(sweep, scores, self.units, self.stopped, withdrawn)
+
+
 Play: TypeAlias = Generator[RoundRequest, Sequence[Answer], Returned]
 
 
-def pull(arms: ArmSets, pulls: PerTrial, guess: Guess) -> Play[Answer]:
+def pull(arms: ArmSets, pulls: PerTrial, guess: Guess, query: Query | None = None) -> Play[Answer]:
     """Ask for a round of one sweep."""
-    (answer,) = yield RoundRequest([Sweep.of(arms, pulls)], guess)
+    (answer,) = yield RoundRequest([Sweep.of(arms, pulls, query)], guess)
     return answer
-
-
-def _relayed(
-    play: Play[Returned],
-    outward: Callable[[RoundRequest], RoundRequest],
-    inward: Callable[[Answer], Answer],
-) -> Play[Returned]:
-    try:
-        asked = next(play)
-        while True:
-            answers = yield outward(asked)
-            asked = play.send([inward(answer) for answer in answers])
-    except StopIteration as end:
-        returned: Returned = end.value
-        return returned
-
-
-def subroutine(play: Play[Returned], guess: Guess) -> Play[Returned]:
-    """Run `play` for a caller, whose guess stands in place of its own."""
-    return _relayed(play, lambda asked: replace(asked, guess=guess), lambda answer: answer)
-
-
-def mirrored(play: Play[Returned]) -> Play[Returned]:
-    """Run `play` on rewards of 1 - x, so that it seeks the worst arms."""
-    return _relayed(play, lambda asked: asked, Answer.mirrored)
-
-
-def side_by_side(*plays: Play[Returned], guess: Guess) -> Play[list[Returned]]:
-    """Run subroutines on disjoint arms, sharing their rounds.
-
-    A caller that has no guess yet takes the answers to the first round for one.
-    """
-    asking: dict[int, RoundRequest] = {}
-    returned: dict[int, Returned] = {}
-
-    def resume(index: int, answers: Sequence[Answer] | None) -> None:
-        try:
-            asking[index] = next(plays[index]) if answers is None else plays[index].send(answers)
-        except StopIteration as end:
-            returned[index] = end.value
-            asking.pop(index, None)
-
-    for index in range(len(plays)):
-        resume(index, None)
-    while asking:
-        heard = yield RoundRequest(
-            [sweep for asked in asking.values() for sweep in asked.sweeps], guess
-        )
-        answers, guess = iter(heard), guess or heard
-        for index, asked in list(asking.items()):
-            resume(index, [next(answers) for _ in asked.sweeps])
-    return [returned[index] for index in range(len(plays))]

@@ -169,8 +169,12 @@ class Scores(ArmSets):
     def divided_by(self, divisors: Floats) -> Scores:
         """Each score over its trial's divisor."""
         values = np.empty(self.entries)
-        ragged.divide(self.offsets, self.values, divisors, values)
+        ragged.divide(self.offsets, self.values, self.per_trial(divisors), values)
         return self.with_values(values)
+
+    def without_scores(self) -> ArmSets:
+        """The arms alone."""
+        return ArmSets(self.n, self.offsets, self.arms)
 
     def with_values(self, values: Floats) -> Scores:
         """The same arms with another column of scores."""

@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from fastbandit.algorithms.base import SequentialAlgorithm
-from fastbandit.study.cells import Cell
+from fastbandit.study.manifest import EnrolledCell
 from fastbandit.study.parts import Totals
 
 _SECONDS_A_PART = 0.7
@@ -16,7 +15,9 @@ _MOST_TRIALS, _MOST_SELECTED = 1 << 19, 1 << 22  # These bound a part's memory.
 class Backlog:
     """The trials that no part has. How they are cut changes no number."""
 
-    def __init__(self, cell: Cell, trials: int, parts: Sequence[tuple[range, Totals]]) -> None:
+    def __init__(
+        self, cell: EnrolledCell, trials: int, parts: Sequence[tuple[range, Totals]]
+    ) -> None:
         self.cell, self.trials = cell, trials
         starts = [0, *(done.stop for done, _ in parts)]
         stops = [*(min(done.start, trials) for done, _ in parts), trials]
@@ -24,8 +25,8 @@ class Backlog:
         self.unstarted = sum(map(len, self._gaps))
         self.done = trials - self.unstarted
         self._timed_trials, self._timed_seconds = 0, 0.0
-        slow = cell.algorithm._plays_in_python or isinstance(cell.algorithm, SequentialAlgorithm)
-        self._size = 1 if slow else min(_FIRST_PART_ARMS // len(cell.instance.arms), 10_000)
+        slow = cell.cell.driver().has_slow_trials
+        self._size = 1 if slow else min(_FIRST_PART_ARMS // cell.record["n"], 10_000)
 
     @property
     def seconds_a_trial(self) -> float | None:
@@ -34,7 +35,7 @@ class Backlog:
 
     def next_part(self, slots: int) -> range:
         """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
-        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.algorithm.k)
+        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.record["k"])
         size = max(min(size, max(self.unstarted // slots, size // 8)), 1)
         gap = self._gaps.popleft()
         if len(gap) > size:

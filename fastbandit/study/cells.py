@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import Algorithm
-from fastbandit.arms.base import Arms
-from fastbandit.engine.drivers import check_algorithm, check_arms, check_first_round, check_pairing
+from fastbandit.algorithms.base import Algorithm, checked_algorithm, resolved
+from fastbandit.arms.base import Arms, info_of
+from fastbandit.engine.drivers import Driver, Options, driver_for, paired
+from fastbandit.version import STREAM_REVISION
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Instance:
     family: str
     """Instances of one family share a plot, in which n may vary."""
     arms: Arms
+    minimize: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -32,7 +34,7 @@ class Instance:
 
 def _digest(arms: Arms) -> str:
     digest = hashlib.sha256()
-    for part in arms._identity():
+    for part in info_of(arms).identity():
         if isinstance(part, str):
             digest.update(f"{part};".encode())
         else:
@@ -50,10 +52,14 @@ class Cell:
 
     def __post_init__(self) -> None:
         try:
-            check_pairing(self.algorithm, self.instance.arms, simulated=True)
-            check_first_round(self.algorithm, self.instance.arms)
+            self.driver().check_first_round()
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self}: {error}") from None
+
+    def driver(self) -> Driver:
+        """A driver for this cell, to ask what kind of work it is."""
+        pairing = paired(self.algorithm, self.instance.arms, self.instance.minimize, simulated=True)
+        return driver_for(pairing, Options(seed=0))
 
     def __str__(self) -> str:
         return f"{self.algorithm!r} on {self.instance.label}"
@@ -65,27 +71,32 @@ class Cell:
         return {
             "algorithm": catalogue.name_of(algorithm),
             "parameters": catalogue.parameters_of(algorithm),
-            "resolved": catalogue.parameters_of(algorithm._resolved(len(arms), arms._scale)),
+            "resolved": catalogue.parameters_of(
+                resolved(algorithm, len(arms), info_of(arms).rewards)
+            ),
             "revision": algorithm.revision,
             "guarantee": algorithm.guarantee,
             "k": int(algorithm.k),
             "instance": self.instance.label,
             "family": self.instance.family,
             "n": len(arms),
+            "conditions": {"minimize": True} if self.instance.minimize else {},
+            "stream_revision": STREAM_REVISION,
         }
 
     @cached_property
     def id(self) -> str:
         """Names the cell's files. It starts with a letter, so no spreadsheet sees a number."""
         settings = [self.record[key] for key in ("algorithm", "parameters", "instance")]
+        settings += filter(None, [self.record["conditions"]])
         return "c" + hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:15]
 
 
-def grid(algorithms: object, arms: object) -> list[Cell]:
+def grid(algorithms: object, arms: object, minimize: bool) -> list[Cell]:
     """Pair every algorithm with every instance. Unlabelled arms are named by their digest."""
     chosen: list[Any] = list(algorithms) if isinstance(algorithms, Iterable) else [algorithms]
     for algorithm in chosen:
-        check_algorithm(algorithm)
+        checked_algorithm(algorithm)
     if isinstance(arms, Mapping):
         labelled = [(str(label), own) for label, own in arms.items()]
     else:
@@ -94,11 +105,11 @@ def grid(algorithms: object, arms: object) -> list[Cell]:
         raise ValueError("a study needs at least one algorithm and one set of arms")
     instances = []
     for label, own in labelled:
-        check_arms(own, simulated=True)
+        info_of(own, simulated=True)
         name = label or f"{type(own).__name__} {_digest(own)[:8]}"
-        instances.append(Instance(name, name, own))
+        instances.append(Instance(name, name, own, minimize))
     sizes = {len(instance.arms) for instance in instances}
     labels_say_n = all(not label or str(len(own)) in label for label, own in labelled)
     if len(sizes) == len(instances) > 1 and labels_say_n:  # Take them for one sweep of n.
-        instances = [Instance(instance.label, "", instance.arms) for instance in instances]
+        instances = [replace(instance, family="") for instance in instances]
     return [Cell(algorithm, instance) for algorithm in chosen for instance in instances]

@@ -2,28 +2,21 @@
 
 import json
 import os
-import platform
 import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import numba
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from fastbandit.study.cells import Cell
+from fastbandit.study.manifest import Manifest
 from fastbandit.study.parts import FOOTER_KEY, Totals
-from fastbandit.version import STREAM_REVISION, __version__
 
-FORMAT_VERSION = 1
-_FORMAT = "fastbandit-study"
 _PART = re.compile(r"([0-9a-f]{16})-(\d+)-(\d+)\.parquet")
-_MANIFEST_KEYS = {"seed", "stream_revision", "specs", "environments", "instances", "cells"}
 
 
 class Folder:
@@ -96,68 +89,24 @@ class Folder:
             earlier.append((range(int(name[2]), int(name[3])), totals))
         return found
 
-    def manifest(self) -> dict[str, Any]:
+    def set_aside(self, cell: str) -> None:
+        """Move a cell's parts out of the study, into a new folder under `replaced`."""
+        (self.path / "replaced").mkdir(exist_ok=True)
+        place = tempfile.mkdtemp(prefix=f"{cell}-", dir=self.path / "replaced")
+        for file in self.path.glob(f"trials/{cell}-*.parquet"):
+            file.replace(Path(place) / file.name)
+
+    def manifest(self) -> Manifest:
         """What the study is."""
         try:
-            manifest = json.loads(self._manifest.read_bytes())
+            return Manifest.read(self._manifest.read_bytes(), self._manifest)
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(f"there is no study in {self.path}") from None
-        except ValueError:
-            manifest = None
-        ours = isinstance(manifest, dict) and manifest.get("format") == _FORMAT
-        if ours and manifest.get("version") != FORMAT_VERSION:
-            raise ValueError(
-                f"{self.path} has format {manifest.get('version')}, and this fastbandit reads "
-                f"format {FORMAT_VERSION}; upgrade fastbandit"
-            )
-        if not (ours and manifest.keys() >= _MANIFEST_KEYS):
-            raise ValueError(f"{self._manifest} is damaged, or is not a study's manifest")
-        return dict(manifest)
 
-    def enrol(self, cells: Sequence[Cell], trials: int, seed: int, spec: str | None) -> None:
-        """Add cells and trials to the manifest, unless they would not mix with what is there."""
-        manifest: dict[str, Any] = {
-            "format": _FORMAT, "version": FORMAT_VERSION, "seed": seed,
-            "stream_revision": STREAM_REVISION, "specs": [], "environments": [],
-            "instances": {}, "cells": {},
-        }  # fmt: skip
-        if self._manifest.exists():
-            manifest = self.manifest()
-        self._insist("the seed", manifest["seed"], seed)
-        self._insist("the random stream's revision", manifest["stream_revision"], STREAM_REVISION)
-        revisions = {old["algorithm"]: old["revision"] for old in manifest["cells"].values()}
-        for cell in cells:
-            name, label, digest = (
-                cell.record["algorithm"],
-                cell.instance.label,
-                cell.instance.digest,
-            )
-            revision, resolved = cell.record["revision"], cell.record["resolved"]
-            self._insist(f"the revision of {name}", revisions.setdefault(name, revision), revision)
-            self._insist(
-                f"the digest of {label}", manifest["instances"].setdefault(label, digest), digest
-            )
-            old = manifest["cells"].get(cell.id, {"trials": 0, "resolved": resolved})
-            self._insist(f"the parameters of {name}", old["resolved"], resolved)
-            manifest["cells"][cell.id] = {**cell.record, "trials": max(trials, old["trials"])}
-        for key, value in (("specs", spec), ("environments", _environment())):
-            if value is not None and value not in manifest[key]:
-                manifest[key].append(value)
-        self.write(self._manifest.name, json.dumps(manifest, indent=2).encode() + b"\n")
+    def manifest_or_new(self, seed: int) -> Manifest:
+        """The manifest, or an empty one if the folder has none yet."""
+        return self.manifest() if self._manifest.exists() else Manifest(self.path, seed)
 
-    def _insist(self, what: str, stored: object, now: object) -> None:
-        if stored != now:
-            raise ValueError(
-                f"{self.path} was made with {what} {stored!s:.60}, not {now!s:.60}, and the two "
-                "must not be mixed. It can still be read; run this study in another folder"
-            )
-
-
-def _environment() -> dict[str, str]:
-    return {
-        "fastbandit": __version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        "numba": numba.__version__,
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Store the manifest."""
+        self.write(self._manifest.name, manifest.encoded())

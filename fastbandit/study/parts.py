@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms.base import Arms
-from fastbandit.engine.results import STATUSES, Trials
-from fastbandit.engine.simulation import simulate
+from fastbandit.engine.batches import GradedTrials, play_graded
+from fastbandit.engine.drivers import Options, driver_for, paired
 from fastbandit.kernels.runtime.types import Array, Counts
 from fastbandit.kernels.runtime.watch import working_time
-from fastbandit.version import STREAM_REVISION
+from fastbandit.protocol.limits import STATUSES
+from fastbandit.version import PLAYABLE_STREAMS
 
 FOOTER_KEY = b"fastbandit"
 
@@ -26,7 +27,6 @@ class Task(NamedTuple):
     algorithm: Algorithm
     seed: int
     trials: range
-    stream_revision: int = STREAM_REVISION
 
 
 class Totals(NamedTuple):
@@ -44,16 +44,20 @@ class Totals(NamedTuple):
 
 def play_part(task: Task, arms: Arms) -> tuple[bytes, Totals]:
     """Simulate and encode a part. This runs on the worker, which needs no access to the folder."""
-    asked = task.stream_revision, task.record["revision"]
-    if asked != (STREAM_REVISION, task.algorithm.revision):
+    record, stream = task.record, task.record["stream_revision"]
+    if stream not in PLAYABLE_STREAMS or record["revision"] != task.algorithm.revision:
         raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
     start = working_time()
-    trials = simulate(task.algorithm, arms, trials=task.trials, rng=task.seed, workers=1)
+    pairing = paired(
+        task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
+    )
+    driver = driver_for(pairing, Options(task.seed, stream_revision=stream))
+    trials = play_graded(driver, task.trials, 1, lambda *_: None)
     totals = Totals(
         seconds=working_time() - start,
-        trials=len(trials),
-        errors=len(trials) - int(np.count_nonzero(trials.correct)),
-        unfinished=int(np.count_nonzero(trials._status_codes)),
+        trials=len(task.trials),
+        errors=len(task.trials) - int(np.count_nonzero(trials.correct)),
+        unfinished=int(np.count_nonzero(trials.status)),
         pulls=_exact_sum(trials.pulls),
         rounds=_exact_sum(trials.rounds),
         regret=float(trials.regret.sum()),
@@ -82,7 +86,7 @@ def _coded(codes: Array, texts: list[str]) -> Any:
     return pa.DictionaryArray.from_arrays(_arrow(codes), words, safe=False)
 
 
-def _encoded(task: Task, trials: Trials, totals: Totals) -> bytes:
+def _encoded(task: Task, trials: GradedTrials, totals: Totals) -> bytes:
     size, k = trials.selected.shape
     same = np.zeros(size, dtype=np.int8)
     starts = np.arange(0, size * k + 1, k, dtype=np.int32)
@@ -93,7 +97,7 @@ def _encoded(task: Task, trials: Trials, totals: Totals) -> bytes:
         "trial": _arrow(np.arange(task.trials.start, task.trials.stop)),
         "pulls": _arrow(trials.pulls),
         "rounds": _arrow(trials.rounds),
-        "status": _coded(trials._status_codes.view(np.int8), list(STATUSES)),
+        "status": _coded(trials.status.view(np.int8), list(STATUSES)),
         "regret": _arrow(trials.regret),
         "correct": _arrow(trials.correct),
         "selected": pa.ListArray.from_arrays(_arrow(starts), _arrow(trials.selected.ravel())),

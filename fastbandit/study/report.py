@@ -6,17 +6,17 @@ import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from typing import Any
 
 from matplotlib.figure import Figure
 
+from fastbandit.study.manifest import Manifest
 from fastbandit.study.plots import AXIS_LABELS, FIGURES, ROUNDS_USED, Plots, Row
 from fastbandit.study.table import summary_table
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(title: str, manifest: dict[str, Any], rows: list[Row]) -> str:
+def page(title: str, manifest: Manifest, rows: list[Row]) -> str:
     """The whole page."""
     style = files("fastbandit.study").joinpath("report.css").read_text(encoding="utf-8")
     table = summary_table(rows)
@@ -99,17 +99,16 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = 
     )
 
 
-def _provenance(manifest: dict[str, Any]) -> str:
-    facts = [
-        ("seed", manifest["seed"]),
-        ("random stream", f"revision {manifest['stream_revision']}"),
-    ]
-    for environment in manifest["environments"]:
+def _provenance(manifest: Manifest) -> str:
+    streams = sorted({cell["stream_revision"] for cell in manifest.cells.values()})
+    facts = [("seed", str(manifest.seed))]
+    facts += [("random stream", f"revision {stream}") for stream in streams]
+    for environment in manifest.environments:
         facts.append(
             ("run with", ", ".join(f"{key} {value}" for key, value in environment.items()))
         )
-    revisions = {cell["algorithm"]: cell["revision"] for cell in manifest["cells"].values()}
-    facts += [(name, f"revision {revision}") for name, revision in revisions.items()]
-    facts += [(label, f"SHA-256 {digest}") for label, digest in manifest["instances"].items()]
-    specs = "".join(f"<h3>Study file</h3><pre>{escape(spec)}</pre>" for spec in manifest["specs"])
+    revisions = {(cell["algorithm"], cell["revision"]): 0 for cell in manifest.cells.values()}
+    facts += [(name, f"revision {revision}") for name, revision in revisions]
+    facts += [(label, f"SHA-256 {digest}") for label, digest in manifest.instances.items()]
+    specs = "".join(f"<h3>Study file</h3><pre>{escape(spec)}</pre>" for spec in manifest.specs)
     return _table(["item", "value"], facts) + specs

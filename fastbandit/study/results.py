@@ -23,7 +23,7 @@ class Results:
         self._manifest = self._folder.manifest()
         self._rows = [
             _summed_up(cell, record, [totals for _, totals in parts[cell]])
-            for cell, record in self._manifest["cells"].items()
+            for cell, record in self._manifest.cells.items()
         ]
 
     @property
@@ -61,8 +61,10 @@ class Results:
         planned = sum(row["trials_planned"] for row in self._rows)
         return f"<Results: {len(self._rows):,} cells, {done:,} of {planned:,} trials>"
 
-    def _save_summary(self) -> None:
-        self._folder.write("summary.csv", csv_bytes(_flattened(self._rows)))
+
+def save_summary(results: Results) -> None:
+    """Write `summary.csv` into the study's folder."""
+    Folder(results.path).write("summary.csv", csv_bytes(_flattened(results.summary())))
 
 
 def load(out: str | os.PathLike[str]) -> Results:
@@ -79,6 +81,7 @@ def _summed_up(cell: str, record: dict[str, Any], parts: list[Totals]) -> dict[s
     return {
         "cell": cell,
         **{key: record[key] for key in ("algorithm", "instance", "family", "n", "k", "parameters")},
+        "minimize": record["conditions"].get("minimize", False),
         "trials": total.trials,
         "trials_planned": record["trials"],
         "errors": total.errors,

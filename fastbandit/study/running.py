@@ -13,10 +13,12 @@ from fastbandit.arms.base import Arms
 from fastbandit.reporting.progress import Progress, Reporter, progress_reporter
 from fastbandit.study.backlog import Backlog
 from fastbandit.study.cells import Cell, grid
+from fastbandit.study.executors import workers_for
 from fastbandit.study.folder import Folder
+from fastbandit.study.manifest import EnrolledCell
 from fastbandit.study.parts import Task
-from fastbandit.study.results import Results
-from fastbandit.study.workers import Workers, workers_for
+from fastbandit.study.results import Results, save_summary
+from fastbandit.study.workers import Workers
 
 _PARTS_IN_FLIGHT_A_SLOT = 2
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -35,6 +37,8 @@ def run(
     out: str | os.PathLike[str],
     executor: Executor | None = None,
     progress: Progress = False,
+    minimize: bool = False,
+    afresh: bool = False,
 ) -> Results:
     """Run every algorithm on every set of arms, doing only what the folder `out` still lacks.
 
@@ -48,11 +52,22 @@ def run(
         out: The folder, which is made if need be.
         executor: Any `concurrent.futures.Executor`, or a Dask client. By default, local threads.
         progress: True for a bar on a terminal, or a function of (trials done, trials in all).
+        minimize: Whether the lowest means are the best.
+        afresh: Play again the cells that cannot be continued, such as those of a changed algorithm.
     """
-    cells = grid(algorithms, arms)
+    cells = grid(algorithms, arms, checks.flag("minimize", minimize))
     trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
     seed = checks.whole("seed", seed, 0)
-    return run_cells(cells, trials, seed, None, out, workers_for(executor), progress)
+    return run_cells(
+        cells,
+        trials,
+        seed,
+        None,
+        out,
+        workers_for(executor),
+        progress,
+        checks.flag("afresh", afresh),
+    )
 
 
 def run_cells(
@@ -63,6 +78,7 @@ def run_cells(
     out: str | os.PathLike[str],
     workers_context: AbstractContextManager[Workers],
     progress: Progress,
+    afresh: bool,
 ) -> Results:
     """Run checked cells. However it ends, the folder keeps every finished part."""
     digests: dict[str, str] = {}
@@ -72,22 +88,39 @@ def run_cells(
     cells = list({cell.id: cell for cell in cells}.values())
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
     with workers_context as workers, folder.locked(), reporter as report:
-        finished = folder.parts()
-        folder.enrol(cells, trials, seed, spec)
-        backlogs = [Backlog(cell, trials, finished[cell.id]) for cell in cells]
+        backlogs = _enrol(folder, cells, trials, seed, spec, afresh)
         try:
             failures = _work_off(backlogs, seed, workers, folder, report)
         except KeyboardInterrupt:
-            Results(out)._save_summary()
+            save_summary(Results(out))
             raise
         results = Results(out)
-        results._save_summary()
+        save_summary(results)
     for failed, error in failures.items():
         raise CellError(
             f"{len(failures)} cell(s) failed, and all other work is kept in {out}. The first was "
             f"{failed}: {type(error).__name__}: {error}"
         ) from error
     return results
+
+
+def _enrol(
+    folder: Folder, cells: Sequence[Cell], trials: int, seed: int, spec: str | None, afresh: bool
+) -> list[Backlog]:
+    """Add the cells to the folder, all or none, and return what each has left to do."""
+    finished, manifest = folder.parts(), folder.manifest_or_new(seed)
+    manifest.note_run(seed, spec)
+    enrolled: dict[str, EnrolledCell] = {}
+    for cell in cells:
+        done = sum(len(part) for part, _ in finished[manifest.id_of(cell)])
+        own = manifest.enrol(cell, trials, done, afresh)
+        enrolled.setdefault(own.id, own)
+    for own in enrolled.values():
+        if own.afresh:
+            folder.set_aside(own.id)
+            finished[own.id].clear()
+    folder.write_manifest(manifest)
+    return [Backlog(own, trials, finished[own.id]) for own in enrolled.values()]
 
 
 def _work_off(
@@ -102,10 +135,10 @@ def _work_off(
         while True:
             while queue and len(pending) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
                 _, at = heapq.heappop(queue)
-                backlog, cell = backlogs[at], backlogs[at].cell
+                backlog, (id, record, cell, _) = backlogs[at], backlogs[at].cell
                 if cell not in failures:
                     trials = backlog.next_part(workers.slots())
-                    task = Task(cell.id, cell.record, cell.algorithm, seed, trials)
+                    task = Task(id, record, cell.algorithm, seed, trials)
                     pending[workers.submit(task, cell.instance)] = backlog, trials
                     if backlog.unstarted:
                         heapq.heappush(queue, (-backlog.unstarted, at))
@@ -119,7 +152,7 @@ def _work_off(
                     if future.cancelled()
                     else future.exception()
                 ):
-                    failures.setdefault(backlog.cell, error)
+                    failures.setdefault(backlog.cell.cell, error)
                 else:
                     content, totals = future.result()
                     folder.write_part(backlog.cell.id, trials, content)

@@ -8,9 +8,9 @@ import pytest
 
 import fastbandit as fb
 from fastbandit.algorithms import catalogue
-from fastbandit.engine import match
+from fastbandit.engine import drivers
 from tests.helpers import EVERY, ROUND_BASED, SEQUENTIAL, facts, rows
-from tests.statistics import ALPHA, evenness, within_delta
+from tests.laws import ALPHA, evenness
 
 every = pytest.mark.parametrize("name", EVERY)
 round_based = pytest.mark.parametrize("name", ROUND_BASED)
@@ -88,7 +88,7 @@ def test_a_trial_is_the_same_however_the_work_is_split(name, k, limited, monkeyp
         rows(fb.simulate(algorithm, arms, trials=range(20, 3, -4), **options))
         == rows(whole)[20:3:-4]
     )
-    monkeypatch.setattr(match, "_MOST_TRIALS", 1)
+    monkeypatch.setattr(drivers, "_MOST_TRIALS", 1)
     alone = fb.simulate(algorithm, arms, trials=24, workers=1, **options)
     assert (rows(alone), alone.history) == (rows(whole), whole.history)
 
@@ -127,31 +127,6 @@ def test_equal_arms_are_returned_equally_often(name):
     for mean in (0.5, 1.0):  # At 1, every comparison is a tie.
         runs = fb.simulate(EVERY[name](2), fb.Bernoulli([mean] * n), trials=trials, rng=0, **limit)
         assert evenness(np.bincount(runs.selected[:, 0], minlength=n)) > ALPHA
-
-
-@pytest.mark.parametrize("name", sorted(EVERY.keys() - {"own", "sequential-halving"}))
-@pytest.mark.parametrize(("n", "k"), [(2, 1), (12, 6), (12, 11), (300, 1), (300, 20)])
-@pytest.mark.parametrize("top", [0.11, 0.55, 1.0])
-def test_errors_stay_within_delta_on_hard_instances(name, n, k, top):
-    n, trials = (min(n, 24), 40) if name in SEQUENTIAL else (n, 1000)
-    algorithm = EVERY[name](k)
-    gap = (
-        0.1001
-        if (hasattr(algorithm, "epsilon") and algorithm.epsilon) or name in SEQUENTIAL
-        else 0.02
-    )
-    means = np.where(np.arange(n) >= n - algorithm.k, top, top - gap)
-    runs = fb.simulate(algorithm, fb.Bernoulli(means), trials=trials, rng=0)
-    # An exact algorithm that has misjudged an arm may be left with a tie, and count as failed.
-    assert name in EXACT or (runs.status == "finished").all()
-    assert within_delta(runs, 0.1)
-
-
-def test_the_error_check_notices_an_algorithm_that_pulls_too_little():
-    runs = fb.simulate(
-        fb.SequentialHalving(budget=30_000), fb.instances.segment(300), trials=1000, rng=0
-    )
-    assert not within_delta(runs, 0.1)
 
 
 @pytest.mark.parametrize("name", sorted(EXACT & ROUND_BASED.keys()))

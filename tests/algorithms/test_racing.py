@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import fastbandit as fb
 from fastbandit.algorithms.racing_grid import Problem, limited_schedule, make_grid
-from tests.statistics import within_delta
+from tests.laws import within_delta
 
 
 @given(
@@ -58,6 +58,6 @@ def test_spelling_out_the_defaults_changes_nothing(rounds):
         fb.Racing(epsilon=0.01, delta=0.1, rounds=rounds),
         fb.instances.normal(300, rng=0),
     )
-    explicit = algorithm._resolved(300, arms._scale)
+    explicit = algorithm._resolved(300, arms._rewards)
     assert explicit.schedule is not None
     assert fb.run(explicit, arms, rng=0).history == fb.run(algorithm, arms, rng=0).history

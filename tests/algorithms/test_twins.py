@@ -3,7 +3,7 @@ import pytest
 
 import fastbandit as fb
 from tests.algorithms import twins
-from tests.statistics import ALPHA, same_law
+from tests.laws import ALPHA, same_law
 
 CLOSE = np.linspace(0.3, 0.6, 50)
 
@@ -67,21 +67,41 @@ def test_lucb():
     assert agreement(fb.LUCB(**parameters), twins.lucb, means, parameters, 1000) > ALPHA
 
 
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_exact_elimination(k):
+    parameters, means = {"k": k, "delta": 0.2}, [0.3, 0.39, 0.44, 0.485, 0.58, 0.625]
+    algorithm = fb.ExactElimination(**parameters)
+    assert agreement(algorithm, twins.exact_elimination, means, parameters, 800) > ALPHA
+
+
+def test_exponential_gap():
+    algorithm, means = fb.ExponentialGap(delta=0.2), [0.37, 0.38, 0.43, 0.44, 0.5]
+    assert agreement(algorithm, twins.exponential_gap, means, {"delta": 0.2}, 1500) > ALPHA
+
+
+def recorded(log, seed):
+    rng = np.random.default_rng(seed)
+    means = rng.uniform(0.2, 0.7, 40)
+
+    def pull(arms, pulls):
+        log.append((list(arms), list(pulls)))
+        return rng.binomial(pulls, means[arms]) + rng.random(len(arms)) / 2
+
+    return pull
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_racing_asks_for_the_same_pulls(seed):
-    means = np.random.default_rng(seed).uniform(0.2, 0.8, 40)
     parameters = {"k": 1 + seed % 7, "epsilon": 0.02, "delta": 0.1, "schedule": [60, 400, 3000]}
-
-    def recorded(log):
-        rng = np.random.default_rng(seed)
-
-        def pull(arms, pulls):
-            log.append((list(arms), list(pulls)))
-            return rng.binomial(pulls, means[arms]) + rng.random(len(arms)) / 2
-
-        return pull
-
     ours, theirs = [], []
-    result = fb.run(fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours)), rng=0)
-    assert set(result.selected) == set(twins.racing(40, recorded(theirs), **parameters))
+    result = fb.run(fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    assert set(result.selected) == set(twins.racing(40, recorded(theirs, seed), **parameters))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_exact_racing_asks_for_the_same_pulls(seed):
+    parameters, ours, theirs = {"k": [1, 1, 3, 38][seed % 4], "delta": 0.1}, [], []
+    result = fb.run(fb.Racing(**parameters, epsilon=0), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    assert set(result.selected) == set(twins.exact_racing(40, recorded(theirs, seed), **parameters))
     assert ours == theirs

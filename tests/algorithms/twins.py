@@ -8,7 +8,10 @@ from scipy import optimize, special
 def sweep(arms, pulls, means, rng):
     """(mean, arm) pairs, best first with ties in random order, and the pulls that they took."""
     pulls = math.ceil(pulls)
-    scored = [((rng.random(pulls) < means[arm]).mean(), arm) for arm in arms]
+    if pulls > 10_000:  # Too many to pull one by one.
+        scored = [(rng.binomial(pulls, means[arm]) / pulls, arm) for arm in arms]
+    else:
+        scored = [((rng.random(pulls) < means[arm]).mean(), arm) for arm in arms]
     return ranked(scored, rng), pulls * len(arms)
 
 
@@ -91,15 +94,21 @@ def lucb(means, rng, k, epsilon, delta):
         t += 1
 
 
+def kl(x, y):
+    return special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)
+
+
+def kl_bounds(x, m, lower_level, upper_level):
+    def solved(level, end):
+        if m * kl(x, end) <= level:
+            return end
+        return optimize.brentq(lambda y: m * kl(x, y) - level, x, end, xtol=1e-14)
+
+    return solved(lower_level, 1e-300), solved(upper_level, 1 - 1e-16)
+
+
 def racing(n, pull, k, epsilon, delta, schedule):
     """With a round limit. `pull(arms, pulls)` gives sums, which must not tie."""
-
-    def solved(x, m, level, end):
-        def excess(y):
-            return m * (special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)) - level
-
-        return optimize.brentq(excess, x, end, xtol=1e-14)
-
     rounds = len(schedule) + 1
     a, b = (math.log(2 * count * rounds / delta) for count in (k, n))
     steps = [*schedule, math.ceil((a**0.5 + b**0.5) ** 2 / (2 * epsilon**2))]
@@ -107,7 +116,7 @@ def racing(n, pull, k, epsilon, delta, schedule):
     for before, m in zip([0, *steps], steps, strict=False):
         for arm, gain in zip(live, pull(live, [m - before] * len(live)), strict=True):
             sums[arm] += gain
-            bounds = solved(sums[arm] / m, m, b, 1e-300), solved(sums[arm] / m, m, a, 1 - 1e-16)
+            bounds = kl_bounds(sums[arm] / m, m, b, a)
             lower[arm], upper[arm] = (min(max(y, lower[arm]), upper[arm]) for y in bounds)
         leaders = sorted(range(n), key=lower.__getitem__)[-k:]
         bar = lower[leaders[0]] + epsilon
@@ -118,3 +127,80 @@ def racing(n, pull, k, epsilon, delta, schedule):
             arm for arm in live if upper[arm] > bar and not (arm in leaders and lower[arm] > rival)
         ]
     raise AssertionError("the last step must close every interval")
+
+
+def means_of(arms, pulls, means, rng):
+    order, cost = sweep(arms, pulls, means, rng)
+    return {arm: mean for mean, arm in order}, cost
+
+
+def near_best(arms, means, rng, k, epsilon, delta, sign=1):
+    """k-δE on some arms, or with a sign of -1 for the worst of them."""
+    if len(arms) <= k:
+        return arms, 0, 0
+    own = [means[arm] if sign > 0 else 1 - means[arm] for arm in arms]
+    chosen, spent, rounds = delta_elimination(own, rng, k, epsilon, delta, 0.5)
+    return [arms[at] for at in chosen], spent, rounds
+
+
+def exponential_gap(means, rng, delta):
+    live, r, spent, rounds = list(range(len(means))), 0, 0, 0
+    while len(live) > 1:
+        r += 1
+        e, d = 2.0**-r / 4, delta / (50 * r**3)
+        seen, cost = means_of(live, 2 / e**2 * math.log(2 / d), means, rng)
+        (leader,), more, taken = near_best(live, means, rng, 1, e / 2, d)
+        live = [arm for arm in live if seen[arm] >= seen[leader] - e]
+        spent, rounds = spent + cost + more, rounds + 1 + taken
+    return live, spent, rounds
+
+
+def exact_elimination(means, rng, k, delta):
+    live, accepted, r, spent, rounds = list(range(len(means))), [], 0, 0, 0
+    while 0 < k - len(accepted) < len(live):
+        r += 1
+        e, d, p = 2.0**-r, delta / (20 * r**2), k - len(accepted)
+        q = len(live) - p
+        side, split, taken = near_best(live, means, rng, min(p, q), e / 8, d, 1 if p <= q else -1)
+        high = [arm for arm in live if (arm in side) == (p <= q)]
+        low = [arm for arm in live if arm not in high]
+        (top,), top_cost, top_rounds = near_best(low, means, rng, 1, e / 16, d / 2)
+        (bottom,), bottom_cost, bottom_rounds = near_best(high, means, rng, 1, e / 16, d / 2, -1)
+        edge, edge_cost = means_of([top, bottom], 128 / e**2 * math.log(4 / d), means, rng)
+        seen, cost = means_of(live, 128 / e**2 * math.log(min(p, q) / d), means, rng)
+        accepted += [arm for arm in high if seen[arm] >= edge[top] + 3 * e / 16]
+        dropped = [arm for arm in low if seen[arm] <= edge[bottom] - 3 * e / 16]
+        live = [arm for arm in live if arm not in accepted + dropped]
+        spent += split + top_cost + bottom_cost + edge_cost + cost
+        rounds += taken + max(top_rounds, bottom_rounds) + 2
+    return accepted if len(accepted) == k else accepted + live, spent, rounds
+
+
+def exact_racing(n, pull, k, delta):
+    """With epsilon = 0 and no round limit. `pull(arms, pulls)` gives sums, which must not tie."""
+    sums, steps, lower, upper = [0.0] * n, [0] * n, [0.0] * n, [1.0] * n
+    live = list(range(n))
+
+    def pulls_at(j):
+        return 30 * 3 ** (j - 1) if j else 0
+
+    for j in range(1, 30):
+        targets = dict.fromkeys(live, j)
+        if k == 1 and j > 1:
+            for arm in sorted(live, key=lambda arm: sums[arm] / pulls_at(steps[arm]))[-2:]:
+                targets[arm] = j + 2
+        due = [arm for arm in live if steps[arm] < targets[arm]]
+        counts = [pulls_at(targets[arm]) - pulls_at(steps[arm]) for arm in due]
+        for arm, gain in zip(due, pull(due, counts) if due else [], strict=True):
+            sums[arm], steps[arm] = sums[arm] + gain, targets[arm]
+            m, share = pulls_at(steps[arm]), delta / (steps[arm] * (steps[arm] + 1))
+            bounds = kl_bounds(sums[arm] / m, m, math.log(2 * n / share), math.log(2 * k / share))
+            lower[arm], upper[arm] = (min(max(y, lower[arm]), upper[arm]) for y in bounds)
+        leaders = sorted(range(n), key=lower.__getitem__)[-k:]
+        bar, rival = lower[leaders[0]], max(upper[arm] for arm in range(n) if arm not in leaders)
+        if rival <= bar:
+            return leaders
+        live = [
+            arm for arm in live if upper[arm] > bar and not (arm in leaders and lower[arm] > rival)
+        ]
+    raise AssertionError("these arms are too close")

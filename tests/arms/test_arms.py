@@ -6,20 +6,20 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.arms.base import SeededRequest, Workspace
+from fastbandit.arms.base import KnownArms, Source
 from fastbandit.arms.synthetic import _draw_means
+from fastbandit.arms.workspace import Workspace
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from tests.helpers import PAC, world
-from tests.statistics import ALPHA, binomial_fit, same_law
+from tests.helpers import PAC, ROUND_BASED, world
+from tests.laws import ALPHA, binomial_fit, evenness, normal_fit, same_law
 
 
 def sums(arms, pulls, trials):
     sweep = Sweep.of(ArmSets.shared(len(arms), np.arange(len(arms), dtype=np.int32), trials), pulls)
     streams = trial_streams(0, range(trials))
-    (answer,) = arms._source(streams, Workspace()).answer(SeededRequest([sweep], streams, streams))
-    return answer.sums.values.reshape(trials, -1)
+    return arms._source(streams, Workspace()).draw(sweep, streams).reshape(trials, -1)
 
 
 def test_means_come_in_any_real_form_and_are_copied():
@@ -109,3 +109,53 @@ def test_an_oracles_exceptions_pass_through(error):
     with pytest.raises(type(error)) as caught:
         fb.run(fb.DeltaElimination(**PAC), fb.Oracle(2, pull))
     assert caught.value is error
+
+
+def test_gaussian_sums_are_normal_and_independent():
+    drawn = sums(fb.Gaussian([-3.0, 1e6, 0.0], sd=[0.5, 7, 2]), 9, 1_000_000)
+    standard = (drawn - 9 * np.array([-3.0, 1e6, 0.0])) / (3 * np.array([0.5, 7, 2]))
+    assert normal_fit(standard.ravel()) > ALPHA > normal_fit(1.01 * standard.ravel())
+    assert normal_fit(standard.sum(axis=1) / 3**0.5) > ALPHA
+
+
+def test_a_segment_has_its_own_means_and_places():
+    assert fb.instances.segment(3, high=0.9, low=0.1).means.tolist() == [0.9, 0.1, 0.1]
+    placed = np.array([fb.instances.segment(5, k=2, rng=seed).means for seed in range(2000)]) == 0.5
+    assert (placed.sum(axis=1) == 2).all()
+    assert evenness(placed.sum(axis=0)) > ALPHA
+
+
+@pytest.mark.parametrize("draw", ["uniform", lambda rng, n: rng.beta(2, 5, n)])
+def test_redrawn_arms_show_the_means_of_each_trial(draw):
+    arms = fb.instances.Redrawn(draw, 6)
+    trials = fb.simulate(fb.SequentialHalving(budget=50), arms, trials=40, rng=3)
+    means = np.array([arms.means(trial, rng=3) for trial in range(40)])
+    assert np.array_equal(trials.regret, means.max(1) - means[range(40), trials.selected[:, 0]])
+    assert np.unique(means).size == means.size
+
+
+@pytest.mark.parametrize(("means", "message"), [([0.5], "n = 2, got 1"), ([0, 2], r"\[1\] is 2")])
+def test_a_bad_function_of_means_is_explained(means, message):
+    with pytest.raises(ValueError, match=f"Redrawn's function.*{message}"):
+        fb.run(fb.Racing(**PAC), fb.instances.Redrawn(lambda *_: means, 2))
+
+
+@pytest.mark.parametrize("name", ROUND_BASED)
+def test_a_new_kind_of_arms_needs_no_other_change(name):
+    class Steady(KnownArms):
+        """Arms that always pay their mean."""
+
+        def __init__(self, means):
+            self._take_means(means, None, 0, 1)
+
+        def _source(self, _streams, _workspace):
+            source = Source()
+            source.means = self._means
+            source.draw = lambda sweep, _: sweep.column * self.means[sweep.arms.column]
+            return source
+
+    for minimize, best in [(False, 1), (True, 2)]:
+        runs = fb.simulate(
+            ROUND_BASED[name](1), Steady([0.5, 0.9, 0.2]), trials=3, minimize=minimize
+        )
+        assert runs.selected.tolist() == [[best]] * 3

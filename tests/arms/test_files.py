@@ -90,11 +90,11 @@ def test_arms_without_pulls_are_left_out_with_a_warning(read):
 def test_other_rewards_and_votes_give_categorical_arms(read):
     log = read("who,stars\na,1\nb,4.5\na,2\nb,4.5\n", reward_column="Stars")
     votes = read("item,bad,good\na,1,1\nb,0,3\na,2,0\n", rating_columns={"bad": 1, "good": 3})
-    assert (type(log), log.names, log.means.tolist(), log._scale) == (
+    assert (type(log), log.names, log.means.tolist(), log._rewards.arguments()["bounds"]) == (
         fb.Categorical,
         ("a", "b"),
         [1.5, 4.5],
-        (1, 4.5),
+        [1, 4.5],
     )
     assert (type(votes), votes.means.tolist()) == (fb.Categorical, [1.5, 3])
 

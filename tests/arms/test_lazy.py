@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from benchmarks.suite.workloads import EveryArmDrawn, instance
-from fastbandit.arms import lazy, lazy_plan
-from fastbandit.arms.base import SeededRequest, Workspace
+from benchmarks.suite.workloads import every_arm_drawn, instance
+from fastbandit.arms.lazy import plan as plans
+from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.sampling import lazy as lazy_kernels
 from fastbandit.kernels.sampling import lazy_plan as plan_kernels
-from fastbandit.protocol.rounds import Sweep
+from fastbandit.protocol.rounds import Query, SeededRequest, Sweep
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import rows
-from tests.statistics import ALPHA, binomial_fit, same_law
+from tests.laws import ALPHA, binomial_fit, normal_fit, same_law
 
 TRIALS = 100_000
 # A small margin, so that arms survive and the later rounds depend on the first.
@@ -29,13 +29,13 @@ def spy(monkeypatch):
     return seen
 
 
-def agreement(algorithm, arms):
-    lazily = fb.simulate(algorithm, arms, trials=TRIALS, rng=1)
-    fully = fb.simulate(algorithm, EveryArmDrawn(arms.means), trials=TRIALS, rng=2)
+def agreement(algorithm, arms, **options):
+    lazily = fb.simulate(algorithm, arms, trials=TRIALS, rng=1, **options)
+    fully = fb.simulate(algorithm, every_arm_drawn(arms), trials=TRIALS, rng=2, **options)
     views = [
         lambda t: t.selected[:, 0],
         lambda t: t.selected[:, -1],
-        lambda t: t.pulls,
+        lambda t: np.round(8 * np.log(t.pulls)),
         lambda t: t.rounds,
     ]
     varied = [view for view in views if np.mean(view(fully) != np.median(view(fully))) > 0.01]
@@ -62,46 +62,80 @@ def test_lazy_and_full_rounds_have_one_law(algorithm, arms, spy):
 
 def test_they_have_one_law_with_the_fallback_forced(spy, monkeypatch):
     choose = plan_kernels.choose_count
-    monkeypatch.setattr(
-        plan_kernels, "choose_count", lambda h, m, k, _, c: choose(h, m, k / 2, 0.0, c)
-    )
+    monkeypatch.setattr(plan_kernels, "choose_count", lambda h, m, k, _: choose(h, m, k / 2, 0.0))
     assert agreement(ALGORITHM, ARMS) > ALPHA
     assert len(spy["draw_rest"]) > TRIALS / 2
 
 
 def test_the_comparisons_notice_a_planted_bias(monkeypatch):
-    chance = lazy_plan._hit_chance
-    monkeypatch.setattr(lazy_plan, "_hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
+    chance = plans.hit_chance
+    monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
     assert agreement(ALGORITHM, ARMS) < ALPHA
     # Whole trials dilute a bias among the arms that are seldom drawn. One round shows far less.
-    monkeypatch.setattr(lazy_plan, "_hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
-    answer = one_round(3000, 0.4, n=1000, trials=3000)
-    answer.top(20)
-    assert binomial_fit(answer.sums.values, 3000, 0.4) < ALPHA
+    monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
+    for kind, query in [("bernoulli", Query(20)), ("gaussian", Query(20)), ("redrawn", Query(5)),
+                        ("bernoulli", Query(1, lambda last: last - 0.005))]:  # fmt: skip
+        assert round_fit(kind, 3000, 0.4, one_round(kind, 3000, 0.4, 1000, 10_000, query)) < ALPHA
 
 
-def one_round(m, mean, n, trials):
-    sweep = Sweep.of(ArmSets.shared(n, np.arange(n, dtype=np.int32), trials), m)
-    order = SeededRequest([sweep], trial_streams(0, range(trials)), trial_streams(1, range(trials)))
-    return lazy.LazyAnswer(sweep, np.full((1, n), mean), order, Workspace())
+def one_round(kind, m, mean, n, trials, query, minimize=False):
+    arms = {
+        "bernoulli": lambda: fb.Bernoulli([mean] * n),
+        "gaussian": lambda: fb.Gaussian([mean] * n, sd=[2.0] * n),
+        "redrawn": lambda: fb.instances.Redrawn(lambda _rng, n: np.full(n, mean), n),
+    }[kind]()
+    sweep = Sweep.of(ArmSets.shared(n, np.arange(n, dtype=np.int32), trials), m, query)
+    rewards, ties = (trial_streams(seed, range(trials)) for seed in (0, 1))
+    units = arms._rewards.directed(minimize).units
+    request = SeededRequest([sweep], rewards, ties, units, np.zeros(trials, dtype=bool))
+    (answer,) = arms._source(rewards, Workspace()).answer(request)
+    assert answer.held < n * trials / 4
+    return answer
 
 
-@pytest.mark.parametrize(("m", "mean"), [(3000, 0.4), (2000, 0.97), (10**6, 8e-6), (10**9, 1e-7)])
-def test_one_round_is_exact_and_all_queries_see_the_same_one(m, mean):
-    n, trials = 10_000, 300
-    answer = one_round(m, mean, n, trials)
-    top = answer.top(2)
-    assert answer.held < n * trials / 10
-    bars = np.where(np.arange(trials) % 2, top.lowest(), mean)
+def round_fit(kind, m, mean, answer):
+    sums = answer.units.sign * answer.sums.values
+    if kind == "gaussian":
+        return normal_fit((sums - m * mean) / (2 * m**0.5))
+    return binomial_fit(sums, m, mean)
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize("kind", ["bernoulli", "gaussian", "redrawn"])
+@pytest.mark.parametrize(("m", "mean"), [(3000, 0.4), (2000, 0.97), (10**6, 2e-5), (10**9, 1e-7)])
+def test_one_round_is_exact_and_all_queries_see_the_same_one(m, mean, kind, minimize):
+    trials = 300
+    answer = one_round(kind, m, mean, 10_000, trials, Query(2), minimize)
+    top, units = answer.top(2), answer.units
+    bars = np.where(np.arange(trials) % 2, top.lowest(), units.sign * mean / units.span)
     more, reaching, everything = answer.top(300), answer.at_least(bars), answer.sums
-    assert binomial_fit(everything.values, m, mean) > ALPHA
+    assert round_fit(kind, m, mean, answer) > ALPHA
     for got, expected in [
         (top, everything.top(2)),
         (more, everything.top(300)),
-        (reaching, everything.at_least(bars * m)),
+        (reaching, everything.at_least(bars * units.span * m)),
     ]:
         assert np.array_equal(got.offsets, expected.offsets)
         assert got.within(expected).all()
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize(
+    "algorithm", [ALGORITHM, fb.Racing(k=2, epsilon=0.05, delta=0.2, rounds=2)]
+)
+@pytest.mark.parametrize(
+    "arms",
+    [
+        instance("uniform", 300),
+        fb.instances.Redrawn("normal", 200),
+        fb.Gaussian(np.linspace(0, 1, 300), sd=np.linspace(0.5, 0.2, 300)),
+    ],
+)
+def test_they_have_one_law_on_every_kind_of_arms_and_in_both_directions(
+    algorithm, arms, minimize, spy
+):
+    assert agreement(algorithm, arms, minimize=minimize) > ALPHA
+    assert spy["draw_hits"]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +147,7 @@ def test_one_round_is_exact_and_all_queries_see_the_same_one(m, mean):
     ],
 )
 def test_every_arm_is_drawn_where_laziness_cannot_pay(algorithm, arms):
-    expected = rows(fb.simulate(algorithm, EveryArmDrawn(arms.means), trials=50, rng=0))
+    expected = rows(fb.simulate(algorithm, every_arm_drawn(arms), trials=50, rng=0))
     assert rows(fb.simulate(algorithm, arms, trials=50, rng=0)) == expected
 
 

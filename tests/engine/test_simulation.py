@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.engine.drivers import paired
 from fastbandit.engine.grading import best_means, grade
 from tests.helpers import PAC, facts, python, rows
 
@@ -36,16 +37,20 @@ def test_a_generator_advances_and_a_seed_sequence_does_not():
 def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
     means, selected = np.array([[0.9, 0.6, 0.5, 0.1]]), np.array([[1, 0], [2, 0], [1, 2], [0, 3]])
     best = best_means(means, 2)
-    regret, by_rank = grade(ALGORITHM, selected, means, best)
+
+    def graded(algorithm, *arguments):
+        return grade(paired(algorithm, ARMS, False, True).procedure.goal, 1.0, *arguments)
+
+    regret, by_rank = graded(ALGORITHM, selected, means, best)
     np.testing.assert_allclose(regret, [0, 0.1, 0.3, 0.5])
     assert by_rank.tolist() == [True, True, False, False]
-    assert grade(fb.PACHalving(k=2, **PAC), selected, means, best)[1].tolist() == [
+    assert graded(fb.PACHalving(k=2, **PAC), selected, means, best)[1].tolist() == [
         True,
         True,
         True,
         False,
     ]
-    assert grade(fb.ExactElimination(k=2, delta=0.1), selected, means, best)[1].tolist() == [
+    assert graded(fb.ExactElimination(k=2, delta=0.1), selected, means, best)[1].tolist() == [
         True,
         False,
         False,

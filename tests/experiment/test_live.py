@@ -82,7 +82,7 @@ for name, make in ROUND_BASED.items():
         )
 
 
-@pytest.mark.parametrize("name", ROUND_BASED)
+@pytest.mark.parametrize("name", json.loads((SAMPLES / "expected.json").read_text()))
 def test_a_stored_half_finished_sample_is_finished(name, tmp_path):
     """The samples have tied arms and no noise, so every step rests on the stored random choices."""
     path = shutil.copy(SAMPLES / f"{name}.v1.db", tmp_path)
@@ -225,3 +225,43 @@ def test_retuning_racings_grid_does_not_change_a_stored_experiment(rounds, tmp_p
     while not experiment.done:
         serve(experiment, world(MEANS / 9))
     assert facts(experiment.result) == facts(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "end"), [("racing", ([10, 9], 8019, 3)), ("sequential-halving", ([10, 9], 2445, 3))]
+)
+def test_a_forced_round_of_format_1_keeps_its_rule(name, end, tmp_path):
+    """The ends are those that the release which made the samples came to."""
+    experiment = fb.Experiment.open(shutil.copy(SAMPLES / f"{name}-forced.v1.db", tmp_path))
+    while not experiment.done:
+        serve(experiment, lambda arms, pulls: pulls * np.linspace(-1.5, 2.5, 12)[arms])
+    result = experiment.result
+    assert (result.selected.tolist(), result.pulls, result.rounds) == end
+
+
+@pytest.mark.parametrize("model", [{}, {"sd": 0.5}])
+@pytest.mark.parametrize("name", sorted(ROUND_BASED.keys() - {"me-as"}))
+def test_an_arm_that_goes_unserved_later_never_wins(name, model):
+    experiment = fb.Experiment.create(None, ROUND_BASED[name](1), 3, rng=0, **model)
+    experiment.tell(round=1, arms=[0, 1, 2], pulls=10, sums=[6, 5, 5])
+    experiment.advance(force=True)
+    unserved = False
+    while not experiment.done:
+        owed = experiment.ask()
+        arms, pulls = owed.arms[owed.arms > 0], owed.pulls[owed.arms > 0]
+        unserved |= 0 < arms.size < owed.arms.size
+        if arms.size:
+            experiment.tell(round=owed.round, arms=arms, pulls=pulls, sums=pulls * 0.5 / arms)
+        experiment.advance(force=True)
+    assert (experiment.result.selected[0] == 0) != unserved
+
+
+def test_racing_drops_a_leader_that_goes_unserved():
+    experiment = fb.Experiment.create(None, fb.Racing(epsilon=0.05, delta=0.05, rounds=3), 2)
+    experiment.tell(round=1, arms=[0, 1], pulls=30, sums=[27, 18])
+    experiment.advance(force=True)
+    while not experiment.done:
+        experiment.tell(round=experiment.ask().round, arms=[1], pulls=30, sums=[18])
+        experiment.advance(force=True)
+    assert experiment.result.selected.tolist() == [1]
+    assert experiment.result.estimates == pytest.approx([0.6])

@@ -8,7 +8,7 @@ import fastbandit as fb
 from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
-from tests.statistics import ALPHA, binomial_fit
+from tests.laws import ALPHA, binomial_fit
 
 DRAWS = 2_000_000
 INVERSION = [(1, 0.5), (2, 0.9), (30, 0.4), (39, 0.5), (64, 0.01), (1000, 0.0101), (2**52, 1e-15)]

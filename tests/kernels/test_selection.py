@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import fastbandit as fb
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from tests.statistics import ALPHA, evenness
+from tests.laws import ALPHA, evenness
 
 
 def repeated(values, trials):

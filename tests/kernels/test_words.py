@@ -6,7 +6,7 @@ from scipy import stats
 from fastbandit.kernels.runtime import elementary
 from fastbandit.kernels.sampling import normal, words
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
-from tests.statistics import ALPHA
+from tests.laws import ALPHA
 
 
 def joined(low, high):

@@ -1,1 +1,1 @@
-"""Baselines that decide after every pull or two. Each is one compiled loop, run in short spells."""
+"""The methods that decide after every pull or two."""

@@ -1,47 +1,69 @@
-"""Runs a compiled sequential loop in spells, so that it can be interrupted between them."""
+"""Runs the loops of lil'UCB and LUCB, a moment at a time, so that they can be interrupted."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.base import SequentialRun
-from fastbandit.algorithms.batch import Limits, Status
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.algorithms.procedures import Goal, LoopJob, LoopOutcome, LoopProcedure, Procedure
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sequential.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE
-from fastbandit.protocol.sets import UNKNOWN
+from fastbandit.protocol.limits import STATUS_CODES, Status
+from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.statistics.table import ArmTable
 
 
-class Spells:
-    """The counts of one trial, and its limits."""
+class LoopAlgorithm(Algorithm):
+    """An algorithm with a kernel of its own, whose steps take time in proportion to log n."""
 
-    def __init__(self, n: int, limits: Limits, default_pulls: int) -> None:
+    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+        raise NotImplementedError
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:
+        if not compiled:
+            raise ValueError(
+                f"{type(self).__name__} decides after every pull or two in a compiled loop, so it "
+                "runs only on simulated arms; Racing needs few pulls too, and runs on any"
+            )
+        return LoopProcedure(goal, self._play_trial)
+
+
+class LoopTrial:
+    """The counts of one trial, and its limits. The loop sees bounded rewards on [0, 1]."""
+
+    def __init__(self, job: LoopJob, default_pulls: int) -> None:
+        if job.history:
+            raise ValueError("lil'UCB and LUCB keep no history: they have too many rounds")
+        limits, rewards = job.limits, job.batch.rewards
         self.most_pulls = min(
             default_pulls if limits.pulls is None else limits.pulls, checks.MOST_PULLS_OF_AN_ARM
         )
         self.most_rounds = checks.MOST_PULLS if limits.rounds is None else limits.rounds
-        self.sums, self.counts = np.zeros(n), np.zeros(n)
+        self.table = ArmTable(job.batch.everyone, job.batch.streams)
         self.tally: Counts = np.zeros(TALLY_SIZE, dtype=np.int64)
+        (self.stream,) = substreams(job.batch.streams, Purpose.REWARDS)
+        self._job, self._zero = job, rewards.worst if math.isfinite(rewards.worst) else 0.0
+        self.scaling = rewards.sign / rewards.span, -self._zero / rewards.span
+        """What to multiply a reward by, and what to add to it then."""
 
-    def run(
-        self,
-        spell: Callable[[], bool],
-        checkpoint: Callable[[], None],
-        preference: Floats,
-        opening_rounds: int,
-    ) -> SequentialRun:
-        """Call `spell` until it says that the trial is over. Its first call pulls every arm."""
-        if self.most_rounds < opening_rounds:
+    def run(self, steps: Callable[[], bool], preference: Floats, first_rounds: int) -> LoopOutcome:
+        """Call `steps` until it says that the trial is over. It first pulls every arm."""
+        table, rewards = self.table, self._job.batch.rewards
+        if self.most_rounds < first_rounds:
             status = Status.ROUND_LIMIT
-        elif self.most_pulls < self.sums.size:
+        elif self.most_pulls < table.sums.size:
             status = Status.PULL_LIMIT
         else:
-            while not spell():
-                checkpoint()
+            while not steps():
+                self._job.checkpoint()
             at_round_limit = self.tally[ROUNDS] >= self.most_rounds
             stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
             status = Status.FINISHED if self.tally[DONE] else stopped
-        estimates = np.full(self.sums.size, UNKNOWN)
-        np.divide(self.sums, self.counts, out=estimates, where=self.counts > 0)
-        pulls, rounds = self.tally[[PULLS, ROUNDS]].tolist()
-        return SequentialRun(preference, estimates, pulls, rounds, status)
+        table.sums, table.units = (
+            table.sums * rewards.span + self._zero * table.pulls,
+            rewards.units,
+        )
+        codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
+        return LoopOutcome(table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes)

@@ -1,16 +1,14 @@
 """lil'UCB (Jamieson, Malloy, Nowak and Bubeck, 2014)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import NO_GUARANTEE, SequentialAlgorithm, SequentialRun
-from fastbandit.algorithms.batch import Limits
-from fastbandit.algorithms.sequential.compiled_loop import Spells
-from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.algorithms.base import NO_GUARANTEE
+from fastbandit.algorithms.procedures import LoopJob, LoopOutcome
+from fastbandit.algorithms.sequential.compiled_loop import LoopAlgorithm, LoopTrial
 from fastbandit.kernels.sequential import lil_ucb
 from fastbandit.kernels.sequential.tournament import empty_trees
 
@@ -18,11 +16,11 @@ _DEFAULT_MAX_PULLS = 10**10
 
 
 @dataclass(frozen=True, kw_only=True)
-class LilUCB(SequentialAlgorithm):
+class LilUCB(LoopAlgorithm):
     """Always pull the arm with the highest upper bound (Jamieson, Malloy, Nowak and Bubeck, 2014).
 
     With probability 1 - delta, the chosen arm is the best. Each pull counts as a round. It runs on
-    simulated Bernoulli arms only, and `max_pulls` defaults to 10^10.
+    simulated arms only, and `max_pulls` defaults to 10^10.
 
     Args:
         delta: The chance of failure, at most 1/2.
@@ -56,20 +54,17 @@ class LilUCB(SequentialAlgorithm):
         c = (2 + a) / a / math.log1p(a) ** (1 + a)
         return a, 1.0, 9.0, math.expm1(math.log1p(self.delta) / 2) ** 2 / (4 * c)
 
-    def _play_trial(
-        self, means: Floats, stream: Word, limits: Limits, checkpoint: Callable[[], None]
-    ) -> SequentialRun:
-        a, b, dominance, d = self._constants(means.size)
+    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+        n, trial = job.batch.n, LoopTrial(job, _DEFAULT_MAX_PULLS)
+        a, b, dominance, d = self._constants(n)
         width = (1 + b) * (1 + math.sqrt(a)) * math.sqrt((1 + a) / 2)
-        state = Spells(means.size, limits, _DEFAULT_MAX_PULLS)
-        (tree,) = empty_trees(1, means.size)
-        bonuses = lil_ucb.empty_bonus_table()
-        most_pulls = min(state.most_pulls, state.most_rounds)
+        (tree,), bonuses = empty_trees(1, n), lil_ucb.empty_bonus_table()
 
-        def spell() -> bool:
+        def steps() -> bool:
             return lil_ucb.play_steps(
-                means, stream, (width, 1 + a, d), dominance, most_pulls,
-                state.sums, state.counts, bonuses, tree, state.tally,
+                job.law, trial.scaling, trial.stream, (width, 1 + a, d), dominance,
+                min(trial.most_pulls, trial.most_rounds),
+                trial.table.sums, trial.table.pulls, bonuses, tree, trial.tally,
             )  # fmt: skip
 
-        return state.run(spell, checkpoint, preference=state.counts, opening_rounds=means.size)
+        return trial.run(steps, preference=trial.table.pulls, first_rounds=n)

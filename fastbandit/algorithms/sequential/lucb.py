@@ -1,17 +1,14 @@
 """LUCB1 (Kalyanakrishnan, Tewari, Auer and Stone, 2012)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import SequentialAlgorithm, SequentialRun
-from fastbandit.algorithms.batch import Limits
-from fastbandit.algorithms.sequential.compiled_loop import Spells
-from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.algorithms.procedures import LoopJob, LoopOutcome
+from fastbandit.algorithms.sequential.compiled_loop import LoopAlgorithm, LoopTrial
 from fastbandit.kernels.sequential import lucb
 from fastbandit.kernels.sequential.tournament import empty_trees
 
@@ -19,11 +16,11 @@ _DEFAULT_MAX_PULLS = 10**9
 
 
 @dataclass(frozen=True, kw_only=True)
-class LUCB(SequentialAlgorithm):
+class LUCB(LoopAlgorithm):
     """Pull the two arms most likely to be on the wrong side (Kalyanakrishnan et al., 2012).
 
     With probability 1 - delta, no chosen mean is more than epsilon below the k-th best. Each pair
-    of pulls is a round. It runs on simulated Bernoulli arms only, and `max_pulls` defaults to 10^9.
+    of pulls is a round. It runs on simulated arms only, and `max_pulls` defaults to 10^9.
 
     Args:
         k: How many arms to choose.
@@ -50,17 +47,16 @@ class LUCB(SequentialAlgorithm):
         """What a finished run promises."""
         return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
 
-    def _play_trial(
-        self, means: Floats, stream: Word, limits: Limits, checkpoint: Callable[[], None]
-    ) -> SequentialRun:
-        state = Spells(means.size, limits, _DEFAULT_MAX_PULLS)
-        trees, in_top = empty_trees(lucb.TREES, means.size), np.zeros(means.size)
-        level = math.log(1.25 * means.size / self.delta)
+    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+        n, trial = job.batch.n, LoopTrial(job, _DEFAULT_MAX_PULLS)
+        trees, in_top = empty_trees(lucb.TREES, n), np.zeros(n)
+        epsilon, level = job.batch.unit(self.epsilon), math.log(1.25 * n / self.delta)
 
-        def spell() -> bool:
+        def steps() -> bool:
             return lucb.play_steps(
-                means, stream, self.k, self.epsilon, level, state.most_pulls, state.most_rounds,
-                state.sums, state.counts, in_top, trees, state.tally,
+                job.law, trial.scaling, trial.stream, self.k, epsilon, level,
+                trial.most_pulls, trial.most_rounds,
+                trial.table.sums, trial.table.pulls, in_top, trees, trial.tally,
             )  # fmt: skip
 
-        return state.run(spell, checkpoint, preference=in_top, opening_rounds=1)
+        return trial.run(steps, preference=in_top, first_rounds=1)

@@ -15,7 +15,7 @@ from fastbandit.kernels.runtime.types import Floats
 class Kind(enum.Enum):
     """What a column may hold, in the words of a message."""
 
-    MEAN = "a mean from 0 to 1 (or a percentage, with %)"
+    MEAN = "a mean from 0 to 1 (or a percentage, with %; other means need --sd, or sd= in Python)"
     COUNT = "a whole number from 0 up"
     REAL = "a number"
 

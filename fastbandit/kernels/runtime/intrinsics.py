@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 BLOCK = 256
 """Arms handled at a time: enough to fill vector loops, few enough to stay in the first cache."""
+
+LANE_NUMBERS = np.arange(BLOCK, dtype=np.uint64)
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -42,7 +45,7 @@ def _block_of(_context: Any, dtype: Any) -> Any:
         context.populate_array(
             array, data=data, shape=[length], strides=[width], itemsize=width, meminfo=None
         )
-        return array._getvalue()
+        return array._getvalue()  # noqa: SLF001 - how numba's own intrinsics return an array
 
     return array_type(dtype), generate
 

@@ -2,25 +2,14 @@
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, kernel
-from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.compiler import kernel
+from fastbandit.kernels.runtime.intrinsics import BLOCK, LANE_NUMBERS, block_of
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Word, Words
 from fastbandit.kernels.sampling.binomial import draw_block
-from fastbandit.kernels.sampling.normal import normal_between
-from fastbandit.kernels.sampling.words import fill_words, half_word, uniform, word
-from fastbandit.kernels.selection.ragged import members, owner
-
-_WORTH_A_BLOCK = 64
-
-
-@inline
-def _is_even_run(arms: Ids) -> bool:
-    """Whether the arms are consecutive, and start from an even one."""
-    first = arms[0]
-    strays = first % 2
-    for i in range(arms.size):
-        strays |= arms[i] - first - i
-    return strays == 0
+from fastbandit.kernels.sampling.blocks import load_block
+from fastbandit.kernels.sampling.normal import normal_between, quick_normal
+from fastbandit.kernels.sampling.words import fill_words, uniform, word
+from fastbandit.kernels.selection.packing import pack
 
 
 @kernel
@@ -38,37 +27,16 @@ def draw_sums(
     """Draw the reward sums of the entries from `start` up to `stop`.
 
     `pulls` has a count for each trial, or for each entry if `by_arm`. `means` has one row, or a
-    row for each trial. Blocks run across trials, so small sets fill the vector lanes too.
+    row for each trial.
     """
     words, lane_arms = block_of(np.uint64), block_of(np.uint64)
     m, p = block_of(np.float64), block_of(np.float64)
-    trial, first = owner(offsets, start), start
+    first = start
     while first < stop:
-        entry, last = first, min(first + BLOCK, stop)
-        chances, words_ready = p, False
-        while entry < last and not words_ready:
-            while offsets[trial + 1] <= entry:
-                trial += 1
-            end = min(last, offsets[trial + 1])
-            own = members(offsets, arms, trial)[entry - offsets[trial] : end - offsets[trial]]
-            row = means[trial if means.shape[0] > 1 else 0]
-            stream, count = streams[trial], 0.0 if by_arm else pulls[trial]
-            lane = np.uint64(entry - first)
-            for i in range(own.size):
-                m[lane + np.uint64(i)] = count
-            if entry == first and own.size >= _WORTH_A_BLOCK and _is_even_run(own):
-                # As in most first rounds: the means need no copy, and two arms share a Philox call.
-                fill_words(stream, own[0], words[: own.size + own.size % 2])
-                chances, words_ready, last = row[own[0] :], True, end
-            else:
-                for i in range(own.size):
-                    at, arm = lane + np.uint64(i), np.uint32(own[i])
-                    words[at], lane_arms[at], p[at] = stream, arm, row[arm]
-            entry = end
-        if not words_ready:
-            for i in range(last - first):
-                words[i] = half_word(words[i], lane_arms[i])
-        draw_block(words, pulls[first:last] if by_arm else m, chances, sums[first:last])
+        last = load_block(
+            offsets, arms, pulls, by_arm, means, streams, first, stop, lane_arms, words, m, p
+        )
+        draw_block(words, m, p, sums[first:last])
         first = last
 
 
@@ -103,7 +71,17 @@ def draw_uniform_means(streams: Words, out: Floats) -> None:
 def draw_normal_means(streams: Words, centre: float, sd: float, out: Floats) -> None:
     """Fill each trial's row with normal means, each redrawn until it is inside [0, 1]."""
     low, high = -centre / sd, (1.0 - centre) / sd
+    words, lanes, again = block_of(np.uint64), block_of(np.uint64), block_of(np.float64)
     for trial in range(streams.size):
-        for arm in range(out.shape[1]):
-            w = normal_between(streams[trial], np.uint64(arm), low, high)
-            out[trial, arm] = min(max(centre + sd * w, 0.0), 1.0)
+        stream = streams[trial]
+        for first in range(0, out.shape[1], BLOCK):
+            w = out[trial][first : first + BLOCK]
+            for i in range(w.size):
+                words[i] = word(stream, np.uint64(first + i))
+            for i in range(w.size):  # The first attempt of `normal_between`, which seldom fails.
+                w[i] = attempt = quick_normal(words[i])
+                again[i] = 0.0 if (low < attempt) & (attempt < high) else 1.0
+            for j in range(pack(LANE_NUMBERS, again[: w.size], ">", 0.0, lanes)):
+                w[lanes[j]] = normal_between(stream, np.uint64(first) + lanes[j], low, high)
+            for i in range(w.size):
+                w[i] = min(max(centre + sd * w[i], 0.0), 1.0)

@@ -1,8 +1,8 @@
-"""Draws only the arms that may reach a given count, with exactly the law of drawing them all.
+"""Draws only the arms that may pass a given sum, with exactly the law of drawing them all.
 
-A draw is the binomial quantile of a normal number w, and a *light* arm cannot reach the count
-unless w passes its cutoff c > 0. The normal density beyond c lies under the envelope
-w φ(w) / c, whose mass is φ(c) / c. So:
+A draw rises with a normal number w: it is a binomial quantile of w, or linear in w. A *light* arm
+cannot pass the sum unless w passes its cutoff c > 0. The normal density beyond c lies under the
+envelope w φ(w) / c, whose mass is φ(c) / c. So:
 
 1. Each light arm is *hit* with that chance. The arms lie end to end on a line, each as long as
    makes this the chance that a Poisson process of rate 1 has a point on it.
@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.elementary import log
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
@@ -29,7 +29,7 @@ END, ARMS_PER_LENGTH, FIRST, LAST, CUTOFF = range(5)
 FIRST and LAST are the places of its arms in the plan's order.
 """
 
-UNDRAWN = -1.0
+UNDRAWN = -math.inf
 
 # A stream's words for gaps, proposals and the rest, apart from each other and from full draws.
 _GAPS = np.uint64(1 << 60)
@@ -79,57 +79,71 @@ def find_hits(
     return True
 
 
+@stage
+def _to_sums(
+    sds: Floats, sign: float, m: Floats, arms: Ids, means: Floats, w: Floats, out: Floats
+) -> None:
+    """Turn each lane's w into its sum times `sign`. Without `sds`, the arms are Bernoulli.
+
+    A lane whose w is NaN gets `UNDRAWN`. Overwrites `w`.
+    """
+    lanes = block_of(np.uint64)
+    for i in range(out.size):
+        w[i] *= sign
+    if sds.size:
+        root, stride = math.sqrt(m[0]), np.uint32(sds.size > 1)
+        for i in range(out.size):
+            out[i] = m[0] * means[i] + root * sds[np.uint32(arms[i]) * stride] * w[i]
+    else:
+        quick_quantiles(m, means, w, out)
+        for i in range(out.size):
+            out[i] = 0.0 if math.isnan(w[i]) else out[i]
+        for j in range(list_unsettled(out, lanes)):
+            out[lanes[j]] = quantile(m[0], means[lanes[j]], w[lanes[j]])
+    for i in range(out.size):
+        out[i] = UNDRAWN if math.isnan(w[i]) else sign * out[i]
+
+
 @kernel
 def draw_hits(
-    offsets: Counts,
-    streams: Words,
-    pulls: float,
-    order: Ids,
-    means: Floats,
-    hits: Ids,
-    sums: Floats,
-) -> None:
+    offsets: Counts, streams: Words, pulls: float, order: Ids, means: Floats, sds: Floats,
+    sign: float, heavy_above: float, hits: Ids, sums: Floats,
+) -> None:  # fmt: skip
     """Step 2: turn places into arms, and cutoffs into sums, or `UNDRAWN` for a failed proposal."""
-    lane_streams, lanes = block_of(np.uint64), block_of(np.uint64)
+    lane_streams = block_of(np.uint64)
     m, p, w = block_of(np.float64), block_of(np.float64), block_of(np.float64)
-    kept = block_of(np.float64)
     for i in range(BLOCK):
         m[i] = pulls
     trial = 0
     for first in range(0, hits.size, BLOCK):
         last = min(first + BLOCK, hits.size)
         arms, out = hits[first:last], sums[first:last]
+        for i in range(out.size):
+            arms[i] = order[np.uint32(arms[i])]
         entry = first
         while entry < last:
             while offsets[trial + 1] <= entry:
                 trial += 1
-            end = min(last, offsets[trial + 1])
+            end, row = min(last, offsets[trial + 1]), means[trial if means.shape[0] > 1 else 0]
             for lane in range(np.uint64(entry - first), np.uint64(end - first)):
-                lane_streams[lane] = streams[trial]
+                lane_streams[lane], p[lane] = streams[trial], row[np.uint32(arms[lane])]
             entry = end
         for i in range(out.size):
-            arms[i] = order[np.uint32(arms[i])]
-        for i in range(out.size):
-            p[i] = means[np.uint32(arms[i])]
-        for i in range(out.size):
             proposal, coin = word_pair(lane_streams[i], _PROPOSALS + np.uint64(arms[i]))
-            w[i] = math.sqrt(out[i] * out[i] - 2.0 * log(uniform(proposal)))
-            kept[i] = 1.0 if uniform(coin) * w[i] < out[i] else 0.0
-        quick_quantiles(m, p, w, out)
-        for j in range(list_unsettled(out, lanes)):
-            if kept[lanes[j]]:
-                out[lanes[j]] = quantile(pulls, p[lanes[j]], w[lanes[j]])
-        for i in range(out.size):
-            out[i] = out[i] if kept[i] else UNDRAWN
+            beyond = math.sqrt(out[i] * out[i] - 2.0 * log(uniform(proposal)))
+            kept = (uniform(coin) * beyond < out[i]) & (sign * p[i] <= heavy_above)
+            w[i] = beyond if kept else math.nan
+        _to_sums(sds, sign, m, arms, p, w, out)
 
 
 @kernel
 def draw_rest(
-    buckets: Floats, stream: np.uint64, pulls: float, order: Ids, means: Floats, sums: Floats
-) -> None:
+    buckets: Floats, stream: np.uint64, pulls: float, order: Ids, means: Floats, sds: Floats,
+    sign: float, sums: Floats,
+) -> None:  # fmt: skip
     """Step 3: fill one trial's `sums`, by arm, with a draw below the cutoff for each light arm."""
     m, p, w = block_of(np.float64), block_of(np.float64), block_of(np.float64)
-    words, lanes, out = block_of(np.uint64), block_of(np.uint64), block_of(np.float64)
+    words, out = block_of(np.uint64), block_of(np.float64)
     stream = word(stream, _REST)
     for bucket in range(buckets.shape[0]):
         cutoff, stop = buckets[bucket, CUTOFF], int(buckets[bucket, LAST]) + 1
@@ -138,12 +152,10 @@ def draw_rest(
             for i in range(arms.size):
                 words[i], m[i] = word(stream, np.uint64(arms[i])), pulls
             for i in range(arms.size):
-                attempt = quick_normal(words[i])
-                w[i], p[i] = attempt if attempt < cutoff else math.nan, means[np.uint32(arms[i])]
-            quick_quantiles(m, p, w, out[: arms.size])
-            for j in range(list_unsettled(out[: arms.size], lanes)):
-                lane = lanes[j]
-                below = normal_between(stream, np.uint64(arms[lane]), -math.inf, cutoff)
-                out[lane] = quantile(pulls, p[lane], below)
+                w[i], p[i] = quick_normal(words[i]), means[np.uint32(arms[i])]
+            for i in range(arms.size):
+                if not w[i] < cutoff:
+                    w[i] = normal_between(stream, np.uint64(arms[i]), -math.inf, cutoff)
+            _to_sums(sds, sign, m, arms, p, w, out[: arms.size])
             for i in range(arms.size):
                 sums[np.uint32(arms[i])] = out[i]

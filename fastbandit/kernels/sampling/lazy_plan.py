@@ -18,6 +18,8 @@ SIZE, TOTAL, HIGHEST = range(3)
 FAR = 7.0
 """A cutoff that a normal number passes once in 10^12 draws. Higher ones are not told apart."""
 
+_MOST_HALVINGS = 80
+
 
 @kernel
 def fill_histogram(means: Floats, bins: Ids, histogram: Floats) -> None:
@@ -60,14 +62,8 @@ def _enough_reach(histogram: Floats, m: float, count: float, wanted: float, safe
 
 
 @kernel
-def choose_count(
-    histogram: Floats, m: float, wanted: float, safety: float, cutoffs: Floats
-) -> float:
-    """Return the highest count that enough arms should reach, or 0, and set each bin's cutoff.
-
-    The count is an estimate, and affects only speed. The cutoffs are safe for all of a bin's arms.
-    No bin may be empty.
-    """
+def choose_count(histogram: Floats, m: float, wanted: float, safety: float) -> float:
+    """Estimate the highest count that enough arms should reach, or 0. No bin may be empty."""
     low, high = 0.0, m + 1.0
     while high - low > 1:
         middle = np.floor((low + high) / 2)
@@ -75,8 +71,37 @@ def choose_count(
             low = middle
         else:
             high = middle
+    return low
+
+
+@kernel
+def find_cutoffs(histogram: Floats, m: float, count: float, cutoffs: Floats) -> None:
+    """For each bin, a cutoff below which none of its arms can pass `count`."""
     for row in range(cutoffs.size):
-        cutoffs[row] = _cutoff(max(low - 1.0, 0.0), m, histogram[row, HIGHEST])
+        cutoffs[row] = _cutoff(count, m, histogram[row, HIGHEST])
+
+
+@kernel
+def choose_sum(
+    centres: Floats, spreads: Floats, size: float, wanted: float, safety: float
+) -> float:
+    """As `choose_count`, for normal sums with rising `centres`, each standing for `size` arms."""
+    widest = 0.0
+    for i in range(spreads.size):
+        widest = max(widest, spreads[i])
+    low, high = centres[0] - FAR * widest, centres[centres.size - 1] + FAR * widest
+    for _ in range(_MOST_HALVINGS):
+        middle, mean, variance = (low + high) / 2, 0.0, 0.0
+        for i in range(centres.size):
+            chance = upper_tail((middle - centres[i]) / spreads[i])
+            mean += size * chance
+            variance += size * chance * (1.0 - chance)
+        if mean - safety * math.sqrt(variance) >= wanted:
+            low = middle
+        else:
+            high = middle
+        if high - low < widest / 32:
+            break
     return low
 
 

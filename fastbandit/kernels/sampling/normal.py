@@ -11,9 +11,15 @@ import struct
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, stage
-from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
-from fastbandit.kernels.runtime.types import Floats, Word
+from fastbandit.kernels.runtime.intrinsics import (
+    LANE_NUMBERS,
+    bits_of_float,
+    block_of,
+    float_from_bits,
+)
+from fastbandit.kernels.runtime.types import Floats, Word, Words
 from fastbandit.kernels.sampling.words import uniform, word_pair
+from fastbandit.kernels.selection.packing import pack
 
 _LAYERS = 2048
 _LAYER_BITS = np.uint64(_LAYERS - 1)
@@ -89,6 +95,17 @@ def normal(bits: Word) -> float:
             break
         bits = retry
     return _signed(x, bits)
+
+
+@stage
+def fill_normals(words: Words, out: Floats) -> None:
+    """`normal` for a block of words: one vector loop, and then the few lanes that it left."""
+    missing, lanes = block_of(np.float64), block_of(np.uint64)
+    for i in range(out.size):
+        out[i] = w = quick_normal(words[i])
+        missing[i] = 1.0 if math.isnan(w) else 0.0
+    for j in range(pack(LANE_NUMBERS, missing[: out.size], ">", 0.0, lanes)):
+        out[lanes[j]] = normal(words[lanes[j]])
 
 
 @stage

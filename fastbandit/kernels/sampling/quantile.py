@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, stage
-from fastbandit.kernels.runtime.intrinsics import BLOCK, fma
+from fastbandit.kernels.runtime.intrinsics import LANE_NUMBERS, fma
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.normal import upper_tail
 from fastbandit.kernels.sampling.pmf import pmf
@@ -20,7 +20,6 @@ LEAST_VARIANCE = 10.0
 """Below this variance the expansion is not used."""
 
 UNSETTLED = -1.0
-_LANES = np.arange(BLOCK, dtype=np.uint64)
 
 # Beyond this variance the expansion's error is smaller than the effect of w's last bit.
 _VARIANCE_WITHOUT_ERROR = 2.0**32
@@ -111,4 +110,4 @@ def quick_quantiles(m: Floats, p: Floats, w: Floats, out: Floats) -> None:
 @inline
 def list_unsettled(counts: Floats, lanes: Words) -> int:
     """Write the lanes of a block that are `UNSETTLED`, and return how many there are."""
-    return pack(_LANES, counts, "==", UNSETTLED, lanes)
+    return pack(LANE_NUMBERS, counts, "==", UNSETTLED, lanes)

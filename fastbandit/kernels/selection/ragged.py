@@ -88,6 +88,20 @@ def find_members(
 
 
 @kernel
+def are_distinct_arms(offsets: Counts, arms: Counts, marks: Flags) -> bool:
+    """Whether each trial lists arms that exist, none of them twice. `marks` is false for each."""
+    for trial in range(offsets.size - 1):
+        own = arms[offsets[trial] : offsets[trial + 1]]
+        for i in range(own.size):
+            if not 0 <= own[i] < marks.size or marks[np.uint64(own[i])]:
+                return False
+            marks[np.uint64(own[i])] = True
+        for i in range(own.size):
+            marks[np.uint64(own[i])] = False
+    return True
+
+
+@kernel
 def divide(offsets: Counts, values: Floats, divisors: Floats, out: Floats) -> None:
     """Divide each value by its trial's divisor."""
     for trial in range(divisors.size):

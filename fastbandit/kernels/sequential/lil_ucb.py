@@ -8,6 +8,7 @@ from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.types import Counts, Floats, Word
 from fastbandit.kernels.sampling.normal import normal
 from fastbandit.kernels.sampling.quantile import quantile
+from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
 from fastbandit.kernels.sampling.words import word
 from fastbandit.kernels.sequential.tournament import (
     DONE,
@@ -17,7 +18,7 @@ from fastbandit.kernels.sequential.tournament import (
     best_other,
     enter,
     next_index,
-    next_uniform,
+    next_reward,
     winner,
 )
 
@@ -41,18 +42,22 @@ def _bonus(count: float, shape: tuple[float, float, float], table: Floats) -> fl
 
 
 @inline
-def _successes(pulls: float, mean: float, stream: Word, tally: Counts) -> float:
-    if pulls >= _LEAST_BULK:
-        return quantile(pulls, mean, normal(word(stream, next_index(tally))))
-    successes = 0.0
+def _sum_of(
+    pulls: float, law: Law, scaling: tuple[float, float], arm: int, stream: Word, tally: Counts
+) -> float:
+    if pulls >= _LEAST_BULK and law.kind == BERNOULLI:
+        successes = quantile(pulls, law.means[0, arm], normal(word(stream, next_index(tally))))
+        return scaling[0] * successes + scaling[1] * pulls
+    total = 0.0
     for _ in range(int(pulls)):
-        successes += next_uniform(stream, tally) < mean
-    return successes
+        total += next_reward(law, scaling, arm, stream, tally)
+    return total
 
 
 @kernel
 def play_steps(
-    means: Floats,
+    law: Law,
+    scaling: tuple[float, float],
     stream: Word,
     shape: tuple[float, float, float],
     dominance: float,
@@ -68,9 +73,9 @@ def play_steps(
     It is done when one arm has 1 + `dominance` times the pulls of all others together.
     """
     work = 0
-    while tally[PULLS] < means.size and work < STEPS_A_CALL:
+    while tally[PULLS] < sums.size and work < STEPS_A_CALL:
         arm = tally[PULLS]
-        sums[arm], counts[arm] = _successes(1.0, means[arm], stream, tally), 1.0
+        sums[arm], counts[arm] = next_reward(law, scaling, arm, stream, tally), 1.0
         enter(tree, arm, sums[arm] + _bonus(1.0, shape, bonuses))
         tally[PULLS] += 1
         work += 1
@@ -84,7 +89,7 @@ def play_steps(
         last = min(enough, most_pulls - others)
         pulls = 1.0
         while True:
-            total += _successes(pulls, means[arm], stream, tally)
+            total += _sum_of(pulls, law, scaling, arm, stream, tally)
             count += pulls
             work += 1
             index = total / count + _bonus(count, shape, bonuses)
@@ -92,7 +97,8 @@ def play_steps(
                 break
             # After j failures the index is still at least count / (count + j) of this one, so
             # the arm is sure of that many more pulls, and they can be one draw.
-            pulls = min(max(np.floor(count * (index / rival - 1.0)), 1.0), last - count)
+            if law.kind == BERNOULLI:
+                pulls = min(max(np.floor(count * (index / rival - 1.0)), 1.0), last - count)
         sums[arm], counts[arm] = total, count
         enter(tree, arm, index)
         tally[PULLS], tally[DONE] = others + count, count >= enough

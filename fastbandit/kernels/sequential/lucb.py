@@ -12,6 +12,7 @@ import numpy as np
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Counts, Floats, Word
+from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.kernels.sequential.tournament import (
     DONE,
     HORIZON,
@@ -22,6 +23,7 @@ from fastbandit.kernels.sequential.tournament import (
     enter,
     first_leaf,
     key_at,
+    next_reward,
     next_uniform,
     winner,
 )
@@ -91,7 +93,8 @@ def _boldest(
 
 @kernel
 def play_steps(
-    means: Floats,
+    law: Law,
+    scaling: tuple[float, float],
     stream: Word,
     k: int,
     epsilon: float,
@@ -106,22 +109,22 @@ def play_steps(
 ) -> bool:
     """Play on for a moment, and return whether the trial is over. `in_top` marks the best k."""
     if tally[ROUNDS] == 0:
-        for arm in range(means.size):
-            sums[arm], counts[arm] = next_uniform(stream, tally) < means[arm], 1.0
+        for arm in range(sums.size):
+            sums[arm], counts[arm] = next_reward(law, scaling, arm, stream, tally), 1.0
             enter(trees[_OUTSIDE], arm, sums[arm])
         for _ in range(k):
             _cross(trees, winner(trees[_OUTSIDE], stream, tally), in_top, sums, counts, level)
-        tally[PULLS], tally[ROUNDS] = means.size, 1
+        tally[PULLS], tally[ROUNDS] = sums.size, 1
 
     work = 0
     ahead = _level_at(max(tally[HORIZON], 1), level)
     while work < STEPS_A_CALL:
         if tally[ROUNDS] > tally[HORIZON]:
-            tally[HORIZON] = tally[ROUNDS] + min(4 * means.size, tally[ROUNDS])
+            tally[HORIZON] = tally[ROUNDS] + min(4 * sums.size, tally[ROUNDS])
             ahead = _level_at(tally[HORIZON], level)
-            for arm in range(means.size):
+            for arm in range(sums.size):
                 _seat(trees, int(in_top[arm]), arm, sums[arm], counts[arm], ahead)
-            work += means.size
+            work += sums.size
         while key_at(trees[_OUTSIDE], ROOT) > -key_at(trees[_INSIDE], ROOT):
             riser, faller = (
                 winner(trees[_OUTSIDE], stream, tally),
@@ -142,7 +145,7 @@ def play_steps(
         if tally[DONE] or tally[ROUNDS] >= most_rounds or tally[PULLS] + 2 > most_pulls:
             return True
         for arm in (outside, inside):
-            sums[arm] += next_uniform(stream, tally) < means[arm]
+            sums[arm] += next_reward(law, scaling, arm, stream, tally)
             counts[arm] += 1.0
             _seat(trees, int(in_top[arm]), arm, sums[arm], counts[arm], ahead)
         tally[PULLS] += 2

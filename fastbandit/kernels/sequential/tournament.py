@@ -10,6 +10,7 @@ import numpy as np
 from fastbandit.kernels.runtime.compiler import inline
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.runtime.types import Counts, Word
+from fastbandit.kernels.sampling.single_pulls import Law, pull_once
 from fastbandit.kernels.sampling.words import uniform, word
 
 PULLS, ROUNDS, DONE, WORDS_USED, HORIZON = range(5)
@@ -34,6 +35,14 @@ def next_index(tally: Counts) -> Word:
 def next_uniform(stream: Word, tally: Counts) -> float:
     """A new uniform number."""
     return uniform(word(stream, next_index(tally)))
+
+
+@inline
+def next_reward(
+    law: Law, scaling: tuple[float, float], arm: int, stream: Word, tally: Counts
+) -> float:
+    """A new pull, times the first of `scaling` and plus the second."""
+    return scaling[0] * pull_once(law, 0, arm, word(stream, next_index(tally))) + scaling[1]
 
 
 def empty_trees(count: int, n: int) -> Counts:

@@ -2,25 +2,12 @@
 
 import math
 
-import numpy as np
-
-from fastbandit.kernels.runtime.compiler import kernel, stage
-from fastbandit.kernels.runtime.intrinsics import bits_of_float
-from fastbandit.kernels.runtime.types import Array, Flags, Floats
+from fastbandit.kernels.runtime.compiler import stage
 from fastbandit.kernels.sampling.pmf import divergence
 
 _MOST_STEPS = 50
 _CLOSE_ENOUGH = 1e-9
 _OUTWARDS = 2.0**-50  # More than all rounding in a bound, on a scale of 1.
-
-_MEMO_BITS = 12
-_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
-_HASH_SHIFT = np.uint64(64 - _MEMO_BITS)
-
-
-def empty_memo() -> Floats:
-    """Rows of (sum, pulls, lower bound, upper bound), none of which matches anything yet."""
-    return np.full((1 << _MEMO_BITS, 4), np.nan)
 
 
 @stage
@@ -45,39 +32,3 @@ def lower_bound(total: float, m: float, level: float) -> float:
             break
         y = closer
     return y - _OUTWARDS
-
-
-@kernel
-def tighten(
-    due: Flags,
-    gains: Floats,
-    steps: Array,
-    pulls: Floats,
-    upper_levels: Floats,
-    lower_levels: Floats,
-    memo: Floats,
-    sums: Floats,
-    lower: Floats,
-    upper: Floats,
-) -> None:
-    """Add the next of `gains` to each sum that is `due`, and clip new bounds into its interval.
-
-    Bounds depend only on the step and the sum, and few sums are common, so `memo` has most.
-    """
-    used = np.uint64(0)
-    for i in range(due.size):
-        if not due[i]:
-            continue
-        step = np.uint64(steps[i])
-        m = pulls[step]
-        total = min(max(sums[i] + gains[used], 0.0), m)
-        used += np.uint64(1)
-        slot = (bits_of_float(total + m) * _HASH_MULTIPLIER) >> _HASH_SHIFT
-        if memo[slot, 0] != total or memo[slot, 1] != m:
-            memo[slot, 0], memo[slot, 1] = total, m
-            memo[slot, 2] = lower_bound(total, m, lower_levels[step])
-            memo[slot, 3] = 1.0 - lower_bound(m - total, m, upper_levels[step])
-        low, high = lower[i], upper[i]
-        sums[i] = total
-        lower[i] = min(max(memo[slot, 2], low), high)
-        upper[i] = min(max(memo[slot, 3], low), high)

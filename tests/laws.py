@@ -24,6 +24,15 @@ def binomial_fit(draws, m, p):
     return stats.chisquare(observed, expected).pvalue
 
 
+def normal_fit(draws):
+    """The chi-square p-value against the standard normal law, far into both tails."""
+    reach = stats.norm.isf(20 / draws.size)
+    edges = np.linspace(-reach, reach, 40)
+    expected = np.diff([0, *stats.norm.cdf(edges), 1]) * draws.size
+    observed = np.bincount(np.searchsorted(edges, draws), minlength=expected.size)
+    return stats.chisquare(observed, expected).pvalue
+
+
 def same_law(first, second):
     """The chi-square p-value that two samples of hashable outcomes share one law."""
     counts = [Counter(first), Counter(second)]
@@ -42,7 +51,9 @@ def evenness(counts):
     return stats.chisquare(counts).pvalue
 
 
-def within_delta(trials, delta):
+def within_delta(trials, delta, exact=False):
     """Whether the wrong or unfinished trials are few enough for a true rate of at most delta."""
-    failures = (~trials.correct | (trials.status != "finished")).sum()
+    failures = (
+        (trials.regret > 0 if exact else ~trials.correct) | (trials.status != "finished")
+    ).sum()
     return stats.binom.sf(failures - 1, len(trials), delta) > ALPHA

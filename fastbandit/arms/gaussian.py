@@ -1,0 +1,88 @@
+"""Arms with normal rewards."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbandit import checks
+from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.lazy.answer import LazySource
+from fastbandit.arms.lazy.gaussian_plan import plan_for_gaussian
+from fastbandit.arms.lazy.plan import Plan, Wish
+from fastbandit.arms.workspace import Workspace
+from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.sampling.gaussian import draw_gaussian_sums
+from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
+from fastbandit.protocol.rounds import Sweep
+from fastbandit.statistics.rewards import LARGEST_REWARD, SubGaussian, offset_for
+
+_WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.
+
+
+class Gaussian(KnownArms):
+    """Arms with normal rewards, whose standard deviations the algorithms know.
+
+    Args:
+        means: (n,) numbers. They are copied. The keys of a dict, or the labels of a pandas
+            Series, serve as names.
+        sd: The standard deviation of one pull: one number, or one for each arm.
+        names: A distinct name for each arm.
+
+    >>> import fastbandit as fb
+    >>> arms = Gaussian({"slow": 210.0, "quick": 180.0}, sd=40)
+    >>> fb.run(fb.Racing(epsilon=5, delta=0.1), arms, minimize=True, rng=0).names
+    ('quick',)
+    """
+
+    _rewards: SubGaussian
+    _compiled: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        means: ArrayLike | Mapping[Any, float],
+        sd: ArrayLike = 1.0,
+        names: Iterable[object] | None = None,
+    ) -> None:
+        centres = self._take_means(means, names, -LARGEST_REWARD, LARGEST_REWARD)
+        rewards = SubGaussian.checked(checks.in_order_of(self._names, "sd", sd), centres.size)
+        low, high, least_sd = float(centres.min()), float(centres.max()), rewards.sd.min()
+        if high - low > _WIDEST_SPREAD * least_sd:
+            raise ValueError(
+                f"means must lie within 2^40 times the least sd of each other, but they range from "
+                f"{low:g} to {high:g}, and sd is {least_sd:g}"
+            )
+        self._rewards = replace(rewards, offset=offset_for(low, high, least_sd))
+        self._means -= self._rewards.offset
+
+    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+        return GaussianSource(self._means, self._rewards.sd, workspace)
+
+    def _identity(self) -> list[Any]:
+        return ["gaussian", self._means, self._rewards.sd, repr(self._rewards.offset)]
+
+
+class GaussianSource(LazySource):
+    """Draws each arm's sum as one normal number."""
+
+    def __init__(self, means: Floats, sds: Floats, workspace: Workspace) -> None:
+        super().__init__(means, workspace)
+        self._sds = np.require(sds, None, "W")
+
+    def make_plan(self, wish: Wish) -> Plan | None:
+        """A plan, or None if drawing every arm is as quick."""
+        return plan_for_gaussian(self.means[0], self._sds, wish)
+
+    def draw(self, sweep: Sweep, streams: Words) -> Floats:
+        """Each entry's sum."""
+        arms, sums = sweep.arms, np.empty(sweep.arms.entries)
+        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, self._sds
+        self.workspace.share_out(arms.entries, partial(draw_gaussian_sums, *given, streams, sums))
+        return sums
+
+    def law(self) -> Law:
+        """The law for compiled loops."""
+        return Law(GAUSSIAN, self.means, self._sds)

@@ -1,0 +1,146 @@
+"""The source that draws a declared sweep lazily, and its answer."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastbandit.arms.base import Source
+from fastbandit.arms.lazy.plan import Plan, Wish
+from fastbandit.arms.workspace import Workspace
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.kernels.sampling import lazy
+from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
+
+_ENTRIES_AT_A_TIME = 1 << 19
+
+
+class LazySource(Source):
+    """A source whose `law` is Bernoulli or Gaussian, and that can make plans for it."""
+
+    means: Floats
+
+    def __init__(self, means: Floats, workspace: Workspace) -> None:
+        self.means, self.workspace = means, workspace
+
+    def make_plan(self, wish: Wish) -> Plan | None:
+        """A plan, or None if drawing every arm is as quick."""
+        raise NotImplementedError
+
+    def answer(self, request: SeededRequest) -> list[Answer]:
+        """An answer for each sweep, which is lazy where that pays."""
+        return [
+            LazyAnswer(self, request, sweep, plan)
+            if (plan := self._plan_for(sweep, request))
+            else request.answer(sweep, self.draw(sweep, request.rewards))
+            for sweep in request.sweeps
+        ]
+
+    def _plan_for(self, sweep: Sweep, request: SeededRequest) -> Plan | None:
+        if sweep.query is None:
+            return None
+        wish, plans = Wish(float(sweep.pulls[0]), sweep.query, request.units), self.workspace.plans
+        key = wish.pulls, sweep.query.top
+        if key not in plans:
+            plans[key] = self.make_plan(wish) if wish.may_pay(sweep.arms.n) else None
+        plan: Plan | None = plans[key]
+        return plan
+
+
+class LazyAnswer(Answer):
+    """Holds the arms that pass a plan's ceiling.
+
+    A trial whose query needs more draws the rest, given that they fall short. Either way, all
+    queries see one and the same round.
+    """
+
+    def __init__(
+        self, source: LazySource, request: SeededRequest, sweep: Sweep, plan: Plan
+    ) -> None:
+        self._law, self._request, self._plan = source.law(), request, plan
+        self._pulls, self._all = float(sweep.pulls[0]), False
+        heavy = Sweep(self._heavy_arms(sweep.arms), sweep.pulls)
+        in_full = request.answer(heavy, source.draw(heavy, request.rewards)).sums
+        self._drawn = in_full | self._hits(sweep.arms.n)
+        super().__init__(sweep, self._drawn, request.units, request.stopped)
+
+    @property
+    def sums(self) -> Scores:
+        """Every arm's sum."""
+        if not self._all:
+            self._sums, self._all = self._completed(np.arange(self.sweep.arms.trials)), True
+        return self._sums
+
+    @property
+    def held(self) -> int:
+        """How many entries this answer keeps in memory."""
+        return self._sums.entries
+
+    def _top_sums(self, counts: PerTrial) -> Scores:
+        top = self._drawn.top(counts)
+        short = (top.sizes < counts) | (top.lowest() <= self._plan.ceiling)
+        return self._mended(top, short, counts, Scores.top)
+
+    def _sums_at_least(self, bars: Floats) -> Scores:
+        short = bars <= self._plan.ceiling
+        return self._mended(self._drawn.at_least(bars), short, bars, Scores.at_least)
+
+    def _heavy_arms(self, everyone: ArmSets) -> ArmSets:
+        plan, means = self._plan, self._law.means.ravel()
+        if plan.heavy_above == np.inf:
+            return ArmSets.shared(everyone.n, plan.heavy, everyone.trials)
+        turned = everyone.scored(
+            means if self._request.units.sign > 0 else -means, self._request.ties
+        )
+        return turned.at_least(np.nextafter(plan.heavy_above, np.inf)).without_scores()
+
+    def _hits(self, n: int) -> Scores:
+        plan, law, streams = self._plan, self._law, self._request.rewards
+        offsets = np.empty(streams.size + 1, dtype=np.int64)
+        room = int(1.1 * streams.size * plan.buckets[-1, lazy.END]) + 64
+        while True:
+            arms, sums = np.empty(room, dtype=np.int32), np.empty(room)
+            if lazy.find_hits(plan.buckets, streams, offsets, arms, sums):
+                break
+            room *= 2
+        arms, sums = arms[: offsets[-1]], sums[: offsets[-1]]
+        lazy.draw_hits(
+            offsets, streams, self._pulls, plan.order, law.means, law.sds,
+            self._request.units.sign, plan.heavy_above, arms, sums,
+        )  # fmt: skip
+        return Scores(n, offsets, arms, sums, self._request.ties)
+
+    def _mended(
+        self,
+        found: Scores,
+        short: Flags,
+        arguments: PerTrial,
+        query: Callable[[Scores, PerTrial], Scores],
+    ) -> Scores:
+        """Ask `query` again, of all arms, for the trials that are `short`, a few at a time."""
+        trials = np.flatnonzero(short)
+        if trials.size == 0:
+            return found
+        each, step = found.per_trial(arguments), max(1, _ENTRIES_AT_A_TIME // found.n)
+        parts = [
+            query(self._completed(some), each[some])
+            for some in np.split(trials, range(step, trials.size, step))
+        ]
+        sizes = np.zeros_like(found.sizes)
+        sizes[trials] = np.concatenate([part.sizes for part in parts])
+        arms = np.concatenate([part.column for part in parts])
+        values = np.concatenate([part.values for part in parts])
+        return found.where(~short) | Scores(found.n, offsets_of(sizes), arms, values, found.streams)
+
+    def _completed(self, trials: Counts) -> Scores:
+        """Every arm's sum, as a batch of only these trials."""
+        plan, law, drawn, everyone = self._plan, self._law, self._drawn, self.sweep.arms
+        rows, arms, sign = np.empty((trials.size, everyone.n)), drawn.column, self.units.sign
+        for row, trial in zip(rows, trials.tolist(), strict=True):
+            stream, means = self._request.rewards[trial], law.means[trial % len(law.means)]
+            lazy.draw_rest(plan.buckets, stream, self._pulls, plan.order, means, law.sds, sign, row)
+            own = slice(*drawn.offsets[trial : trial + 2])
+            known = drawn.values[own] != lazy.UNDRAWN
+            row[arms[own][known]] = drawn.values[own][known]
+        sets = ArmSets.shared(everyone.n, everyone.arms, trials.size)
+        return sets.scored(rows.ravel(), self._request.ties[trials])

@@ -1,0 +1,34 @@
+"""The plan for Gaussian arms, where an arm's cutoff is simply its distance from the ceiling."""
+
+import math
+
+import numpy as np
+
+from fastbandit.arms.lazy.plan import MOST_COST_SHARE, Plan, Wish, buckets_of, cost_of, laid_out
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.sampling import lazy_plan
+
+_MOST_ARMS_TO_WEIGH = 512
+
+
+def plan_for_gaussian(means: Floats, sds: Floats, wish: Wish) -> Plan | None:
+    """A plan, or None if drawing every arm is as quick."""
+    n, top = means.size, wish.query.top
+    centres = wish.units.sign * wish.pulls * means
+    spreads = np.broadcast_to(math.sqrt(wish.pulls) * sds, n)
+
+    # The ceiling affects only speed, so a few of the arms near the top can stand for the others.
+    floor = np.partition(centres, n - top)[n - top] - lazy_plan.FAR * sds.max() * wish.pulls**0.5
+    near = np.flatnonzero(centres >= floor)
+    stride = -(-near.size // _MOST_ARMS_TO_WEIGH)
+    near = near[np.argsort(centres[near])[stride // 2 :: stride]]
+    last_of_top = lazy_plan.choose_sum(
+        centres[near], spreads[near], float(stride), 1.01 * top, wish.safety(n)
+    )
+    ceiling = wish.lowest_sum(last_of_top)
+    cutoffs = np.clip((ceiling - centres) / spreads, -lazy_plan.FAR, lazy_plan.FAR)
+    if cost_of(1.0, cutoffs) > MOST_COST_SHARE * n:
+        return None
+    levels, bucket_cutoffs = buckets_of(cutoffs)
+    order = np.argsort(levels.astype(np.int8), kind="stable").astype(np.int32)
+    return laid_out(ceiling, order, np.bincount(levels), bucket_cutoffs)

@@ -1,0 +1,61 @@
+"""Cuts a ragged sweep into blocks of lanes, each lane with all that its draw needs."""
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, stage
+from fastbandit.kernels.runtime.intrinsics import BLOCK
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.sampling.words import fill_words, half_word
+from fastbandit.kernels.selection.ragged import members, owner
+
+_WORTH_A_BLOCK = 64
+
+
+@inline
+def _is_even_run(arms: Ids) -> bool:
+    """Whether the arms are consecutive, and start from an even one."""
+    first = arms[0]
+    strays = first % 2
+    for i in range(arms.size):
+        strays |= arms[i] - first - i
+    return strays == 0
+
+
+@stage
+def load_block(
+    offsets: Counts, arms: Ids, pulls: Floats, by_arm: bool, means: Floats, streams: Words,
+    first: int, stop: int, lane_arms: Words, words: Words, m: Floats, mu: Floats,
+) -> int:  # fmt: skip
+    """Fill the last four arguments with the entries from `first` on, and return where they end.
+
+    Blocks run across trials, so small sets fill the vector lanes too.
+    """
+    trial, entry, last = owner(offsets, first), first, min(first + BLOCK, stop)
+    while entry < last:
+        while offsets[trial + 1] <= entry:
+            trial += 1
+        end = min(last, offsets[trial + 1])
+        own = members(offsets, arms, trial)[entry - offsets[trial] : end - offsets[trial]]
+        row, stream = means[trial if means.shape[0] > 1 else 0], streams[trial]
+        lane = np.uint64(entry - first)
+        if by_arm:
+            for i in range(own.size):
+                m[lane + np.uint64(i)] = pulls[np.uint64(entry + i)]
+        else:
+            count = pulls[trial]
+            for i in range(own.size):
+                m[lane + np.uint64(i)] = count
+        if entry == first and own.size >= _WORTH_A_BLOCK and _is_even_run(own):
+            # As in most first rounds: nothing is gathered, and two arms share a Philox call.
+            fill_words(stream, own[0], words[: own.size + own.size % 2])
+            lowest = np.uint64(own[0])
+            for i in range(own.size):
+                lane_arms[i], mu[i] = lowest + np.uint64(i), row[lowest + np.uint64(i)]
+            return end
+        for i in range(own.size):
+            at, arm = lane + np.uint64(i), np.uint32(own[i])
+            words[at], lane_arms[at], mu[at] = stream, arm, row[arm]
+        entry = end
+    for i in range(last - first):
+        words[i] = half_word(words[i], lane_arms[i])
+    return last

@@ -1,0 +1,36 @@
+"""A whole round of Gaussian arms. The sum of m pulls is itself normal, so it is one draw."""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import kernel
+from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.sampling.blocks import load_block
+from fastbandit.kernels.sampling.normal import fill_normals
+
+
+@kernel
+def draw_gaussian_sums(
+    offsets: Counts, arms: Ids, pulls: Floats, by_arm: bool, means: Floats, sds: Floats,
+    streams: Words, sums: Floats, start: int, stop: int,
+) -> None:  # fmt: skip
+    """As `bernoulli.draw_sums`. `sds` has one number for all arms, or one for each."""
+    words, lane_arms = block_of(np.uint64), block_of(np.uint64)
+    m, mu, sd = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    for i in range(BLOCK):
+        sd[i] = sds[0]
+    first = start
+    while first < stop:
+        last = load_block(
+            offsets, arms, pulls, by_arm, means, streams, first, stop, lane_arms, words, m, mu
+        )
+        out = sums[first:last]
+        if sds.size > 1:
+            for i in range(out.size):
+                sd[i] = sds[lane_arms[i]]
+        fill_normals(words, out)
+        for i in range(out.size):
+            out[i] = m[i] * mu[i] + math.sqrt(m[i]) * sd[i] * out[i]
+        first = last

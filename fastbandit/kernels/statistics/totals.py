@@ -1,0 +1,49 @@
+"""Adds a round to a per-arm table."""
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids
+from fastbandit.kernels.selection.ragged import members
+
+
+@inline
+def _are_equal(arms: Ids, others: Ids) -> bool:
+    if arms.size != others.size:
+        return False
+    differences = 0
+    for i in range(arms.size):
+        differences |= arms[i] ^ others[i]
+    return differences == 0
+
+
+@kernel
+def add_round(
+    offsets: Counts, arms: Ids, total_pulls: Floats, total_sums: Floats,
+    round_offsets: Counts, round_arms: Ids, pulls: Floats, by_arm: bool, sums: Floats,
+    places: Ids, placed: bool,
+) -> None:  # fmt: skip
+    """Add each of the round's entries to the table's entry for that arm.
+
+    `places` is overwritten, unless it is `placed`: it then has each arm's place in every trial.
+    """
+    shared = placed or arms.size < total_sums.size
+    for trial in range(offsets.size - 1):
+        first = round_offsets[trial]
+        own, pulled = members(offsets, arms, trial), members(round_offsets, round_arms, trial)
+        own_pulls, own_sums = total_pulls[offsets[trial] :], total_sums[offsets[trial] :]
+        gains, counts = sums[first:], pulls[first if by_arm else trial :]
+        if not by_arm and _are_equal(own, pulled):
+            count = counts[0]
+            for i in range(own.size):
+                own_pulls[i] += count
+                own_sums[i] += gains[i]
+        elif pulled.size:
+            if not (shared and placed):
+                for i in range(own.size):
+                    places[np.uint32(own[i])] = i
+                placed = True
+            for i in range(pulled.size):
+                place = np.uint32(places[np.uint32(pulled[i])])
+                own_pulls[place] += counts[i if by_arm else 0]
+                own_sums[place] += gains[i]

@@ -1,0 +1,1 @@
+"""What may be assumed of rewards, and what can be concluded from them."""

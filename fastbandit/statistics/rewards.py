@@ -1,0 +1,204 @@
+"""Reward models: what an algorithm may assume of one pull.
+
+Sources give their sums less the model's `offset` for each pull. Algorithms then reason in
+*standard units*, in which higher is better and Hoeffding's inequality holds as it does on [0, 1].
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.kernels.runtime.types import Array, Floats
+from fastbandit.protocol.sets import UNKNOWN
+from fastbandit.protocol.units import Units
+
+LARGEST_REWARD = 1e100
+
+_FAR = 2.0**20  # Adding a number that is this many times larger costs six of sixteen digits.
+_ROUNDING = 1e-9  # How far, relatively, adding up floats may take a sum past its bound.
+_LEAST_RESOLUTION = 1e-100  # Far past every limit on pulls, yet its square is still a float.
+
+
+def offset_for(low: float, high: float, span: float) -> float:
+    """What to subtract from numbers in [low, high], so that differences of `span` stay sharp."""
+    nearest_zero = min(max(low, 0.0), high)
+    return nearest_zero if abs(nearest_zero) > _FAR * span else 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RewardModel(ABC):
+    """The law's known traits, and whether the highest or the lowest mean is best."""
+
+    offset: float = 0.0
+    minimize: bool = False
+
+    @property
+    @abstractmethod
+    def span(self) -> float:
+        """What stands for the rewards' range in Hoeffding's inequality."""
+
+    @property
+    def sign(self) -> float:
+        """The factor that makes higher better."""
+        return -1.0 if self.minimize else 1.0
+
+    @cached_property
+    def units(self) -> Units:
+        """The map to standard units."""
+        return Units(0.0, self.span, self.sign)
+
+    @property
+    def worst(self) -> float:
+        """The worst reward, less the offset and times the sign."""
+        return -math.inf
+
+    @property
+    def standard_worst(self) -> float:
+        """The worst reward in standard units."""
+        return (self.worst - self.units.zero) / self.span
+
+    def directed(self, minimize: object) -> Self:
+        """The same rewards, for a user's `minimize` argument."""
+        minimize = checks.flag("minimize", minimize)
+        return self if minimize == self.minimize else replace(self, minimize=minimize)
+
+    def to_rewards(self, standard: Floats) -> Floats:
+        """Means in the user's own units. `UNKNOWN` becomes NaN."""
+        means = self.offset + self.sign * self.units.from_standard(standard)
+        return np.where(standard == UNKNOWN, np.nan, means)
+
+    def check_difference(self, name: str, difference: float) -> None:
+        """Refuse a difference between means that these rewards cannot have, or cannot show."""
+        if not _LEAST_RESOLUTION < checks.real(name, difference, 0) / self.span < LARGEST_REWARD:
+            too_small = difference < self.span
+            why = "would need more than 2^52 pulls of an arm" if too_small else "is too large"
+            raise ValueError(f"{name} = {difference!r} {why}")
+
+    def impossible_sum(self, sums: Floats, pulls: Array) -> tuple[int, str] | None:
+        """The place of the first sum that its pulls cannot give, and what is wrong with it."""
+        for at in np.flatnonzero(np.abs(sums) > pulls * LARGEST_REWARD)[:1]:
+            valid = f"at most {LARGEST_REWARD:g} a pull in size" if pulls[at] else "0 without pulls"
+            return int(at), f"must be {valid}, got {sums[at]:.15g}"
+        return None
+
+    def clipped(self, sums: Floats, pulls: Array) -> Floats:  # noqa: ARG002
+        """Sums that rounding has taken past what their pulls can give, put back."""
+        return sums
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `reward_model` that give this one, as JSON values."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bounded(RewardModel):
+    """Every reward lies in [low, high]."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    @staticmethod
+    def between(low: float, high: float) -> "Bounded":
+        """The model with an offset that suits these ends."""
+        return Bounded(low=low, high=high, offset=offset_for(low, high, high - low))
+
+    @property
+    def span(self) -> float:
+        """The width of the range."""
+        return self.high - self.low
+
+    @property
+    def worst(self) -> float:
+        """The worst reward, less the offset and times the sign."""
+        return self.offset - self.high if self.minimize else self.low - self.offset
+
+    @cached_property
+    def units(self) -> Units:
+        """Rewards count from the worst, unless that would cost small means their digits."""
+        zero = self.worst
+        if self.minimize or zero < -_FAR:
+            zero = min(max(zero, 0.0), zero + self.span)
+        return Units(zero, self.span, self.sign)
+
+    def check_difference(self, name: str, difference: float) -> None:
+        """Refuse a difference between means that these rewards cannot have, or cannot show."""
+        if checks.real(name, difference, 0) >= self.span:
+            raise ValueError(
+                f"{name} must be in (0, {self.span:g}), as the rewards range from {self.low:g} to "
+                f"{self.high:g}, got {difference!r}"
+            )
+        super().check_difference(name, difference)
+
+    def impossible_sum(self, sums: Floats, pulls: Array) -> tuple[int, str] | None:
+        """The place of the first sum that its pulls cannot give, and what is wrong with it."""
+        least, most = pulls * self.low, pulls * self.high
+        slack = _ROUNDING * pulls * max(abs(self.low), abs(self.high))
+        for at in np.flatnonzero((sums < least - slack) | (sums > most + slack))[:1]:
+            return int(at), (
+                f"must be from {least[at]:.15g} to {most[at]:.15g}, as it has {int(pulls[at]):,} "
+                f"pull(s) with rewards from {self.low:g} to {self.high:g}, got {sums[at]:.15g}"
+            )
+        return None
+
+    def clipped(self, sums: Floats, pulls: Array) -> Floats:
+        """Sums that rounding has taken past what their pulls can give, put back."""
+        within: Floats = np.clip(sums, pulls * self.low, pulls * self.high)
+        return within
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `reward_model` that give this one, as JSON values."""
+        return {"bounds": [self.low, self.high], "minimize": self.minimize}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SubGaussian(RewardModel):
+    """Each arm's rewards have tails no heavier than a normal law's with its `sd`."""
+
+    sd: Floats
+    """One number for all arms, or one for each."""
+
+    @staticmethod
+    def checked(sd: object, n: int) -> "SubGaussian":
+        """The model for a user's `sd`."""
+        sds = checks.reals("sd", sd, 1 / LARGEST_REWARD, LARGEST_REWARD, dimensions=None)
+        if sds.shape not in {(), (n,)}:
+            raise ValueError(
+                f"sd must be one number or one for each of {n:,} arms, got shape {sds.shape}"
+            )
+        return SubGaussian(sd=sds.reshape(-1))
+
+    @cached_property
+    def span(self) -> float:
+        """Twice the largest sd, as rewards on a range of 2s are sub-Gaussian with sd s."""
+        return 2 * float(self.sd.max())
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `reward_model` that give this one, as JSON values."""
+        sd = self.sd.tolist()
+        return {"sd": sd[0] if len(sd) == 1 else sd, "minimize": self.minimize}
+
+
+UNIT_INTERVAL = Bounded()
+
+
+def reward_model(
+    n: int, *, bounds: object = None, sd: object = None, minimize: object = False
+) -> RewardModel:
+    """The model for a user's arguments. With neither `bounds` nor `sd`, rewards are in [0, 1]."""
+    if sd is not None:
+        if bounds is not None:
+            raise ValueError(
+                f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}"
+            )
+        return SubGaussian.checked(sd, n).directed(minimize)
+    ends = checks.reals(
+        "bounds", (0, 1) if bounds is None else bounds, -LARGEST_REWARD, LARGEST_REWARD
+    )
+    if ends.size != 2 or ends[0] >= ends[1]:
+        raise ValueError(f"bounds must be (low, high) with low < high, got {bounds!r}")
+    return Bounded.between(*ends.tolist()).directed(minimize)

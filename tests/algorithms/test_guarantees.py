@@ -1,0 +1,81 @@
+"""Every promise is kept on hard arms, by a check that notices too few pulls."""
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from fastbandit.statistics.rewards import UNIT_INTERVAL
+from tests.helpers import EVERY, SEQUENTIAL
+from tests.laws import within_delta
+
+PROMISING = sorted(name for name, make in EVERY.items() if make(1).guarantee != "none")
+promising = pytest.mark.parametrize("name", PROMISING)
+
+# These proofs leave much room: each round has to order arms that are only this share of epsilon
+# apart. At a gap of epsilon, they would still be right with a hundredth of their pulls.
+PROVED_RESOLUTION = {
+    "delta-elimination": 1 / 2,
+    "round-limited-elimination": 1 / 5,
+    "median-elimination": 1 / 4,
+    "pac-halving": 1 / 4,
+    "me-as": 1 / 8,
+}
+
+
+def hard_runs(name, n, k, make_arms, share=1.0, **options):
+    """Trials in which k arms are just far enough ahead that any other answer is wrong."""
+    n, trials = (min(n, 24), 64) if name in SEQUENTIAL else (n, 1000)
+    algorithm = EVERY[name](k)
+    lenient = getattr(algorithm, "epsilon", 0) or name in SEQUENTIAL
+    gaps = np.where(np.arange(n) >= n - algorithm.k, 0, 0.1001 * share if lenient else 0.02)
+    return fb.simulate(algorithm, make_arms(gaps), trials=trials, rng=0, **options)
+
+
+@promising
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (12, 6), (12, 11), (300, 1), (300, 20)])
+@pytest.mark.parametrize("top", [0.11, 0.55, 1.0])
+def test_errors_stay_within_delta_on_hard_bernoulli_arms(name, n, k, top):
+    runs = hard_runs(name, n, k, lambda gaps: fb.Bernoulli(top - gaps))
+    # An exact algorithm that has misjudged an arm may be left with a tie, and count as failed.
+    assert not getattr(EVERY[name](k), "epsilon", 0) or (runs.status == "finished").all()
+    assert within_delta(runs, 0.1)
+
+
+@pytest.mark.parametrize("name", sorted(set(PROMISING) - {"me-as"}))
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (12, 11), (300, 1), (300, 20)])
+@pytest.mark.parametrize("minimize", [False, True])
+def test_errors_stay_within_delta_on_hard_gaussian_arms(name, n, k, minimize):
+    def arms(gaps):  # When minimising, the best arms are also the noisiest.
+        if minimize:
+            return fb.Gaussian(gaps - 7, sd=np.where(gaps, 0.3, 0.6))
+        return fb.Gaussian(1e9 - gaps, sd=0.5)
+
+    assert within_delta(hard_runs(name, n, k, arms, minimize=minimize), 0.1)
+
+
+def test_me_as_refuses_gaussian_arms_and_says_why():
+    with pytest.raises(ValueError, match="needs bounded rewards: its proof"):
+        fb.run(EVERY["me-as"](1), fb.Gaussian([0, 1]))
+
+
+class Thinned(fb.Gaussian):
+    """Arms on which `factor` pulls tell only as much as the algorithm expects of one."""
+
+    def __init__(self, means, factor, bounded):
+        super().__init__(means, sd=0.5 * factor**0.5)
+        self._honest = fb.Gaussian(means, sd=0.5 * factor**0.5)
+        self._rewards = UNIT_INTERVAL if bounded else fb.Gaussian(means, sd=0.5)._rewards
+
+    def _source(self, streams, workspace):
+        return self._honest._source(streams, workspace)
+
+
+@promising
+@pytest.mark.parametrize("factor", [1, 100])
+def test_the_check_fails_every_algorithm_that_gets_a_hundredth_of_its_pulls(name, factor):
+    def arms(gaps):
+        return Thinned(0.5 - gaps, factor, bounded=name == "me-as")
+
+    n = 2 if name in PROVED_RESOLUTION else 300
+    runs = hard_runs(name, n, 1, arms, PROVED_RESOLUTION.get(name, 1.0), max_rounds=10**6)
+    assert within_delta(runs, 0.1, exact=True) == (factor == 1)
