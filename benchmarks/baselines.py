@@ -5,8 +5,10 @@ cheaper than breaking them at random. Each returns (arms, pulls, rounds).
 """
 
 import math
+from itertools import count
 
 import numpy as np
+from scipy import special
 
 
 def _best(values, count):
@@ -93,9 +95,9 @@ def lil_ucb(means, delta, most_pulls, rng):
     a = 0.01
     d = (math.sqrt(1 + delta) - 1) ** 2 / (4 * (2 + a) / a / math.log1p(a) ** (1 + a))
 
-    def bonus(count):
-        level = math.log(math.log((1 + a) * count + 2) / d)
-        return 2 * (1 + math.sqrt(a)) * math.sqrt((1 + a) * level / (2 * count))
+    def bonus(pulls):
+        level = math.log(math.log((1 + a) * pulls + 2) / d)
+        return 2 * (1 + math.sqrt(a)) * math.sqrt((1 + a) * level / (2 * pulls))
 
     first = rng.binomial(1, means)
     indices, sums, counts = first + bonus(1), first.tolist(), [1] * means.size
@@ -109,3 +111,115 @@ def lil_ucb(means, delta, most_pulls, rng):
         if counts[arm] >= 1 + 9 * (spent - counts[arm]):
             break
     return np.argmax(counts, keepdims=True), spent, spent
+
+
+def ucb_e(means, budget, a, trials, rng):
+    """Vectorised over trials. Only the pulled arm's index changes, so only that is computed."""
+    n = means.size
+    sums = (rng.random((trials, n)) < means).astype(float).ravel()
+    counts, rows = np.ones(trials * n), np.arange(trials) * n
+    indices = (sums + math.sqrt(a)).reshape(trials, n)
+    for _ in range(budget - n):
+        arms = indices.argmax(axis=1)
+        at = rows + arms
+        sums[at] = total = sums[at] + (rng.random(trials) < means[arms])
+        counts[at] = pulls = counts[at] + 1
+        indices.ravel()[at] = total / pulls + np.sqrt(a / pulls)
+    return (sums / counts).reshape(trials, n).argmax(axis=1)
+
+
+def successive_elimination(means, epsilon, delta, rng):
+    """The manual's `play`, and its rule in rounds, as a plain loop."""
+    n = means.size
+    live, sums, pulls, spent = np.arange(n), np.zeros(n), 0, 0
+    for r in count(1):
+        sums[live] += rng.binomial(2**r, means[live])
+        pulls, spent = pulls + 2**r, spent + 2**r * live.size
+        radius = np.sqrt(np.log(4 * n * r**2 / delta) / (2 * pulls))
+        live = live[sums[live] >= sums[live].max() - 2 * radius * pulls]
+        if live.size == 1 or 2 * radius <= epsilon:
+            break
+    return live[_best(sums[live], 1)], spent, r
+
+
+def racing_tables(n, k, epsilon, delta, schedule):
+    """For each step of Racing: its pulls, and the two bounds for every count of successes."""
+    rounds = len(schedule) + 1
+    a, b = (math.log(2 * arms * rounds / delta) for arms in (k, n))
+
+    def lower_bounds(m, level):
+        x = np.arange(m + 1) / m
+        low, high = np.zeros(m + 1), x
+        for _ in range(50):
+            y = (low + high) / 2
+            outside = m * (special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)) > level
+            low, high = np.where(outside, y, low), np.where(outside, high, y)
+        return low
+
+    steps = [*schedule, math.ceil((a**0.5 + b**0.5) ** 2 / (2 * epsilon**2))]
+    return [(m, lower_bounds(m, b), 1 - lower_bounds(m, a)[::-1]) for m in steps]
+
+
+def racing(means, epsilon, tables, rng):
+    """For k = 1, where an arm that retires is out for good."""
+    live, sums, lower, upper, before, spent = np.arange(means.size), 0, 0.0, 1.0, 0, 0
+    for rounds, (m, lowers, uppers) in enumerate(tables, start=1):
+        sums = sums + rng.binomial(m - before, means)
+        before, spent = m, spent + (m - before) * live.size
+        lower, upper = np.maximum(lower, lowers[sums]), np.minimum(upper, uppers[sums])
+        leader = lower.argmax()
+        kept = upper > lower[leader] + epsilon
+        kept[leader] = True
+        kept = np.flatnonzero(kept)
+        if kept.size == 1 or rounds == len(tables):
+            break
+        live, means, sums, lower, upper = (
+            live[kept],
+            means[kept],
+            sums[kept],
+            lower[kept],
+            upper[kept],
+        )
+    return live[[leader]], spent, rounds
+
+
+def sequential_halving(draw, n, budget, rng):
+    """`draw(rng, pulls, arms)` gives the arms' sums."""
+    live, rounds, spent = np.arange(n), (n - 1).bit_length(), 0
+    for r in range(1, rounds + 1):
+        pulls, size = budget // rounds // live.size, math.ceil(n ** (1 - r / rounds) * (1 - 1e-14))
+        spent, live = spent + pulls * live.size, live[_best(draw(rng, pulls, live), size)]
+    return live, spent, rounds
+
+
+def multinomial_draws(values, chances):
+    return lambda rng, pulls, arms: rng.multinomial(pulls, chances[arms]) @ values
+
+
+def chained_draws(values, chances):
+    """For three values."""
+    first, second = chances[:, 0].copy(), chances[:, 1] / (chances[:, 1] + chances[:, 2])
+
+    def draw(rng, pulls, arms):
+        one = rng.binomial(pulls, first[arms])
+        two = rng.binomial(pulls - one, second[arms])
+        return one * (values[0] - values[2]) + two * (values[1] - values[2])
+
+    return draw
+
+
+class GaussianGenerator:
+    """Stands in for a generator in the baselines above, to give normal sums with an sd of 1/2."""
+
+    def __init__(self, rng):
+        self.permutation, self._normal = rng.permutation, rng.standard_normal
+
+    def binomial(self, pulls, means):
+        return pulls * means + math.sqrt(pulls) / 2 * self._normal(means.size)
+
+
+def redrawn_means(family, n, rng):
+    if family == "uniform":
+        return rng.random(n)
+    means = rng.normal(0.5, 0.2, n + n // 20 + 50)  # Enough that n of them are inside [0, 1].
+    return means[(means >= 0) & (means <= 1)][:n]

@@ -18,6 +18,7 @@ from fastbandit.algorithms.pac_halving import PACHalving
 from fastbandit.algorithms.play import Request
 from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.rules.rule import Rule
 from fastbandit.algorithms.sequential.lil_ucb import LilUCB
 from fastbandit.algorithms.sequential.lucb import LUCB
 from fastbandit.algorithms.sequential_halving import SequentialHalving
@@ -32,6 +33,7 @@ from fastbandit.comparison import compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
+from fastbandit.kernels.rules.state import RuleState
 from fastbandit.protocol.limits import Status
 from fastbandit.version import __version__
 
@@ -55,6 +57,8 @@ __all__ = [
     "Request",
     "Result",
     "RoundLimitedElimination",
+    "Rule",
+    "RuleState",
     "SequentialHalving",
     "Status",
     "Trials",

@@ -19,6 +19,7 @@ PROVED_RESOLUTION = {
     "median-elimination": 1 / 4,
     "pac-halving": 1 / 4,
     "me-as": 1 / 8,
+    "exponential-gap-median": 1 / 20,  # Of the usual gap, which gives more rounds to err in.
 }
 
 
@@ -27,7 +28,7 @@ def hard_runs(name, n, k, make_arms, share=1.0, **options):
     n, trials = (min(n, 24), 64) if name in SEQUENTIAL else (n, 1000)
     algorithm = EVERY[name](k)
     lenient = getattr(algorithm, "epsilon", 0) or name in SEQUENTIAL
-    gaps = np.where(np.arange(n) >= n - algorithm.k, 0, 0.1001 * share if lenient else 0.02)
+    gaps = np.where(np.arange(n) >= n - algorithm.k, 0, share * (0.1001 if lenient else 0.02))
     return fb.simulate(algorithm, make_arms(gaps), trials=trials, rng=0, **options)
 
 
@@ -76,6 +77,6 @@ def test_the_check_fails_every_algorithm_that_gets_a_hundredth_of_its_pulls(name
     def arms(gaps):
         return Thinned(0.5 - gaps, factor, bounded=name == "me-as")
 
-    n = 2 if name in PROVED_RESOLUTION else 300
+    n = 2 if name in PROVED_RESOLUTION and "gap" not in name else 300
     runs = hard_runs(name, n, 1, arms, PROVED_RESOLUTION.get(name, 1.0), max_rounds=10**6)
     assert within_delta(runs, 0.1, exact=True) == (factor == 1)

@@ -44,18 +44,19 @@ def test_a_stored_study_file_goes_on_to_the_end_that_its_release_came_to(cli):
 
 
 def test_a_cell_stays_on_its_own_stream(tmp_path):
+    racing = fb.Racing(k=2, epsilon=0.01, delta=0.1, rounds=3)
     arms = {"many": fb.instances.uniform(300, rng=0)}
-    new = trials_in(study.run([RACING], arms, trials=30, out=tmp_path / "new").path)
-    old = study.run([RACING], arms, trials=1, out=tmp_path / "old").path
+    new = trials_in(study.run([racing], arms, trials=30, out=tmp_path / "new").path)
+    old = study.run([racing], arms, trials=1, out=tmp_path / "old").path
     manifest = (old / "manifest.json").read_text()
     (old / "manifest.json").write_text(manifest.replace('revision": 2', 'revision": 1'))
-    assert trials_in(study.run([RACING], arms, trials=30, out=old).path) != new
+    assert trials_in(study.run([racing], arms, trials=30, out=old).path) != new
 
     (old / "manifest.json").write_text(manifest.replace('revision": 2', 'revision": 0'))
-    study.run([RACING, fb.Racing(**PAC)], arms, trials=30, out=old)  # Nothing is continued.
+    study.run([racing, RACING], arms, trials=30, out=old)  # Nothing is continued.
     with pytest.raises(ValueError, match=r"random stream 0, not 2.*afresh=True"):
-        study.run([RACING], arms, trials=31, out=old)
-    study.run([RACING], arms, trials=31, out=old, afresh=True)
+        study.run([racing], arms, trials=31, out=old)
+    study.run([racing], arms, trials=31, out=old, afresh=True)
     assert all(row in trials_in(old) for row in new)
     assert sum(len(pd.read_parquet(part)) for part in old.glob("replaced/*/*")) == 30
 

@@ -18,6 +18,7 @@ from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_CHANGED_INTERFACE = AttributeError, TypeError  # A numba that has changed costs only time.
 
 
 def _fingerprint() -> bytes:
@@ -66,21 +67,27 @@ class _CheckedFiles:
 
 
 class _KernelCache(caching.FunctionCache):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, variant: str) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base)
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base + variant)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba would first import its whole compiler, which takes longer than all else in a start.
-        rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        with contextlib.suppress(*_CHANGED_INTERFACE):
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
+        return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk costs the next start, not this run.
+        # A full disk costs the next start, not this run.
+        with contextlib.suppress(OSError, *_CHANGED_INTERFACE):
             super().save_overload(sig, data)
 
 
-def attach_cache(dispatcher: Any) -> None:
-    """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable."""
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _KernelCache(dispatcher.py_func)  # noqa: SLF001 - numba has no hook
+def attach_cache(dispatcher: Any, variant: str = "") -> None:
+    """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable.
+
+    `variant` must stand for whatever its code depends on outside `kernels`.
+    """
+    with contextlib.suppress(RuntimeError, *_CHANGED_INTERFACE):
+        dispatcher._cache = _KernelCache(dispatcher.__wrapped__, variant)  # noqa: SLF001 - numba has no hook

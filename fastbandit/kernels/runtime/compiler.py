@@ -5,9 +5,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, overload
 
-from fastbandit.kernels.runtime.cache import attach_cache
+try:
+    from fastbandit.kernels.runtime.cache import attach_cache
+except (ImportError, AttributeError):  # It rests on numba's private classes, which may move.
+
+    def attach_cache(dispatcher: Any, variant: str = "") -> None:
+        """Leave `dispatcher` to compile in each process."""
+
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,6 +25,10 @@ _FLAGS: dict[str, Any] = {
     "_nrt": False,  # Nothing is allocated, so arrays need no (atomic) reference counts.
     "no_cfunc_wrapper": True,
 }
+
+INLINE_FLAGS = {**_FLAGS, "forceinline": True}
+
+JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
@@ -26,8 +39,16 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def has_feature(name: str) -> bool:
+    """Whether the processor that kernels are compiled for has a feature, such as "avx512f"."""
+    features = numba.config.CPU_FEATURES
+    return f"+{name}" in (get_host_cpu_features() if features is None else features).split(",")
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
+    if JIT_DISABLED:  # Compiled code wraps around and divides by zero in silence.
+        return np.errstate(all="ignore")(function)
     dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
     attach_cache(dispatcher)
     return cast("Function", dispatcher)
@@ -48,3 +69,27 @@ def inline(function: Function) -> Function:
 def view(function: Function) -> Function:
     """Paste a step into its caller before typing, the only way for it to return a slice."""
     return cast("Function", numba.njit(inline="always", **_FLAGS)(function))
+
+
+def scalar(function: Function) -> Function:
+    """As `inline`, for a function of numbers that Python may call too."""
+    if JIT_DISABLED:
+        return kernel(function)
+    dispatcher = numba.njit(**INLINE_FLAGS)(function)
+    attach_cache(dispatcher)
+    return cast("Function", dispatcher)
+
+
+def compiled_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Leave a function to Python, but have compiled code run what `typer` gives for its types."""
+
+    def register(function: Function) -> Function:
+        overload(function, jit_options=INLINE_FLAGS, strict=False, prefer_literal=True)(typer)
+        return function
+
+    return register
+
+
+def machine_code(generator: Callable[..., Any], in_python: Callable[..., Any]) -> Any:
+    """An operation that LLVM's own terms state. `in_python` does the same without the compiler."""
+    return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(generator)

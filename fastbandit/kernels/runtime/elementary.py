@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline
+from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits, fma
 
 # ln 2 as a double, and what that double lacks.
@@ -28,6 +28,10 @@ _BITS_OF_INTEGER_GRID = np.float64(_INTEGER_GRID).view(np.uint64)
 _EXP_SERIES = np.array([1 / math.factorial(j) for j in range(14)])
 _ATANH_SERIES = np.array([1 / (2 * j + 1) for j in range(17)])
 _TERMS_FOR_LOG = 10
+_TERMS_FOR_RATIO = 12
+_HALF_A_DOUBLING = np.uint64(2**51)
+_LEAST_NORMAL = 2.0**-1022
+_SUBNORMAL_DOUBLINGS = 64
 
 
 @inline
@@ -64,3 +68,39 @@ def log(x: float) -> float:
     for j in range(_TERMS_FOR_LOG):
         total = fma(total, z * z, _ATANH_SERIES[_TERMS_FOR_LOG - 1 - j])
     return fma(doublings, _LN2, 2.0 * z * total)
+
+
+@inline
+def log_of_ratio(a: float, b: float) -> float:
+    """ln(a / b) for positive, normal numbers, in one division, and accurate near a = b too.
+
+    The difference of their bits says by which power of 2 to bring b near a.
+    """
+    biased = (
+        bits_of_float(a) + _BITS_OF_ONE + _HALF_A_DOUBLING - bits_of_float(b)
+    ) >> _MANTISSA_BITS
+    doublings = float_from_bits(_BITS_OF_INTEGER_GRID | biased) - (_INTEGER_GRID + _EXPONENT_BIAS)
+    near_a = b * float_from_bits(biased << _MANTISSA_BITS)
+    z = (a - near_a) / (a + near_a)
+    total = 0.0
+    for j in range(_TERMS_FOR_RATIO):
+        total = fma(total, z * z, _ATANH_SERIES[_TERMS_FOR_RATIO - 1 - j])
+    return fma(doublings, _LN2, 2.0 * z * total)
+
+
+@scalar
+def any_log(x: float) -> float:
+    """Ln x for every x, as C gives it."""
+    tiny = x < _LEAST_NORMAL
+    scaled = log(x * 2.0**_SUBNORMAL_DOUBLINGS if tiny else x)
+    usual = scaled - _SUBNORMAL_DOUBLINGS * _LN2 if tiny else scaled
+    special = -math.inf if x == 0 else math.inf if x > 0 else math.nan
+    return usual if (x > 0) & (x < math.inf) else special
+
+
+@scalar
+def any_exp(x: float) -> float:
+    """e^x for every x, as C gives it. Beyond the reach of `exp`, it squares e^(x / 2)."""
+    far = abs(x) > 700.0
+    power = exp(min(max(x / 2, -700.0), 700.0) if far else x)
+    return power * power if far else power

@@ -1,19 +1,26 @@
-"""Counting and filtering by a comparison, eight keys at a time.
+"""Counting and filtering by a comparison.
 
-LLVM does not vectorise a filter by itself, so these loops are written in its own terms. A
-processor with AVX-512 packs a vector in one instruction; for others LLVM emits branch-free scalar
-code. The last, partial vector is masked, so short arrays need no scalar remainder either.
+LLVM does not vectorise a filter by itself. A processor with AVX-512 can pack eight keys in one
+instruction, so for it these loops are written in LLVM's own terms, with the last, partial vector
+masked. Elsewhere, and with an LLVM that lacks the operation, they are plain branch-free loops.
 """
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
+from llvmlite.binding import llvm_version_info
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastbandit.kernels.runtime.compiler import JIT_DISABLED, compiled_as, has_feature
+from fastbandit.kernels.runtime.types import Array, Floats
+
+_LLVM_WITH_COMPRESS = range(20, 23)  # The operation is experimental, so its form may change.
 _LANES = 8
 _SIZE = ir.IntType(64)
 _MASK = ir.VectorType(ir.IntType(1), _LANES)
@@ -104,11 +111,53 @@ def _pack(_context: Any, items: Any, keys: Any, relation: Any, _bar: Any, out: A
     return types.int64(items, keys, relation, types.float64, out), generate
 
 
-count: Any = intrinsic(prefer_literal=True)(_count)
-"""`count(keys, ">", bar)` is the number of keys above the bar. Any comparison will do."""
+_RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "==": operator.eq}
 
-pack: Any = intrinsic(prefer_literal=True)(_pack)
+
+def _plain_count(_keys: Any, relation: Any, _bar: Any) -> Any:
+    passes = _RELATIONS[getattr(relation, "literal_value", relation)]
+
+    def count(keys: Floats, _relation: str, bar: float) -> int:
+        total = 0
+        for i in range(keys.size):
+            total += int(passes(keys[i], bar))
+        return total
+
+    return count
+
+
+def _plain_pack(_items: Any, _keys: Any, relation: Any, _bar: Any, _out: Any) -> Any:
+    passes = _RELATIONS[getattr(relation, "literal_value", relation)]
+
+    def pack(items: Array, keys: Floats, _relation: str, bar: float, out: Array) -> int:
+        kept = 0
+        for i in range(keys.size):
+            if kept == out.size:
+                break
+            passed = passes(keys[i], bar)
+            out[np.uint64(kept)] = items[i]  # The next item takes this place unless it passed.
+            kept += int(passed)
+        return kept
+
+    return pack
+
+
+def _chosen(in_vectors: Any, plain: Any) -> Any:
+    if has_feature("avx512f") and llvm_version_info[0] in _LLVM_WITH_COMPRESS and not JIT_DISABLED:
+        return intrinsic(prefer_literal=True)(in_vectors)
+
+    def in_python(*arguments: Any) -> Any:
+        return plain(*arguments)(*arguments)
+
+    return compiled_as(plain)(in_python)
+
+
+count = _chosen(_count, _plain_count)
+"""`count(keys, ">", bar)` is the number of keys above the bar. So for ">=", "<" and "=="."""
+
+pack = _chosen(_pack, _plain_pack)
 """`pack(items, keys, ">", bar, out)` copies the items whose key passes, and returns how many.
 
-They keep their order, and those that do not fit are dropped. `out` may be `items` or `keys`.
+They keep their order, and those that do not fit are dropped. The rest of `out` may be overwritten.
+`out` may be `items` or `keys`.
 """

@@ -71,8 +71,9 @@ def narrow(table: Columns, grid: Grid, worst: float, memo: Floats) -> None:
             if worst == -math.inf:
                 lower, upper = table.sums[i] / m - below, table.sums[i] / m + above
             else:
-                table.sums[i] = total = min(max(table.sums[i], worst * m), (worst + 1.0) * m)
-                total = min(total - worst * m, m)
+                total = min(max(table.sums[i] - worst * m, 0.0), m)  # Rounding may pass the ends.
+                if worst == 0:
+                    table.sums[i] = total
                 slot = (bits_of_float(total + m) * _HASH_MULTIPLIER >> _HASH_SHIFT) & last_slot
                 if memo[slot, 0] != total or memo[slot, 1] != m:
                     memo[slot, 0], memo[slot, 1] = total, m

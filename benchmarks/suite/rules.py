@@ -1,0 +1,61 @@
+"""Rules as a user would write them."""
+
+import math
+from dataclasses import dataclass
+
+import fastbandit as fb
+
+
+@dataclass(frozen=True, kw_only=True)
+class MyUCBE(fb.Rule):
+    budget: int
+    a: float
+
+    def index(self, state, arm):
+        return state.mean(arm) + math.sqrt(self.a / state.pulls(arm))
+
+    def done(self, state):
+        return state.t >= self.budget
+
+
+@dataclass(frozen=True, kw_only=True)
+class MyTopTwo(fb.Rule):
+    delta: float
+
+    def index(self, state, arm):
+        return state.mean(arm)
+
+    def rival_index(self, state, arm):
+        return -state.cost(state.leader, arm) - math.log(state.pulls(arm))
+
+    def done(self, state):
+        return state.glr > math.log((1 + math.log(state.t)) / self.delta)
+
+    def choose(self, state):
+        return state.leader if state.random() < 0.5 else state.rival
+
+
+@dataclass(frozen=True, kw_only=True)
+class MyElimination(fb.Rule):
+    """Successive elimination. Each round doubles the pulls, so the live arms have the most."""
+
+    epsilon: float
+    delta: float
+
+    def allocate(self, state):
+        r, pulls = state.round, 2.0 ** (state.round + 1) - 2
+        radius = math.sqrt(math.log(4 * state.n * r**2 / self.delta) / (2 * pulls)) if r else 1.0
+        best = -math.inf
+        for arm in range(state.n):
+            if state.pulls(arm) == pulls:
+                best = max(best, state.mean(arm))
+        live = 0
+        for arm in range(state.n):
+            live += state.pulls(arm) == pulls and state.mean(arm) >= best - 2 * radius
+        if live > 1 and 2 * radius > self.epsilon:
+            for arm in range(state.n):
+                if state.pulls(arm) == pulls and state.mean(arm) >= best - 2 * radius:
+                    state.request(arm, pulls + 2)
+
+    def score(self, state, arm):
+        return state.pulls(arm) + state.mean(arm)

@@ -1,0 +1,92 @@
+"""Plays a rule as a round algorithm, uncompiled, for an oracle or a live experiment."""
+
+from collections import Counter
+
+import numpy as np
+
+from fastbandit.algorithms.batch import Batch
+from fastbandit.algorithms.rules.calling import RuleCaller
+from fastbandit.algorithms.rules.program import Program
+from fastbandit.kernels.rules import lanes as at
+from fastbandit.kernels.rules import step
+from fastbandit.kernels.rules.lanes import Lanes
+from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
+from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
+from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.statistics.table import ArmTable
+
+
+class _SingleTrial:
+    """One trial in one lane. Its table's columns are the lane's own."""
+
+    def __init__(self, program: Program, batch: Batch) -> None:
+        self._program, self._lanes = program, program.lanes_for(batch, stride=1)
+        self._caller = RuleCaller(program, self._lanes, compiled=False)
+        step.clear(self._lanes, 0, 0, substreams(batch.streams, Purpose.USER).view(np.int64))
+        self._lanes.counts[at.SETTINGS, at.ACTIVE] = 1
+        self.table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
+        self.table.pulls, self.table.sums = self._lanes.columns[at.PULLS : at.SUMS + 1, :-1]
+
+    def play_round(self, pulls: dict[int, float]) -> Play[None]:
+        """Ask for so many pulls of these arms, and count them."""
+        table, (counts, _, columns) = self.table, self._lanes
+        arms = ArmSets.shared(table.arms.n, np.array(list(pulls), dtype=np.int32), 1)
+        sweep = Sweep(arms, np.array(list(pulls.values()), dtype=np.float64), by_arm=True)
+        (answer,) = yield RoundRequest([sweep], [self])
+        table.add(answer)
+        # A withdrawn arm's pulls count all the same, or the rule would ask for it for ever.
+        if answer.withdrawn is not None:
+            missed = sweep.pulls * answer.withdrawn
+            table.add_sums(Sweep(arms, missed, by_arm=True), missed * self._poor_mean())
+        columns[at.MEANS, arms.arms] = table.sums[arms.arms] / table.pulls[arms.arms]
+        counts[at.T, 0] += sum(map(int, pulls.values()))
+        counts[at.ROUND, 0] += 1
+
+    def _poor_mean(self) -> float:
+        """The worst reward or, for Gaussian arms, a mean that is far behind all others."""
+        counts, numbers, _ = self._lanes
+        if not counts[at.SETTINGS, at.IS_GAUSSIAN]:
+            return float(numbers[at.SETTINGS, at.WORST])
+        served = ~self.table.withdrawn & (self.table.pulls > 0)
+        means = self.table.sums[served] / self.table.pulls[served]
+        return float(means.min() - numbers[at.SETTINGS, at.SPAN])
+
+    def next_pulls(self) -> dict[int, float]:
+        """What the rule wants next, which is nothing if it is done."""
+        if not step.decide(self._caller.address, self._lanes):
+            raise self._caller.failure()
+        if self._lanes.counts[at.DONE, 0]:
+            return {}
+        return _take_requests(self._lanes) if self._program.in_rounds else _choices(self._lanes)
+
+    def top(self, counts: PerTrial) -> Scores:
+        """The arms with the highest scores, with their means."""
+        table, scores = self.table, np.zeros(self.table.arms.n)
+        if self._lanes.counts[at.T, 0]:
+            if not step.score(self._caller.address, self._lanes, 0):
+                raise self._caller.failure()
+            scores = np.where(table.withdrawn, UNKNOWN, self._lanes.columns[at.VALUES, :-1])
+        return table.means(of=table.arms.scored(scores, table.streams).top(counts))
+
+
+def _choices(lanes: Lanes) -> dict[int, float]:
+    arms = lanes.counts[[at.CHOICE, at.SECOND_CHOICE], 0].tolist()
+    return dict(Counter(arm for arm in arms if arm != at.NO_ARM))
+
+
+def _take_requests(lanes: Lanes) -> dict[int, float]:
+    counts, numbers, columns = lanes
+    arms = columns[at.REQUESTED_ARMS, : counts[at.REQUESTS, 0]].astype(np.int64)
+    pulls = dict(zip(arms.tolist(), columns[at.REQUESTED, arms].tolist(), strict=True))
+    columns[at.REQUESTED, arms] = counts[at.REQUESTS, 0] = numbers[at.PULLS_REQUESTED, 0] = 0
+    return pulls
+
+
+def play_on_source(program: Program, batch: Batch) -> Play[Scores]:
+    """Play a batch of one."""
+    trial = _SingleTrial(program, batch)
+    if not program.in_rounds:
+        yield from trial.play_round(dict.fromkeys(range(batch.n), 1))
+    while pulls := trial.next_pulls():
+        yield from trial.play_round(pulls)
+    return trial.top(program.goal.k)

@@ -1,0 +1,146 @@
+"""Compiles `run_phase` for one rule, into a C function that the engine's loops can call."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import CellType, FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+from fastbandit.kernels.rules import lanes as at
+from fastbandit.kernels.rules.loop_guard import GuardingCompiler
+from fastbandit.kernels.rules.phases import run_phase
+from fastbandit.kernels.rules.records import Text, add_method, add_property, record_type
+from fastbandit.kernels.rules.state import RuleState
+from fastbandit.kernels.runtime import elementary
+from fastbandit.kernels.runtime.compiler import INLINE_FLAGS, attach_cache, compiled_as, inline
+from fastbandit.kernels.runtime.intrinsics import block_of
+
+_WHOLES, _REALS = types.CPointer(types.int64), types.CPointer(types.float64)
+_SIGNATURE = (types.int64, types.int64, types.int64, _WHOLES, _REALS, _REALS), types.int64
+
+# Users' code may allocate, and an index past the end of one of their arrays must raise.
+USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class": GuardingCompiler}
+
+STATE_MEMBERS = {
+    "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
+    "_uniforms": _WHOLES, "_flags": _WHOLES,
+    **dict.fromkeys(["_n", "_stride", "_lane", "_own_arm", "_own_slot"], types.int64),
+}  # fmt: skip
+FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
+
+
+def _vectorising(usual: Callable[..., Any], own: Callable[[float], float]) -> Callable[..., Any]:
+    def stand_in(x: Any) -> Any:
+        return usual(x)
+
+    def of_number(x: Any) -> float:
+        return own(float(x))
+
+    def of_array(x: Any) -> Any:
+        return usual(x)
+
+    return compiled_as(lambda x: of_array if isinstance(x, types.Array) else of_number)(stand_in)
+
+
+_LOG, _EXP = _vectorising(np.log, elementary.any_log), _vectorising(np.exp, elementary.any_exp)
+STAND_INS = {math.log: _LOG, np.log: _LOG, math.exp: _EXP, np.exp: _EXP}
+"""What compiled rules call in place of the C library, which would stop their loops vectorising."""
+
+
+@cache
+def state_type() -> tuple[Any, Any]:
+    """The compiled twin of `RuleState`, and its constructor."""
+    record, make = record_type("RuleState", STATE_MEMBERS)
+    for name, member in vars(RuleState).items():
+        if isinstance(member, property) and member.fget:
+            add_property(record, name, member.fget, INLINE_FLAGS)
+        elif isinstance(member, FunctionType) and not name.startswith("__"):
+            add_method(record, name, member, INLINE_FLAGS)
+
+    def new_state(shared: tuple[Any, ...], lane: int, own_arm: int, own_slot: int) -> Any:
+        return make(shared + (lane, own_arm, own_slot))  # noqa: RUF005 - numba's way to join tuples
+
+    return record, inline(new_state)
+
+
+def rule_type(
+    name: str, fields: Mapping[str, type | str], methods: Mapping[str, Callable[..., Any]]
+) -> tuple[Any, Any]:
+    """The compiled twin of a rule, and a function that loads one from the lanes' `FIELDS`.
+
+    A field is given by its type or, if it is a string, by its value.
+    """
+    kinds = {
+        key: Text(own) if isinstance(own, str) else FIELD_TYPES[own] for key, own in fields.items()
+    }
+    record, _ = record_type(name, kinds)
+    for key, method in methods.items():
+        add_method(record, key, method, USER_FLAGS)
+
+    def load(_context: Any, counts: Any, numbers: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            rule = context.get_constant_null(record)
+            for number, kind in enumerate(kinds.values()):
+                if isinstance(kind, types.Number | types.Boolean):
+                    is_real = kind == types.float64
+                    place = context.get_constant(types.intp, at.FIELDS * at.MOST_LANES + number)
+                    value = builder.load(builder.gep(arguments[is_real], [place]))
+                    value = context.cast(builder, value, kind if is_real else types.int64, kind)
+                    rule = builder.insert_value(rule, value, number)
+            return rule
+
+        return record(counts, numbers), generate
+
+    return record, intrinsic(load)
+
+
+def _first_item(_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+_address_of = intrinsic(_first_item)
+_load_rule: Any = None  # Each rule's copy of `_entry` has its own, and its own `run_phase`.
+
+
+def _entry(phase: int, first: int, last: int, counts: Any, numbers: Any, columns: Any) -> int:
+    wholes, row = _address_of(block_of(np.int64)), _address_of(block_of(np.float64))
+    flags = _address_of(block_of(np.int64))
+    try:
+        rule = _load_rule(counts, numbers)
+        return run_phase(rule, phase, first, last, counts, numbers, columns, wholes, row, flags)
+    except Exception:  # noqa: BLE001 - it is raised again when the phase is repeated in Python
+        return at.FAULT
+
+
+def with_globals(function: Any, changes: Mapping[str, Any]) -> FunctionType:
+    """A copy of a function that sees other values for some global or enclosed names."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(changes[name]) if name in changes else cell for name, cell in cells)
+    seen = {**function.__globals__, **changes}
+    copy = FunctionType(code, seen, function.__name__, function.__defaults__, closure)
+    copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
+    return copy
+
+
+def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> Any:
+    """The C function for the rule whose code has this digest. It has an `address`."""
+    entry = with_globals(_entry, {})
+    entry.__qualname__ = f"rule_{digest}"  # Code from the disk must not share a symbol's name.
+    compiled = CFunc(entry, _SIGNATURE, locals={}, options={"error_model": "numpy"})
+    if on_disk:
+        attach_cache(compiled, digest)
+    phases = with_globals(run_phase, {"RuleState": state_type()[1], "USES": uses})
+    entry.__globals__["run_phase"] = numba.njit(inline="always")(phases)
+    entry.__globals__["_load_rule"] = load_rule
+    compiled.compile()
+    return compiled

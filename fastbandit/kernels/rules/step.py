@@ -1,0 +1,128 @@
+"""One step of a rule for all lanes: from the totals so far to what it wants to pull."""
+
+import math
+
+from fastbandit.kernels.rules import lanes as at
+from fastbandit.kernels.rules.evidence import draw_posteriors, fill_costs, find_glr
+from fastbandit.kernels.rules.lanes import Lanes, place, uses
+from fastbandit.kernels.rules.optimal_shares import find_optimal_shares
+from fastbandit.kernels.rules.ranking import mark_highest, pick_highest
+from fastbandit.kernels.runtime.compiler import inline, kernel, stage
+from fastbandit.kernels.runtime.intrinsics import call_at
+from fastbandit.kernels.runtime.types import Counts
+
+
+@stage
+def ask_rule(rule: int, phase: int, lanes: Lanes, first: int, last: int) -> bool:
+    """Run a phase for these lanes, and return whether all went well. `rule` is its address."""
+    settings = lanes.counts[at.SETTINGS]
+    settings[at.PHASE], settings[at.FIRST_LANE], settings[at.LAST_LANE] = phase, first, last
+    flags = call_at(rule, phase, first, last, lanes.counts, lanes.numbers, lanes.columns)
+    if flags & at.READ_OTHER_ARM and phase <= at.REFRESH_PHASE:
+        settings[at.USES] &= ~at.HAS_LOCAL_INDEX
+    return not flags & at.FAULT
+
+
+@stage
+def _find_statistics(lanes: Lanes) -> None:
+    """All that a rule may use before it has an index."""
+    if uses(lanes, at.USES_TOP) or (uses(lanes, at.USES_LEADER) and not uses(lanes, at.USES_INDEX)):
+        pick_highest(lanes, at.MEANS, at.TOP_TIES, 0, at.BEST, at.LEADER_INDEX)
+    if uses(lanes, at.USES_TOP):
+        mark_highest(lanes, at.MEANS, at.TOP_TIES, at.BEST, at.IN_TOP)
+    if uses(lanes, at.USES_GLR):
+        find_glr(lanes)
+    if uses(lanes, at.USES_SHARES):
+        find_optimal_shares(lanes)
+    if uses(lanes, at.USES_POSTERIOR):
+        draw_posteriors(lanes)
+
+
+@kernel
+def decide(rule: int, lanes: Lanes) -> bool:
+    """Find out which lanes are `DONE`, and what the others want. Return whether all went well."""
+    counts = lanes.counts
+    active = counts[at.SETTINGS, at.ACTIVE]
+    leaders, best = counts[at.LEADER], counts[at.BEST]
+    _find_statistics(lanes)
+
+    if uses(lanes, at.USES_INDEX):
+        for lane in range(active):
+            leaders[lane] = at.NO_ARM
+        indexed = counts[at.SETTINGS, at.INDEXED]
+        if indexed and not ask_rule(rule, at.REFRESH_PHASE, lanes, 0, indexed):
+            return False
+        if indexed < active and not ask_rule(rule, at.INDEX_PHASE, lanes, indexed, active):
+            return False
+        pick_highest(lanes, at.INDICES, at.LEADER_TIES, 0, at.LEADER, at.LEADER_INDEX)
+        if uses(lanes, at.USES_LEAD):
+            mark_highest(lanes, at.INDICES, at.LEADER_TIES, at.LEADER, at.IN_LEAD)
+    else:
+        for lane in range(active):
+            leaders[lane] = best[lane]
+    if uses(lanes, at.USES_COSTS):
+        others_lead = not uses(lanes, at.USES_GLR)  # Else the costs of the best arms are there.
+        for lane in range(active):
+            others_lead |= leaders[lane] != best[lane]
+        if others_lead:
+            fill_costs(lanes, at.LEADER, at.COSTS)
+
+    if uses(lanes, at.USES_RIVAL):
+        if not ask_rule(rule, at.RIVAL_PHASE, lanes, 0, active):
+            return False
+        pick_highest(lanes, at.VALUES, at.RIVAL_TIES, 0, at.RIVAL, at.RIVAL_INDEX)
+
+    asking = at.ALLOCATE_PHASE if uses(lanes, at.USES_ALLOCATE) else at.CHOOSE_PHASE
+    return ask_rule(rule, asking, lanes, 0, active)
+
+
+@kernel
+def score(rule: int, lanes: Lanes, lane: int) -> bool:
+    """Fill one lane of `VALUES` with its arms' scores, and return whether all went well."""
+    if uses(lanes, at.USES_SCORE):
+        return ask_rule(rule, at.SCORE_PHASE, lanes, lane, lane + 1)
+    for arm in range(lanes.counts[at.SETTINGS, at.N]):
+        own = place(lanes, arm, lane)
+        pulled = lanes.columns[at.PULLS, own] > 0
+        lanes.columns[at.VALUES, own] = lanes.columns[at.MEANS, own] if pulled else -math.inf
+    return True
+
+
+@kernel
+def clear(lanes: Lanes, lane: int, trial: int, streams: Counts) -> None:
+    """Give a lane to a new trial."""
+    counts, columns = lanes.counts, lanes.columns
+    for row in range(at.TRIAL, at.COUNT_ROWS):
+        counts[row, lane] = 0
+    for row in range(at.GLR, at.NUMBER_ROWS):
+        lanes.numbers[row, lane] = 0.0
+    counts[at.TRIAL, lane], counts[at.STREAM, lane] = trial, streams[trial]
+    counts[at.RIVAL, lane] = at.NO_ARM
+    for column in range(at.COLUMN_ROWS):
+        if is_kept(lanes, column):
+            for arm in range(counts[at.SETTINGS, at.N]):
+                columns[column, place(lanes, arm, lane)] = 1.0 if column == at.RATIOS else 0.0
+
+
+@inline
+def is_kept(lanes: Lanes, column: int) -> bool:
+    """Whether a column carries anything from one step to the next."""
+    if column >= at.ARM_MEMORY:
+        return uses(lanes, at.USES_MEMORY)
+    if column == at.RATIOS:
+        return uses(lanes, at.USES_SHARES)
+    if column == at.INDICES:
+        return uses(lanes, at.HAS_LOCAL_INDEX)
+    return column <= at.MEANS or (column == at.REQUESTED and uses(lanes, at.USES_ALLOCATE))
+
+
+@inline
+def add_pulls(lanes: Lanes, arm: int, lane: int, pulls: float, total: float) -> None:
+    """Count pulls of one arm, whose rewards have been multiplied by the sign."""
+    columns, own = lanes.columns, place(lanes, arm, lane)
+    pulls, total = columns[at.PULLS, own] + pulls, columns[at.SUMS, own] + total
+    columns[at.PULLS, own], columns[at.SUMS, own], columns[at.MEANS, own] = (
+        pulls,
+        total,
+        total / pulls,
+    )

@@ -1,0 +1,50 @@
+"""Gamma draws, for Beta posteriors, by the method of Marsaglia and Tsang (2000)."""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, stage
+from fastbandit.kernels.runtime.elementary import log
+from fastbandit.kernels.runtime.intrinsics import LANE_NUMBERS, block_of, interleave
+from fastbandit.kernels.runtime.types import Floats, Word, Words
+from fastbandit.kernels.sampling.normal import normal, quick_normal
+from fastbandit.kernels.sampling.words import uniform, word, word_pair
+from fastbandit.kernels.selection.packing import pack
+
+_REJECTED = -1.0
+_MOST_ATTEMPTS = 200  # Each fails with a chance below 1/20, so this bound is never met.
+
+
+@inline
+def _attempt(shape: float, w: float, u: float) -> float:
+    d = shape - 1 / 3
+    root = 1.0 + w / math.sqrt(9.0 * d)
+    v = root * root * root
+    kept = (root > 0) & (log(u) < w * w / 2 + d * (1.0 - v + log(max(v, 1e-300))))
+    return d * v if kept else _REJECTED
+
+
+@stage
+def _gamma(shape: float, stream: Word, index: Word) -> float:
+    for _ in range(_MOST_ATTEMPTS):
+        bits, coin = word_pair(stream, index)
+        draw = _attempt(shape, normal(bits), uniform(coin))
+        if draw != _REJECTED:
+            break
+        stream = word(coin, bits)
+    return draw
+
+
+@stage
+def fill_gammas(shapes: Floats, streams: Words, indices: Words, out: Floats) -> None:
+    """A draw for each lane of `out`, from the word at its index. Shapes are at least 1."""
+    draws, lanes = block_of(np.float64), block_of(np.uint64)
+    for i in range(out.size):
+        bits, coin = word_pair(streams[i], indices[i])
+        draws[i] = _attempt(shapes[i], quick_normal(bits), uniform(coin))
+        interleave()
+    for j in range(pack(LANE_NUMBERS, draws[: out.size], "==", _REJECTED, lanes)):
+        draws[lanes[j]] = _gamma(shapes[lanes[j]], streams[lanes[j]], indices[lanes[j]])
+    for i in range(out.size):
+        out[i] = draws[i]
