@@ -19,17 +19,25 @@ from fastbandit.algorithms.play import Request
 from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
 from fastbandit.algorithms.rules.rule import Rule
+from fastbandit.algorithms.sequential.kl_lucb import KLLUCB
+from fastbandit.algorithms.sequential.kl_racing import KLRacing
 from fastbandit.algorithms.sequential.lil_ucb import LilUCB
 from fastbandit.algorithms.sequential.lucb import LUCB
+from fastbandit.algorithms.sequential.top_two import TopTwo
+from fastbandit.algorithms.sequential.track_and_stop import TrackAndStop
+from fastbandit.algorithms.sequential.ucb_e import UCBE
 from fastbandit.algorithms.sequential_halving import SequentialHalving
+from fastbandit.algorithms.successive_rejects import SuccessiveRejects
 from fastbandit.algorithms.top_k import top_k
+from fastbandit.algorithms.uniform_allocation import UniformAllocation
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
 from fastbandit.arms.categorical import Categorical
 from fastbandit.arms.files.reading import read_arms
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.oracle import Oracle
-from fastbandit.comparison import compare
+from fastbandit.comparison.bound import lower_bound
+from fastbandit.comparison.costs import compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
@@ -38,8 +46,10 @@ from fastbandit.protocol.limits import Status
 from fastbandit.version import __version__
 
 __all__ = [
+    "KLLUCB",
     "LUCB",
     "MEAS",
+    "UCBE",
     "AggressiveElimination",
     "Algorithm",
     "Bernoulli",
@@ -49,6 +59,7 @@ __all__ = [
     "Experiment",
     "ExponentialGap",
     "Gaussian",
+    "KLRacing",
     "LilUCB",
     "MedianElimination",
     "Oracle",
@@ -61,11 +72,16 @@ __all__ = [
     "RuleState",
     "SequentialHalving",
     "Status",
+    "SuccessiveRejects",
+    "TopTwo",
+    "TrackAndStop",
     "Trials",
+    "UniformAllocation",
     "__version__",
     "binomial",
     "compare",
     "instances",
+    "lower_bound",
     "read_arms",
     "run",
     "simulate",

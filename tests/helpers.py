@@ -25,6 +25,8 @@ ROUND_BASED = {
     "racing-exact": lambda k: fb.Racing(k=k, epsilon=0, delta=0.1),
     "sequential-halving": lambda k: fb.SequentialHalving(k=k, budget=2_000_000),
     "sequential-halving-pooled": lambda k: fb.SequentialHalving(k=k, budget=2_000_000, pooled=True),
+    "successive-rejects": lambda k: fb.SuccessiveRejects(k=k, budget=2_000_000),
+    "uniform-allocation": lambda k: fb.UniformAllocation(k=k, budget=2_000_000),
     "median-elimination": lambda _k: fb.MedianElimination(**PAC),
     "me-as": lambda k: fb.MEAS(k=k, **PAC),
     "pac-halving": lambda k: fb.PACHalving(k=k, **PAC),
@@ -36,6 +38,13 @@ ROUND_BASED = {
 SEQUENTIAL = {
     "lil-ucb": lambda _k: fb.LilUCB(delta=0.1),
     "lucb": lambda k: fb.LUCB(k=k, **PAC),
+    "track-and-stop": lambda _k: fb.TrackAndStop(delta=0.1),
+    "top-two": lambda k: fb.TopTwo(k=k, **PAC),
+    "top-two-thompson": lambda k: fb.TopTwo(k=k, **PAC, leader="thompson"),
+    "top-two-ucb": lambda k: fb.TopTwo(k=k, **PAC, leader="ucb"),
+    "kl-lucb": lambda k: fb.KLLUCB(k=k, **PAC),
+    "kl-racing": lambda k: fb.KLRacing(k=k, **PAC),
+    "ucb-e": lambda _k: fb.UCBE(budget=3000, a=20),
 }
 EVERY = ROUND_BASED | SEQUENTIAL
 

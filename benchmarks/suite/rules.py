@@ -45,14 +45,11 @@ class MyElimination(fb.Rule):
     def allocate(self, state):
         r, pulls = state.round, 2.0 ** (state.round + 1) - 2
         radius = math.sqrt(math.log(4 * state.n * r**2 / self.delta) / (2 * pulls)) if r else 1.0
-        best = -math.inf
+        best = second = -math.inf
         for arm in range(state.n):
             if state.pulls(arm) == pulls:
-                best = max(best, state.mean(arm))
-        live = 0
-        for arm in range(state.n):
-            live += state.pulls(arm) == pulls and state.mean(arm) >= best - 2 * radius
-        if live > 1 and 2 * radius > self.epsilon:
+                best, second = max(best, state.mean(arm)), max(second, min(best, state.mean(arm)))
+        if second >= best - 2 * radius and 2 * radius > self.epsilon:
             for arm in range(state.n):
                 if state.pulls(arm) == pulls and state.mean(arm) >= best - 2 * radius:
                     state.request(arm, pulls + 2)

@@ -70,7 +70,7 @@ class Algorithm:
 
     def _prepared(self, n: int, rewards: RewardModel, compiled: bool) -> Procedure:
         self._check_against(n, rewards)
-        goal = Goal(int(self.k), self._tolerance, self._promises_each_rank)
+        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank)
         procedure = self._procedure(goal, compiled)
         return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 

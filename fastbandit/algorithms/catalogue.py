@@ -15,9 +15,16 @@ from fastbandit.algorithms.median_elimination import MedianElimination
 from fastbandit.algorithms.pac_halving import PACHalving
 from fastbandit.algorithms.racing import Racing
 from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
-from fastbandit.algorithms.sequential.lil_ucb import LilUCB
+from fastbandit.algorithms.sequential.kl_lucb import KLLUCB
+from fastbandit.algorithms.sequential.kl_racing import KLRacing
+from fastbandit.algorithms.sequential.lil_ucb import FirstLilUCB, LilUCB
 from fastbandit.algorithms.sequential.lucb import LUCB
+from fastbandit.algorithms.sequential.top_two import TopTwo
+from fastbandit.algorithms.sequential.track_and_stop import TrackAndStop
+from fastbandit.algorithms.sequential.ucb_e import UCBE
 from fastbandit.algorithms.sequential_halving import SequentialHalving
+from fastbandit.algorithms.successive_rejects import SuccessiveRejects
+from fastbandit.algorithms.uniform_allocation import UniformAllocation
 
 CATALOGUE: dict[str, type[Any]] = {
     "racing": Racing,
@@ -32,9 +39,16 @@ CATALOGUE: dict[str, type[Any]] = {
     "aggressive-elimination": AggressiveElimination,
     "lil-ucb": LilUCB,
     "lucb": LUCB,
+    "track-and-stop": TrackAndStop,
+    "top-two": TopTwo,
+    "kl-lucb": KLLUCB,
+    "kl-racing": KLRacing,
+    "ucb-e": UCBE,
+    "successive-rejects": SuccessiveRejects,
+    "uniform-allocation": UniformAllocation,
 }
 
-EARLIER_REVISIONS: dict[tuple[str, int], type[Any]] = {}
+EARLIER_REVISIONS: dict[tuple[str, int], type[Any]] = {("lil-ucb", 1): FirstLilUCB}
 """The classes that play what an algorithm did before its behaviour changed, for stored work."""
 
 PARAMETERS = sorted({f.name for kind in CATALOGUE.values() for f in dataclasses.fields(kind)})

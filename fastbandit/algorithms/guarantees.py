@@ -48,6 +48,12 @@ def by_rank(k: int, epsilon: float, delta: float, proviso: str = "") -> str:
 
 def near_the_kth(k: int, epsilon: float, delta: float) -> str:
     """The weaker promise that says nothing of the ranks above k."""
-    if k == 1:
+    if k == 1 or epsilon == 0:
         return by_rank(k, epsilon, delta)
     return _likely(delta, f"no chosen mean is more than {epsilon:g} below the k-th best (k = {k})")
+
+
+def check_budget(budget: int, n: int, k: int, least: int) -> None:
+    """Refuse a budget below the `least` that n arms need, unless all of them are to be chosen."""
+    if k < n and budget < least:
+        raise ValueError(f"budget must be at least {least:,} for {n:,} arms, got {budget:,}")

@@ -41,11 +41,8 @@ def follow(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
 
 def follow_pooled(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
     """As `follow`, but rank the arms on all their pulls so far."""
-    table, kept = ArmTable(batch.everyone, batch.streams), batch.nobody
+    table = ArmTable(batch.everyone, batch.streams)
     for pulls, size in schedule:
-        answer = yield from pull(table.arms, pulls, [kept])
-        table.add(answer)
-        table.streams = answer.sums.streams
-        kept = table.top(size).where(~answer.stopped)
-        table.keep(kept)
-    return kept
+        table.add_round((yield from pull(table.arms, pulls, [table])))
+        table.keep_best(size)
+    return table.means()

@@ -19,6 +19,7 @@ from fastbandit.statistics.table import ArmTable
 class Goal(NamedTuple):
     """What counts as a correct answer."""
 
+    n: int
     k: int
     epsilon: float
     """In the rewards' units."""

@@ -7,8 +7,9 @@ from typing import Self
 
 from fastbandit import checks
 from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import RoundAlgorithm, added_later
+from fastbandit.algorithms.base import added_later
 from fastbandit.algorithms.batch import Batch
+from fastbandit.algorithms.fixed_budget import FixedBudget
 from fastbandit.algorithms.halving import follow, follow_pooled
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
@@ -16,7 +17,7 @@ from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequentialHalving(RoundAlgorithm):
+class SequentialHalving(FixedBudget):
     """The best that a fixed budget buys (Karnin, Koren and Somekh, 2013). It has no guarantee.
 
     Each round gets an equal share of the budget, and the arms thin out geometrically from n to k.
@@ -33,15 +34,12 @@ class SequentialHalving(RoundAlgorithm):
     ([0], [(8, 10000), (4, 10000), (2, 10000)])
     """
 
-    k: int = 1
-    budget: int
     rounds: int | None = None
     pooled: bool = added_later(False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._store(
-            k=guarantees.checked_k(self.k),
-            budget=checks.whole("budget", self.budget, 1, checks.MOST_PULLS),
             rounds=None if self.rounds is None else guarantees.checked_rounds(self.rounds),
             pooled=checks.flag("pooled", self.pooled),
         )
@@ -49,14 +47,8 @@ class SequentialHalving(RoundAlgorithm):
     def _rounds_for(self, n: int) -> int:
         return self.rounds or max(1, ((n - 1) // self.k).bit_length())
 
-    def _check_against(self, n: int, rewards: RewardModel) -> None:
-        super()._check_against(n, rewards)
-        rounds = self._rounds_for(n)
-        if self.k < n and self.budget < n * rounds:
-            raise ValueError(
-                f"budget must be at least {n * rounds:,} for {n:,} arms and {rounds} round(s), "
-                f"got {self.budget:,}"
-            )
+    def _least_budget(self, n: int) -> int:
+        return n * self._rounds_for(n)
 
     def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         return replace(self, rounds=self._rounds_for(n))

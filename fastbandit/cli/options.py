@@ -59,7 +59,7 @@ class AlgorithmOptions:
     delta: Annotated[float | None, DELTA] = None
     rounds: Rounds = None
     schedule: Annotated[str | None, Option(help="racing: total pulls by round, as 50,400.")] = None
-    budget: Annotated[int | None, count_option(help="sequential-halving: pulls in all.")] = None
+    budget: Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")] = None
     margin: Annotated[float | None, Option(help="delta-elimination: a share of epsilon.")] = None
     q: Annotated[float | None, Option(help="delta-elimination: the constant in its pulls.")] = None
     constants: Annotated[str | None, Option(help="proved, or authors (no guarantee).")] = None
@@ -67,6 +67,9 @@ class AlgorithmOptions:
     gap: Annotated[float | None, Option(help="aggressive-elimination: the gap at k.")] = None
     scale: Annotated[float | None, Option(help="me-as: a bound on the top mean.")] = None
     heuristic: Annotated[bool | None, Option("--heuristic", help="lil-ucb: no guarantee.")] = None
+    threshold: Annotated[str | None, Option(help="proved, or heuristic (no guarantee).")] = None
+    leader: Annotated[str | None, Option(help="top-two: empirical, thompson or ucb.")] = None
+    a: Annotated[float | None, Option("--a", help="ucb-e: how much to explore.")] = None
     pooled: Annotated[
         bool | None, Option("--pooled", help="sequential-halving: rank on all pulls so far.")
     ] = None

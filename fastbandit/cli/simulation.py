@@ -4,12 +4,13 @@ from typing import Annotated
 
 import numpy as np
 
-from fastbandit import checks, comparison
+from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.arms.base import info_of
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
+from fastbandit.comparison import costs as comparison
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
 from fastbandit.statistics.rewards import Bounded

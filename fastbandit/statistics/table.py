@@ -33,6 +33,13 @@ class ArmTable:
             sweep = Sweep(sweep.arms, sweep.column * ~answer.withdrawn, by_arm=True)
         self.add_sums(sweep, sums)
 
+    def add_round(self, answer: Answer) -> None:
+        """As `add`, but also take the round's ties, and forget the trials that have stopped."""
+        self.add(answer)
+        self.streams = answer.sums.streams
+        if answer.stopped.any():
+            self.keep(self.arms.where(~answer.stopped))
+
     def add_sums(self, sweep: Sweep, sums: Floats) -> None:
         """Count a sweep's pulls, and a sum for each of its entries."""
         own, other = self.arms, sweep.arms
@@ -52,6 +59,22 @@ class ArmTable:
         entries = np.flatnonzero(self.arms.within(arms))
         self.arms, self.withdrawn = self.arms.take(entries), self.withdrawn[entries]
         self.pulls, self.sums = self.pulls[entries], self.sums[entries]
+
+    def keep_best(self, count: int) -> None:
+        """Forget all but each trial's best `count` arms. A trial's arms must have equal pulls."""
+        own, sizes = self.arms, self.arms.sizes
+        if self.withdrawn.any() or not (sizes == count + 1).all():
+            self.keep(self.top(count))
+            return
+        kept = slice(own.entries - own.trials)
+        arms = np.empty(kept.stop, dtype=np.int32)
+        totals.drop_lowest(own.offsets, own.arms, self.pulls, self.sums, self.streams, arms)
+        self.arms = ArmSets(own.n, np.arange(own.trials + 1) * count, arms)
+        self.pulls, self.sums, self.withdrawn = (
+            self.pulls[kept],
+            self.sums[kept],
+            self.withdrawn[kept],
+        )
 
     def means(self, of: ArmSets | None = None) -> Scores:
         """The means in standard units, of all arms or of some. Without pulls, it is `UNKNOWN`."""

@@ -123,7 +123,7 @@ def test_limits_are_never_passed_and_leave_a_sound_guess(name):
 @every
 def test_equal_arms_are_returned_equally_often(name):
     n, trials = (8, 2000) if name in {*SEQUENTIAL, "own"} else (40, 8000)
-    limit = {"max_rounds": 60 if name in SEQUENTIAL else 7} if name in {*EXACT, "lucb"} else {}
+    limit = {"max_rounds": 60 if name in SEQUENTIAL else 7} if name in {*EXACT, *SEQUENTIAL} else {}
     for mean in (0.5, 1.0):  # At 1, every comparison is a tie.
         runs = fb.simulate(EVERY[name](2), fb.Bernoulli([mean] * n), trials=trials, rng=0, **limit)
         assert evenness(np.bincount(runs.selected[:, 0], minlength=n)) > ALPHA

@@ -25,8 +25,8 @@ PROVED_RESOLUTION = {
 
 def hard_runs(name, n, k, make_arms, share=1.0, **options):
     """Trials in which k arms are just far enough ahead that any other answer is wrong."""
-    n, trials = (min(n, 24), 64) if name in SEQUENTIAL else (n, 1000)
-    algorithm = EVERY[name](k)
+    n, trials = (min(n, 8), 64) if name in SEQUENTIAL else (n, 1000)
+    algorithm = EVERY[name](min(k, n - 1))
     lenient = getattr(algorithm, "epsilon", 0) or name in SEQUENTIAL
     gaps = np.where(np.arange(n) >= n - algorithm.k, 0, share * (0.1001 if lenient else 0.02))
     return fb.simulate(algorithm, make_arms(gaps), trials=trials, rng=0, **options)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from tests.algorithms import twins
+from tests.algorithms import method_twins, twins
 from tests.laws import ALPHA, same_law
 
 CLOSE = np.linspace(0.3, 0.6, 50)
@@ -12,7 +12,9 @@ def agreement(algorithm, twin, means, parameters, count):
     """The least p-value over the chosen arms, the pulls and the rounds."""
     rng = np.random.default_rng(0)
     slow = [twin(means, rng, **parameters) for _ in range(count)]
-    fast = fb.simulate(algorithm, fb.Bernoulli(means), trials=4 * count, rng=0)
+    sd = parameters.get("sd")
+    arms = fb.Gaussian(means, sd) if sd else fb.Bernoulli(means)
+    fast = fb.simulate(algorithm, arms, trials=4 * count, rng=0)
     chosen, pulls, rounds = zip(*slow, strict=True)
     edges = np.unique(np.quantile([*pulls, *fast.pulls], np.linspace(0, 1, 13), method="lower"))
     least = 1.0
@@ -105,3 +107,47 @@ def test_exact_racing_asks_for_the_same_pulls(seed):
     result = fb.run(fb.Racing(**parameters, epsilon=0), fb.Oracle(40, recorded(ours, seed)), rng=0)
     assert set(result.selected) == set(twins.exact_racing(40, recorded(theirs, seed), **parameters))
     assert ours == theirs
+
+
+METHODS = [
+    (fb.TrackAndStop, method_twins.track_and_stop, {}, 250),
+    *(
+        (fb.TopTwo, method_twins.top_two, {"k": k, "leader": leader}, 600)
+        for k in (1, 2) for leader in ("empirical", "thompson", "ucb")
+    ),
+    *(
+        (kind, twin, {"k": k, "epsilon": epsilon}, 400)
+        for kind, twin in [(fb.KLLUCB, method_twins.kl_lucb), (fb.KLRacing, method_twins.kl_racing)]
+        for k, epsilon in [(1, 0), (2, 0.2)]
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("sd", [None, 0.4])
+@pytest.mark.parametrize(("kind", "twin", "parameters", "count"), METHODS)
+def test_a_fixed_confidence_method(kind, twin, parameters, count, sd):
+    algorithm, means = kind(**parameters, delta=0.4, threshold="heuristic"), [0.5, 0.15, 0.9, 0.1]
+    assert agreement(algorithm, twin, means, parameters | {"delta": 0.4, "sd": sd}, count) > ALPHA
+
+
+def test_the_comparison_notices_another_threshold():
+    algorithm, parameters = fb.TopTwo(delta=0.2, threshold="heuristic"), METHODS[1][2]
+    given = parameters | {"delta": 0.4, "sd": None}
+    assert agreement(algorithm, method_twins.top_two, [0.5, 0.15, 0.9, 0.1], given, 600) < ALPHA
+
+
+@pytest.mark.parametrize("sd", [None, 0.4])
+@pytest.mark.parametrize(
+    ("kind", "twin", "parameters"),
+    [
+        (fb.UCBE, method_twins.ucb_e, {"budget": 40, "a": 0.5}),
+        (fb.UniformAllocation, method_twins.uniform_allocation, {"budget": 40, "k": 2}),
+        *(
+            (fb.SuccessiveRejects, method_twins.successive_rejects, {"budget": budget, "k": k})
+            for budget, k in [(60, 1), (12, 1), (60, 3), (12, 2)]
+        ),
+    ],
+)
+def test_a_fixed_budget_method(kind, twin, parameters, sd):
+    means = [0.5, 0.3, 0.7, 0.4, 0.6, 0.55]
+    assert agreement(kind(**parameters), twin, means, parameters | {"sd": sd}, 2000) > ALPHA

@@ -53,10 +53,13 @@ class RuleCaller:
         return 0
 
     def _run(self, phase: int, lane: int) -> None:
-        flat = (array.ravel() for array in self._lanes)
-        blocks = np.zeros(BLOCK, dtype=np.int64), np.zeros(BLOCK), np.zeros(1, dtype=np.int64)
+        counts, numbers, columns = self._lanes
+        wholes, row, flags = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
         with np.errstate(all="ignore"):
-            run_phase(self._program.rule, phase, lane, lane + 1, *flat, *blocks)  # type: ignore[call-arg]
+            run_phase(
+                self._program.rule, phase, lane, lane + 1,
+                counts.ravel(), numbers.ravel(), columns.ravel(), wholes, row, flags,
+            )  # fmt: skip
 
     def failure(self) -> BaseException:
         """The error for a phase that has failed. It is run again in Python, to find the line."""

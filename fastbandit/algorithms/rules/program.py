@@ -1,5 +1,6 @@
 """A rule as the engine sees it: which methods it has, what they use, and the fields they read."""
 
+import copy
 import dataclasses
 import math
 import numbers
@@ -23,6 +24,7 @@ METHODS = {
     at.CHOOSE_PHASE: "choose",
     at.ALLOCATE_PHASE: "allocate",
     at.SCORE_PHASE: "score",
+    at.LEVEL_PHASE: "level",
 }
 METHODS_OF_AN_ARM = {"index", "rival_index", "score"}
 
@@ -32,6 +34,7 @@ _USES_OF_METHODS = {
     "done": at.USES_DONE,
     "allocate": at.USES_ALLOCATE,
     "score": at.USES_SCORE,
+    "level": at.USES_LEVEL,
 }
 _USES_OF_ATTRIBUTES = {
     "leader": at.USES_LEADER,
@@ -69,6 +72,9 @@ class Program:
     """What is read from a rule, once for each call."""
 
     def __init__(self, rule: Any, base: Any, goal: Goal) -> None:
+        if constants := rule.setup(goal.n):
+            rule = copy.copy(rule)
+            vars(rule).update(constants)
         self.rule, self.goal, self.name = rule, goal, type(rule).__name__
         methods = {name: self._method(name) for name in ["done", *METHODS.values()]}
         self.written = {
@@ -89,14 +95,24 @@ class Program:
             self.uses |= _USES_OF_METHODS.get(name, 0)
         for name in self.code.attributes:
             self.uses |= _USES_OF_ATTRIBUTES.get(name, 0)
+        if "level" in self.written and self.code.attributes & {"upper", "lower"}:
+            self.uses |= at.USES_BOUNDS
+        if rule.pairs and goal.k > 1:
+            self.uses |= at.USES_PAIRS | at.USES_RIVAL | _USES_OF_ATTRIBUTES["in_lead"]
         index = Code(rule, {"index": methods["index"]})
-        if "index" in self.written and not (self.in_rounds or index.attributes & _BEYOND_ONE_ARM):
+        if "index" in self.written and not (
+            self.in_rounds or "level" in self.written or index.attributes & _BEYOND_ONE_ARM
+        ):
             self.uses |= at.HAS_LOCAL_INDEX  # Unless it turns out to ask about another arm.
 
     def _method(self, name: str) -> Any:
         """The function behind a method, which a property may have chosen."""
         method = own_function(getattr(getattr(self.rule, name), "__func__", None))
         wanted = ["self", "state", "arm"][: 2 + (name in METHODS_OF_AN_ARM)]
+        if method is None and name in getattr(self.rule, "__dataclass_fields__", ()):
+            raise TypeError(
+                f"{self.name} has a field {name}, but that is the name of a rule's method"
+            )
         if method is None or method.__code__.co_argcount != len(wanted):
             raise TypeError(f"{self.name}.{name} must be a method {name}({', '.join(wanted)})")
         return method
@@ -139,9 +155,8 @@ class Program:
         pulls = rounds = _MOST_PULLS
         steps = min(_DEFAULT_STEPS, _DEFAULT_WORK // (n * self.goal.k))
         budget = getattr(self.rule, "budget", 0)
-        steps = max(
-            steps, int(budget) if isinstance(budget, numbers.Real) and budget < pulls else 0
-        )
+        if isinstance(budget, int | float | np.integer) and budget < pulls - n:
+            steps = max(steps, int(budget))
         if given == Limits() and self.in_rounds:
             rounds = min(steps, _DEFAULT_ROUNDS)
         elif given == Limits():

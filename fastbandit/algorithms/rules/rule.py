@@ -1,5 +1,6 @@
 """The base class of rules."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -51,6 +52,18 @@ class Rule(Algorithm):
 
     compiled: ClassVar[bool] = True
     """Set it to False to run the methods as they are written, for a debugger."""
+
+    pairs: ClassVar[bool] = False
+    """For k > 1: each of the k arms with the highest `index` takes a turn as the leader, against
+    the arms outside them. The pair with the highest `rival_index` is the leader and the rival."""
+
+    def setup(self, n: int) -> Mapping[str, float]:  # noqa: ARG002
+        """Plain Python, run once for n arms. The methods can read its numbers from `self`."""
+        return {}
+
+    def level(self, state: RuleState) -> float:  # noqa: ARG002
+        """`state.level`: a number that all arms share, computed once before each step."""
+        return 0.0
 
     def index(self, state: RuleState, arm: int) -> float:
         """`state.leader` is the arm where this is highest. By default, the mean."""

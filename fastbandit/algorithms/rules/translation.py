@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -102,7 +101,7 @@ def _compile(program: Program, kinds: dict[str, Any], digest: str) -> Any:
             raise
 
 
-def _compile_alone(program: Program, name: str, method: Callable[..., Any], record: Any) -> None:
+def _compile_alone(program: Program, name: str, method: FunctionType, record: Any) -> None:
     function, alone = program.written[name], _jit(method)
     arguments = (record, compilation.state_type()[0], *[types.int64] * (name in METHODS_OF_AN_ARM))
     try:

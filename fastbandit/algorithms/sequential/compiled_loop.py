@@ -14,6 +14,8 @@ from fastbandit.protocol.limits import STATUS_CODES, Status
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.table import ArmTable
 
+_PULLS_ON_TIES, _WORK_ON_TIES = 10**7, 10**9  # A step may have to visit every tied arm.
+
 
 class LoopAlgorithm(Algorithm):
     """An algorithm with a kernel of its own, whose steps take time in proportion to log n."""
@@ -28,6 +30,13 @@ class LoopAlgorithm(Algorithm):
                 "runs only on simulated arms; Racing needs few pulls too, and runs on any"
             )
         return LoopProcedure(goal, self._play_trial)
+
+
+def pulls_for_ties(job: LoopJob, k: int) -> int | None:
+    """A limit that takes seconds to reach, if the true means at rank k tie and no run can end."""
+    means = job.batch.rewards.sign * job.law.means[0]
+    after, kth = np.partition(means, [-k - 1, -k])[[-k - 1, -k]]
+    return means.size + min(_PULLS_ON_TIES, _WORK_ON_TIES // means.size) if kth == after else None
 
 
 class LoopTrial:

@@ -6,9 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastbandit import checks
 from fastbandit.algorithms import guarantees
 from fastbandit.algorithms.procedures import LoopJob, LoopOutcome
-from fastbandit.algorithms.sequential.compiled_loop import LoopAlgorithm, LoopTrial
+from fastbandit.algorithms.sequential.compiled_loop import LoopAlgorithm, LoopTrial, pulls_for_ties
 from fastbandit.kernels.sequential import lucb
 from fastbandit.kernels.sequential.tournament import empty_trees
 
@@ -24,7 +25,7 @@ class LUCB(LoopAlgorithm):
 
     Args:
         k: How many arms to choose.
-        epsilon: The shortfall to tolerate.
+        epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure, at most 1/2.
 
     >>> import fastbandit as fb
@@ -40,7 +41,11 @@ class LUCB(LoopAlgorithm):
     _promises_each_rank: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        self._store(**guarantees.checked_pac(self.k, self.epsilon, self.delta))
+        self._store(
+            k=guarantees.checked_k(self.k),
+            epsilon=checks.real("epsilon", self.epsilon, 0, ends="[)"),
+            delta=guarantees.checked_delta(self.delta),
+        )
 
     @property
     def guarantee(self) -> str:
@@ -48,7 +53,8 @@ class LUCB(LoopAlgorithm):
         return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
 
     def _play_trial(self, job: LoopJob) -> LoopOutcome:
-        n, trial = job.batch.n, LoopTrial(job, _DEFAULT_MAX_PULLS)
+        on_ties = None if self.epsilon else pulls_for_ties(job, self.k)
+        n, trial = job.batch.n, LoopTrial(job, on_ties or _DEFAULT_MAX_PULLS)
         trees, in_top = empty_trees(lucb.TREES, n), np.zeros(n)
         epsilon, level = job.batch.unit(self.epsilon), math.log(1.25 * n / self.delta)
 

@@ -30,7 +30,9 @@ USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class
 STATE_MEMBERS = {
     "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
     "_uniforms": _WHOLES, "_flags": _WHOLES,
-    **dict.fromkeys(["_n", "_stride", "_lane", "_own_arm", "_own_slot"], types.int64),
+    **dict.fromkeys(["_n", "_stride", "_gaussian", "_has_bounds"], types.int64),
+    **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span"], types.float64),
+    **dict.fromkeys(["_lane", "_own_arm", "_own_slot"], types.int64),
 }  # fmt: skip
 FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
 

@@ -64,28 +64,38 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
                 columns[at.SDS, arm] ** 2,
             )
             for lane in range(active):
-                lead = mean_a[lane] - means[lane] + epsilon
+                lead = 0.0 if arm == counts[arm_row, lane] else mean_a[lane] - means[lane] + epsilon
                 costs[lane] = divergences.gaussian_cost(n_a[lane], v_a[lane], n_b[lane], v_b, lead)
             _copy(costs, of_arm(lanes, column, arm))
         return
 
-    p_a, p_b, x = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    p_a, x = block_of(np.float64), block_of(np.float64)
+    n_b, p_b, own = block_of(np.float64)[:active], block_of(np.float64), counts[arm_row]
     epsilon *= per_span
     for lane in range(active):
         p_a[lane] = as_chance(mean_a[lane], worst, per_span)
-    for arm in range(n):
-        n_b, means = of_arm(lanes, at.PULLS, arm), of_arm(lanes, at.MEANS, arm)
+    # An arm's cost against itself is 0. Each lane skips it, by taking the next arm from there on.
+    for arm in range(n - 1):
+        pulls, next_pulls = of_arm(lanes, at.PULLS, arm), of_arm(lanes, at.PULLS, arm + 1)
+        means, next_means = of_arm(lanes, at.MEANS, arm), of_arm(lanes, at.MEANS, arm + 1)
         for lane in range(active):
-            p_b[lane] = as_chance(means[lane], worst, per_span)
+            skipped, pulls_here, mean_here = arm >= own[lane], pulls[lane], means[lane]
+            pulls_next, mean_next = next_pulls[lane], next_means[lane]
+            n_b[lane] = pulls_next if skipped else pulls_here
+            p_b[lane] = as_chance(mean_next if skipped else mean_here, worst, per_span)
             x[lane] = divergences.pooled_mean(n_a[lane], p_a[lane], n_b[lane], p_b[lane])
         if epsilon > 0:
             _find_cheapest(n_a, p_a, n_b, p_b, epsilon, x)
+        out = of_arm(lanes, column, arm)
         for lane in range(active):
-            costs[lane] = divergences.cost_at(
-                x[lane], n_a[lane], p_a[lane], n_b[lane], p_b[lane], epsilon
-            )
+            cost = divergences.cost_at(x[lane], n_a[lane], p_a[lane], n_b[lane], p_b[lane], epsilon)
+            x[lane] = cost if arm < own[lane] else costs[lane] if arm > own[lane] else 0.0
+            costs[lane] = cost
             interleave()
-        _copy(costs, of_arm(lanes, column, arm))
+        _copy(x, out)
+    last = of_arm(lanes, column, n - 1)
+    for lane in range(active):
+        last[lane] = 0.0 if own[lane] == n - 1 else costs[lane]
 
 
 @stage

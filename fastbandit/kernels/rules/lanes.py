@@ -33,7 +33,7 @@ COUNT_ROWS = REQUESTS + 1
 """The places in its row of `SETTINGS`. The first `INDEXED` lanes have all indices but one."""
 
 # The rows of `numbers`, after its own `SETTINGS` and `FIELDS`.
-GLR, LEADER_INDEX, RIVAL_INDEX, PICKED_VALUE, PULLS_REQUESTED, TRIAL_MEMORY = range(2, 8)
+GLR, LEVEL, LEADER_INDEX, RIVAL_INDEX, PICKED_VALUE, PULLS_REQUESTED, TRIAL_MEMORY = range(2, 9)
 NUMBER_ROWS = TRIAL_MEMORY + TRIAL_SLOTS
 EPSILON, WORST, SPAN, PER_SPAN, SIGN = range(5)
 """The places in its row of `SETTINGS`."""
@@ -42,19 +42,21 @@ EPSILON, WORST, SPAN, PER_SPAN, SIGN = range(5)
 # As arm n, `PULLS` and `MEANS` repeat those of the arm that was pulled last.
 (
     PULLS, SUMS, MEANS, SDS, INDICES, VALUES, SPARE, IN_TOP, TOP_ARMS, IN_LEAD, COSTS, POSTERIOR,
-    SHARES, RATIOS, REQUESTED, REQUESTED_ARMS, ARM_MEMORY,
-) = range(17)  # fmt: skip
+    UPPER, LOWER, SHARES, RATIOS, REQUESTED, REQUESTED_ARMS, ARM_MEMORY,
+) = range(19)  # fmt: skip
 COLUMN_ROWS = ARM_MEMORY + ARM_SLOTS
 
 # The bits of `USES`. What a rule does not use is not computed.
 (
     USES_INDEX, USES_RIVAL, USES_SCORE, USES_ALLOCATE, USES_DONE, USES_LEADER, USES_TOP,
     USES_LEAD, USES_GLR, USES_COSTS, USES_POSTERIOR, USES_SHARES, USES_MEMORY,
-    USES_RANDOM, HAS_LOCAL_INDEX,
-) = (1 << bit for bit in range(15))  # fmt: skip
+    USES_RANDOM, USES_LEVEL, USES_BOUNDS, USES_PAIRS, HAS_LOCAL_INDEX,
+) = (1 << bit for bit in range(18))  # fmt: skip
 """A *local* index reads only its own arm's totals, so only the pulled arm's has to be refreshed."""
 
-INDEX_PHASE, REFRESH_PHASE, RIVAL_PHASE, CHOOSE_PHASE, ALLOCATE_PHASE, SCORE_PHASE = range(1, 7)
+INDEX_PHASE, REFRESH_PHASE, RIVAL_PHASE, CHOOSE_PHASE, ALLOCATE_PHASE, SCORE_PHASE, LEVEL_PHASE = (
+    range(1, 8)
+)
 """Choosing and allocating start by asking `done`."""
 
 FAULT, READ_OTHER_ARM = 1, 2
@@ -63,8 +65,8 @@ FAULT, READ_OTHER_ARM = 1, 2
 NO_ARM = -1
 
 # A trial's words for each purpose, apart from each other.
-REWARD_WORDS, UNIFORM_WORDS, POSTERIOR_WORDS, TOP_TIES, LEADER_TIES, RIVAL_TIES = (
-    purpose << 60 for purpose in range(6)
+REWARD_WORDS, UNIFORM_WORDS, POSTERIOR_WORDS, TOP_TIES, LEADER_TIES, RIVAL_TIES, PAIR_TIES = (
+    purpose << 60 for purpose in range(7)
 )
 
 

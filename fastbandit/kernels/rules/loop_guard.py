@@ -2,18 +2,19 @@
 
 from typing import Any
 
-import numba
 from numba.core import compiler, ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.postproc import PostProcessor
 from numba.core.untyped_passes import IRProcessing
 
+from fastbandit.kernels.runtime.compiler import inline
+
 MOST_TURNS = 1 << 29
 """Of all `while` loops in one call of a function."""
 
 
-@numba.njit(no_cpython_wrapper=True, forceinline=True)
+@inline
 def _count_turn(turns: int) -> int:
     if turns > MOST_TURNS:
         raise RuntimeError

@@ -20,7 +20,7 @@ from fastbandit.kernels.rules.state import (
     index_below,
     insist,
 )
-from fastbandit.kernels.runtime.compiler import compiled_as
+from fastbandit.kernels.runtime.compiler import compiled_as, portable
 from fastbandit.kernels.runtime.intrinsics import interleave
 from fastbandit.kernels.runtime.types import Counts, Floats
 
@@ -41,7 +41,7 @@ def _two_arms(flags: Counts, choice: Any, n: int) -> tuple[int, int]:
     return index_below(flags, first, n, NO_SUCH_ARM), index_below(flags, second, n, NO_SUCH_ARM)
 
 
-@compiled_as(lambda *kinds: _two_arms if isinstance(kinds[2], types.BaseTuple) else _one_arm)
+@compiled_as(lambda *kinds: _two_arms if isinstance(kinds[1], types.BaseTuple) else _one_arm)
 def _as_pair(flags: Counts, choice: Any, n: int) -> tuple[int, int]:
     insist(flags, isinstance(choice, Real | tuple), "it must return an arm, got {}", choice)
     return (_two_arms if isinstance(choice, tuple) else _one_arm)(flags, choice, n)
@@ -59,6 +59,13 @@ def _as_number(flags: Counts, value: Any) -> float:
     return float(value)
 
 
+@portable
+def _taken(flags: Counts) -> int:
+    """Read and clear the flags. Gathered once a lane, they do not stop a loop vectorising."""
+    raised, flags[0] = flags[0], 0
+    return raised
+
+
 def run_phase(
     rule: Any, phase: int, first: int, last: int, counts: Counts, numbers: Floats, columns: Floats,
     wholes: Counts, row: Floats, flags: Counts,
@@ -67,17 +74,33 @@ def run_phase(
 
     The arrays are flat. The last three are blocks to write on.
     """
-    n, stride, flags[0] = counts[at.N], counts[at.STRIDE], 0
-    shared = counts, numbers, columns, wholes, flags, n, stride
+    n, stride = counts[at.N], counts[at.STRIDE]
+    raised = flags[0] = 0
+    known_uses = counts[at.USES] if USES == -1 else USES
+    has_bounds = 0 if phase == at.LEVEL_PHASE else known_uses & at.USES_BOUNDS
+    # Read inside a branch of the rule's, a setting would be fetched again for every lane.
+    shared = (
+        counts, numbers, columns, wholes, flags, n, stride, counts[at.IS_GAUSSIAN], has_bounds,
+        numbers[at.EPSILON], numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN],
+    )  # fmt: skip
     lanes = range(max(first, 0), min(last, MOST_LANES))
     if USES & at.USES_RANDOM:
         for lane in lanes:
             wholes[lane] = counts[at.UNIFORMS_DRAWN * MOST_LANES + lane]
 
+    if USES & at.USES_LEVEL and phase == at.LEVEL_PHASE:
+        for lane in lanes:
+            row[lane] = _as_number(flags, rule.level(RuleState(shared, lane, NOT_FOR_AN_ARM, 0)))
+            raised |= _taken(flags)
+            interleave()
+        for lane in lanes:
+            numbers[at.LEVEL * MOST_LANES + lane] = row[lane]
+
     if phase == at.CHOOSE_PHASE or phase == at.ALLOCATE_PHASE:
         for lane in lanes:
             state = RuleState(shared, lane, NOT_FOR_AN_ARM, 0)
             row[lane] = _as_number(flags, rule.done(state))
+            raised |= _taken(flags)
             interleave()
         for lane in lanes:
             counts[at.DONE * MOST_LANES + lane] = row[lane] != 0
@@ -90,6 +113,7 @@ def run_phase(
                     flags, rule.choose(RuleState(shared, lane, NOT_FOR_AN_ARM, 0)), n
                 )
             wholes[_FIRST + lane], wholes[_SECOND + lane] = choices
+            raised |= _taken(flags)
         for lane in lanes:
             counts[at.CHOICE * MOST_LANES + lane] = wholes[_FIRST + lane]
             counts[at.SECOND_CHOICE * MOST_LANES + lane] = wholes[_SECOND + lane]
@@ -107,6 +131,7 @@ def run_phase(
         for arm in range(n):
             for lane in lanes:
                 row[lane] = _as_number(flags, rule.index(RuleState(shared, lane, arm, arm), arm))
+                raised |= _taken(flags)
                 interleave()
             for lane in lanes:
                 columns[(at.INDICES * (n + 1) + arm) * stride + lane] = row[lane]
@@ -115,6 +140,7 @@ def run_phase(
         for lane in lanes:
             arm = counts[at.CHOICE * MOST_LANES + lane]
             row[lane] = _as_number(flags, rule.index(RuleState(shared, lane, arm, n), arm))
+            raised |= _taken(flags)
             interleave()
         for lane in lanes:
             arm = counts[at.CHOICE * MOST_LANES + lane]
@@ -127,6 +153,7 @@ def run_phase(
                 if arm != state.leader:
                     value = _as_number(flags, rule.rival_index(state, arm))
                 row[lane] = value
+                raised |= _taken(flags)
                 interleave()
             for lane in lanes:
                 columns[(at.VALUES * (n + 1) + arm) * stride + lane] = row[lane]
@@ -136,7 +163,8 @@ def run_phase(
             value = _as_number(flags, rule.score(RuleState(shared, first, arm, arm), arm))
             columns[(at.VALUES * (n + 1) + arm) * stride + first] = value
 
-    if USES & at.USES_RANDOM and not flags[0] & at.FAULT:  # A failed phase can be run again.
+    raised |= flags[0]
+    if USES & at.USES_RANDOM and not raised & at.FAULT:  # A failed phase can be run again.
         for lane in lanes:
             counts[at.UNIFORMS_DRAWN * MOST_LANES + lane] = wholes[lane]
-    return flags[0]
+    return raised

@@ -13,6 +13,8 @@ from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law, pull_once
 from fastbandit.kernels.sampling.words import uniform, word
 
+_MOST_ARMS_TO_SCAN = 8
+
 
 @inline
 def _row_of(law: Law, lanes: Lanes, lane: int) -> int:
@@ -54,10 +56,22 @@ def _pull(law: Law, lanes: Lanes, arms: Counts, earlier: int) -> None:
         )
         draws[lane] = uniform(words[lane])
         interleave()
-    true_means, own_rows = law.means, np.uint64(law.means.shape[0] > 1)
-    if law.kind == BERNOULLI:  # As `pull_once`, but with nothing to decide inside the loop.
+    true_means, n_rows = law.means, law.means.shape[0]
+    if law.kind == BERNOULLI and n_rows == 1 and n <= _MOST_ARMS_TO_SCAN:
+        chances = block_of(
+            np.float64
+        )  # A pass for each arm is quicker than a look-up for each lane.
+        for arm in range(n):
+            mean = true_means[0, arm]
+            for lane in range(active):
+                chances[lane] = mean if arms[lane] == arm else chances[lane]
         for lane in range(active):
-            mean = true_means[np.uint64(numbers[lane]) * own_rows, np.uint64(max(arms[lane], 0))]
+            draws[lane] = 1.0 if draws[lane] < chances[lane] else 0.0
+    elif law.kind == BERNOULLI:  # As `pull_once`, but with nothing to decide inside the loop.
+        for lane in range(active):
+            mean = true_means[
+                np.uint64(numbers[lane] * (n_rows > 1)), np.uint64(max(arms[lane], 0))
+            ]
             draws[lane] = 1.0 if draws[lane] < mean else 0.0
     else:
         for lane in range(active):

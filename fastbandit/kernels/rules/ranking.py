@@ -16,7 +16,8 @@ _LANES_A_VECTOR_IS_WORTH = 12  # With a tie in fewer lanes than one in so many, 
 
 
 @inline
-def _tie_to_take(stream: int, index: int, tied: float) -> float:
+def tie_to_take(stream: int, index: int, tied: float) -> float:
+    """Which of so many tied candidates wins, counted from 0."""
     return np.floor(uniform(word(np.uint64(stream), np.uint64(index))) * tied)
 
 
@@ -50,14 +51,14 @@ def pick_highest(
     if count_with_ties * _LANES_A_VECTOR_IS_WORTH <= active:
         for j in range(count_with_ties):
             one = with_ties[j]
-            skipped = _tie_to_take(streams[one], ties + rounds[one] * n + rank, tied[one])
+            skipped = tie_to_take(streams[one], ties + rounds[one] * n + rank, tied[one])
             for arm in range(n):
                 is_tied = values[np.uint64(arm * stride) + one] == highest[one]
                 winner[one] = arm if is_tied & (skipped == 0) else winner[one]
                 skipped -= 1.0 if is_tied else 0.0
     else:
         for lane in range(active):
-            tied[lane] = _tie_to_take(streams[lane], ties + rounds[lane] * n + rank, tied[lane])
+            tied[lane] = tie_to_take(streams[lane], ties + rounds[lane] * n + rank, tied[lane])
         for first in range(0, n, _ARMS_A_PASS):
             for lane in range(active):
                 best, count, best_arm = highest[lane], tied[lane], winner[lane]

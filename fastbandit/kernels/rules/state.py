@@ -7,7 +7,8 @@ import numpy as np
 
 from fastbandit.kernels.rules import lanes as at
 from fastbandit.kernels.rules.lanes import MOST_LANES
-from fastbandit.kernels.runtime.compiler import compiled_as, scalar
+from fastbandit.kernels.runtime.compiler import compiled_as, portable, scalar
+from fastbandit.kernels.runtime.intrinsics import bits_of_float
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.statistics import divergences
@@ -31,6 +32,16 @@ def insist(_flags: Counts, holds: bool, problem: str, value: Any) -> None:
         raise RuleError(problem, value)
 
 
+def _have_same_bits(a: float, b: float) -> bool:
+    return bits_of_float(float(a)) == bits_of_float(b)
+
+
+@compiled_as(lambda *_: _have_same_bits)
+def _are_identical(a: float, b: float) -> bool:
+    """Whether a == b, in a form that the compiler can settle when both are one variable."""
+    return a == b
+
+
 @scalar
 def _uniform_at(stream: int, index: int) -> float:
     return uniform(word(np.uint64(stream), np.uint64(index)))
@@ -41,7 +52,8 @@ class RuleState:
 
     def __init__(self, phase: tuple[Any, ...], lane: int, own_arm: int, own_slot: int) -> None:
         self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
-        self._n, self._stride = phase[5:]
+        self._n, self._stride, self._gaussian, self._has_bounds = phase[5:9]
+        self._epsilon, self._worst, self._span, self._per_span = phase[9:]
         self._lane, self._own_arm, self._own_slot = lane, own_arm, own_slot
         """In `index`: the arm that it is about, and which arm's place has that one's totals."""
 
@@ -63,7 +75,7 @@ class RuleState:
     @property
     def gaussian(self) -> bool:
         """Whether the rewards have a known sd, and not bounds."""
-        return bool(self._counts[at.IS_GAUSSIAN] != 0)
+        return bool(self._gaussian != 0)
 
     @property
     def leader(self) -> int:
@@ -84,6 +96,11 @@ class RuleState:
     def rival_index(self) -> float:
         """The rival's `rival_index`."""
         return self._numbers[at.RIVAL_INDEX * MOST_LANES + self._lane]
+
+    @property
+    def level(self) -> float:
+        """The rule's `level` at this step."""
+        return self._numbers[at.LEVEL * MOST_LANES + self._lane]
 
     @property
     def glr(self) -> float:
@@ -121,10 +138,10 @@ class RuleState:
 
     def kl(self, x: float, y: float) -> float:
         """The divergence between two means. For Gaussian arms, it takes the largest sd."""
-        worst, per_span = self._numbers[at.WORST], self._numbers[at.PER_SPAN]
+        worst, per_span = self._worst, self._per_span
         if self.gaussian:
             return 2.0 * ((x - y) * per_span) ** 2
-        return divergences.kl(self._chance(x), (y - worst) / self._numbers[at.SPAN])
+        return divergences.kl(self._chance(x), (y - worst) / self._span)
 
     def upper(self, arm: int, level: float) -> float:
         """The highest mean q with pulls(arm) * kl(mean(arm), q) <= level."""
@@ -139,12 +156,14 @@ class RuleState:
         if a == self.leader:  # The engine has these ready.
             insist(self._flags, a != at.NO_ARM, "index cannot use the leader, got {}", a)
             return self._columns[self._place(at.COSTS, b)]
-        epsilon, n_a, n_b = self._numbers[at.EPSILON], self.pulls(a), self.pulls(b)
+        epsilon, n_a, n_b = self._epsilon, self.pulls(a), self.pulls(b)
+        if a == b:
+            return 0.0
         if self.gaussian:
             lead = self.mean(a) - self.mean(b) + epsilon
             return divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
-        return divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._numbers[at.PER_SPAN])
+        return divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._per_span)
 
     def cost_share(self, a: int, b: int) -> float:
         """The share of `cost(a, b)` that comes from arm a's pulls."""
@@ -153,7 +172,7 @@ class RuleState:
             own = self.sd(a) ** 2 * n_b
             return own / (own + self.sd(b) ** 2 * n_a)
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
-        epsilon = self._numbers[at.EPSILON] * self._numbers[at.PER_SPAN]
+        epsilon = self._epsilon * self._per_span
         return (
             n_a * divergences.kl(p_a, divergences.cheapest_mean(n_a, p_a, n_b, p_b, epsilon)) / cost
         )
@@ -229,25 +248,25 @@ class RuleState:
         return self._columns[self._place(column, arm)]
 
     def _chance(self, mean: float) -> float:
-        return min(max((mean - self._numbers[at.WORST]) * self._numbers[at.PER_SPAN], 0.0), 1.0)
+        return min(max((mean - self._worst) * self._per_span, 0.0), 1.0)
 
     def _bound(self, arm: int, level: float, side: float) -> float:
-        mean, pulls = self.mean(arm), self.pulls(arm)
         insist(self._flags, level >= 0, "a level must be 0 or more, got {}", level)
+        if self._has_bounds and _are_identical(level, self.level):  # The engine has these ready.
+            return self._columns[self._place(at.UPPER if side > 0 else at.LOWER, arm)]
+        mean, pulls = self.mean(arm), self.pulls(arm)
         each = min(level / pulls, 1e100) if pulls > 0 else math.inf
         if self.gaussian:
             return mean + side * self.sd(arm) * math.sqrt(2.0 * each)
         p = self._chance(mean) if side > 0 else 1.0 - self._chance(mean)
         q = divergences.kl_upper(p, min(each, 1e100))
-        return self._numbers[at.WORST] + self._numbers[at.SPAN] * (q if side > 0 else 1.0 - q)
+        return self._worst + self._span * (q if side > 0 else 1.0 - q)
 
 
+@portable
 def index_below(flags: Counts, value: Any, size: int, problem: str) -> int:
     """A whole number below `size`. Compiled code goes on with 0 in place of any other."""
     within = (value >= 0) & (value < size)
     index = int(value) if within else 0
     insist(flags, within & (index == value), problem, value)
     return index
-
-
-compiled_as(lambda *_: index_below)(index_below)

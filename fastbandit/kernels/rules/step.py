@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
+
 from fastbandit.kernels.rules import lanes as at
+from fastbandit.kernels.rules.bounds import fill_bounds
 from fastbandit.kernels.rules.evidence import draw_posteriors, fill_costs, find_glr
-from fastbandit.kernels.rules.lanes import Lanes, place, uses
+from fastbandit.kernels.rules.lanes import Lanes, of_arm, place, uses
 from fastbandit.kernels.rules.optimal_shares import find_optimal_shares
-from fastbandit.kernels.rules.ranking import mark_highest, pick_highest
+from fastbandit.kernels.rules.ranking import mark_highest, pick_highest, tie_to_take
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
-from fastbandit.kernels.runtime.intrinsics import call_at
+from fastbandit.kernels.runtime.intrinsics import block_of, call_at
 from fastbandit.kernels.runtime.types import Counts
 
 
@@ -38,6 +41,46 @@ def _find_statistics(lanes: Lanes) -> None:
         draw_posteriors(lanes)
 
 
+@stage
+def _find_pair(rule: int, lanes: Lanes) -> bool:
+    """Give each leading arm a turn as the leader, and keep the one with the highest rival."""
+    counts, numbers, settings = lanes.counts, lanes.numbers, lanes.counts[at.SETTINGS]
+    n, active = settings[at.N], settings[at.ACTIVE]
+    leading = at.IN_LEAD if uses(lanes, at.USES_INDEX) else at.IN_TOP
+    leader, rival = block_of(np.int64), block_of(np.int64)
+    highest, tied = block_of(np.float64), block_of(np.float64)
+    for rank in range(settings[at.K]):
+        if rank:
+            listed = of_arm(lanes, at.TOP_ARMS, rank)
+            for lane in range(active):
+                counts[at.LEADER, lane] = int(listed[lane])
+            if uses(lanes, at.USES_COSTS):
+                fill_costs(lanes, at.LEADER, at.COSTS)
+        if not ask_rule(rule, at.RIVAL_PHASE, lanes, 0, active):
+            return False
+        for arm in range(n):
+            values, leads = of_arm(lanes, at.VALUES, arm), of_arm(lanes, leading, arm)
+            for lane in range(active):
+                values[lane] = math.nan if leads[lane] else values[lane]
+        pick_highest(lanes, at.VALUES, at.RIVAL_TIES, rank, at.RIVAL, at.RIVAL_INDEX)
+        for lane in range(active):
+            value = numbers[at.RIVAL_INDEX, lane]
+            if rank == 0 or value >= highest[lane]:
+                tied[lane] = tied[lane] + 1 if rank and value == highest[lane] else 1.0
+                index = at.PAIR_TIES + counts[at.ROUND, lane] * n + rank
+                if tied[lane] == 1 or tie_to_take(counts[at.STREAM, lane], index, tied[lane]) == 0:
+                    leader[lane], rival[lane] = counts[at.LEADER, lane], counts[at.RIVAL, lane]
+                highest[lane] = value
+    indices = at.INDICES if uses(lanes, at.USES_INDEX) else at.MEANS
+    for lane in range(active):
+        counts[at.LEADER, lane], counts[at.RIVAL, lane] = leader[lane], rival[lane]
+        numbers[at.LEADER_INDEX, lane] = lanes.columns[indices, place(lanes, leader[lane], lane)]
+        numbers[at.RIVAL_INDEX, lane] = highest[lane]
+    if uses(lanes, at.USES_COSTS):
+        fill_costs(lanes, at.LEADER, at.COSTS)
+    return True
+
+
 @kernel
 def decide(rule: int, lanes: Lanes) -> bool:
     """Find out which lanes are `DONE`, and what the others want. Return whether all went well."""
@@ -45,6 +88,10 @@ def decide(rule: int, lanes: Lanes) -> bool:
     active = counts[at.SETTINGS, at.ACTIVE]
     leaders, best = counts[at.LEADER], counts[at.BEST]
     _find_statistics(lanes)
+    if uses(lanes, at.USES_LEVEL) and not ask_rule(rule, at.LEVEL_PHASE, lanes, 0, active):
+        return False
+    if uses(lanes, at.USES_BOUNDS):
+        fill_bounds(lanes)
 
     if uses(lanes, at.USES_INDEX):
         for lane in range(active):
@@ -67,7 +114,10 @@ def decide(rule: int, lanes: Lanes) -> bool:
         if others_lead:
             fill_costs(lanes, at.LEADER, at.COSTS)
 
-    if uses(lanes, at.USES_RIVAL):
+    if uses(lanes, at.USES_PAIRS) and counts[at.SETTINGS, at.K] > 1:
+        if not _find_pair(rule, lanes):
+            return False
+    elif uses(lanes, at.USES_RIVAL):
         if not ask_rule(rule, at.RIVAL_PHASE, lanes, 0, active):
             return False
         pick_highest(lanes, at.VALUES, at.RIVAL_TIES, 0, at.RIVAL, at.RIVAL_INDEX)

@@ -84,7 +84,7 @@ class _KernelCache(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
-def attach_cache(dispatcher: Any, variant: str = "") -> None:
+def attach(dispatcher: Any, variant: str) -> None:
     """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable.
 
     `variant` must stand for whatever its code depends on outside `kernels`.

@@ -1,5 +1,7 @@
 """The compiler's flags, in one place."""
 
+import contextlib
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,14 +11,6 @@ import numpy as np
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, overload
-
-try:
-    from fastbandit.kernels.runtime.cache import attach_cache
-except (ImportError, AttributeError):  # It rests on numba's private classes, which may move.
-
-    def attach_cache(dispatcher: Any, variant: str = "") -> None:
-        """Leave `dispatcher` to compile in each process."""
-
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,6 +31,12 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
+
+
+def attach_cache(dispatcher: Any, variant: str = "") -> None:
+    """Cache `dispatcher` on disk, as `cache.attach` does, or leave it to compile in memory."""
+    with contextlib.suppress(ImportError, AttributeError):  # numba's private classes may move.
+        importlib.import_module("fastbandit.kernels.runtime.cache").attach(dispatcher, variant)
 
 
 def has_feature(name: str) -> bool:
@@ -88,6 +88,11 @@ def compiled_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def portable(function: Function) -> Function:
+    """Leave a function to Python, and have compiled code inline the same text."""
+    return compiled_as(lambda *_: function)(function)
 
 
 def machine_code(generator: Callable[..., Any], in_python: Callable[..., Any]) -> Any:

@@ -4,11 +4,13 @@ Each is a textbook series, cut where the next term is below the rounding error.
 """
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits, fma
+from fastbandit.kernels.runtime.types import Floats
 
 # ln 2 as a double, and what that double lacks.
 _LN2 = math.log(2)
@@ -28,10 +30,38 @@ _BITS_OF_INTEGER_GRID = np.float64(_INTEGER_GRID).view(np.uint64)
 _EXP_SERIES = np.array([1 / math.factorial(j) for j in range(14)])
 _ATANH_SERIES = np.array([1 / (2 * j + 1) for j in range(17)])
 _TERMS_FOR_LOG = 10
-_TERMS_FOR_RATIO = 12
 _HALF_A_DOUBLING = np.uint64(2**51)
 _LEAST_NORMAL = 2.0**-1022
 _SUBNORMAL_DOUBLINGS = 64
+
+
+def _economised(terms: int, reach: Fraction) -> Floats:
+    """The series of atanh(z) / z in z², cut to so many terms for z² up to `reach`.
+
+    Each higher term is traded for the lower ones of a Chebyshev polynomial that is tiny there.
+    """
+    series = [Fraction(1, 2 * j + 1) for j in range(_ATANH_SERIES.size)]
+    for n in range(len(series) - 1, terms - 1, -1):
+        chebyshev = [
+            Fraction(math.comb(n + j, 2 * j), n + j) * (-4 / reach) ** j for j in range(n + 1)
+        ]
+        series = [
+            own - series[n] * other / chebyshev[n]
+            for own, other in zip(series[:n], chebyshev, strict=False)
+        ]
+    return np.array(series, dtype=np.float64)
+
+
+_SHORT_ATANH_SERIES = _economised(8, Fraction(41, 1000))
+
+
+@inline
+def _short_atanh(z: float) -> float:
+    """For |z| up to 0.2."""
+    total = _SHORT_ATANH_SERIES[_SHORT_ATANH_SERIES.size - 1]
+    for j in range(1, _SHORT_ATANH_SERIES.size):
+        total = fma(total, z * z, _SHORT_ATANH_SERIES[_SHORT_ATANH_SERIES.size - 1 - j])
+    return z * total
 
 
 @inline
@@ -57,13 +87,19 @@ def log_of_complement(p: float) -> float:
 
 
 @inline
-def log(x: float) -> float:
-    """Ln x for a positive, normal x, which is split into 2^doublings times a number near 1."""
+def _split(x: float) -> tuple[float, float]:
+    """(doublings, z) such that a positive, normal x is 2^doublings (1 + z) / (1 - z)."""
     bits = bits_of_float(x) + (_BITS_OF_ONE - _BITS_OF_SQRT_HALF)
     exponent = float_from_bits(_BITS_OF_INTEGER_GRID | (bits >> _MANTISSA_BITS))
     doublings = exponent - (_INTEGER_GRID + _EXPONENT_BIAS)
     near_one = float_from_bits((bits & _MANTISSA) + _BITS_OF_SQRT_HALF)
-    z = (near_one - 1.0) / (near_one + 1.0)
+    return doublings, (near_one - 1.0) / (near_one + 1.0)
+
+
+@inline
+def log(x: float) -> float:
+    """Ln x for a positive, normal x. Seeded draws depend on its last bit."""
+    doublings, z = _split(x)
     total = 0.0
     for j in range(_TERMS_FOR_LOG):
         total = fma(total, z * z, _ATANH_SERIES[_TERMS_FOR_LOG - 1 - j])
@@ -81,19 +117,17 @@ def log_of_ratio(a: float, b: float) -> float:
     ) >> _MANTISSA_BITS
     doublings = float_from_bits(_BITS_OF_INTEGER_GRID | biased) - (_INTEGER_GRID + _EXPONENT_BIAS)
     near_a = b * float_from_bits(biased << _MANTISSA_BITS)
-    z = (a - near_a) / (a + near_a)
-    total = 0.0
-    for j in range(_TERMS_FOR_RATIO):
-        total = fma(total, z * z, _ATANH_SERIES[_TERMS_FOR_RATIO - 1 - j])
-    return fma(doublings, _LN2, 2.0 * z * total)
+    return fma(doublings, _LN2, 2.0 * _short_atanh((a - near_a) / (a + near_a)))
 
 
 @scalar
 def any_log(x: float) -> float:
-    """Ln x for every x, as C gives it."""
+    """Ln x for every x, as C gives it. A subnormal x is scaled up first."""
     tiny = x < _LEAST_NORMAL
-    scaled = log(x * 2.0**_SUBNORMAL_DOUBLINGS if tiny else x)
-    usual = scaled - _SUBNORMAL_DOUBLINGS * _LN2 if tiny else scaled
+    doublings, z = _split(x * 2.0**_SUBNORMAL_DOUBLINGS if tiny else x)
+    usual = fma(
+        doublings - _SUBNORMAL_DOUBLINGS if tiny else doublings, _LN2, 2.0 * _short_atanh(z)
+    )
     special = -math.inf if x == 0 else math.inf if x > 0 else math.nan
     return usual if (x > 0) & (x < math.inf) else special
 

@@ -135,3 +135,14 @@ def gaussian_cost(n_a: float, v_a: float, n_b: float, v_b: float, lead: float) -
     """`pair_cost` for variances v, where `lead` is a's mean, less b's, plus epsilon."""
     cost = lead * lead * n_a * n_b / (2.0 * max(v_a * n_b + v_b * n_a, _TINY))
     return cost if lead > 0 else 0.0
+
+
+@inline
+def quick_kl_upper(p: float, level: float) -> float:
+    """`kl_upper` where two Newton steps from its series settle it, as after many pulls, else NaN."""
+    q = p + math.sqrt(2.0 * p * (1.0 - p) * level) + 2 / 3 * (1.0 - 2.0 * p) * level
+    sound, step = (level < 0.1 * p * (1.0 - p)) & (level > 1e-20), 0.0
+    for _ in range(2):
+        step = (finite_kl(p, q) - level) * q * (1.0 - q) / (q - p)
+        q -= step
+    return q + _ROUNDING if sound & (abs(step) < 1e-4 * (q - p)) else math.nan

@@ -1,9 +1,12 @@
-"""Adds a round to a per-arm table."""
+"""The loops of the per-arm table."""
+
+import math
 
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.ragged import members
 
 
@@ -47,3 +50,33 @@ def add_round(
                 place = np.uint32(places[np.uint32(pulled[i])])
                 own_pulls[place] += counts[i if by_arm else 0]
                 own_sums[place] += gains[i]
+
+
+@kernel
+def drop_lowest(
+    offsets: Counts, arms: Ids, pulls: Floats, sums: Floats, streams: Words, out_arms: Ids
+) -> None:
+    """Take each trial's lowest sum out of the columns. Ties fall as they do in `select_top`."""
+    for trial in range(streams.size):
+        own, start = members(offsets, arms, trial), np.uint64(offsets[trial])
+        size, lowest, place, tied = np.uint64(own.size), math.inf, np.uint64(0), 0
+        for i in range(size):
+            lowest = min(lowest, sums[start + i])
+        for i in range(size):
+            is_lowest = sums[start + i] == lowest
+            place, tied = np.uint64(i) if is_lowest else place, tied + is_lowest
+        if tied > 1:
+            least_lot = math.inf
+            for i in range(size):
+                if sums[start + i] == lowest:
+                    lot = uniform(word(streams[trial], np.uint64(own[i])))
+                    place, least_lot = (
+                        np.uint64(i) if lot < least_lot else place,
+                        min(lot, least_lot),
+                    )
+        last, to = size - np.uint64(1), start - np.uint64(trial)
+        last_sum, count = sums[start + last], pulls[start]
+        for i in range(last):  # The last entry takes the lowest one's place.
+            out_arms[to + i], pulls[to + i], sums[to + i] = own[i], count, sums[start + i]
+        if place < last:
+            out_arms[to + place], sums[to + place] = own[last], last_sum

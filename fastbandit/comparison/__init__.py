@@ -1,0 +1,1 @@
+"""What the algorithms would cost on given arms, and what any algorithm must."""

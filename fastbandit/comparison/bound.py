@@ -1,0 +1,105 @@
+"""The fewest pulls that any algorithm needs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.algorithms import guarantees
+from fastbandit.arms.base import Arms, info_of
+from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.arms.gaussian import Gaussian
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.reporting.text import rounded
+from fastbandit.statistics import lower_bounds
+from fastbandit.statistics.rewards import SubGaussian
+
+MOST_ARMS_IN_PASSING = 20_000  # Beyond this, the bound would hold up a command that only shows it.
+
+
+@dataclass(frozen=True, eq=False)
+class LowerBound:
+    """What `lower_bound` returns."""
+
+    time: float
+    """T*, or a lower bound on it if it is not `exact`."""
+    weights: Floats
+    """(n,) w*: each arm's share of the pulls."""
+    pulls: float
+    """time * kl(delta, 1 - delta): the least that an algorithm can take on average."""
+    time_at_most: float
+    """An upper bound on T*."""
+    asymptotic: bool
+    """True for epsilon > 0, where the bound on the pulls holds only as delta goes to 0."""
+
+    @property
+    def exact(self) -> bool:
+        """False for k > 1 on many arms, where T* is only known to lie up to `time_at_most`."""
+        return self.time == self.time_at_most
+
+    def __str__(self) -> str:
+        notes = [" as delta goes to 0"] * self.asymptotic
+        if not self.exact:
+            notes.append(f" (T* is between {rounded(self.time)} and {rounded(self.time_at_most)})")
+        return f"{rounded(self.pulls)} pulls on average, for any algorithm{''.join(notes)}"
+
+
+def lower_bound(
+    arms: Arms, k: int = 1, epsilon: float = 0, delta: float = 0.1, *, minimize: bool = False
+) -> LowerBound:
+    """The mean pulls that these arms cost any algorithm that is right on all arms of their kind.
+
+    Args:
+        arms: `Bernoulli` or `Gaussian`.
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units.
+        delta: The chance of failure, at most 1/2.
+        minimize: Whether the lowest means are the best.
+
+    >>> import fastbandit as fb
+    >>> bound = lower_bound(fb.Bernoulli([0.5, 0.45, 0.43, 0.4]), delta=0.1)
+    >>> round(bound.time), bound.weights.round(2).tolist(), round(bound.pulls)
+    (990, [0.42, 0.39, 0.14, 0.06], 1740)
+    """
+    n, rewards = info_of(arms).n, info_of(arms).rewards.directed(minimize)
+    if not isinstance(arms, Bernoulli | Gaussian):
+        raise TypeError(
+            f"the lower bound is known for Bernoulli and Gaussian arms, not for {arms!r}"
+        )
+    k, delta = checks.whole("k", k, 1, n), guarantees.checked_delta(delta)
+    if epsilon := checks.real("epsilon", epsilon, 0, ends="[)"):
+        rewards.check_difference("epsilon", epsilon)
+    if k == n:
+        return LowerBound(0.0, np.full(n, 1 / n), 0.0, 0.0, asymptotic=False)
+
+    turned = rewards.sign * arms.means
+    order = np.argsort(-turned, kind="stable")
+    if turned[order[k - 1]] == turned[order[k]] and not epsilon:
+        raise ValueError(
+            f"the means at ranks {k} and {k + 1} are both {arms.means[order[k]]:g}, so no number "
+            "of pulls can tell them apart; give an epsilon above 0"
+        )
+    pairs: lower_bounds.Pairs
+    if isinstance(rewards, SubGaussian):
+        variances = np.broadcast_to(rewards.sd**2, n)[order]
+        pairs = lower_bounds.GaussianPairs(turned[order], variances, epsilon)
+    else:
+        pairs = lower_bounds.BernoulliPairs(turned[order] - rewards.worst, epsilon)
+    pulls, at_most = lower_bounds.solve(pairs, k)
+    time, weights = float(pulls.sum()), np.empty(n)
+    weights[order] = pulls / time
+    evidence = (1 - 2 * delta) * math.log((1 - delta) / delta)
+    return LowerBound(time, weights, time * evidence, max(at_most, time), epsilon > 0)
+
+
+def bound_if_any(
+    arms: Arms, k: int, epsilon: float, delta: object, minimize: bool
+) -> LowerBound | None:
+    """The bound to show beside a simulation, if there is one and it is quick to find."""
+    if not isinstance(delta, float) or len(arms) > MOST_ARMS_IN_PASSING or k == len(arms):
+        return None
+    try:
+        return lower_bound(arms, k, epsilon, delta, minimize=minimize)
+    except (TypeError, ValueError):  # Other kinds of arms, and ties.
+        return None

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from fastbandit.statistics import lower_bounds
+
+MU1 = [0.5, 0.45, 0.43, 0.4]
+
+
+@pytest.mark.parametrize(
+    ("arms", "options", "time", "weights"),
+    [
+        (fb.Bernoulli(MU1), {}, 989.7921, [0.4165, 0.3903, 0.1362, 0.0570]),
+        (
+            fb.Bernoulli([0.3, 0.21, 0.2, 0.19, 0.18]),
+            {},
+            326.6421,
+            [0.3359, 0.2515, 0.1766, 0.1324, 0.1036],
+        ),
+        (fb.Bernoulli(MU1), {"k": 2}, 5246.21, [0.0201, 0.4699, 0.4694, 0.0406]),
+        (fb.Bernoulli(MU1), {"epsilon": 0.05}, 279.43, [0.3878, 0.3305, 0.1821, 0.0995]),
+        (fb.Gaussian(MU1, 0.5), {}, 993.20, [0.4168, 0.3896, 0.1364, 0.0573]),
+        (
+            fb.Gaussian([1, 2, 3, 4, 5]),
+            {"minimize": True},
+            8.9354,
+            [0.4505, 0.4449, 0.0639, 0.0263, 0.0144],
+        ),
+        (
+            fb.Bernoulli([0.6, 0.57, 0.55, 0.5]),
+            {"k": 3},
+            989.7921,
+            [0.0570, 0.1362, 0.3903, 0.4165],
+        ),
+        (fb.Gaussian([0, 2], [1, 3]), {}, 8, [0.25, 0.75]),
+        (fb.Bernoulli([1, 0]), {}, 1 / np.log(2), [0.5, 0.5]),
+    ],
+)
+def test_known_values(arms, options, time, weights):
+    bound = fb.lower_bound(arms, **options)
+    assert (bound.time, bound.exact) == (pytest.approx(time, rel=2e-5), True)
+    np.testing.assert_allclose(bound.weights, weights, atol=6e-5)
+    assert bound.pulls == pytest.approx(time * 0.8 * np.log(9), rel=2e-5)
+    assert ("as delta goes to 0" in str(bound)) == bound.asymptotic == ("epsilon" in options)
+
+
+def test_an_arm_that_nothing_can_be_below_needs_no_pulls():
+    assert fb.lower_bound(fb.Bernoulli([0, 0, 0]), epsilon=0.1).time == pytest.approx(
+        -2 / np.log(0.9)
+    )
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.03])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bracket_for_many_arms_holds_the_true_time(seed, epsilon, monkeypatch):
+    rng = np.random.default_rng(seed)
+    arms = (
+        fb.Gaussian(rng.random(12), rng.uniform(0.2, 1, 12))
+        if seed % 2
+        else fb.Bernoulli(rng.random(12))
+    )
+    exact = fb.lower_bound(arms, 2 + seed, epsilon)
+    monkeypatch.setattr(lower_bounds, "_MOST_ARMS_SOLVED", 5)
+    bracket = fb.lower_bound(arms, 2 + seed, epsilon)
+    assert 0.8 * exact.time < bracket.time <= exact.time * (1 + 1e-4) < bracket.time_at_most
+    assert (bracket.exact, "T* is between" in str(bracket)) == (False, True)
+
+
+def test_what_has_no_bound_is_refused():
+    with pytest.raises(ValueError, match=r"ranks 2 and 3 are both 0.4.*give an epsilon"):
+        fb.lower_bound(fb.Bernoulli([0.4, 0.9, 0.4]), k=2)
+    with pytest.raises(TypeError, match="known for Bernoulli and Gaussian"):
+        fb.lower_bound(fb.Categorical([0, 1, 2], [[1, 1, 1], [1, 2, 3]]))
+
+
+def test_top_two_for_two_arms_stays_above_the_bound_and_near_its_shares():
+    arms, algorithm = fb.Bernoulli([0.8, 0.6, 0.45, 0.3]), fb.TopTwo(k=2, delta=1e-30)
+    bound = fb.lower_bound(arms, k=2, delta=1e-30)
+    runs = fb.simulate(algorithm, arms, trials=128, rng=0, allocation=True)
+    assert bound.pulls < runs.pulls.mean() < 1.3 * bound.pulls
+    np.testing.assert_allclose(
+        runs.allocation.mean(axis=0) / runs.pulls.mean(), bound.weights, atol=0.02
+    )
