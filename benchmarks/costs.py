@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import fastbandit as fb
-from benchmarks.suite.workloads import DELTA
+from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, instance
+from fastbandit.paper import exact
+from fastbandit.reporting.text import rounded
 
 CAPTIONS = Path(__file__).parents[2] / "shared/data/captions-651.csv"
 
@@ -87,3 +89,35 @@ def exact_growth():
             f"{pulls:.2e}",
             f"{pulls / bound:.0f}",
         ]
+
+
+def anytime_cases():
+    """Ten questions, each as (name, arms, its parameters)."""
+    rng, best = np.random.default_rng(0), {"k": 1, "delta": DELTA}
+    for family in ("normal", "uniform", "segment"):
+        yield f"Table 5's {family.title()}", exact.instance(family, rng), best | {"epsilon": 0}
+    for k in (1, 20):
+        for family in ("uniform", "segment"):
+            yield family.title(), instance(family, 2000, k), best | {"k": k, "epsilon": 0.01}
+    yield "0.5, 0.45, 0.43, 0.4", fb.Bernoulli(CLOSE_MEANS), best | {"epsilon": 0}
+    rates = fb.Bernoulli(np.linspace(0.01, 0.02, 20))
+    yield "20 rates from 1% to 2%", rates, best | {"epsilon": 0.001, "delta": 0.05}
+    yield "200 means of 0.5", fb.Bernoulli([0.5] * 200), best | {"epsilon": 0.05}
+
+
+def anytime_savings():
+    """AnytimeRacing against Racing without a limit on rounds, over 300 trials each."""
+    yield ["arms", "k", "ε", "Racing's pulls", "times fewer", "rounds", "over the lower bound"]
+    savings = []
+    for name, arms, question in anytime_cases():
+        theirs, ours = (
+            fb.simulate(kind(**question), arms, trials=300, rng=0)
+            for kind in (fb.Racing, fb.AnytimeRacing)
+        )
+        savings.append(theirs.pulls.mean() / ours.pulls.mean())
+        excess = ours.pulls.mean() / fb.lower_bound(arms, **question).pulls
+        yield [
+            name, question["k"], question["epsilon"], rounded(theirs.pulls.mean()),
+            f"{savings[-1]:.1f}", f"{ours.rounds.mean():.1f}", f"{excess:.1f}",
+        ]  # fmt: skip
+    yield ["Geometric mean", "", "", "", f"{np.exp(np.log(savings).mean()):.2f}", "", ""]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fastbandit import instances
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.anytime_racing import AnytimeRacing
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
@@ -30,19 +31,22 @@ from fastbandit.algorithms.sequential_halving import SequentialHalving
 from fastbandit.algorithms.successive_rejects import SuccessiveRejects
 from fastbandit.algorithms.top_k import top_k
 from fastbandit.algorithms.uniform_allocation import UniformAllocation
+from fastbandit.arms.base import Arms
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
 from fastbandit.arms.categorical import Categorical
 from fastbandit.arms.files.reading import read_arms
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.oracle import Oracle
-from fastbandit.comparison.bound import lower_bound
-from fastbandit.comparison.costs import compare
+from fastbandit.comparison.bound import LowerBound, lower_bound
+from fastbandit.comparison.costs import Cost, compare
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.records import OpenRequest, Progress
 from fastbandit.kernels.rules.state import RuleState
 from fastbandit.protocol.limits import Status
+from fastbandit.statistics.intervals import intervals
 from fastbandit.version import __version__
 
 __all__ = [
@@ -52,8 +56,11 @@ __all__ = [
     "UCBE",
     "AggressiveElimination",
     "Algorithm",
+    "AnytimeRacing",
+    "Arms",
     "Bernoulli",
     "Categorical",
+    "Cost",
     "DeltaElimination",
     "ExactElimination",
     "Experiment",
@@ -61,9 +68,12 @@ __all__ = [
     "Gaussian",
     "KLRacing",
     "LilUCB",
+    "LowerBound",
     "MedianElimination",
+    "OpenRequest",
     "Oracle",
     "PACHalving",
+    "Progress",
     "Racing",
     "Request",
     "Result",
@@ -81,6 +91,7 @@ __all__ = [
     "binomial",
     "compare",
     "instances",
+    "intervals",
     "lower_bound",
     "read_arms",
     "run",

@@ -21,6 +21,7 @@ ROUND_BASED = {
         delta=0.1, subroutine="median-elimination"
     ),
     "racing": lambda k: fb.Racing(k=k, **PAC, rounds=4),
+    "anytime-racing": lambda k: fb.AnytimeRacing(k=k, **PAC),
     "racing-open": lambda k: fb.Racing(k=k, **PAC),
     "racing-exact": lambda k: fb.Racing(k=k, epsilon=0, delta=0.1),
     "sequential-halving": lambda k: fb.SequentialHalving(k=k, budget=2_000_000),
@@ -78,7 +79,12 @@ def rows(trials):
 def facts(result):
     """All that a result says, in a form that compares exactly."""
     estimates = np.nan_to_num(result.estimates, nan=-99).tolist()
-    return {**vars(result), "selected": result.selected.tolist(), "estimates": estimates}
+    return {
+        **vars(result),
+        "table": None,
+        "selected": result.selected.tolist(),
+        "estimates": estimates,
+    }
 
 
 def world(means):

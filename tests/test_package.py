@@ -67,7 +67,8 @@ def test_the_public_names_are_these_and_no_more():
     algorithms = {type(make(1)).__name__ for name, make in EVERY.items() if name != "own"}
     assert set(fb.__all__) - algorithms == {
         "Algorithm", "Bernoulli", "Categorical", "Experiment", "Gaussian", "Oracle", "Request",
-        "Result", "Rule", "RuleState", "lower_bound",
+        "Result", "Rule", "RuleState", "lower_bound", "intervals",
+        "Arms", "Cost", "LowerBound", "OpenRequest", "Progress",
         "Status", "Trials", "__version__", "binomial", "compare", "instances",
         "read_arms", "run", "simulate", "top_k",
     }  # fmt: skip

@@ -13,6 +13,7 @@ from fastbandit.arms.base import Arms
 
 EPSILON, DELTA = 0.05, 0.1
 PAC = {"epsilon": EPSILON, "delta": DELTA}
+CLOSE_MEANS = [0.5, 0.45, 0.43, 0.4]
 POWERS = list(range(2, 8))
 SIZES = [10**power for power in POWERS]
 DRAWS = 400_000  # Enough for a timing to include the sampler's rare slow paths.
@@ -56,6 +57,7 @@ ROUND_BASED = {
     "delta-elimination": lambda _n: fb.DeltaElimination(**PAC),
     "round-limited-elimination": lambda _n: fb.RoundLimitedElimination(**PAC, rounds=2),
     "racing": lambda _n: fb.Racing(**PAC, rounds=4),
+    "anytime-racing": lambda _n: fb.AnytimeRacing(**PAC),
     "exact-elimination": lambda _n: fb.ExactElimination(delta=DELTA),
     "exponential-gap": lambda _n: fb.ExponentialGap(delta=DELTA),
     "median-elimination": lambda _n: fb.MedianElimination(**PAC),

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastbandit import checks
 from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.anytime_racing import AnytimeRacing
 from fastbandit.algorithms.base import ADDED_LATER, Algorithm
 from fastbandit.algorithms.delta_elimination import DeltaElimination
 from fastbandit.algorithms.exact_elimination import ExactElimination
@@ -28,6 +29,7 @@ from fastbandit.algorithms.uniform_allocation import UniformAllocation
 
 CATALOGUE: dict[str, type[Any]] = {
     "racing": Racing,
+    "anytime-racing": AnytimeRacing,
     "delta-elimination": DeltaElimination,
     "round-limited-elimination": RoundLimitedElimination,
     "exact-elimination": ExactElimination,

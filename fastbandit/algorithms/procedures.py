@@ -13,6 +13,8 @@ from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.statistics.rewards import RewardModel
 from fastbandit.statistics.table import ArmTable
 
 
@@ -38,6 +40,8 @@ class RoundProcedure:
     """Whether it is a user's code: of unknown speed, and silent on which arms it has ruled out."""
     most_trials: int = 1 << 13
     """In one batch."""
+    anytime_bounds: Callable[[int, RewardModel], AnytimeBounds] | None = None
+    """If it takes any pulls in place of those that it asked for: the bounds it stops on."""
 
 
 class LoopJob(NamedTuple):

@@ -15,7 +15,7 @@ def top_k(values: ArrayLike, k: int, *, rng: checks.Rng = None) -> Counts:
     Args:
         values: One-dimensional, without NaN. They are compared as doubles.
         k: From 1 to the number of values.
-        rng: None, an integer, a SeedSequence or a Generator.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
 
     >>> top_k([0.1, 0.9, 0.5], 2, rng=0).tolist()
     [1, 2]

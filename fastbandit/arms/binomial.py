@@ -17,7 +17,7 @@ def binomial(pulls: ArrayLike, means: ArrayLike, *, rng: checks.Rng = None) -> C
     Args:
         pulls: Whole numbers from 0 to 2^52.
         means: Numbers in [0, 1]. The two broadcast together, and give the result its shape.
-        rng: None, an integer, a SeedSequence or a Generator.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
 
     >>> binomial(10**15, [0.0, 1.0], rng=0).tolist()
     [0, 1000000000000000]

@@ -35,6 +35,7 @@ class Oracle(Arms):
     Args:
         n_or_names: The number of arms, or a distinct name for each.
         pull: Given arrays of arm indices and of pull counts, returns each arm's sum of rewards.
+            A dict or a pandas Series is matched to the arms by its labels.
             Its exceptions pass through `run`.
         bounds: The least and the greatest reward of one pull. By default 0 and 1.
         sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
@@ -67,12 +68,12 @@ class Oracle(Arms):
         return self._n
 
     def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return _OracleSource(self._pull, self._rewards)
+        return _OracleSource(self._pull, self._rewards, self._names)
 
 
 class _OracleSource(Source):
-    def __init__(self, pull: Pull, rewards: RewardModel) -> None:
-        self._pull, self._rewards = pull, rewards
+    def __init__(self, pull: Pull, rewards: RewardModel, names: tuple[str, ...] | None) -> None:
+        self._pull, self._rewards, self._names = pull, rewards, names
 
     def answer(self, request: SeededRequest) -> list[Answer]:
         asked, rewards = FlatRequest(request), self._rewards
@@ -80,6 +81,7 @@ class _OracleSource(Source):
             return asked.answers(np.empty(0))
         said = self._pull(asked.arms.copy(), asked.pulls.copy())
         try:
+            said = checks.aligned("it", said, asked.arms, self._names)
             sums = checked_sums(said, asked.pulls, rewards, lambda at: f"arm {asked.arms[at]}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"the oracle's function gave a bad answer: {error}") from None

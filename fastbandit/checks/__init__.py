@@ -8,6 +8,7 @@ from fastbandit.checks.arrays import (
     reals,
     wholes,
 )
+from fastbandit.checks.labels import aligned
 from fastbandit.checks.limits import (
     LAST_TRIAL,
     MOST_ARMS,
@@ -28,6 +29,7 @@ __all__ = [
     "MOST_PULLS_OF_AN_ARM",
     "MOST_TRIALS",
     "Rng",
+    "aligned",
     "arm_count",
     "arm_indices",
     "arm_names",

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from fastbandit.cli import experiment, simulation, study
-from fastbandit.cli.output import notify
+from fastbandit.cli.output import notify, showing_notes
 from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.version import __version__
 
@@ -83,7 +83,8 @@ def main() -> None:
 def run_command() -> None:
     """Run the command in `sys.argv`, and exit."""
     try:
-        app(prog_name="fastbandit")
+        with showing_notes():
+            app(prog_name="fastbandit")
     except (ValueError, TypeError, ImportError) as error:
         _fail(error, _BAD_INPUT)
     except OSError as error:

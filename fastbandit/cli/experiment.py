@@ -5,20 +5,22 @@ import sys
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
+import numpy as np
 import typer
 from typer import Argument, Option
 
-from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.files.columns import ColumnNames
+from fastbandit import checks
 from fastbandit.arms.files.reading import read_names
-from fastbandit.cli import options
-from fastbandit.cli.output import notify, print_facts, print_json
+from fastbandit.cli import experiment_status, options
+from fastbandit.cli.output import notify, print_json
 from fastbandit.experiment import sheets
+from fastbandit.experiment.hand_in import hand_in
 from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.result_tables import read_results
+from fastbandit.experiment.roster import Roster
 from fastbandit.experiment.state import ExperimentState
-from fastbandit.reporting.text import aligned, printable
-
-_LABELS_SHOWN = 10
+from fastbandit.reporting.text import printable
+from fastbandit.statistics.rewards import reward_model
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,7 +45,11 @@ def create(
     file: File,
     arms: Annotated[str, Option(help="How many arms, or a file of their names.")],
     chosen: options.AlgorithmOptions,
-    name_column: options.NameColumn = None,
+    columns: options.ResultColumns,
+    wide: options.Wide = False,
+    earlier: Annotated[
+        Path | None, Option(metavar="FILE", help="For anytime-racing: results from before.")
+    ] = None,
     bounds: Annotated[
         tuple[float, float] | None,
         Option(metavar="LOW HIGH", help="The range of one pull's reward. By default 0 1."),
@@ -55,11 +61,29 @@ def create(
 ) -> None:
     """Start an experiment in a new file, and show what its first round will cost."""
     algorithm = chosen.build()
-    n_or_names = int(arms) if arms.isdecimal() else read_names(arms, name_column)
+    n_or_names = int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide)
+    totals = None
+    if earlier:
+        roster = Roster(*checks.count_and_names(n_or_names))
+        rewards = reward_model(roster.n, bounds=bounds, sd=sd)
+        told = read_results(
+            earlier, roster, rewards, columns.names(), columns.blank_is_zero
+        ).merged()
+        totals = (
+            np.bincount(told.arms, told.pulls, roster.n),
+            np.bincount(told.arms, told.sums, roster.n),
+        )
     Experiment.create(
-        file, algorithm, n_or_names, rng=seed, bounds=bounds, sd=sd, minimize=minimize
+        file,
+        algorithm,
+        n_or_names,
+        rng=seed,
+        bounds=bounds,
+        sd=sd,
+        minimize=minimize,
+        earlier=totals,
     )
-    _show(ExperimentState.open(file), json)
+    experiment_status.show(ExperimentState.open(file), json)
 
 
 @app.command()
@@ -73,12 +97,9 @@ def ask(
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
     if json:
-        print_json(vars(owed))
+        print_json(owed.to_dict())
     elif out:
-        if out.exists():
-            raise ValueError(f"{out} exists already, and may hold results; choose another name")
-        with out.open("x", newline="", encoding="utf-8-sig") as text:
-            sheets.write_sheet(text, owed, sheet, terminal=False)
+        sheets.save_sheet(out, owed, sheet)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
@@ -105,25 +126,23 @@ def tell(
     label: Annotated[
         str | None, Option(help="Count the whole file as one new batch of this name.")
     ] = None,
+    running_totals: Annotated[
+        bool, Option("--running-totals", help="It has each arm's totals since the start.")
+    ] = False,
+    new_rows: Annotated[
+        bool, Option("--new-rows", help="Rows that only look like earlier ones are further pulls.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Record results. Rows that were handed in before are not counted again."""
     state = ExperimentState.open(file)
-    given = ColumnNames(**{key.removesuffix("_column"): own for key, own in vars(columns).items()})
-    receipt = sheets.hand_in(state, results, given, round, label)
-    progress = Experiment(state).progress()
-    if json:
-        print_json({**receipt._asdict(), "round": progress.round, "owed": progress.owed})
-        return
-    if receipt.rows:
-        print(printable(f"Recorded {receipt.rows:,} row(s) as {', '.join(receipt.labels)}."))
-    if receipt.repeated:
-        print(f"Left out {receipt.repeated:,} row(s) that were recorded before.")
-        print("If they really are further pulls, hand them in with a new --label.")
-    if progress.owed:
-        print(f"Round {progress.round} is still owed {progress.owed:,} pull(s).")
-    elif not progress.done:
-        print(f"Round {progress.round} is complete; close it with advance.")
+    table = read_results(
+        results, state.roster, state.settings.rewards, columns.names(), columns.blank_is_zero
+    )
+    receipt = hand_in(
+        state, table, round=round, label=label, are_totals=running_totals, new_rows=new_rows
+    )
+    experiment_status.show_receipt(state, receipt, json)
 
 
 @app.command()
@@ -141,46 +160,49 @@ def advance(
     force: Annotated[
         bool, Option("--force", help="Go on though pulls are owed, and lose the guarantee.")
     ] = False,
+    round: Annotated[
+        int | None, options.count_option(help="The round to close. A repeat changes nothing.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Close the open round."""
     state = ExperimentState.open(file)
-    state.advance(force)
-    _show(state, json)
+    state.advance(force, round)
+    experiment_status.show(state, json)
 
 
 @app.command()
-def status(file: File, json: options.Json = False) -> None:
-    """Show the progress so far, or the result."""
-    _show(ExperimentState.open(file), json)
+def withdraw(
+    file: File,
+    arms: Annotated[list[str], Argument(help="Their names, or their indices if they have none.")],
+    json: options.Json = False,
+) -> None:
+    """Never ask for or choose these arms again."""
+    state = ExperimentState.open(file)
+    by_index = state.roster.names is None and all(map(str.isdecimal, arms))
+    Experiment(state).withdraw(list(map(int, arms)) if by_index else arms)
+    experiment_status.show(state, json)
 
 
-def _show(state: ExperimentState, json: bool) -> None:
-    experiment = Experiment(state)
-    progress, result = experiment.progress(), experiment.result
-    name = name_of(state.settings.algorithm)
-    if json:
-        print_json({"algorithm": name, **vars(progress), "status": result and result.status})
-        return
-    facts = {
-        "algorithm": name,
-        "guarantee": progress.guarantee,
-        "so far": f"{progress.rounds:,} round(s) closed, {progress.pulls:,} pull(s) told",
-    }
-    if result:
-        facts["state"] = f"done ({result.status})"
-    else:
-        facts["arms in play"] = f"{progress.arms_in_play:,} of {state.settings.n:,}"
-        facts[f"round {progress.round}"] = (
-            f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
-        )
-    if progress.labels:
-        earlier = ["..."] * (len(progress.labels) > _LABELS_SHOWN)
-        facts["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
-    print_facts(facts)
-    if progress.best.size:
-        names = progress.best_names or map(str, progress.best)
-        rows = [[own, f"{mean:.4g}"] for own, mean in zip(names, progress.estimates, strict=True)]
-        print(
-            "\n" + aligned([["chosen" if result else "best so far", "estimate"], *rows], right=[1])
-        )
+@app.command()
+def stop(file: File, json: options.Json = False) -> None:
+    """End the experiment now, with what can be promised so far."""
+    state = ExperimentState.open(file)
+    state.stop()
+    experiment_status.show(state, json)
+
+
+@app.command()
+def status(
+    file: File,
+    plot: Annotated[
+        Path | None, Option(help="Save a picture of the intervals, as .png, .pdf or .svg.")
+    ] = None,
+    every: Annotated[bool, Option("--all", help="List every arm, not only the best.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Show the progress so far, or the result, with an interval for each arm."""
+    state = ExperimentState.open(file)
+    if plot:
+        experiment_status.save_picture(state, plot)
+    experiment_status.show(state, json, every)

@@ -16,6 +16,7 @@ from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms import synthetic
 from fastbandit.arms.base import Arms
+from fastbandit.arms.files.columns import ColumnNames
 from fastbandit.arms.files.reading import read_arms
 
 
@@ -46,7 +47,11 @@ ArmsArgument: TypeAlias = Annotated[
 EPSILON = Option(help="The shortfall to tolerate, in the rewards' units.")
 DELTA = Option(help="The chance of failure, such as 0.05.")
 Rounds: TypeAlias = Annotated[int | None, count_option(help="Plan for at most this many rounds.")]
+Capacity: TypeAlias = Annotated[int | None, count_option(help="The most pulls in one round.")]
+Budget: TypeAlias = Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")]
 NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
+Wide: TypeAlias = Annotated[bool, Option("--wide", help="The table has a column for each arm.")]
+BlankIsZero: TypeAlias = Annotated[bool, Option("--blank-is-zero", help="A blank number means 0.")]
 
 
 @dataclass
@@ -59,7 +64,8 @@ class AlgorithmOptions:
     delta: Annotated[float | None, DELTA] = None
     rounds: Rounds = None
     schedule: Annotated[str | None, Option(help="racing: total pulls by round, as 50,400.")] = None
-    budget: Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")] = None
+    capacity: Capacity = None
+    budget: Budget = None
     margin: Annotated[float | None, Option(help="delta-elimination: a share of epsilon.")] = None
     q: Annotated[float | None, Option(help="delta-elimination: the constant in its pulls.")] = None
     constants: Annotated[str | None, Option(help="proved, or authors (no guarantee).")] = None
@@ -90,6 +96,13 @@ class ResultColumns:
     successes_column: Annotated[str | None, Option(help="The column of summed rewards.")] = None
     pulls_column: Annotated[str | None, Option(help="The column of pulls.")] = None
     reward_column: Annotated[str | None, Option(help="For a log with a row for each pull.")] = None
+    blank_is_zero: BlankIsZero = False
+
+    def names(self) -> ColumnNames:
+        """The columns that were named."""
+        return ColumnNames(
+            self.name_column, None, self.successes_column, self.pulls_column, self.reward_column
+        )
 
 
 @dataclass
@@ -102,6 +115,7 @@ class ArmsOptions(ResultColumns):
     ] = None
     sd: Annotated[float | None, Option(help="Makes the arms Gaussian, with this sd.")] = None
     sd_column: Annotated[str | None, Option(help="The same, with an sd for each arm.")] = None
+    wide: Wide = False
     redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
 
     def load(self, arms: str, k: int, seed: int) -> Arms:

@@ -1,13 +1,13 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
-import math
+import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
+from fastbandit.reporting.json_values import json_ready
 from fastbandit.reporting.text import aligned, printable
 
 
@@ -16,18 +16,26 @@ def notify(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        items = value.tolist() if isinstance(value, np.ndarray) else value
-        return [_without_nan(item) for item in items]
-    return None if isinstance(value, float) and math.isnan(value) else value
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notify(record.getMessage())
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """Show what the library logs, such as how it read a table."""
+    logger, handler = logging.getLogger("fastbandit"), _NoteHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def print_json(value: object) -> None:
     """Print strict JSON. NaN becomes null."""
-    print(json.dumps(_without_nan(value), indent=2))
+    print(json.dumps(json_ready(value), indent=2))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

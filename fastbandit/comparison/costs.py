@@ -100,7 +100,7 @@ def compare(
         epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure.
         rounds: The most rounds to use, if there is a limit.
-        rng: None, an integer, a SeedSequence or a Generator.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         trials: Runs of each algorithm. By default 1,000, or fewer for more than 20,000 arms.
         workers: Threads. By default, the cores that this process may use.
         progress: True for a bar on a terminal, or a function of (algorithms done, in all).

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastbandit.algorithms.base import NO_GUARANTEE
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
+from fastbandit.reporting.json_values import json_ready
 
 
 class RoundRecord(NamedTuple):
@@ -53,6 +54,12 @@ class Result:
     """Pass it as `rng` to repeat the run."""
     guarantee: str
     """The algorithm's guarantee if the run finished, else "none"."""
+    table: dict[str, Array] | None = field(default=None, repr=False)
+    """For a live experiment, its last `Progress.table`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, ready for JSON. NaN and infinity become None."""
+        return dict(json_ready(vars(self)))
 
 
 def only_result(

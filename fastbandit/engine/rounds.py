@@ -63,6 +63,10 @@ class RoundRunner:
             marks[sweep.arms.column] = True
         return marks
 
+    def may_choose(self) -> Flags:
+        """The arms that a single run could still choose, as far as one can tell."""
+        return self.in_play() | self._procedure.opaque
+
     def outcome(self) -> Outcome:
         """How every trial ended."""
         selected, estimates = reported(self._batch, self._chosen)

@@ -28,7 +28,7 @@ def run(
     Args:
         algorithm: A built-in algorithm, or your own.
         arms: `Bernoulli`, `Categorical`, `Gaussian`, `Oracle` or `instances.Redrawn`.
-        rng: None, an integer, a SeedSequence or a Generator.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         max_pulls: Stop before any round that would pass this, and return the best so far.
         max_rounds: The same for rounds. To keep the guarantee, use an algorithm's `rounds`.
         workers: Threads for large rounds. By default, the cores that this process may use.
@@ -68,7 +68,7 @@ def simulate(
         algorithm: A built-in algorithm, or your own.
         arms: `Bernoulli`, `Categorical`, `Gaussian` or `instances.Redrawn`.
         trials: How many trials, or a range of their numbers.
-        rng: None, an integer, a SeedSequence or a Generator.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         workers: Threads. By default, the cores that this process may use.
         max_pulls: Stop a trial before any round that would pass this.
         max_rounds: The same for rounds.

@@ -1,15 +1,14 @@
 """An experiment's algorithm, brought to where the closed rounds have taken it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastbandit.algorithms.base import NO_GUARANTEE, prepared
 from fastbandit.algorithms.procedures import RoundProcedure
 from fastbandit.engine.drivers import single_batch
-from fastbandit.engine.results import Result, RoundRecord, only_result
+from fastbandit.engine.results import RoundRecord
 from fastbandit.engine.rounds import RoundRunner
 from fastbandit.experiment.settings import Settings
+from fastbandit.experiment.store import Rewards
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.protocol.flat_request import FlatRequest
 from fastbandit.protocol.limits import Limits
@@ -22,18 +21,27 @@ class Replay:
     """The state that is never stored, since replaying the rounds gives it again."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        batch = single_batch(settings.n, settings.rewards, settings.seed)
-        procedure = prepared(settings.algorithm, settings.n, settings.rewards)
+        self.settings, n, rewards = settings, settings.n, settings.rewards
+        batch, procedure = (
+            single_batch(n, rewards, settings.seed),
+            prepared(settings.algorithm, n, rewards),
+        )
         assert isinstance(procedure, RoundProcedure)  # Real arms have no law for a loop.
         self.runner = RoundRunner(procedure, batch, Limits())
+        self.anytime_bounds = procedure.anytime_bounds and procedure.anytime_bounds(n, rewards)
+        """If the algorithm takes any pulls, asked for or not: the bounds that it stops on."""
         self.table = ArmTable(batch.everyone, batch.streams)
-        """The pulls that were really made in the closed rounds."""
-        self.table.units = settings.rewards.units
+        """The pulls that were really made before the open round."""
+        self.table.units = rewards.units
+        self.withdrawn = np.zeros(n, dtype=bool)
+        """By the user. The table also withdraws an arm that a forced round left without pulls."""
         self.history: list[RoundRecord] = []
-        self._forced = False
+        self.was_forced = self.lost_an_arm_in_play = self.stopped = False
+        self.events_applied = 0
         self.asked = self._next_round()
-        """The open round, or None at the end."""
+        """The request of the open round, or None once the algorithm has ended."""
+        if settings.earlier is not None:
+            self._take(Rewards(np.arange(n), *settings.earlier))
 
     @property
     def round(self) -> int:
@@ -41,36 +49,89 @@ class Replay:
         return len(self.history) + 1
 
     @property
-    def guarantee(self) -> str:
-        """The algorithm's guarantee, unless a round was closed with pulls still owed."""
-        return NO_GUARANTEE if self._forced else self._settings.algorithm.guarantee
+    def done(self) -> bool:
+        """Whether the algorithm has ended, or the user has stopped it."""
+        return self.stopped or self.asked is None
 
-    def close_round(self, pulls: Counts, sums: Floats) -> None:
-        """Answer the open round with what was told of each arm that it asked for."""
-        asked, rewards = self.asked, self._settings.rewards
-        assert asked is not None
-        self.runner.answer(self._answers(asked, pulls, sums))
-        arms = ArmSets.shared(self._settings.n, asked.arms.astype(np.int32), 1)
-        turned = rewards.sign * (sums - rewards.offset * pulls)
-        self.table.add_sums(Sweep(arms, pulls.astype(np.float64), by_arm=True), turned)
-        self._forced |= bool((pulls < asked.pulls).any())
-        self.history.append(RoundRecord(int(np.count_nonzero(pulls)), sum(pulls.tolist())))
+    @property
+    def guarantee(self) -> str:
+        """The algorithm's guarantee, if all that it assumes has been kept."""
+        broken = self.was_forced or self.lost_an_arm_in_play
+        return NO_GUARANTEE if broken else self.settings.algorithm.guarantee
+
+    def open_round(self) -> FlatRequest:
+        """The request of the open round, of which there must be one."""
+        if self.asked is None or self.stopped:
+            raise ValueError(
+                "the experiment is done: it needs nothing more, and its result is ready"
+            )
+        return self.asked
+
+    def wanted(self) -> Counts:
+        """The pulls of each arm in the open round's request, and none of a withdrawn one."""
+        asked = self.open_round()
+        wanted: Counts = asked.pulls * ~self.withdrawn[asked.arms]
+        return wanted
+
+    def totals(self) -> tuple[Counts, Floats]:
+        """Every arm's pulls and sum before the open round."""
+        rewards, pulls = self.settings.rewards, self.table.pulls
+        return pulls.astype(np.int64), rewards.sign * self.table.sums + rewards.offset * pulls
+
+    def withdraw(self, arms: Counts) -> None:
+        """Rank these arms last from now on."""
+        if not self.anytime_bounds:  # Others may have been ruled out for being worse than they.
+            self.lost_an_arm_in_play |= bool(self.runner.may_choose()[arms].any())
+        self.withdrawn[arms] = self.table.withdrawn[arms] = True
+
+    def close_round(self, told: Rewards) -> None:
+        """Answer the open round. `told` has the request's arms, unless any pulls will do."""
+        if not self.anytime_bounds:
+            self.was_forced |= bool((told.pulls < self.wanted()).any())
+        self.history.append(record_of(told))
+        self._take(told)
+
+    def _take(self, told: Rewards) -> None:
+        rewards = self.settings.rewards
+        sums = told.sums - rewards.offset * told.pulls
+        if self.asked is not None:
+            self.runner.answer(
+                self._as_told(told.arms, told.pulls, sums)
+                if self.anytime_bounds
+                else self._as_asked(told)
+            )
+        self.table.add_sums(self._sweep(told.arms, told.pulls), rewards.sign * sums)
         self.asked = self._next_round()
 
-    def _answers(self, asked: FlatRequest, pulls: Counts, sums: Floats) -> list[Answer]:
+    def _sweep(self, arms: Counts, pulls: Counts) -> Sweep:
+        sets = ArmSets.shared(self.settings.n, arms.astype(np.int32), 1)
+        return Sweep(sets, pulls.astype(np.float64), by_arm=True)
+
+    def _as_told(self, arms: Counts, pulls: Counts, sums: Floats) -> list[Answer]:
+        """An answer about the pulls that were made, and about every withdrawn arm."""
+        others = np.setdiff1d(np.flatnonzero(self.withdrawn), arms)
+        arms, nothing = np.append(arms, others), np.zeros_like(others)
+        sweep = self._sweep(arms, np.append(pulls, nothing))
+        return [
+            self.open_round().seeded.answer(sweep, np.append(sums, nothing), self.withdrawn[arms])
+        ]
+
+    def _as_asked(self, told: Rewards) -> list[Answer]:
         """Sums are scaled to the pulls that were asked for. An arm with none is withdrawn."""
-        rewards, unserved = self._settings.rewards, pulls == 0
-        scaled = rewards.clipped(sums * (asked.pulls / np.maximum(pulls, 1)), asked.pulls)
+        asked, rewards = self.open_round(), self.settings.rewards
+        missing, unserved = self.withdrawn[asked.arms], told.pulls == 0
+        scaled = rewards.clipped(told.sums * (asked.pulls / np.maximum(told.pulls, 1)), asked.pulls)
         scaled = scaled - rewards.offset * asked.pulls
-        if self._settings.unserved_score_lowest:
-            return asked.answers(np.where(unserved, rewards.worst * asked.pulls, scaled))
-        if unserved.all():  # Nothing has been learnt, so each arm keeps the mean that it has.
+        if self.settings.unserved_score_lowest:
+            scaled = np.where(unserved, rewards.worst * asked.pulls, scaled)
+        elif unserved.all():  # Nothing has been learnt, so each arm keeps the mean that it has.
             before = self.table.pulls[asked.arms]
             means = np.full(before.size, rewards.units.zero)
             np.divide(self.table.sums[asked.arms], before, out=means, where=before > 0)
-            return asked.answers(rewards.sign * means * asked.pulls)
-        self.table.withdrawn[asked.arms] = unserved
-        return asked.answers(scaled, unserved if unserved.any() else None)
+            scaled = rewards.sign * means * asked.pulls
+        else:
+            self.table.withdrawn[asked.arms] = missing = missing | unserved
+        return asked.answers(scaled, missing if missing.any() else None)
 
     def _next_round(self) -> FlatRequest | None:
         while self.runner.request is not None:
@@ -88,18 +149,15 @@ class Replay:
             (arms,), (estimates,) = self.runner.best_so_far()
         else:
             return np.empty(0, dtype=np.int64), np.empty(0)
-        if (withdrawn := self.table.withdrawn[arms]).any():  # The best of the others step in.
-            kept = ArmSets.shared(self._settings.n, arms[~withdrawn], 1)
-            others = (self.table.means() - kept).top(withdrawn.sum())
+        if (lost := self.table.withdrawn[arms]).any():  # The best of the others step in.
+            kept = ArmSets.shared(self.settings.n, arms[~lost], 1)
+            others = (self.table.means().keep(~self.withdrawn) - kept).top(lost.sum())
             (more,), (means,) = others.ranked(self.table.streams)
             arms = np.append(kept.arms, more)
-            estimates = np.append(estimates[~withdrawn], self._settings.rewards.to_rewards(means))
+            estimates = np.append(estimates[~lost], self.settings.rewards.to_rewards(means))
         return arms.astype(np.int64), np.where(self.table.pulls[arms] > 0, estimates, np.nan)
 
-    def result(self, names: tuple[str, ...] | None) -> Result:
-        """The result at the end, counting the pulls that were really made."""
-        selected, estimates = self.best()
-        outcome = self.runner.outcome()._replace(selected=selected[None], estimates=estimates[None])
-        result = only_result(outcome, names, self._settings.seed, self.guarantee)
-        pulls = sum(record.pulls for record in self.history)
-        return replace(result, pulls=pulls, history=tuple(self.history))
+
+def record_of(told: Rewards) -> RoundRecord:
+    """What a round really took."""
+    return RoundRecord(int(np.count_nonzero(told.pulls)), sum(told.pulls.tolist()))

@@ -3,8 +3,11 @@
 import secrets
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm, checked_algorithm
+from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.version import __version__
 
@@ -16,6 +19,8 @@ class Settings(NamedTuple):
     n: int
     rewards: RewardModel
     seed: int
+    earlier: tuple[Counts, Floats] | None = None
+    """Each arm's pulls and sum from before the experiment."""
     unserved_score_lowest: bool = False
     """The rule of format 1 for an arm without pulls in a forced round. It is now withdrawn."""
 
@@ -32,6 +37,7 @@ def to_json(settings: Settings) -> dict[str, Any]:
         "n": settings.n,
         "rewards": settings.rewards.arguments(),
         "seed": settings.seed,
+        "earlier": settings.earlier and [column.tolist() for column in settings.earlier],
         "created_by": f"fastbandit {__version__}",
         "token": secrets.token_hex(8),  # Tells apart experiments that are otherwise alike.
     }
@@ -41,7 +47,10 @@ def from_json(stored: dict[str, Any], given: Algorithm | None, file: str) -> Set
     """Rebuild the settings. A user's own algorithm must be `given`, and be the one stored."""
     n, format_1 = stored["n"], "rewards" not in stored
     rewards = reward_model(n, **({"bounds": stored["bounds"]} if format_1 else stored["rewards"]))
-    return Settings(_algorithm(stored, given, file), n, rewards, stored["seed"], format_1)
+    earlier = stored.get("earlier")
+    if earlier is not None:
+        earlier = np.array(earlier[0], dtype=np.int64), np.array(earlier[1], dtype=np.float64)
+    return Settings(_algorithm(stored, given, file), n, rewards, stored["seed"], earlier, format_1)
 
 
 def _algorithm(stored: dict[str, Any], given: Algorithm | None, file: str) -> Algorithm:

@@ -12,6 +12,8 @@ class Status(enum.StrEnum):
     FINISHED = "finished"
     PULL_LIMIT = "pull_limit"
     ROUND_LIMIT = "round_limit"
+    STOPPED = "stopped"
+    """A live experiment that its user ended. It has a promise of its own."""
 
 
 class Limits(NamedTuple):

@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from fastbandit.reporting.text import printable
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-_COLOURS += ["#882255", "#999933", "#777777"]
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+COLOURS += ["#882255", "#999933", "#777777"]
 _MARKERS = "os^Dv<>PX*h"
 _PANEL_INCHES = 4.2, 3.0
 _LEGEND_LINE_INCHES = 0.19
@@ -49,9 +51,9 @@ class Panel(NamedTuple):
     limit: Series | None = None
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Stop matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
@@ -71,7 +73,7 @@ def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
         top = figure.axes[0].get_ylim()[1] * 1.05
         figure.axes[0].set_ylim(-0.03 * top, top)
 
-    labels = [textwrap.fill(_literal(label), _LEGEND_CHARACTERS) for label in handles]
+    labels = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in handles]
     legend = figure.legend(
         handles.values(), [" "] * len(labels), loc="outside lower center", ncols=columns,
         frameon=False, fontsize="small",
@@ -82,14 +84,14 @@ def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
     width, height = _PANEL_INCHES
     figure.set_size_inches(width * columns, height * rows + _LEGEND_LINE_INCHES * (lines + 1))
     if title:
-        figure.suptitle(_literal(title))
+        figure.suptitle(literal(title))
     return figure
 
 
 def _draw_panel(axes: Axes, panel: Panel, x: Axis) -> dict[str, Any]:
     handles = {}
     for series in panel.series:
-        colour = _COLOURS[series.style % len(_COLOURS)]
+        colour = COLOURS[series.style % len(COLOURS)]
         (handles[series.label],) = axes.plot(
             series.x, series.y, color=colour, marker=_MARKERS[series.style % len(_MARKERS)],
             linestyle=("--" if series.dashed else "-") if series.joined else "none",
@@ -111,7 +113,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis) -> dict[str, Any]:
         axes.set_xticks(places)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
         axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel=_literal(x.label), title=textwrap.fill(_literal(panel.title), 40))
+    axes.set(xlabel=literal(x.label), title=textwrap.fill(literal(panel.title), 40))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     return handles

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm
-from fastbandit.arms.files.table import read_text
+from fastbandit.arms.files.text import read_text
 from fastbandit.study.cells import Cell
 from fastbandit.study.spec_arms import InstanceMaker
 

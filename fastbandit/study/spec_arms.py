@@ -14,7 +14,7 @@ from fastbandit.study.cells import Instance
 _NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "reward", "sd")]
 _COMMON_KEYS = ["label", "sd", "minimize"]
 _KEYS_BESIDE = {
-    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns"],
+    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns", "wide", "blank_is_zero"],
     "instance": ["n", "k", "redraw"],
     "means": [],
 }

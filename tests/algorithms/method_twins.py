@@ -167,8 +167,8 @@ def kl_racing(means, rng, sd, delta, k, epsilon):
 def ucb_e(means, rng, sd, budget, a):
     bandit = Bandit(means, rng, sd)
     bandit.pull(*bandit.arms)
+    width = 2 * sd if sd else 1
     while bandit.t < budget:
-        width = 2 * sd if sd else 1
         bandit.pull(
             bandit.ranked(lambda i: bandit.mean(i) + width * (a / bandit.counts[i]) ** 0.5)[0]
         )

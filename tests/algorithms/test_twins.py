@@ -1,3 +1,4 @@
+from collections import Counter
 import numpy as np
 import pytest
 
@@ -24,7 +25,7 @@ def agreement(algorithm, twin, means, parameters, count):
         (np.digitize(pulls, edges).tolist(), np.digitize(fast.pulls, edges).tolist()),
         (rounds, fast.rounds.tolist()) if max(rounds) < 20 else ([0], [0]),
     ]:
-        if min(map(np.std, (theirs, ours))) > 0.1:
+        if len(theirs) + len(ours) - max(Counter([*theirs, *ours]).values()) >= 50:
             least = min(least, same_law(theirs, ours))
         else:
             assert np.median(theirs) == np.median(ours)

@@ -93,13 +93,7 @@ class Probe(fb.Rule):
 
     def done(self, state):
         self.look(state)
-        return [
-            state.glr,
-            state.cost,
-            state.upper,
-            state.optimal_share,
-            state.posterior_draw,
-        ] == None
+        return not [state.glr, state.cost, state.upper, state.optimal_share, state.posterior_draw]
 
 
 def look_at(pulls, means, look, k=1, epsilon=0.0, lanes=1, steps=1, **model):

@@ -45,7 +45,7 @@ def test_a_stored_study_file_goes_on_to_the_end_that_its_release_came_to(cli):
 
 def test_a_cell_stays_on_its_own_stream(tmp_path):
     racing = fb.Racing(k=2, epsilon=0.01, delta=0.1, rounds=3)
-    arms = {"many": fb.instances.uniform(300, rng=0)}
+    arms = {"many": fb.instances.uniform(3000, rng=0)}
     new = trials_in(study.run([racing], arms, trials=30, out=tmp_path / "new").path)
     old = study.run([racing], arms, trials=1, out=tmp_path / "old").path
     manifest = (old / "manifest.json").read_text()

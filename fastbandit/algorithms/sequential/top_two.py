@@ -89,7 +89,10 @@ class TopTwo(GLRRule):
         return state.leader if state.random() < 0.5 else state.rival
 
     def _by_share_of_cost(self, state: RuleState) -> int:
-        share = state.cost_share(state.leader, state.rival)
+        leader, rival = state.leader, state.rival
+        share = state.cost_share(leader, rival)
+        if state.mean(leader) < state.mean(rival):  # Its share of the cost may then stay at 0.
+            share = state.pulls(rival) / (state.pulls(leader) + state.pulls(rival))
         return state.leader if state.random() < share else state.rival
 
     def _by_turns(self, state: RuleState) -> int:

@@ -1,32 +1,28 @@
-"""Decides what the columns of a table of arms or of results mean."""
+"""Decides which columns of a table of arms or of results hold its numbers."""
 
 from dataclasses import astuple, dataclass
+from itertools import chain
 
-from fastbandit.arms.files.numbers import looks_numeric
+from fastbandit.arms.files.layout import WIDE_HINT
+from fastbandit.arms.files.numbers import is_truth_value
 from fastbandit.arms.files.table import Table
 
 # Names that need no flag. For the arms' names, an earlier group beats a later one.
-_NAMES = (
+NAMES = (
     ["name", "names", "arm", "arms", "arm name", "arm id"],
-    [
-        "ad",
-        "ad name",
-        "ad id",
-        "worker",
-        "workers",
-        "worker id",
-        "variant",
-        "treatment",
-        "target id",
-    ],
-    ["label", "item", "item id", "id"],
-)
+    ["ad", "ad name", "ad id", "worker", "workers", "worker id", "variant", "treatment",
+     "target id"],
+)  # fmt: skip
+WEAK_NAMES = ["label", "item", "item id", "id"]
+"""These name the arms only if no other column could."""
 _MEANS = ["mean", "means", "p", "prob", "probability", "rate", "ctr", "theta", "accuracy"]
 _MEANS += ["mean reward", "success rate", "click rate", "conversion rate"]
 _SUCCESSES = ["successes", "sum", "sums", "clicks", "conversions", "wins", "hits"]
 _PULLS = ["pulls", "trials", "views", "impressions", "visitors", "attempts", "count", "total", "n"]
 _REWARDS = ["reward", "rewards", "rating", "outcome", "clicked", "converted"]
 _SUCCESSES_OR_REWARDS = ["correct", "success", "click"]
+NUMBER_NAMES = [*_MEANS, *_SUCCESSES, *_PULLS, *_REWARDS, *_SUCCESSES_OR_REWARDS]
+_VERDICTS = ["pass", "passed", "result"]
 
 _HOW_TO_SAY = (
     "name them with --mean-column, with --successes-column and --pulls-column, or with "
@@ -55,12 +51,11 @@ class ColumnNames:
 
     def expected_for_names(self) -> list[str]:
         """Names that the column of the arms' names may have."""
-        return [*filter(None, [self.name]), *(name for names in _NAMES for name in names)]
+        return [*filter(None, [self.name]), *chain(*NAMES), *WEAK_NAMES]
 
     def expected(self) -> list[str]:
         """Names that a header may have."""
-        usual = [*_MEANS, *_SUCCESSES, *_PULLS, *_REWARDS, *_SUCCESSES_OR_REWARDS]
-        return [*filter(None, astuple(self)), *usual, *self.expected_for_names()]
+        return [*filter(None, astuple(self)), *NUMBER_NAMES, *_VERDICTS, *self.expected_for_names()]
 
 
 @dataclass(frozen=True)
@@ -75,6 +70,12 @@ class Shape:
     def columns(self) -> list[int]:
         """Those in use."""
         return [at for at in (self.mean, self.reward, *(self.counts or ())) if at is not None]
+
+    @property
+    def roles(self) -> dict[str, list[int]]:
+        """What each column serves for."""
+        roles = ["sums", "pulls"] if self.counts else ["rewards" if self.mean is None else "means"]
+        return {role: [at] for role, at in zip(roles, self.columns, strict=True)}
 
 
 def find_shape(table: Table, given: ColumnNames) -> Shape:
@@ -100,27 +101,12 @@ def find_shape(table: Table, given: ColumnNames) -> Shape:
             return Shape(reward=reward)
         if len(table.used_columns) == 1 and successes is None:
             return Shape(mean=table.used_columns[0])
+        verdicts = [
+            at for at in table.used_columns if all(map(is_truth_value, table.columns[at].texts))
+        ]
+        if len(verdicts) == 1 and mean is None and reward is None:
+            return Shape(reward=verdicts[0])
     raise ValueError(
-        f"cannot tell which columns of {table.path} to use: {table.listing()}; {_HOW_TO_SAY}"
+        f"cannot tell which columns of {table.name} to use: {table.listing()}; {_HOW_TO_SAY}. "
+        f"{WIDE_HINT}"
     )
-
-
-def find_names(table: Table, given: str | None, taken: list[int], needed: bool) -> int | None:
-    """The column that names the arms, or None if each row is an arm without a name."""
-    how = "say which names the arms with --name-column (in Python, name_column=)"
-    if given:
-        return table.named(given)
-    for usual in _NAMES:
-        if (found := table.like(usual, how)) is not None and found not in taken:
-            return found
-    used = table.used_columns
-    texts = [at for at in used if at not in taken and (len(used) == 1 or _has_text(table, at))]
-    if len(texts) == 1:
-        return texts[0]
-    if texts or needed:
-        raise ValueError(f"cannot tell the arms of {table.path} apart: {table.listing()}; {how}")
-    return None
-
-
-def _has_text(table: Table, column: int) -> bool:
-    return any(cell.strip() and not looks_numeric(cell) for cell in table.cells(column))

@@ -4,19 +4,23 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fastbandit.arms.files.numbers import is_number, looks_numeric
 
 _SEPARATORS = "\t;|, "  # On a tie the earlier wins, as a comma may also be a decimal mark.
 _ROWS_TO_INSPECT = 100
+_LONGEST_CELL = 2**31 - 1
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)  # Excel's own.
 
 PERCENT = re.compile(r"%|\bpercent\b|\bpct\b", re.IGNORECASE)
 NO_HEADER = -1
+WIDE_HINT = "If it has a column for each arm, add --wide (in Python, wide=True)"
+
+Layout: TypeAlias = Callable[[str, Collection[str]], tuple[str, int]]
+"""Given a text and the expected names, the separator and the header's place."""
 
 
 class Row(NamedTuple):
@@ -31,10 +35,18 @@ def normalised(name: str) -> str:
     return re.sub(r"[\W_]+", "", PERCENT.sub("", name).casefold()) or name.strip()
 
 
-def rows_of(text: str, separator: str, path: Path | None = None) -> Iterator[Row]:
+def reader_of(text: str, separator: str, strict: bool) -> Any:
+    """A `csv.reader` that takes cells of any length."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LONGEST_CELL)))
+    lines = io.TextIOWrapper(
+        io.BytesIO(text.encode()), "utf-8", newline=""
+    )  # StringIO is 4 times as large.
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def rows_of(text: str, separator: str, path: str | None = None) -> Iterator[Row]:
     """The rows that are not blank. Bad quoting is an error only if there is a `path` to blame."""
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=bool(path))
+    reader = reader_of(text, separator, strict=bool(path))
     line = 1
     try:
         for cells in reader:
@@ -70,7 +82,22 @@ def _header_in(rows: list[Row], expected: Collection[str]) -> tuple[int, int]:
     return 0, 0
 
 
-def table_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
+def _wide_header_in(rows: list[Row], _expected: Collection[str]) -> tuple[int, int]:
+    """The first row that is full, or lacks only the name of its first column."""
+    width = max(filled(row.cells) for row in rows)
+    return next(at for at, (_, cells) in enumerate(rows) if filled(cells[1:]) >= width - 1), 0
+
+
+def wide_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
+    """As `table_layout`, for a header of arms' names, which may look like anything."""
+    return table_layout(text, expected, _wide_header_in)
+
+
+def table_layout(
+    text: str,
+    expected: Collection[str],
+    header_in: Callable[[list[Row], Collection[str]], tuple[int, int]] = _header_in,
+) -> tuple[str, int]:
     """Return the separator, and the header's place among the rows that are not blank.
 
     The separator is the one that finds the most expected names, and then the most even rows.
@@ -78,10 +105,10 @@ def table_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     hint = _SEPARATOR_HINT.match(text)
     options = []
     for separator in hint[1] if hint else _SEPARATORS:
-        rows = list(islice(rows_of(text[: 1 << 18], separator), _ROWS_TO_INSPECT))
+        rows = list(islice(rows_of(text, separator), _ROWS_TO_INSPECT))
         if not rows:
             return separator, NO_HEADER
-        at, likeness = _header_in(rows, expected)
+        at, likeness = header_in(rows, expected)
         width = len(rows[max(at, 0)].cells)
         even = sum(len(row.cells) == width for row in rows[at + 1 :]) / max(len(rows) - at - 1, 1)
         numeric = any(map(is_number, rows[-1].cells))

@@ -3,7 +3,7 @@
 import enum
 import math
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
@@ -17,15 +17,17 @@ class Kind(enum.Enum):
 
     MEAN = "a mean from 0 to 1 (or a percentage, with %; other means need --sd, or sd= in Python)"
     COUNT = "a whole number from 0 up"
+    SUCCESSES = "a number from 0 up"
+    """As a rule a count, though shared credit for a conversion makes fractions."""
     REAL = "a number"
 
 
 class CellError(ValueError):
     """A cell that cannot be read."""
 
-    def __init__(self, row: int, problem: str) -> None:
+    def __init__(self, at: int, problem: str) -> None:
         super().__init__(problem)
-        self.row = row
+        self.at = at
 
 
 def _style(decimal: str, group: str) -> re.Pattern[str]:
@@ -36,7 +38,8 @@ def _style(decimal: str, group: str) -> re.Pattern[str]:
 
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 _TIDY = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2212": "-"})
-_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0)
+_TRUTH |= dict.fromkeys(["false", "no", "fail", "failed"], 0.0)
 _NUMBER_OR_GAP = re.compile(
     r"[-+−]?[.,]?\d(?!.*[^\W\d_]{4}).*|nan|#?n/?a|null|none|[-+]?inf|#\S+[!?]|[-?]", re.IGNORECASE
 )
@@ -58,6 +61,11 @@ def is_number(text: str) -> bool:
     return any(_value(text, mark, False) is not None for mark in _STYLES)
 
 
+def is_truth_value(text: str) -> bool:
+    """Whether a cell is a word for 0 or 1, such as "yes" or "fail"."""
+    return text.strip().lower() in _TRUTH
+
+
 def looks_numeric(text: str) -> bool:
     """Whether a cell is a number, a failed attempt at one, or the mark of a missing one."""
     return bool(_NUMBER_OR_GAP.fullmatch(text.strip()))
@@ -68,27 +76,29 @@ def _fits(value: float | None, kind: Kind) -> bool:
         return False
     if kind is Kind.COUNT:
         return 0 <= value <= checks.MOST_PULLS_OF_AN_ARM and value % 1 == 0
-    return kind is Kind.REAL or 0 <= value <= 1
+    return kind is Kind.REAL or 0 <= value <= (1 if kind is Kind.MEAN else math.inf)
 
 
 def parse_column(
-    cells: Sequence[str], kind: Kind, separator: str, in_percent: bool, usual_mark: str | None
+    texts: list[str], kind: Kind, separator: str, in_percent: bool, usual_mark: str | None
 ) -> tuple[Floats, str | None]:
-    """Read cells that share one decimal mark, a point or a comma.
+    """Read distinct cells that share one decimal mark, a point or a comma.
 
     `usual_mark` is the one that other columns had. The same is returned with this column in mind.
     """
-    texts = list(dict.fromkeys(cells))
+    if kind is Kind.SUCCESSES:
+        with suppress(CellError):
+            return parse_column(texts, Kind.COUNT, separator, in_percent, usual_mark)
     marked = [text for text in texts if "." in text or "," in text]
     mark: str | None = "."
     if marked:
         usual_mark = mark = _decimal_mark(marked, texts, kind, separator, in_percent) or usual_mark
-    values = {}
-    for text in texts:
-        values[text] = value = _value(text, mark or ".", in_percent)
+    values = np.empty(len(texts))
+    for at, text in enumerate(texts):
+        values[at] = value = _value(text, mark or ".", in_percent)
         if mark is None and value != (other := _value(text, ",", in_percent)):
             raise CellError(
-                cells.index(text),
+                at,
                 f"{text!r} could be {value:g} or {other:g}; write it without a thousands "
                 "separator, or with other than three decimals",
             )
@@ -96,8 +106,8 @@ def parse_column(
             found = f"{text.strip()!r:.60}" if text.strip() else "an empty cell"
             mixed = value is None and is_number(text)
             hint = f", but other cells have {mark!r} as their decimal mark" if mixed else ""
-            raise CellError(cells.index(text), f"expected {kind.value}, got {found}{hint}")
-    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells)), usual_mark
+            raise CellError(at, f"expected {kind.value}, got {found}{hint}")
+    return values, usual_mark
 
 
 def _decimal_mark(

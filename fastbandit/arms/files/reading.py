@@ -1,7 +1,5 @@
 """Arms from a table of real data."""
 
-import os
-import unicodedata
 import warnings
 from collections.abc import Mapping
 from itertools import compress
@@ -11,15 +9,19 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.categorical import Categorical, replaying
-from fastbandit.arms.files.columns import ColumnNames, Shape, find_names, find_shape
+from fastbandit.arms.files import wide as wide_tables
+from fastbandit.arms.files.columns import ColumnNames, Shape, find_shape
+from fastbandit.arms.files.layout import list_layout, wide_layout
+from fastbandit.arms.files.names import find_names, grouped
 from fastbandit.arms.files.numbers import Kind
-from fastbandit.arms.files.table import Table
+from fastbandit.arms.files.table import Table, TableSource
+from fastbandit.arms.files.totals import drop_totals
 from fastbandit.arms.gaussian import Gaussian
-from fastbandit.kernels.runtime.types import Array, Counts, Flags
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 
 
 def read_arms(
-    path: str | os.PathLike[str],
+    path: TableSource,
     *,
     name_column: str | None = None,
     mean_column: str | None = None,
@@ -29,14 +31,16 @@ def read_arms(
     rating_columns: Mapping[str, float] | None = None,
     sd: float | None = None,
     sd_column: str | None = None,
+    wide: bool = False,
+    blank_is_zero: bool = False,
 ) -> Bernoulli | Categorical | Gaussian:
-    """Read arms from a CSV file, or other delimited text. Obvious columns need not be named.
+    """Read arms from delimited text, JSON Lines or a DataFrame. Obvious columns need not be named.
 
     Counts and logs are summed by name, in the order in which names first come. Arms without
     pulls are left out, with a warning.
 
     Args:
-        path: The file.
+        path: The file, or a pandas or Polars DataFrame.
         name_column: The arms' names.
         mean_column: A mean in [0, 1] for each arm. A bare list of numbers is read as means.
         successes_column: With `pulls_column`, the successes of each arm.
@@ -47,74 +51,113 @@ def read_arms(
             column stands for, as in {"bad": 1, "fair": 2, "good": 3}.
         sd: Makes the arms `Gaussian`, with this standard deviation and any real means.
         sd_column: The same, with a standard deviation for each arm.
+        wide: Each column is an arm, and each cell a pull. `name_column` then names the rows.
+        blank_is_zero: A blank cell among the numbers means 0.
     """
     given = ColumnNames(name_column, mean_column, successes_column, pulls_column, reward_column)
     if sum(own is not None for own in (rating_columns, sd, sd_column)) > 1:
         raise ValueError("give rating columns, or an sd, or an sd column: not two")
+    blank_is_zero = checks.flag("blank_is_zero", blank_is_zero)
+    if checks.flag("wide", wide):
+        if given != ColumnNames(name_column) or rating_columns or sd_column:
+            raise ValueError("in a wide table every column is an arm, so name no column of numbers")
+        table = Table(path, (), wide_layout, blank_is_zero)
+        return _from_pulls(table, *wide_tables.read_pulls(table, name_column), sd)
     if rating_columns is not None:
-        return _from_ratings(path, given, rating_columns)
-    table = Table(path, given.expected())
-    shape = find_shape(table, given)
-    gaussian = sd is not None or sd_column is not None
-    table.drop_totals(dict.fromkeys(shape.counts or (), Kind.REAL if gaussian else Kind.COUNT))
-    named_by = find_names(table, name_column, shape.columns, needed=shape.reward is not None)
-    arms, names = _grouped(table, named_by)
+        return _from_ratings(path, given, rating_columns, blank_is_zero)
 
-    if shape.mean is not None:
-        repeats = np.flatnonzero(arms != np.arange(arms.size))
-        if named_by is not None and repeats.size:
-            problem = f"this name is on line {table.lines[arms[repeats[0]]]} too"
-            raise table.error(repeats[0], named_by, f"{problem}, and means cannot be added up")
-    if gaussian:
-        return _gaussian(table, shape, arms, names, sd, sd_column)
-    if shape.mean is not None:
-        return Bernoulli(table.numbers(shape.mean, Kind.MEAN), names)
-
-    if shape.reward is not None:
-        rewards = table.numbers(shape.reward, Kind.REAL)
-        if np.isin(rewards, (0, 1)).all():
-            return Bernoulli(np.bincount(arms, rewards) / np.bincount(arms), names)
-        if rewards.min() == rewards.max():
-            raise table.error(0, shape.reward, f"every reward is {rewards[0]:g}, so no arm is best")
-        return replaying(arms, rewards, names or ())
-
-    successes, pulls = (table.numbers(column, Kind.COUNT) for column in shape.columns)
-    for row in np.flatnonzero(successes > pulls)[:1]:
-        problem = f"{successes[row]:,.0f} successes cannot come from {pulls[row]:,.0f} pulls"
-        raise table.error(row, shape.columns[0], problem)
-    pulled, names = _pulled(table, totals := np.bincount(arms, pulls), names)
-    return Bernoulli(np.bincount(arms, successes)[pulled] / totals[pulled], names)
-
-
-def _gaussian(
-    table: Table, shape: Shape, arms: Counts, names: list[str] | None,
-    sd: float | None, sd_column: str | None,
-) -> Gaussian:  # fmt: skip
-    pulls = table.numbers(shape.counts[1], Kind.COUNT) if shape.counts else np.ones(arms.size)
-    sums = table.numbers(shape.columns[0], Kind.REAL)
-    sds = np.empty(arms.max() + 1)
-    if sd_column is None:
-        sds[:] = checks.real("sd", sd, 0)
+    table = Table(path, given.expected(), blank_is_zero=blank_is_zero)
+    shape, gaussian = find_shape(table, given), sd is not None or sd_column is not None
+    taken = shape.columns + ([table.named(sd_column)] if sd_column else [])
+    is_log = shape.reward is not None
+    named_by = find_names(table, name_column, taken, needed=is_log, row_is_a_pull=is_log)
+    sums, pulls = _sums_and_pulls(table, shape, named_by, gaussian)
+    arms, names = grouped(table, named_by)
+    made: Bernoulli | Categorical | Gaussian
+    if shape.mean is not None and named_by is not None:
+        for row in np.flatnonzero(arms != np.arange(arms.size))[:1]:
+            problem = f"this name is on {table.place(arms[row])} too, and means cannot be added up"
+            raise table.error(row, named_by, problem)
+    if is_log and not gaussian:
+        made = _from_pulls(table, arms, sums, names or [], None)
     else:
-        column = table.named(sd_column)
-        sds[arms] = by_row = table.numbers(column, Kind.REAL)
-        for row in np.flatnonzero((by_row <= 0) | (by_row != sds[arms]))[:1]:
-            raise table.error(row, column, "an arm needs one sd, which is above 0")
-    pulled, names = _pulled(table, np.bincount(arms, pulls), names)
-    means = np.bincount(arms, sums)[pulled] / np.bincount(arms, pulls)[pulled]
-    return Gaussian(means, sds[pulled] if sd is None else sd, names)
+        sums, pulls = np.bincount(arms, sums), np.bincount(arms, pulls)
+        for arm in np.flatnonzero((sums > pulls) & (not gaussian))[:1]:
+            problem = f"{sums[arm]:,.15g} successes cannot come from {pulls[arm]:,.0f} pulls"
+            rows = np.flatnonzero(arms == arm)
+            problem += f", over this arm's {rows.size:,} rows" * (rows.size > 1)
+            raise table.error(rows[0], shape.columns[0], problem)
+        pulled, names = _pulled(table, pulls, names)
+        means = sums[pulled] / pulls[pulled]
+        sds = _sds(table, table.named(sd_column), arms)[pulled] if sd_column else sd
+        made = Bernoulli(means, names) if sds is None else Gaussian(means, sds, names)
+    table.note_reading(len(made), {"names": [] if named_by is None else [named_by], **shape.roles})
+    return made
 
 
-def read_names(path: str | os.PathLike[str], column: str | None) -> list[str]:
-    """The distinct names in a table's column, or in a bare list with one on each line."""
-    table = Table(path, ColumnNames(column).expected_for_names(), bare_text=True)
-    table.drop_totals({})
-    named_by = find_names(table, column, [], needed=True)
-    return _grouped(table, named_by)[1] or []
+def _sums_and_pulls(
+    table: Table, shape: Shape, named_by: int | None, gaussian: bool
+) -> tuple[Array, Array]:
+    """The numbers of each row that is not a total. A mean counts as the sum of one pull."""
+    if shape.mean is not None:
+        drop_totals(table, named_by, [])
+        return table.numbers(shape.mean, Kind.REAL if gaussian else Kind.MEAN), np.ones(len(table))
+    if shape.counts is None:
+        rewards = table.numbers(shape.columns[0], Kind.REAL)
+        return rewards[drop_totals(table, named_by, [rewards], row_is_a_pull=True)], np.ones(
+            len(table)
+        )
+    # Counts come first: they show which mark groups thousands, which sums may leave open.
+    pulls = table.numbers(shape.counts[1], Kind.COUNT)
+    sums = table.numbers(shape.counts[0], Kind.REAL if gaussian else Kind.SUCCESSES)
+    rows = drop_totals(table, named_by, [sums, pulls])
+    return sums[rows], pulls[rows]
+
+
+def _from_pulls(
+    table: Table, arms: Counts, rewards: Floats, names: list[str], sd: float | None
+) -> Bernoulli | Categorical | Gaussian:
+    pulled, kept = _pulled(table, np.bincount(arms, minlength=len(names)), names)
+    arms = arms if pulled.all() else (np.cumsum(pulled) - 1)[arms]
+    means = np.bincount(arms, rewards) / np.bincount(arms)
+    if sd is not None:
+        return Gaussian(means, sd, kept)
+    if ((rewards == 0) | (rewards == 1)).all():
+        return Bernoulli(means, kept)
+    if rewards.min() == rewards.max():
+        raise ValueError(f"in {table.name} every reward is {rewards[0]:g}, so no arm is best")
+    return replaying(arms, rewards, kept or ())
+
+
+def _sds(table: Table, column: int, arms: Counts) -> Floats:
+    sds = np.empty(arms.max() + 1)
+    sds[arms] = by_row = table.numbers(column, Kind.REAL)
+    for row in np.flatnonzero((by_row <= 0) | (by_row != sds[arms]))[:1]:
+        raise table.error(row, column, "an arm needs one sd, which is above 0")
+    return sds
+
+
+def read_names(path: TableSource, column: str | None, wide: bool = False) -> list[str]:
+    """The distinct names in a table's column, in a bare list, or in a wide table's header."""
+    if wide:
+        return wide_tables.read_pulls(Table(path, (), wide_layout), column)[2]
+    table = Table(path, ColumnNames(column).expected_for_names(), list_layout)
+    try:  # A table of results has numbers, which show what its totals are.
+        shape = find_shape(table, ColumnNames()) if len(table.header) > 1 else Shape()
+        summed = [table.numbers(at, Kind.REAL) for at in shape.columns if shape.mean is None]
+    except ValueError:
+        shape, summed = Shape(), []
+    is_log = shape.reward is not None
+    named_by = find_names(table, column, shape.columns, needed=True, row_is_a_pull=is_log)
+    assert named_by is not None
+    drop_totals(table, named_by, summed, row_is_a_pull=is_log)
+    names = grouped(table, named_by)[1] or []
+    table.note_reading(len(names), {"names": [named_by]})
+    return names
 
 
 def _from_ratings(
-    path: str | os.PathLike[str], given: ColumnNames, ratings: Mapping[str, float]
+    path: TableSource, given: ColumnNames, ratings: Mapping[str, float], blank_is_zero: bool
 ) -> Categorical:
     if not isinstance(ratings, Mapping):
         raise TypeError(f"rating_columns must map column names to rewards, got {ratings!r}")
@@ -122,51 +165,28 @@ def _from_ratings(
         raise ValueError("rating columns cannot be combined with other columns of numbers")
     if len(set(checks.reals("rating_columns", list(ratings.values())).tolist())) < 2:
         raise ValueError(f"rating_columns must have two or more different rewards, got {ratings!r}")
-    table = Table(path, [*given.expected(), *map(str, ratings)])
+    table = Table(path, [*given.expected(), *map(str, ratings)], blank_is_zero=blank_is_zero)
     columns = [table.named(name) for name in ratings]
-    table.drop_totals(dict.fromkeys(columns, Kind.COUNT))
-    arms, names = _grouped(table, find_names(table, given.name, columns, needed=False))
-    votes = np.column_stack([np.bincount(arms, table.numbers(at, Kind.COUNT)) for at in columns])
+    named_by = find_names(table, given.name, columns, needed=False)
+    counts = [table.numbers(at, Kind.COUNT) for at in columns]
+    rows = drop_totals(table, named_by, counts)
+    arms, names = grouped(table, named_by)
+    votes = np.column_stack([np.bincount(arms, own[rows]) for own in counts])
     pulled, names = _pulled(table, votes.sum(axis=1), names)
+    table.note_reading(
+        int(pulled.sum()), {"names": [] if named_by is None else [named_by], "votes": columns}
+    )
     return Categorical(list(ratings.values()), votes[pulled], names)
-
-
-def _grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str] | None]:
-    """Each row's arm, and the arms' names."""
-    if named_by is None:
-        return np.arange(len(table.lines)), None
-    cells = table.names(named_by)
-    names: list[str] = []
-    arm_of: dict[str, int] = {}
-    lookalikes: dict[str, str] = {}
-    for name in dict.fromkeys(cells):
-        composed = unicodedata.normalize("NFC", name)  # An accent can be written in two ways.
-        arm_of[name] = arm_of.setdefault(composed, len(names))
-        if arm_of[name] == len(names):
-            names.append(name)
-            lookalikes.setdefault(_roughly(name), name)
-    if len(lookalikes) < len(names):
-        odd = next(name for name in names if lookalikes[_roughly(name)] != name)
-        warnings.warn(
-            f"{table.path}: {len(names) - len(lookalikes):,} name(s) look like another, as {odd!r} "
-            f"and {lookalikes[_roughly(odd)]!r} do, and were kept as separate arms",
-            stacklevel=3,
-        )
-    return np.array([arm_of[name] for name in cells]), names
-
-
-def _roughly(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def _pulled(table: Table, pulls: Array, names: list[str] | None) -> tuple[Flags, list[str] | None]:
     """Which arms have pulls, and their names. The others are left out."""
     pulled = pulls > 0
     if not pulled.any():
-        raise ValueError(f"no arm in {table.path} has any pulls")
+        raise ValueError(f"no arm in {table.name} has any pulls")
     if not pulled.all():
         left_out = np.count_nonzero(~pulled)
-        warnings.warn(f"{table.path}: left out {left_out:,} arm(s) without pulls", stacklevel=3)
+        warnings.warn(f"{table.name}: left out {left_out:,} arm(s) without pulls", stacklevel=3)
         # Unnamed arms take their rows' numbers for names, as their indices no longer match.
         names = list(compress(names or map(str, range(pulled.size)), pulled))
     return pulled, names

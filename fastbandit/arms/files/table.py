@@ -1,102 +1,74 @@
-"""A delimited text file as columns of cells, with errors that point to a line."""
+"""A table as columns of cells, with errors that point to a line."""
 
-import json
+import logging
 import os
-import re
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from fastbandit.arms.files.layout import (
-    PERCENT,
-    Row,
-    filled,
-    list_layout,
-    normalised,
-    rows_of,
-    table_layout,
-)
+import numpy as np
+
+from fastbandit.arms.files.cells import Cells, Column
+from fastbandit.arms.files.delimited import read_delimited
+from fastbandit.arms.files.layout import PERCENT, Layout, normalised, table_layout
 from fastbandit.arms.files.numbers import CellError, Kind, parse_column
-from fastbandit.kernels.runtime.types import Floats
+from fastbandit.arms.files.records import is_json_lines, read_frame, read_json_lines
+from fastbandit.arms.files.text import read_text
+from fastbandit.kernels.runtime.types import Flags, Floats
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average|mean|overall", re.IGNORECASE)
+TableSource: TypeAlias = str | os.PathLike[str] | Any
+"""A path, or a data frame."""
+
+BLANK_HINT = "If a blank cell means 0, add --blank-is-zero (in Python, blank_is_zero=True)"
+
+_LOG = logging.getLogger("fastbandit")
+_COLUMNS_LISTED = 12
 
 
-def read_text(path: Path) -> str:
-    """A text file's content, in whichever usual encoding it was saved."""
-    content = path.read_bytes()
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a workbook or a compressed file; save it as CSV first")
-    # Statistical detectors misread some short UTF-8 files. Excel's plain CSV is Windows-1252.
-    for encoding in (json.detect_encoding(content), "cp1252"):
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := content.decode(encoding)):
-                return text.lstrip("\ufeff").rstrip("\x1a")
-    raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+def _cells_of(path: Path, expected: Iterable[str], layout: Layout) -> Cells:
+    text = read_text(path)
+    if is_json_lines(text, str(path)):
+        return read_json_lines(text, str(path))
+    return read_delimited(text, str(path), *layout(text, {normalised(name) for name in expected}))
 
 
 class Table:
-    """The cells of a file, by column. `expected` names help to find the header below a title.
-
-    With `bare_text`, a single column of text need not have a header.
-    """
+    """The cells of a file or a data frame. `expected` names help to find a header below a title."""
 
     def __init__(
-        self, path: str | os.PathLike[str], expected: Iterable[str], bare_text: bool = False
+        self,
+        source: TableSource,
+        expected: Iterable[str],
+        layout: Layout = table_layout,
+        blank_is_zero: bool = False,
     ) -> None:
-        self.path = Path(path)
-        text = read_text(self.path)
-        layout = list_layout if bare_text else table_layout
-        self._separator, at = layout(text, {normalised(name) for name in expected})
-        rows = rows_of(text, self._separator, self.path)
-        above = list(islice(rows, at + 1))
-        self.header = [" ".join(cell.split()) for cell in above[-1].cells] if above else []
-        self.lines: list[int] = []
-        self._decimal_mark: str | None = None
-        self.read_columns: set[int] = set()
-        """Those that have been read as numbers."""
-        self._columns: list[list[str]] = [[] for _ in self.header]
-        if above:
-            self._fill(row for row in rows if row.cells != above[-1].cells)  # Files get joined.
+        if isinstance(source, str | os.PathLike):
+            self.name, self._row_word = str(Path(source)), "line"
+            cells = _cells_of(Path(source), expected, layout)
         else:
-            self._fill_bare(list(rows))
-        if not self.lines:
-            raise ValueError(f"{self.path} has no rows of data")
+            self.name, self._row_word, cells = "the DataFrame", "row", read_frame(source)
+        self.header, self.columns, self._lines, self._separator, self.may_be_cut_short = cells
+        self.blank_is_zero = blank_is_zero
+        self._decimal_mark: str | None = None
+        if not len(self):
+            raise ValueError(f"{self.name} has no rows of data")
 
-    def _fill(self, rows: Iterable[Row]) -> None:
-        width = len(self.header)
-        for line, cells in rows:
-            if len(cells) > width and filled(cells[width:]):
-                raise ValueError(
-                    f"{self.path}, line {line}: there are {len(cells)} cells under {width} "
-                    f"column name(s); put quotes around any cell with {self._separator!r} in it"
-                )
-            cells.extend([""] * (width - len(cells)))
-            self.lines.append(line)
-            for column, cell in zip(self._columns, cells, strict=False):
-                column.append(sys.intern(cell))  # Most cells of a long file repeat.
-
-    def _fill_bare(self, rows: list[Row]) -> None:
-        """A list of numbers, one a line or all on one line."""
-        if len(rows) > 1 and (wide := next((r for r in rows if filled(r.cells) > 1), None)):
-            raise ValueError(
-                f"{self.path}, line {wide.line}: several columns need a header that names them, "
-                "such as name,mean"
-            )
-        found = [(line, cell) for line, cells in rows for cell in cells if cell.strip()]
-        self.header, self.lines = ["1"], [line for line, _ in found]
-        self._columns = [[cell for _, cell in found]]
+    def __len__(self) -> int:
+        return self._lines.size
 
     @property
     def used_columns(self) -> list[int]:
         """The columns that have anything in them."""
-        return [at for at, cells in enumerate(self._columns) if any(map(str.strip, cells))]
+        return [at for at, own in enumerate(self.columns) if any(map(str.strip, own.texts))]
 
     def listing(self) -> str:
         """The columns' names, for a message."""
         return "its columns are " + ", ".join(repr(name) for name in self.header if name)
+
+    def called(self, *columns: int) -> str:
+        """Some columns, as a message calls them."""
+        names = [repr(self.header[at] or str(at + 1)) for at in columns]
+        return ", ".join(names[:_COLUMNS_LISTED] + ["..."] * (len(names) > _COLUMNS_LISTED))
 
     def named(self, name: str) -> int:
         """The column that a user named. An exact spelling beats a loose one."""
@@ -104,7 +76,7 @@ class Table:
             raise TypeError(f"a column must be given by its name, got {name!r}")
         found = self.header.index(name) if self.header.count(name) == 1 else self.like([name])
         if found is None:
-            raise ValueError(f"{self.path} has no column {name!r}; {self.listing()}")
+            raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
         return found
 
     def like(self, names: Iterable[str], choose: str = "name the one to use") -> int | None:
@@ -112,53 +84,54 @@ class Table:
         wanted = {normalised(name) for name in names}
         found = [at for at, name in enumerate(self.header) if normalised(name) in wanted]
         if len(found) > 1:
-            rivals = " and ".join(repr(self.header[at]) for at in found)
-            raise ValueError(f"{self.path} has both {rivals}; {choose}")
+            raise ValueError(
+                f"{self.name} has both {' and '.join(map(self.called, found))}; {choose}"
+            )
         return found[0] if found else None
 
-    def cells(self, column: int) -> list[str]:
-        """A column's text, as it was written."""
-        return self._columns[column]
-
-    def names(self, column: int) -> list[str]:
-        """A column's text, trimmed, none of it empty."""
-        names = [cell.strip().replace("\r\n", "\n") for cell in self._columns[column]]
-        if not all(names):
-            raise self.error(names.index(""), column, "the name is missing")
-        return names
-
-    def numbers(self, column: int, kind: Kind) -> Floats:
-        """A column's numbers."""
-        self.read_columns.add(column)
-        in_percent = bool(PERCENT.search(self.header[column]))
+    def numbers(self, column: int, kind: Kind, rows: Flags | None = None) -> Floats:
+        """A column's numbers. With `rows`, the other rows are not read, and count as 0."""
+        cells = self.columns[column] if rows is None else self.columns[column].take(rows)
         try:
-            numbers, self._decimal_mark = parse_column(
-                self._columns[column], kind, self._separator, in_percent, self._decimal_mark
-            )
+            values = self._parsed(cells, kind, bool(PERCENT.search(self.header[column])))
         except CellError as error:
-            raise self.error(error.row, column, str(error)) from None
+            row = cells.first_row(error.at)
+            hint = "" if kind is Kind.MEAN or cells.texts[error.at].strip() else f". {BLANK_HINT}"
+            row = row if rows is None else int(np.flatnonzero(rows)[row])
+            raise self.error(row, column, f"{error}{hint}") from None
+        numbers = np.zeros(len(self))
+        numbers[slice(None) if rows is None else rows] = values[cells.codes]
         return numbers
 
-    def keep(self, rows: Sequence[int]) -> None:
-        """Forget all other rows."""
-        if len(rows) < len(self.lines):
-            self.lines = [self.lines[row] for row in rows]
-            self._columns = [[column[row] for row in rows] for column in self._columns]
+    def _parsed(self, cells: Column, kind: Kind, in_percent: bool) -> Floats:
+        texts = [t if t.strip() or not self.blank_is_zero else "0" for t in cells.texts]
+        values, self._decimal_mark = parse_column(
+            texts, kind, self._separator, in_percent, self._decimal_mark
+        )
+        return values
 
-    def drop_totals(self, summed: Mapping[int, Kind]) -> None:
-        """Drop a last row that adds up the columns `summed`. Refuse one that only says it does."""
-        first = next(cells[-1].strip() for cells in self._columns if cells[-1].strip())
-        if len(self.lines) < 2 or not _TOTAL.fullmatch(first):
-            return
-        columns = (self.numbers(column, kind) for column, kind in summed.items())
-        if not summed or any(abs(c[:-1].sum() - c[-1]) > 1e-9 * abs(c[-1]) for c in columns):
-            raise ValueError(
-                f"{self.path}, line {self.lines[-1]}: {first!r} looks like a summary row; "
-                "delete it or, if it is an arm, move it up"
-            )
-        self.keep(range(len(self.lines) - 1))
+    def keep(self, rows: Flags) -> None:
+        """Forget all other rows."""
+        if not rows.all():
+            self.may_be_cut_short &= bool(rows[-1])
+            self._lines = self._lines[rows]
+            self.columns = [column.take(rows) for column in self.columns]
+
+    def place(self, row: int) -> str:
+        """Where a row stands, as in "line 7"."""
+        return f"{self._row_word} {self._lines[row]}"
 
     def error(self, row: int, column: int, problem: str) -> ValueError:
         """The error for a bad cell."""
-        name = self.header[column] or str(column + 1)
-        return ValueError(f"{self.path}, line {self.lines[row]}, column {name!r}: {problem}")
+        return ValueError(
+            f"{self.name}, {self.place(row)}, column {self.called(column)}: {problem}"
+        )
+
+    def note(self, message: str) -> None:
+        """Say how the table was read. Commands show this, and so does logging at level INFO."""
+        _LOG.info("%s: %s", self.name, message)
+
+    def note_reading(self, arms: int, roles: dict[str, list[int]]) -> None:
+        """Say which columns served for what, and how many rows and arms there are."""
+        used = [f"{role} from {self.called(*own)}" for role, own in roles.items() if own]
+        self.note(f"read {len(self):,} row(s) as {arms:,} arm(s), with {', '.join(used)}.")

@@ -81,7 +81,10 @@ def _draw(
     else:
         fill_normals(words, gains)
         for i in range(size):
-            gains[i] = m[i] * means[i] + math.sqrt(m[i]) * columns[at.SDS, arms[i]] * gains[i]
+            gains[i] = (
+                m[i] * means[i]
+                + math.sqrt(m[i]) * law.sds[min(arms[i], law.sds.size - 1)] * gains[i]
+            )
     estimates = columns[at.MEANS]
     for i in range(size):
         own = np.uint64(entries[i])

@@ -58,9 +58,7 @@ def _pull(law: Law, lanes: Lanes, arms: Counts, earlier: int) -> None:
         interleave()
     true_means, n_rows = law.means, law.means.shape[0]
     if law.kind == BERNOULLI and n_rows == 1 and n <= _MOST_ARMS_TO_SCAN:
-        chances = block_of(
-            np.float64
-        )  # A pass for each arm is quicker than a look-up for each lane.
+        chances = block_of(np.float64)  # A pass for each arm beats a look-up for each lane.
         for arm in range(n):
             mean = true_means[0, arm]
             for lane in range(active):

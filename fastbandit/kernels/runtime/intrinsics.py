@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
 
 from fastbandit.kernels.runtime.compiler import machine_code
 
@@ -70,23 +71,31 @@ def _call_at(_context: Any, address: Any, a: Any, b: Any, c: Any, x: Any, y: Any
     return types.int64(*map(types.unliteral, kinds)), generate
 
 
-def _interleave(_context: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        hint = builder.module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(4)])
-        loop = builder.module.add_metadata([hint, f"loop {len(builder.module.metadata)}"])
-        loop.operands = loop, hint  # LLVM wants a loop's node to start with itself.
+def interleave() -> None:
+    """As a loop's last statement, has it work on four vectors at once.
 
-        def branch_with_hint(target: Any) -> Any:  # The next branch is the one that loops back.
-            del builder.branch
-            jump = builder.branch(target)
-            jump.set_metadata("llvm.loop", loop)
-            return jump
+    A long chain of arithmetic, such as a logarithm's, otherwise leaves the processor waiting.
+    """
 
-        builder.branch = branch_with_hint
-        return context.get_dummy_value()
 
-    return types.none(), generate
+def _hint_to_interleave(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+    hint = builder.module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(4)])
+    loop = builder.module.add_metadata([hint, f"loop {len(builder.module.metadata)}"])
+    loop.operands = loop, hint  # LLVM wants a loop's node to start with itself.
 
+    def branch_with_hint(target: Any) -> Any:  # The next branch is the one that loops back.
+        del builder.branch
+        jump = builder.branch(target)
+        jump.set_metadata("llvm.loop", loop)
+        return jump
+
+    builder.branch = branch_with_hint
+    return context.get_dummy_value()
+
+
+# Unlike an intrinsic, this can also be called from Python, where rules run uncompiled.
+type_callable(interleave)(lambda _context: lambda: types.none)
+lower_builtin(interleave)(_hint_to_interleave)
 
 C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 3)
 """The kind of function that `call_at` calls."""
@@ -110,12 +119,6 @@ fma = machine_code(_fma, _fma_in_python)
 
 call_at = machine_code(_call_at, _call_in_python)
 """`call_at(address, a, b, c, x, y, z)` calls a `C_FUNCTION` on three integers and three arrays."""
-
-interleave = machine_code(_interleave, lambda: None)
-"""As a loop's last statement, has it work on four vectors at once.
-
-A long chain of arithmetic, such as a logarithm's, otherwise leaves the processor waiting.
-"""
 
 block_of = machine_code(_block_of, lambda dtype: np.zeros(BLOCK, dtype))
 """An uninitialised array of `BLOCK` items on the stack. It must not outlive its function."""

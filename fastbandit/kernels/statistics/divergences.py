@@ -58,7 +58,7 @@ def kl_upper(p: float, level: float) -> float:
     level = max(level, 0.0)
     # Each is past the root, as kl(p, q) is at least (q - p)² / 2v for any variance v on the way.
     spread = math.sqrt(2.0 * level * (p * (1.0 - p) if p > 0.5 else 0.25))
-    loose = min(p + min(spread, level + math.sqrt(level * (level + 2.0 * p))), 1.0)
+    loose = min(p + min(spread, level + math.sqrt(level * (level + 2.0 * p))) + _ROUNDING, 1.0)
     entropy = -p * log(max(p, _TINY)) - (1.0 - p) * log(max(1.0 - p, _TINY))
     logit = log_of_ratio(max(loose, _TINY), max(1.0 - loose, _TINY))
     logit = min(logit, (level + entropy) / max(1.0 - p, _TINY), _LARGEST_LOGIT)
@@ -139,7 +139,7 @@ def gaussian_cost(n_a: float, v_a: float, n_b: float, v_b: float, lead: float) -
 
 @inline
 def quick_kl_upper(p: float, level: float) -> float:
-    """`kl_upper` where two Newton steps from its series settle it, as after many pulls, else NaN."""
+    """`kl_upper` if two Newton steps from its series settle it, as after many pulls, else NaN."""
     q = p + math.sqrt(2.0 * p * (1.0 - p) * level) + 2 / 3 * (1.0 - 2.0 * p) * level
     sound, step = (level < 0.1 * p * (1.0 - p)) & (level > 1e-20), 0.0
     for _ in range(2):

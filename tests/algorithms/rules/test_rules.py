@@ -206,8 +206,11 @@ def test_without_the_compiler_the_library_imports_and_gives_the_same_trials():
 import fastbandit as fb
 from benchmarks.suite.rules import *
 bernoulli, gaussian = fb.Bernoulli([0.2, 0.9, 0.5]), fb.Gaussian([0, 1, 3])
-for algorithm in [MyUCBE(budget=30, a=1), MyTopTwo(delta=0.3), MyElimination(epsilon=0.3, delta=0.3),
-                  fb.Racing(epsilon=0.1, delta=0.1), fb.TrackAndStop(delta=0.3, threshold="heuristic")]:
+for algorithm in [
+    MyUCBE(budget=30, a=1), MyTopTwo(delta=0.3), MyElimination(epsilon=0.3, delta=0.3),
+    fb.Racing(epsilon=0.1, delta=0.1), fb.AnytimeRacing(epsilon=0.1, delta=0.1),
+    fb.TrackAndStop(delta=0.3, threshold="heuristic"),
+]:
     for arms in (bernoulli, gaussian):
         runs = fb.simulate(algorithm, arms, trials=3, rng=0, allocation=True)
         print(runs.selected.tolist(), runs.allocation.tolist())

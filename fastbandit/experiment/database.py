@@ -1,0 +1,108 @@
+"""An SQLite file whose transactions reach the disk, and whose errors name their cause."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import quote
+
+_SECONDS_TO_WAIT = 120
+_SECONDS_A_TRY = 0.1  # SQLite's own waiting cannot be interrupted, so it is kept short.
+
+
+def uri_of(path: PurePath) -> str:
+    """A URI without an authority, which SQLite would refuse, even for a Windows network path."""
+    text = path.as_posix()
+    return "file://" + quote(os.fsencode(text if text.startswith("/") else f"/{text}"), safe="/:")
+
+
+class Database:
+    """Reads and writes only inside `transaction`, which holds the file open no longer than that."""
+
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        self.name = "the experiment" if path is None else os.fspath(path)
+        self._uri = ":memory:" if path is None else f"{uri_of(Path(path).resolve())}?mode=rw"
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._memory = self._connect() if path is None else None
+        if self._memory:
+            weakref.finalize(self, self._memory.close)
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._uri, _SECONDS_A_TRY, isolation_level=None, check_same_thread=False, uri=True
+        )
+        connection.execute("PRAGMA trusted_schema = OFF")
+        return connection
+
+    @contextmanager
+    def transaction(self, write: bool) -> Iterator[None]:
+        """All or nothing, and on the disk by the time it ends. An inner one joins the outer."""
+        with self._lock:
+            self._depth += 1
+            try:
+                if self._depth > 1:
+                    yield
+                else:
+                    with self._outermost(write):
+                        yield
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                raise self._explained(error) from None
+            finally:
+                self._depth -= 1
+
+    @contextmanager
+    def _outermost(self, write: bool) -> Iterator[None]:
+        self._connection = self._memory or self._connect()
+        try:
+            self._patiently("PRAGMA synchronous = EXTRA")
+            self._patiently("PRAGMA fullfsync = ON")  # macOS's plain fsync stops short of the disk.
+            self._patiently("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._patiently("SELECT count(*) FROM sqlite_master")  # A reader takes its lock here.
+            self._check_identity()
+            yield
+            self._patiently("COMMIT")
+        finally:
+            self._connection.rollback() if self._memory else self._connection.close()
+
+    def _check_identity(self) -> None:
+        """Refuse a file that has been replaced since it was opened."""
+
+    def _patiently(self, statement: str) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_WAIT
+        while True:
+            try:
+                self._one(statement)
+            except sqlite3.OperationalError as error:
+                if (
+                    error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
+                    or time.monotonic() > deadline
+                ):
+                    raise
+            else:
+                return
+
+    def _explained(self, error: Exception) -> Exception:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return ValueError(f"{self.name} is not a fastbandit experiment")
+        if code in {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT}:
+            return self.damaged(str(error))
+        hint = "; is the disk full?" if code == sqlite3.SQLITE_IOERR else ""
+        return OSError(f"cannot use {self.name}, and nothing was changed: {error}{hint}")
+
+    def damaged(self, how: str) -> ValueError:
+        """The error for a file that cannot be trusted."""
+        return ValueError(f"{self.name} is damaged ({how}); restore it from a copy")
+
+    def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._connection.execute(statement, values)
+
+    def _one(self, query: str, *values: object) -> Any:
+        with closing(self._execute(query, *values)) as cursor:
+            return cursor.fetchone()

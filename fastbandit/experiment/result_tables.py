@@ -1,0 +1,163 @@
+"""Reads a table of results: a filled-in sheet, counts for each arm, or a row for each pull."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastbandit.arms.files.columns import ColumnNames, find_shape
+from fastbandit.arms.files.names import find_names, refuse_rounded_ids
+from fastbandit.arms.files.numbers import Kind, is_number
+from fastbandit.arms.files.table import Table, TableSource
+from fastbandit.arms.files.totals import drop_totals
+from fastbandit.experiment.replay import Replay
+from fastbandit.experiment.roster import Roster
+from fastbandit.experiment.state import ExperimentState
+from fastbandit.experiment.store import Rewards
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.reporting.text import shielded
+from fastbandit.statistics.rewards import RewardModel
+
+SHEET_COLUMNS = ["round", "sheet", "arm_index", "name", "pulls", "sum"]
+SHEET_NAME = re.compile(r"(v\d+)-([0-9a-f]{6})-\d+")
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    """A table's rows that have a result."""
+
+    table: Table
+    roster: Roster
+    rewards: RewardModel
+    arms: Counts
+    pulls: Floats
+    sums: Floats
+    row_is_a_pull: bool
+    number_columns: list[int]
+    arm_columns: list[int]
+    round_at: int | None
+    sheet_at: int | None
+    """The column that names our sheet, if this is one."""
+
+    def merged(self, rows: Flags | slice = slice(None)) -> Rewards:
+        """These rows, added up for each arm. Only the totals must be possible."""
+        arms, places = np.unique(self.arms[rows], return_inverse=True)
+        pulls, sums = (
+            np.bincount(places, own[rows]).astype(float) for own in (self.pulls, self.sums)
+        )
+        if fault := self.rewards.impossible_sum(sums, pulls):
+            row = np.arange(self.arms.size)[rows][(places == fault[0]).argmax()]
+            raise self.table.error(row, self.number_columns[0], f"the sum {fault[1]}")
+        return self.roster.merged(arms, pulls, sums, self.rewards)
+
+    @property
+    def rounds(self) -> Floats:
+        """Each row's round, or 0 if the table does not say."""
+        if self.round_at is None:
+            return np.zeros(self.arms.size)
+        return self.table.numbers(self.round_at, Kind.COUNT)
+
+    def round_for(
+        self, state: ExperimentState, replay: Replay, given: int | None, label: str | None
+    ) -> int:
+        """The round to tell it in: the one given, its own, that of its label, or the open one."""
+        rounds = self.rounds
+        if not replay.anytime_bounds:  # That takes late results too.
+            for row in np.flatnonzero(np.diff(rounds))[:1] + 1:
+                raise self.table.error(
+                    row, self.round_at or 0, "a file must hold one round's results only"
+                )
+        own = int(rounds.max())
+        if given is not None and own not in {0, given}:
+            raise ValueError(f"{self.table.name} is for round {own}, not round {given}")
+        known = state.store.find(label) if isinstance(label, str) else None
+        return given if given is not None else own or (known[0] if known else replay.round)
+
+
+def read_results(
+    source: TableSource, roster: Roster, rewards: RewardModel, given: ColumnNames,
+    blank_is_zero: bool = False,
+) -> ResultTable:  # fmt: skip
+    """Read and check a table. Only our own sheets have rows that wait for their sum."""
+    table = Table(source, [*given.expected(), *SHEET_COLUMNS], blank_is_zero=blank_is_zero)
+    shape = find_shape(table, given)
+    if shape.mean is not None:
+        raise ValueError(
+            f"{table.name} needs pulls and sums, or a reward for each pull; {table.listing()}"
+        )
+    summed, is_log = shape.columns[0], shape.counts is None
+    round_at, sheet_at, index_at = (table.like([name]) for name in SHEET_COLUMNS[:3])
+    taken = [*shape.columns, *(at for at in (round_at, sheet_at, index_at) if at is not None)]
+    if sheet_at is not None and (
+        is_log
+        or not any(SHEET_NAME.fullmatch(text.strip()) for text in table.columns[sheet_at].texts)
+    ):
+        sheet_at = None  # The user's own column of that name.
+    if (sheet_at is not None or index_at is not None) and not (blank_is_zero or is_log):
+        table.keep(~table.columns[summed].blank)
+        if not len(table):
+            raise ValueError(
+                f"{table.name} has no results: fill in its column {table.called(summed)}"
+            )
+    name_at = find_names(table, given.name, taken, needed=index_at is None, row_is_a_pull=is_log)
+    arm_at = name_at if index_at is None else index_at
+    assert arm_at is not None
+    by_name = index_at is None and roster.names is not None
+
+    # Counts come first: they show which mark groups thousands, which sums may leave open.
+    pulls = np.ones(len(table)) if is_log else table.numbers(shape.columns[1], Kind.COUNT)
+    sums = table.numbers(summed, Kind.REAL)
+    rows = drop_totals(
+        table, arm_at, [sums] if is_log else [sums, pulls], row_is_a_pull=is_log,
+        is_arm=(lambda text: _named(roster, text) >= 0) if by_name else is_number,
+    )  # fmt: skip
+    pulls, sums = pulls[rows], sums[rows]
+    if is_log and (fault := rewards.impossible_sum(sums, pulls)):
+        raise table.error(fault[0], summed, f"the sum {fault[1]}")
+    arms = _arms(table, roster, arm_at, by_name)
+    if roster.names and index_at is not None and name_at is not None:
+        _check_names_beside_indices(table, roster, arms, name_at)
+    table.note_reading(np.unique(arms).size, {"arms": [arm_at], **shape.roles})
+    arm_columns = [at for at in (index_at, name_at) if at is not None]
+    return ResultTable(
+        table,
+        roster,
+        rewards,
+        arms,
+        pulls,
+        sums,
+        is_log,
+        shape.columns,
+        arm_columns,
+        round_at,
+        sheet_at,
+    )
+
+
+def _arms(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
+    cells = table.columns[column]
+    if by_name:
+        arms = cells.mapped(lambda text: _named(roster, text), np.int64)
+    else:
+        arms = table.numbers(column, Kind.COUNT).astype(np.int64)
+    for row in np.flatnonzero((arms < 0) | (arms >= roster.n))[:1]:
+        refuse_rounded_ids(table, column, cells.codes, cells.texts)
+        raise table.error(row, column, f"there is no arm {cells.cell(row)!r:.80}")
+    return arms
+
+
+def _check_names_beside_indices(table: Table, roster: Roster, arms: Counts, name_at: int) -> None:
+    """The index decides, since spreadsheets rewrite names. But a name must not be another arm's."""
+    cells, names = table.columns[name_at], roster.names or ()
+    named = cells.mapped(lambda text: _named(roster, text), np.int64)
+    for row in np.flatnonzero((named >= 0) & (named != arms)).tolist():
+        if (cell := cells.cell(row)) != shielded(name := names[arms[row]]):
+            raise table.error(row, name_at, f"arm_index {arms[row]} is {name!r}, not {cell!r}")
+
+
+def _named(roster: Roster, cell: str) -> int:
+    """The arm that a cell names, or -1."""
+    tidy = unicodedata.normalize("NFC", cell.strip())
+    spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
+    return next((roster.index_of[text] for text in spellings if text in roster.index_of), -1)

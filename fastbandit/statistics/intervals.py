@@ -1,0 +1,107 @@
+"""Confidence intervals that hold at all times, however the pulls were chosen."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbandit import checks
+from fastbandit.kernels.runtime.types import Array, Floats
+from fastbandit.kernels.statistics.anytime_bounds import Bounds, Lines, empty_memo, find_bounds
+from fastbandit.statistics.rewards import RewardModel, SubGaussian, reward_model
+
+_FIRST_SLOPE = 4.0
+_MOST_LINES = 40  # The last suits more than 2^63 pulls.
+
+
+def _lines(chance: float, epsilon: float) -> Lines:
+    """Lines of which any ever fails with at most this chance. Knowing epsilon, fewer will do."""
+    steps = np.arange(_MOST_LINES)
+    weights = 3 / ((steps + 3) * (steps + 4))
+    if epsilon:
+        count = min(max(2, math.ceil(math.log2(2 / epsilon)) + 1), _MOST_LINES)
+        weights = np.full(count, 1 / count)
+    slopes = _FIRST_SLOPE / 2.0 ** steps[: weights.size]
+    return Lines(slopes, np.expm1(slopes), -np.log(weights * chance))
+
+
+class AnytimeBounds:
+    """Each arm's lower and upper bound, each of which ever fails with at most its chance."""
+
+    def __init__(
+        self, n: int, rewards: RewardModel, lower: float, upper: float, epsilon: float = 0.0
+    ) -> None:
+        self._rewards, self._epsilon = rewards, epsilon / rewards.span
+        sds = np.ones(n)
+        if isinstance(rewards, SubGaussian):
+            sds *= rewards.sd / rewards.sd.max()
+        lines = _lines(lower, self._epsilon), _lines(upper, self._epsilon)
+        self.for_kernels = Bounds(*lines, rewards.standard_worst, sds)
+
+    @classmethod
+    def simultaneous(cls, n: int, rewards: RewardModel, delta: float) -> "AnytimeBounds":
+        """Bounds that all hold together, but for a chance of delta."""
+        return cls(n, rewards, delta / (2 * n), delta / (2 * n))
+
+    def closing_pulls(self) -> float:
+        """The pulls after which no interval is wider than epsilon, by Hoeffding's lemma."""
+        lower, upper = self.for_kernels[:2]
+        room = self._epsilon - np.add.outer(lower.slopes, upper.slopes) / 8
+        needed = np.add.outer(lower.levels / lower.slopes, upper.levels / upper.slopes)
+        return float(np.ceil((needed[room > 0] / room[room > 0]).min(initial=math.inf)))
+
+    def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds, less the offset and turned so that higher is better."""
+        rewards, pulls = self._rewards, pulls.astype(np.float64)
+        zero, span, sign = rewards.units
+        standard = (sign * (sums - rewards.offset * pulls) - zero * pulls) / span
+        lower, upper = np.empty((2, pulls.size))
+        find_bounds(pulls, standard, self.for_kernels, empty_memo(pulls.size), lower, upper)
+        start = rewards.worst if math.isfinite(rewards.worst) else 0.0
+        return start + span * lower, start + span * upper
+
+    def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds in the rewards' own units."""
+        (lower, upper), offset = self.turned(pulls, sums), self._rewards.offset
+        if self._rewards.minimize:
+            lower, upper = -upper, -lower
+        if offset:  # Adding it rounds, and that must not narrow an interval.
+            return np.nextafter(lower + offset, -np.inf), np.nextafter(upper + offset, np.inf)
+        return lower + 0.0, upper + 0.0  # Without minus zero.
+
+
+def intervals(
+    pulls: ArrayLike,
+    sums: ArrayLike,
+    delta: float = 0.05,
+    *,
+    bounds: tuple[float, float] | None = None,
+    sd: ArrayLike | None = None,
+) -> tuple[Floats, Floats]:
+    """A lower and an upper bound on each arm's mean.
+
+    With probability 1 - delta all of them hold, at all times. So you may look as often as you
+    like, and choose the next pulls by what you see.
+
+    Args:
+        pulls: How often each arm has been pulled: one number, or one for each.
+        sums: (n,) the sum of each arm's rewards. The bounds come in this order.
+        delta: The chance that any bound ever fails.
+        bounds: The least and the greatest reward of one pull. By default 0 and 1.
+        sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
+            one pull, as one number or one for each arm.
+
+    >>> lower, upper = intervals([100], [60])
+    >>> round(float(lower[0]), 3), round(float(upper[0]), 3)
+    (0.417, 0.764)
+    """
+    labels = checks.labels_of(sums)
+    names = None if labels is None else checks.arm_names(labels)
+    totals = checks.reals("sums", np.atleast_1d(checks.in_order_of(names, "sums", sums)))
+    n = checks.arm_count(totals.size)
+    counts = checks.pull_counts(checks.in_order_of(names, "pulls", pulls), n, 2**53 - 1)
+    rewards = reward_model(n, bounds=bounds, sd=checks.in_order_of(names, "sd", sd))
+    if fault := rewards.impossible_sum(totals, counts):
+        raise ValueError(f"sums[{fault[0]}] {fault[1]}")
+    delta = checks.real("delta", checks.failure_chance(delta, 0.5, "(]"), 1e-100, 1, "[)")
+    return AnytimeBounds.simultaneous(n, rewards, delta).of(counts, totals)
