@@ -39,7 +39,8 @@ from fastbandit.arms.files.reading import read_arms
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.oracle import Oracle
 from fastbandit.comparison.bound import LowerBound, lower_bound
-from fastbandit.comparison.costs import Cost, compare
+from fastbandit.comparison.costs import compare
+from fastbandit.comparison.table import Cost
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment

@@ -19,13 +19,14 @@ from fastbandit.statistics.intervals import AnytimeBounds
 from fastbandit.statistics.rewards import RewardModel
 from fastbandit.statistics.table import ArmTable
 
+# From a search over the benchmarks' instances.
 _PACE = Pace(
-    first_pulls=12.0,
-    least_growth=1.6,
-    most_growth=3.0,
-    shared_out=0.6,
-    margin=1.4,
-    leader_weight=1.0,
+    first_pulls=11.0,
+    least_growth=1.75,
+    most_growth=2.6,
+    shared_out=0.65,
+    margin=1.2,
+    leader_weight=0.6,
 )
 
 

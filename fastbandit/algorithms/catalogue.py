@@ -1,6 +1,7 @@
 """The built-in algorithms, by the names that commands and files use."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -60,17 +61,22 @@ _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 def build(name: str, parameters: Mapping[str, Any], revision: int | None = None) -> Algorithm:
     """Make the algorithm called `name`. One that finds a single arm accepts k = 1."""
     kind = CATALOGUE[checks.known("algorithm", name, CATALOGUE)]
-    kind = EARLIER_REVISIONS.get((name, revision or 0), kind)
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    given = dict(parameters)
-    if "k" not in fields and given.pop("k", 1) != 1:
-        raise ValueError(f"{name} finds one arm, so k must be 1, got {parameters['k']!r}")
+    return build_from(EARLIER_REVISIONS.get((name, revision or 0), kind), name, parameters)
+
+
+def build_from(kind: type[Any], name: str, parameters: Mapping[str, Any]) -> Algorithm:
+    """Make an algorithm of any class, with a clear message for a wrong or missing parameter."""
+    fields, given = inspect.signature(kind).parameters, dict(parameters)
+    own_k = getattr(kind, "k", 1) if isinstance(getattr(kind, "k", 1), int) else 1
+    if "k" not in fields and given.pop("k", own_k) != own_k:
+        finds = "one arm" if own_k == 1 else f"{own_k} arms"
+        raise ValueError(f"{name} finds {finds}, so k must be {own_k}, got {parameters['k']!r}")
     for parameter in given:
         checks.known(f"parameter of {name}", parameter, fields)
     missing = [
         parameter
         for parameter, field in fields.items()
-        if field.default is dataclasses.MISSING and parameter not in given
+        if field.default is field.empty and parameter not in given
     ]
     if missing:
         raise ValueError(f"{name} needs {' and '.join(missing)}")

@@ -82,10 +82,32 @@ def values_read_by(function: FunctionType) -> Iterator[tuple[tuple[str, ...], An
             yield path[:length], value
 
 
+def _is_ours(value: object) -> bool:
+    return (value.__module__ or "").partition(".")[0] == "fastbandit"
+
+
+def digest_of_users_code(algorithm: object) -> str | None:
+    """Changes if a user edits an algorithm's methods or constants. A built-in one has none."""
+    fields = getattr(algorithm, "__dataclass_fields__", {})
+    members = {
+        name: getattr(value, "fget", None) or getattr(value, "__func__", value)
+        for kind in reversed(type(algorithm).__mro__[:-1])
+        if not _is_ours(kind)
+        for name, value in vars(kind).items()
+        if name not in {*fields, "guarantee", "revision", "compiled"}
+        and (name == "__post_init__" or not name.startswith("__"))
+    }
+    methods = {name: own for name in sorted(members) if (own := own_function(members[name]))}
+    constants = [(name, _described(members[name])) for name in sorted(members.keys() - methods)]
+    return Code(algorithm, methods, with_ours=False).digest(constants) if members else None
+
+
 class Code:
     """All that some methods of an object reach."""
 
-    def __init__(self, owner: object, methods: Mapping[str, FunctionType]) -> None:
+    def __init__(
+        self, owner: object, methods: Mapping[str, FunctionType], with_ours: bool = True
+    ) -> None:
         self.methods = dict(methods)
         self.functions: list[FunctionType] = []
         """The methods, and the helper functions that they call."""
@@ -94,6 +116,8 @@ class Code:
         waiting = list(methods.values())
         while waiting:
             if (function := waiting.pop(0)) in self.functions:
+                continue
+            if not with_ours and _is_ours(function):
                 continue
             self.functions.append(function)
             self.attributes |= (attributes := _names_in(function.__code__).attributes)
@@ -105,7 +129,11 @@ class Code:
 
     def digest(self, *more: object) -> str:
         """Changes if what the code does may have. Comments, docstrings and layout do not count."""
-        digest = hashlib.sha256(repr([list(self.methods), more]).encode())
+        digest = hashlib.sha256(
+            repr(
+                [[name for name, own in self.methods.items() if own in self.functions], more]
+            ).encode()
+        )
         for function in self.functions:
             digest.update(_names_in(function.__code__).instructions.encode())
             digest.update(_described(function.__defaults__))

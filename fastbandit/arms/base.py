@@ -43,6 +43,8 @@ class ArmsInfo(NamedTuple):
     """Memory or work that each trial costs beyond its sets, counted in entries."""
     source: Callable[[Words, Workspace], Source]
     identity: Callable[[], list[Any]]
+    attributes: Mapping[str, Any]
+    """Their "kind", and the numbers that they were made from, for a study to plot against."""
 
 
 class Arms(ABC):
@@ -53,6 +55,7 @@ class Arms(ABC):
     _simulated: ClassVar[bool] = True
     _compiled: ClassVar[bool] = False
     _upkeep = 0
+    _attributes: Mapping[str, Any] = {}
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -73,7 +76,7 @@ class Arms(ABC):
     def _info(self) -> ArmsInfo:
         return ArmsInfo(
             len(self), self._rewards, self._simulated, self._compiled, self._upkeep,
-            self._source, self._identity,
+            self._source, self._identity, {"kind": type(self).__name__, **self._attributes},
         )  # fmt: skip
 
     def __repr__(self) -> str:

@@ -45,6 +45,13 @@ class Bernoulli(KnownArms):
         return ["bernoulli", self._means]
 
 
+def of_a_family(means: Floats, **attributes: Any) -> Bernoulli:
+    """Arms that remember what they were made from."""
+    arms = Bernoulli(means)
+    arms._attributes = attributes  # noqa: SLF001 - a second, inner constructor
+    return arms
+
+
 class BernoulliSource(LazySource):
     """Draws Bernoulli rewards, for one row of means or a row for each trial."""
 

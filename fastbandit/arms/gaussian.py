@@ -57,6 +57,7 @@ class Gaussian(KnownArms):
             )
         self._rewards = replace(rewards, offset=offset_for(low, high, least_sd))
         self._means -= self._rewards.offset
+        self._attributes = {"sd": float(least_sd)} if least_sd == rewards.sd.max() else {}
 
     def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
         return GaussianSource(self._means, self._rewards.sd, workspace)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.base import Arms, Source
-from fastbandit.arms.bernoulli import Bernoulli, BernoulliSource
+from fastbandit.arms.bernoulli import Bernoulli, BernoulliSource, of_a_family
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.lazy.binomial_plans import plan_for_redrawn
 from fastbandit.arms.lazy.plan import Plan, Wish
@@ -34,7 +34,9 @@ def _draw_means(family: str, n: int, streams: Words) -> Floats:
 
 def _drawn(family: str, n: int, rng: checks.Rng) -> Bernoulli:
     n = checks.arm_count(n)
-    return Bernoulli(_draw_means(family, n, trial_streams(checks.seed(rng), range(1)))[0])
+    return of_a_family(
+        _draw_means(family, n, trial_streams(checks.seed(rng), range(1)))[0], kind=family
+    )
 
 
 def uniform(n: int, *, rng: checks.Rng = None) -> Bernoulli:
@@ -64,7 +66,7 @@ def segment(
         means[:k] = high
     else:
         means[np.random.default_rng(checks.seed(rng)).choice(n, k, replace=False)] = high
-    return Bernoulli(means)
+    return of_a_family(means, kind="segment", best=k, gap=round(high - float(low), 12), high=high)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Redrawn(Arms):
             checks.choice("family, unless it is a function,", self.family, ["uniform", "normal"])
         object.__setattr__(self, "n", checks.arm_count(self.n))
         object.__setattr__(self, "_upkeep", self.n)
+        name = getattr(
+            self.family, "__name__", self.family if isinstance(self.family, str) else "function"
+        )
+        object.__setattr__(self, "_attributes", {"kind": f"{name}, redrawn"})
 
     def __len__(self) -> int:
         return self.n

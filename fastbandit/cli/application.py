@@ -27,6 +27,7 @@ app = typer.Typer(
 )
 app.command()(simulation.simulate)
 app.command()(simulation.compare)
+app.command()(study.leaderboard)
 app.command()(study.reproduce)
 app.add_typer(experiment.app, name="experiment")
 app.add_typer(study.app, name="study")

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import numpy as np
+from typer import Option
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of, parameters_of
@@ -11,6 +12,7 @@ from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
 from fastbandit.comparison import costs as comparison
+from fastbandit.comparison.bound import bound_if_any
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
 from fastbandit.statistics.rewards import Bounded
@@ -54,7 +56,10 @@ def simulate(
         {"arm": arm, "name": instance.names and instance.names[arm], "share": times[arm] / trials}
         for arm in ever[np.argsort(-times[ever], kind="stable")[:_ARMS_SHOWN]].tolist()
     ]
+    epsilon, delta = getattr(algorithm, "epsilon", 0.0), getattr(algorithm, "delta", None)
+    bound = bound_if_any(instance, algorithm.k, epsilon, delta, minimize)
     if json:
+        summary["lower_bound"] = bound and bound.pulls
         setting = {"algorithm": name, "parameters": parameters, "arms": len(instance)}
         print_json({**setting, **summary, "most_chosen": favourites})
         return
@@ -68,6 +73,7 @@ def simulate(
         "trials": f"{trials:,}, with seed {seed}",
         "error rate": f"{summary['error_rate']:.3g} (95% interval: {low:.2g} to {high:.2g})",
         "pulls": f"{pulls} on average, 95% within {rounded(summary['pulls_p95'])}",
+        **({"lower bound": bound} if bound else {}),
         "rounds": f"{rounds} on average, at most {summary['rounds_max']:,}",
         "unfinished": f"{cut:,} (stopped by a limit, so with no guarantee)" if cut else 0,
     })  # fmt: skip
@@ -81,9 +87,12 @@ def compare(
     arms: options.ArmsArgument,
     *,
     k: options.K = 1,
-    epsilon: Annotated[float, options.EPSILON],
-    delta: Annotated[float, options.DELTA],
+    epsilon: Annotated[float | None, options.EPSILON] = None,
+    delta: Annotated[float | None, options.DELTA] = None,
+    budget: options.Budget = None,
     rounds: options.Rounds = None,
+    capacity: options.Capacity = None,
+    every: Annotated[bool, Option("--all", help="Also those that go pull by pull.")] = False,
     reading: options.ArmsOptions,
     trials: Annotated[int | None, count_option(help="Runs of each. Up to 1000 by default.")] = None,
     seed: options.Seed = None,
@@ -91,18 +100,20 @@ def compare(
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
-    """List what each algorithm would cost, cheapest first.
+    """List what each algorithm would cost, cheapest first, or what a budget buys.
 
     \b
     Examples:
       fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
       fastbandit compare votes.csv --rating-columns bad=1,fair=2,good=3 --epsilon 0.1 --delta 0.05
+      fastbandit compare ads.csv --budget 20000
     """  # noqa: D301
     seed = checks.seed(seed)
     instance = reading.load(arms, k, seed)
     costs = comparison.compare(
         instance, k=k, epsilon=epsilon, delta=delta, rounds=rounds, rng=seed, trials=trials,
-        workers=workers, minimize=minimize, progress=True,
+        budget=budget, capacity=capacity, all=every, workers=workers, minimize=minimize,
+        progress=True,
     )  # fmt: skip
     if json:
         print_json([
@@ -111,9 +122,11 @@ def compare(
         ])  # fmt: skip
         return
     print(costs)
-    best, rewards = costs[0], info_of(instance).rewards
+    best, rewards = next((own for own in costs if own.round_pulls), None), info_of(instance).rewards
+    if best is None:
+        return
     flags = [
-        f"--{key} {value}"
+        f"--{key}" if value is True else f"--{key} {value}"
         for key, value in parameters_of(best.algorithm).items()
         if value is not None
     ]
@@ -122,7 +135,7 @@ def compare(
     elif (rewards.low, rewards.high) != (0, 1):
         flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
     flags += ["--minimize"] * minimize
-    print("\nTo run the cheapest on real arms:")
+    print(f"\nTo run {best.name} on real arms:")
     print("  fastbandit experiment create FILE --arms NAMES --algorithm", best.name, *flags)
 
 

@@ -1,10 +1,11 @@
-"""`fastbandit study` and `fastbandit reproduce`. They load the `study` extra only when run."""
+"""`fastbandit study`, `leaderboard` and `reproduce`. They load the `study` extra only when run."""
 
 # ruff: noqa: PLC0415
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeAlias
 
 import typer
 from typer import Argument, Option
@@ -27,28 +28,20 @@ app = typer.Typer(
 )
 
 
-@app.command()
-def run(
-    spec: Annotated[Path, Argument(metavar="SPEC.toml", help="The study file.")],
-    out: Annotated[Path, Option(help="The study's folder. Running again resumes it.")],
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
-    ] = None,
-    workers: options.Workers = None,
-    afresh: Annotated[
-        bool, Option("--afresh", help="Play again the cells that cannot be continued.")
-    ] = False,
-    json: options.Json = False,
-) -> None:
-    """Run what the folder still lacks."""
-    from fastbandit.study.executors import workers_for
-    from fastbandit.study.running import run_cells
-    from fastbandit.study.spec import read_spec
-    from fastbandit.study.table import summary_table
+Scheduler: TypeAlias = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
+]
+Afresh: TypeAlias = Annotated[
+    bool, Option("--afresh", help="Play again the cells that cannot be continued.")
+]
 
-    if scheduler and workers:
+
+@contextmanager
+def _workers(scheduler: str | None, threads: int | None) -> Iterator[Any]:
+    from fastbandit.study.executors import workers_for
+
+    if scheduler and threads:
         raise ValueError("--workers sets local threads, so it cannot be combined with --scheduler")
-    checked = read_spec(spec)
     with ExitStack() as stack:
         client = None
         if scheduler:
@@ -57,11 +50,31 @@ def run(
             client = stack.enter_context(connect(scheduler))
             if not client.nthreads():
                 notify(f"The scheduler at {scheduler} has no workers yet; waiting for one.")
-        results = run_cells(*checked, out, workers_for(client, workers), True, afresh)
+        yield stack.enter_context(workers_for(client, threads))
+
+
+@app.command()
+def run(
+    spec: Annotated[Path, Argument(metavar="SPEC.toml", help="The study file.")],
+    out: Annotated[Path, Option(help="The study's folder. Running again resumes it.")],
+    scheduler: Scheduler = None,
+    workers: options.Workers = None,
+    afresh: Afresh = False,
+    json: options.Json = False,
+) -> None:
+    """Run what the folder still lacks. This runs any module that the file names."""
+    from fastbandit.study.running import run_cells
+    from fastbandit.study.spec import read_spec
+    from fastbandit.study.table import NUMERIC_COLUMNS, summary_table
+
+    cells, trials, seed, text = read_spec(spec)
+    results = run_cells(
+        dict.fromkeys(cells, trials), seed, text, out, _workers(scheduler, workers), True, afresh
+    )
     if json:
         print_json(results.summary())
     else:
-        print(aligned(summary_table(results.summary()), right=range(3, 8)))
+        print(aligned(summary_table(results.summary()), right=NUMERIC_COLUMNS))
         notify(f"For plots, run: fastbandit study report {out}")
 
 
@@ -76,14 +89,55 @@ def report(
     print(printable(str(load(folder).report(out))))
 
 
+def leaderboard(
+    out: Annotated[Path, Option(help="Its folder. Running again resumes it.")],
+    own: Annotated[
+        list[str] | None,
+        Option("--with", metavar="MODULE:CLASS", help="An algorithm of yours. It may be repeated."),
+    ] = None,
+    scheduler: Scheduler = None,
+    workers: options.Workers = None,
+    afresh: Afresh = False,
+    json: options.Json = False,
+) -> None:
+    """Rank every algorithm, and your own, on the field's usual instances.
+
+    \b
+    Example:
+      fastbandit leaderboard --out board --with mine:MyTopTwo
+    """  # noqa: D301
+    from fastbandit.study.leaderboard import page, ranking, running
+
+    rankings = running.run_leaderboard(out, own or [], _workers(scheduler, workers), afresh)
+    if json:
+        print_json(ranking.records_of(rankings))
+        return
+    for track, entries in rankings:
+        table = ranking.table_of(track, entries, each_problem=False)
+        lines = iter(
+            aligned([line for line in table if line[1:]], right=[0, *range(2, 7)]).split("\n")
+        )
+        print(
+            f"{track.group}: {track.title}",
+            *(next(lines) if line[1:] else f"{line[0]}:" for line in table),
+            "",
+            sep="\n",
+        )
+    print(*map(printable, page.headlines(rankings)), sep="\n")
+    notify(f"The page is {out / 'leaderboard.html'}, and its figures are in leaderboard.csv.")
+
+
 def reproduce(
     out: Annotated[Path, Option(help="The folder for the pictures and CSV files.")],
+    only: Annotated[
+        list[str] | None, Option(metavar="PAPER", help="jin, garivier-kaufmann or audibert.")
+    ] = None,
     full: Annotated[bool, Option("--full", help="More trials, and lil'UCB on Uniform.")] = False,
     seed: Annotated[int, options.count_option(help="Another seed gives other trials.")] = 0,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
-    """Run the paper's experiments again, beside its figures.
+    """Run published experiments again, beside the published figures.
 
     \b
     Example:
@@ -93,10 +147,10 @@ def reproduce(
     from fastbandit.paper import reproduction
 
     tables = reproduction.reproduce(
-        out, full=full, seed=checks.seed(seed), workers=workers, progress=True
+        out, only or [], full=full, seed=checks.seed(seed), workers=workers, progress=True
     )
     if json:
         print_json({name: table.records for name, table in tables.items()})
     else:
         print("\n\n".join(f"{table.title}\n{aligned(table.rows)}" for table in tables.values()))
-    notify(f"Tables 4 and 5 and Figures 1 and 2 are in {out}, as PNG and CSV.")
+    notify(f"The tables and figures are in {out}, as PNG and CSV.")

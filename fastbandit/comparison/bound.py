@@ -45,6 +45,11 @@ class LowerBound:
         return f"{rounded(self.pulls)} pulls on average, for any algorithm{''.join(notes)}"
 
 
+def evidence_needed(delta: float) -> float:
+    """kl(delta, 1 - delta), by which T* is multiplied."""
+    return (1 - 2 * delta) * math.log((1 - delta) / delta)
+
+
 def lower_bound(
     arms: Arms, k: int = 1, epsilon: float = 0, delta: float = 0.1, *, minimize: bool = False
 ) -> LowerBound:
@@ -89,8 +94,7 @@ def lower_bound(
     pulls, at_most = lower_bounds.solve(pairs, k)
     time, weights = float(pulls.sum()), np.empty(n)
     weights[order] = pulls / time
-    evidence = (1 - 2 * delta) * math.log((1 - delta) / delta)
-    return LowerBound(time, weights, time * evidence, max(at_most, time), epsilon > 0)
+    return LowerBound(time, weights, time * evidence_needed(delta), max(at_most, time), epsilon > 0)
 
 
 def bound_if_any(

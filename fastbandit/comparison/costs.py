@@ -1,91 +1,40 @@
 """What each algorithm would cost on given arms."""
 
-import textwrap
-from dataclasses import dataclass, field
-from itertools import zip_longest
-from statistics import fmean
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import Algorithm
 from fastbandit.algorithms.racing import Racing
+from fastbandit.algorithms.uniform_allocation import UniformAllocation
 from fastbandit.arms.base import Arms
+from fastbandit.comparison import candidates
+from fastbandit.comparison.bound import bound_if_any
+from fastbandit.comparison.table import Comparison, Cost, cost_of
 from fastbandit.engine.drivers import paired
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
 from fastbandit.engine.threads import worker_count
 from fastbandit.reporting.progress import Progress, progress_reporter
-from fastbandit.reporting.text import aligned, rounded
+from fastbandit.reporting.text import rounded
 
 _ARMS_TO_SIMULATE = 2 * 10**7  # Sets the default number of trials: a few seconds in all.
-_ROUNDS_SHOWN = 4
-_PAGE_WIDTH = 100
-
-
-@dataclass(frozen=True)
-class Cost:
-    """One row of a comparison."""
-
-    name: str
-    algorithm: Algorithm
-    """Ready for `run`, `simulate` or `Experiment.create`."""
-    pulls_mean: float
-    pulls_p95: int
-    rounds_mean: float
-    rounds_max: int
-    round_pulls: tuple[float, ...]
-    """The mean pulls of each round, among the trials that had it."""
-    guarantee: str
-    error_rate: float
-    unfinished: int
-    """Trials that met the library's limit on pulls, as exact algorithms do on tied means."""
-    trials: int
-    seed: int = field(repr=False)
-
-
-class Comparison(list[Cost]):
-    """A list of costs, cheapest first, that prints as a table."""
-
-    def __init__(self, costs: list[Cost], left_out: dict[str, str], limit: int | None) -> None:
-        super().__init__(sorted(costs, key=lambda cost: (cost.unfinished > 0, cost.pulls_mean)))
-        self._left_out, self._limit = left_out, limit
-
-    def __repr__(self) -> str:
-        promises = list(dict.fromkeys(cost.guarantee for cost in self))
-        rows = [["algorithm", "mean pulls", "95% within", "rounds", "guarantee", "pulls by round"]]
-        notes = [f"[{at}] {promise}" for at, promise in enumerate(promises, start=1)]
-        for cost in self:
-            rounds = f"{cost.rounds_mean:.3g}"
-            if cost.rounds_mean != cost.rounds_max:
-                rounds += f" (up to {cost.rounds_max})"
-            shown = [rounded(pulls) for pulls in cost.round_pulls[:_ROUNDS_SHOWN]]
-            by_round = " + ".join(shown + ["..."] * (cost.rounds_max > _ROUNDS_SHOWN))
-            promise = f"[{promises.index(cost.guarantee) + 1}]"
-            pulls = rounded(cost.pulls_mean), rounded(cost.pulls_p95)
-            rows.append([cost.name, *pulls, rounds, promise, by_round])
-            if cost.unfinished:
-                notes.append(
-                    f"{cost.name} did not finish in {cost.unfinished:,} of {cost.trials:,} trials: "
-                    "the means at rank k are tied or nearly so. Raise epsilon."
-                )
-            if self._limit and cost.name == "delta-elimination":
-                notes.append(f"{cost.name} kept to the round limit here, but does not promise to.")
-        notes += [f"Not listed: {name}, which {why}." for name, why in self._left_out.items()]
-        if self:
-            notes.append(
-                f"From {self[0].trials:,} simulated runs of each, with seed {self[0].seed}."
-            )
-        wrapped = [textwrap.fill(note, _PAGE_WIDTH, subsequent_indent="    ") for note in notes]
-        return "\n".join([aligned(rows, right=(1, 2)), "", *wrapped])
+_FEWER_WITH_MANY_ROUNDS = 30
+_MOST_ROUNDS_AT_A_CAPACITY = 10_000
+_CLEARLY_CHEAPER = 0.9
 
 
 def compare(
     arms: Arms,
     *,
     k: int = 1,
-    epsilon: float,
-    delta: float,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    budget: int | None = None,
     rounds: int | None = None,
+    capacity: int | None = None,
+    all: bool = False,
     rng: checks.Rng = None,
     trials: int | None = None,
     workers: int | None = None,
@@ -94,12 +43,17 @@ def compare(
 ) -> list[Cost]:
     """Simulate each algorithm that can keep this guarantee, and list their costs, cheapest first.
 
+    With a `budget` in place of `epsilon` and `delta`, list what it buys, fewest errors first.
+
     Args:
         arms: A pilot's data, or a guess. The costs hold as far as the real arms are like these.
         k: How many arms to choose.
         epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure.
+        budget: The pulls to spend in all.
         rounds: The most rounds to use, if there is a limit.
+        capacity: The most pulls in one round, if there is a limit.
+        all: Also list the algorithms that go pull by pull, which take longer to simulate.
         rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         trials: Runs of each algorithm. By default 1,000, or fewer for more than 20,000 arms.
         workers: Threads. By default, the cores that this process may use.
@@ -111,62 +65,114 @@ def compare(
     >>> compare(arms, k=5, epsilon=0.05, delta=0.1, rounds=3, rng=0)[0].name
     'racing'
     """
-    racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
-    paired(racing, arms, minimize, simulated=True)
-    trials = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000) if trials is None else trials
-    trials = checks.whole("trials", trials, 1, 10**6)
-    workers, seed = worker_count(workers), checks.seed(rng)
+    capacity = capacity if capacity is None else checks.whole("capacity", capacity, 1)
+    if budget is None and epsilon is not None and delta is not None:
+        racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
+        paired(racing, arms, minimize, simulated=True)
+        listed = candidates.for_a_guarantee(
+            racing.k, racing.epsilon, racing.delta, rounds, capacity
+        )
+    elif budget is not None and epsilon is None and delta is None:
+        paired(UniformAllocation(k=k, budget=budget), arms, minimize, simulated=True)
+        rounds = rounds if rounds is None else checks.whole("rounds", rounds, 1)
+        racing, listed = None, candidates.for_a_budget(len(arms), budget, rounds)
+    else:
+        raise TypeError("compare needs epsilon and delta, or else a budget")
+    usual = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000)
+    count = usual if trials is None else checks.whole("trials", trials, 1, 10**6)
+    few = count if trials else max(usual // _FEWER_WITH_MANY_ROUNDS, 8)
+    play = partial(
+        simulate, arms=arms, rng=checks.seed(rng), workers=worker_count(workers), minimize=minimize
+    )
+
     costs: list[Cost] = []
-    left_out: dict[str, str] = {}
-    candidates = _candidates(racing)
+    notes: list[str] = []
+    if not checks.flag("all", all):
+        slow = [own.name for own in listed if own.pull_by_pull]
+        listed = [own for own in listed if not own.pull_by_pull]
+        if slow and rounds is None and capacity is None:
+            notes.append(
+                f"Not listed, as they need very many rounds: {', '.join(slow)}. Add --all "
+                "(all=True)."
+            )
     with progress_reporter(progress, "algorithms") as report:
-        for done, (name, parameters) in enumerate(candidates.items()):
-            report(done, len(candidates))
+        for done, (name, parameters, pull_by_pull) in enumerate(listed):
+            report(done, len(listed))
             try:
-                algorithm = catalogue.build(name, {"k": k, "delta": delta, **parameters})
-                runs = simulate(
+                algorithm = catalogue.build(name, {"k": k, **parameters})
+                has_many = pull_by_pull or parameters.get("capacity")
+                most = rounds if pull_by_pull else _MOST_ROUNDS_AT_A_CAPACITY if has_many else None
+                runs = play(
                     algorithm,
-                    arms,
-                    trials=trials,
-                    rng=seed,
-                    workers=workers,
-                    history=True,
-                    minimize=minimize,
+                    trials=few if has_many else count,
+                    history=not pull_by_pull,
+                    max_rounds=most,
                 )
             except ValueError as refusal:
                 if name == "racing":
                     raise
-                left_out[name] = f"refuses: {refusal}"
+                notes.append(f"Not listed: {name}, which refuses: {refusal}.")
                 continue
-            if rounds is not None and runs.rounds.max() > rounds:
-                left_out[name] = f"took up to {runs.rounds.max()} rounds"
+            if fault := _past_a_limit(runs, rounds, capacity):
+                notes.append(f"Not listed: {name}, which {fault}.")
             else:
-                costs.append(_cost(name, algorithm, runs))
-        report(len(candidates), len(candidates))
-    if rounds is None and (epsilon or k == 1):
-        left_out["lucb" if epsilon else "lil-ucb"] = "needs a round for every pull or two"
-    return Comparison(costs, left_out, rounds)
+                costs.append(cost_of(name, algorithm, runs))
+        report(len(listed), len(listed))
+    if racing is not None:
+        bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
+        notes[:0] = [f"Lower bound: {bound}."] * (bound is not None)
+        notes[:0] = _remarks(costs, rounds, partial(play, trials=min(count, 200)))
+    return Comparison(costs, notes, for_a_budget=racing is None)
 
 
-def _candidates(racing: Racing) -> dict[str, dict[str, object]]:
-    """The round-based algorithms that answer this question, with parameters besides k and delta."""
-    pac = {"epsilon": racing.epsilon}
-    found: dict[str, dict[str, object]] = {"racing": {**pac, "rounds": racing.rounds}}
-    if racing.epsilon == 0:
-        return {**found, "exact-elimination": {}} | (
-            {"exponential-gap": {}} if racing.k == 1 else {}
+def _past_a_limit(runs: Trials, rounds: int | None, capacity: int | None) -> str | None:
+    if rounds is not None and (runs.rounds.max() > rounds or (runs.status == "round_limit").any()):
+        return (
+            f"took more than {rounds:,} rounds"
+            if runs.rounds.max() <= rounds
+            else f"took up to {runs.rounds.max():,} rounds"
         )
-    found["round-limited-elimination"] = {**pac, "rounds": racing.rounds or 2}
-    names = ["delta-elimination", "pac-halving", "me-as", *["median-elimination"] * (racing.k == 1)]
-    return found | {name: {**pac} for name in names}
-
-
-def _cost(name: str, algorithm: Algorithm, runs: Trials) -> Cost:
-    summary = runs.summary()
-    by_round = zip_longest(*runs.history or [])
-    return Cost(
-        name=name,
-        algorithm=algorithm,
-        round_pulls=tuple(fmean(r.pulls for r in records if r) for records in by_round),
-        **{key: summary[key] for key in Cost.__dataclass_fields__ if key in summary},
+    widest = (
+        max((own.pulls for trial in runs.history or () for own in trial), default=0)
+        if capacity
+        else 0
     )
+    if capacity and widest > capacity:
+        return f"asked for {rounded(widest)} pulls in a round"
+    return None
+
+
+def _remarks(costs: list[Cost], rounds: int | None, play: Callable[..., Trials]) -> Iterator[str]:
+    for cost in costs:
+        if cost.unfinished:
+            yield (
+                f"{cost.name} was stopped by a limit in {cost.unfinished:,} of {cost.trials:,} "
+                "trials. If the means at rank k are tied or nearly so, raise epsilon."
+            )
+        if rounds and not hasattr(cost.algorithm, "rounds"):
+            yield f"{cost.name} kept to the round limit here, but does not promise to."
+        if isinstance(cost.algorithm, Racing) and not cost.unfinished:
+            yield from _cheaper_racing(cost.algorithm, cost.pulls_mean, play)
+
+
+def _cheaper_racing(racing: Racing, pulls: float, play: Callable[..., Trials]) -> Iterator[str]:
+    """Racing's grid is fixed beforehand, so a nearby setting may suit these arms much better."""
+    changes: list[tuple[str, float, str]] = []
+    if racing.epsilon:
+        changes += [
+            ("epsilon", racing.epsilon / 2, "the stricter"),
+            ("epsilon", racing.epsilon * 2, "the looser"),
+        ]
+    if racing.rounds and racing.rounds > 1:
+        changes.append(("rounds", racing.rounds - 1, "only"))
+    for name, value, kind in changes:
+        try:
+            other = play(replace(racing, **{name: value})).pulls.mean()  # type: ignore[arg-type]
+        except ValueError:  # These rewards allow no such epsilon.
+            continue
+        if other < _CLEARLY_CHEAPER * pulls:
+            setting = f"{value} round(s)" if name == "rounds" else f"epsilon {value:g}"
+            yield (
+                f"racing is cheaper with {kind} {setting}: {rounded(other)} pulls, "
+                f"{pulls / other:.1f} times fewer."
+            )

@@ -29,6 +29,7 @@ _ENTRIES_A_BATCH = 1 << 20
 _MOST_TRIALS = 1 << 13
 _GROWTH = 8
 _FIRST_LOOP_TRIALS = 512
+_LANES_WORTH_FILLING, _ENTRIES_IN_LANES = 128, 4096
 _SECONDS_A_LOOP_BATCH = 0.5
 _KEPT_BYTES = 31 << 20
 
@@ -90,6 +91,11 @@ class Driver(ABC):
     @abstractmethod
     def has_slow_trials(self) -> bool:
         """Whether one trial may take seconds, even on few arms."""
+
+    @property
+    def trials_at_once(self) -> int:
+        """How many trials take little longer than one, as they run side by side."""
+        return 1
 
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
@@ -162,6 +168,13 @@ class LoopDriver(Driver):
     def has_slow_trials(self) -> bool:
         """Whether one trial may take seconds, even on few arms."""
         return True
+
+    @property
+    def trials_at_once(self) -> int:
+        """How many trials take little longer than one, as they run side by side."""
+        return max(
+            min(self._most, _LANES_WORTH_FILLING, _ENTRIES_IN_LANES // self.pairing.arms.n), 1
+        )
 
     def _play(self, batch: Batch, source: Source) -> Outcome:
         options, started = self.options, time.perf_counter()

@@ -80,13 +80,13 @@ def only_result(
     )
 
 
-def error_interval(errors: int, trials: int) -> list[float]:
-    """The 95% Clopper-Pearson interval for a rate."""
+def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float]:
+    """The Clopper-Pearson interval for a rate, which misses with at most this chance."""
     from scipy.special import betaincinv  # noqa: PLC0415 - slow to load, and seldom needed
 
     return [
-        float(betaincinv(errors, trials - errors + 1, 0.025)) if errors else 0.0,
-        float(betaincinv(errors + 1, trials - errors, 0.975)) if errors < trials else 1.0,
+        float(betaincinv(errors, trials - errors + 1, chance / 2)) if errors else 0.0,
+        float(betaincinv(errors + 1, trials - errors, 1 - chance / 2)) if errors < trials else 1.0,
     ]
 
 

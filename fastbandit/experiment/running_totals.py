@@ -57,7 +57,11 @@ def increase(state: ExperimentState, replay: Replay, results: ResultTable) -> Re
             stacklevel=2,
         )
     new = possible & (more_pulls > 0)
-    return Rewards(arms[new], more_pulls[new].astype(np.int64), results.rewards.clipped(more_sums, more_pulls)[new])
+    return Rewards(
+        arms[new],
+        more_pulls[new].astype(np.int64),
+        results.rewards.clipped(more_sums, more_pulls)[new],
+    )
 
 
 def check_for_totals(

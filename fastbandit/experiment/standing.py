@@ -53,7 +53,9 @@ class Standing:
         self.in_play: Flags = np.zeros(n, dtype=bool)
         if not replay.done:
             epsilon = getattr(algorithm, "epsilon", 0.0)
-            hopeful = upper > bar + epsilon if replay.anytime_bounds else replay.runner.in_play()
+            hopeful = replay.runner.in_play()
+            if replay.anytime_bounds:  # A capacity may leave live arms out of a round.
+                hopeful |= upper > bar + epsilon
             self.in_play = hopeful & ~replay.withdrawn
         self.in_play[self.best] = True
 

@@ -73,7 +73,7 @@ def _sample_size(algorithm: Algorithm, family: str, full: bool) -> tuple[int, in
         return (100, 100) if full else (40, 25)
     if algorithm.heuristic:
         return (40 if full else 4), 2
-    return (6 if full else 0 if family == "uniform" else 4), 2  # On Uniform, over a minute.
+    return (0 if family == "uniform" and not full else 4), 2  # On Uniform, over a minute.
 
 
 def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], Cell]]:

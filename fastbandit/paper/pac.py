@@ -131,4 +131,6 @@ def figure(curves: list[Curve], k: int) -> tuple[Figure, list[dict[str, object]]
 def _series(curve: Curve) -> Series:
     means, lows, highs = zip(*curve.pulls, strict=True)
     entry = curve.entry
-    return Series(entry.label, entry.style, _EPSILONS, means, lows, highs, not entry.paper_rounds)
+    return Series(
+        entry.label, entry.style, _EPSILONS, means, lows, highs, int(not entry.paper_rounds)
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fastbandit.kernels.runtime.types import Array
-from fastbandit.reporting.plots import COLOURS, literal
+from fastbandit.reporting.figures import COLOURS, ShownFigure, literal
 
 _COLOUR_OF = {"chosen": COLOURS[0], "leading": COLOURS[0], "in play": COLOURS[4]}
 _COLOUR_OF |= {"out": "#888888", "withdrawn": "#cccccc"}
@@ -17,7 +17,7 @@ _NAME_CHARACTERS = 36
 def draw_intervals(table: Mapping[str, Array], title: str) -> Figure:
     """A line for each row of an experiment's table, from the top down."""
     rows = np.arange(table["name"].size)
-    figure = Figure(figsize=(7, 1.7 + 0.22 * rows.size), layout="constrained")
+    figure = ShownFigure(figsize=(7, 1.7 + 0.22 * rows.size), layout="constrained")
     axes = figure.add_subplot()
     ends = np.concatenate([table["lower"], table["upper"]])
     finite = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.array([-1.0, 1.0])

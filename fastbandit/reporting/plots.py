@@ -1,29 +1,38 @@
-"""Plots, for studies, for the paper's figures and for the benchmarks. They need no display."""
+"""Plots, for studies, for published experiments and for the benchmarks."""
 
 import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis as MatplotlibAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from fastbandit.reporting.text import printable
+from fastbandit.reporting.figures import COLOURS, ShownFigure, literal
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-COLOURS += ["#882255", "#999933", "#777777"]
-_MARKERS = "os^Dv<>PX*h"
+_MARKERS = "osD^<>PX*hp"
+_DASHES: list[Any] = [
+    "-",
+    (0, (5, 2)),
+    (0, (1, 1.2)),
+    (0, (6, 2, 1, 2)),
+    (0, (10, 3)),
+    (0, (3, 1, 1, 1, 1, 1)),
+]
+_GREY = "#555555"
 _PANEL_INCHES = 4.2, 3.0
-_LEGEND_LINE_INCHES = 0.19
-_LEGEND_CHARACTERS = 52
+_LINE_INCHES = 0.2
+_INCHES_A_CHARACTER = 0.068
+_LEGEND_CHARACTERS = 46
 _MOST_COLUMNS = 3
 _MOST_TICKS = 7
 
 
 class Series(NamedTuple):
-    """Points that belong together. Equal `style` numbers look alike in every plot."""
+    """Points that belong together. Equal `style` numbers have one colour in every plot."""
 
     label: str
     style: int
@@ -31,97 +40,215 @@ class Series(NamedTuple):
     y: Sequence[float]
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
-    dashed: bool = False
+    variant: int = 0
+    """Tells apart series of one colour, by their lines and their markers."""
     joined: bool = True
+    marked: bool = True
 
 
 class Axis(NamedTuple):
-    """An axis. It is logarithmic if `log` and all its values are positive."""
+    """An axis. It is logarithmic if `log` and its values allow it.
+
+    On a logarithmic axis, a value of 0 is drawn as an upper limit, at the top of its interval.
+    """
 
     label: str
     log: bool = False
     from_zero: bool = False
+    categories: Sequence[str] = ()
+    """Names for the places 0, 1, 2 and so on."""
 
 
 class Panel(NamedTuple):
-    """One set of axes, with an optional line to compare against."""
+    """One set of axes, with optional values to compare against."""
 
     title: str
     series: Sequence[Series]
     limit: Series | None = None
 
 
-def literal(text: str) -> str:
-    """Stop matplotlib from reading a user's text as mathematics."""
-    return printable(text).replace("$", r"\$")
+def _grid_for(panels: int) -> tuple[int, int]:
+    columns = 2 if panels == 4 else min(panels, _MOST_COLUMNS)
+    return math.ceil(panels / columns), columns
+
+
+def _shown(series: Series, log: bool) -> tuple[Any, Any, Any]:
+    """The values, with NaN in place of the upper limits; those limits; and where they are."""
+    values = np.array(series.y, dtype=float)
+    is_limit = (values == 0) & log & (series.high is not None)
+    limits = np.array(series.high or series.y, dtype=float)[is_limit]
+    return np.where(is_limit, np.nan, values), limits, is_limit
+
+
+def _can_be_log(axis: Axis, panels: Sequence[Panel]) -> bool:
+    tops = [top for panel in panels for own in panel.series for top in own.high or own.y]
+    return axis.log and min(tops, default=0) > 0
+
+
+def _look(series: Series) -> dict[str, Any]:
+    marker = _MARKERS[(series.style + series.variant) % len(_MARKERS)]
+    return {
+        "color": COLOURS[series.style % len(COLOURS)], "marker": marker if series.marked else "",
+        "linestyle": _DASHES[series.variant % len(_DASHES)] if series.joined else "none",
+        "markersize": 5, "linewidth": 1.4, "markerfacecolor": "none",
+    }  # fmt: skip
 
 
 def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
-    """Panels side by side, on one vertical scale, above one legend."""
-    columns = min(len(panels), _MOST_COLUMNS)
-    rows = math.ceil(len(panels) / columns)
-    figure = Figure(layout="constrained")
+    """Panels side by side, above one legend. They share their scale if their values overlap."""
+    (rows, columns), log = _grid_for(len(panels)), _can_be_log(y, panels)
+    figure = ShownFigure(layout="constrained")
     handles: dict[str, Any] = {}
+    heights = [[value for own in panel.series for value in own.y] for panel in panels]
+    shared = (
+        not log or max(map(min, heights)) <= min(map(max, heights)) or not min(map(min, heights))
+    )
     for at, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, at + 1, sharey=figure.axes[0] if at else None)
-        handles |= _draw_panel(axes, panel, x)
+        axes = figure.add_subplot(
+            rows, columns, at + 1, sharey=figure.axes[0] if at and shared else None
+        )
+        handles |= _draw_panel(axes, panel, x, log)
         axes.set_ylabel(y.label if at % columns == 0 else "")
-    heights = [value for panel in panels for series in panel.series for value in series.y]
-    if y.log and heights and min(heights) > 0:
-        figure.axes[0].set_yscale("log")
-    elif y.from_zero:
-        top = figure.axes[0].get_ylim()[1] * 1.05
-        figure.axes[0].set_ylim(-0.03 * top, top)
-
-    labels = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in handles]
-    legend = figure.legend(
-        handles.values(), [" "] * len(labels), loc="outside lower center", ncols=columns,
-        frameon=False, fontsize="small",
-    )  # fmt: skip
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)  # Given directly, a label that starts with "_" would be dropped.
-    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    for axes in figure.axes:
+        if log:
+            axes.set_yscale("log")
+            _label_log_axis(axes.yaxis)
+        elif y.from_zero:
+            top = max(map(max, heights)) or 1
+            axes.set_ylim(-0.03 * top, max(axes.get_ylim()[1], 1.05 * top))
     width, height = _PANEL_INCHES
-    figure.set_size_inches(width * columns, height * rows + _LEGEND_LINE_INCHES * (lines + 1))
+    lines = _add_legend(figure, handles, width * columns)
+    figure.set_size_inches(width * columns, height * rows + _LINE_INCHES * (lines + 0.5))
     if title:
         figure.suptitle(literal(title))
     return figure
 
 
-def _draw_panel(axes: Axes, panel: Panel, x: Axis) -> dict[str, Any]:
+def _add_legend(figure: Figure, handles: dict[str, Any], inches: float) -> int:
+    """Add a legend with as many columns as fit, and return how many lines it takes."""
+    if not handles:
+        return 0
+    order = sorted(handles, key=lambda label: handles[label].get_color() == _GREY)
+    labels = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in order]
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    columns = max(min(int(inches / (longest * _INCHES_A_CHARACTER + 0.65)), len(labels)), 1)
+    legend = figure.legend(
+        [handles[label] for label in order], [" "] * len(labels), loc="outside lower center",
+        ncols=columns, frameon=False, fontsize="small", handlelength=3, columnspacing=1.2,
+    )  # fmt: skip
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # Given directly, a label that starts with "_" would be dropped.
+    return math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+
+
+def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
     handles = {}
     for series in panel.series:
-        colour = COLOURS[series.style % len(COLOURS)]
-        (handles[series.label],) = axes.plot(
-            series.x, series.y, color=colour, marker=_MARKERS[series.style % len(_MARKERS)],
-            linestyle=("--" if series.dashed else "-") if series.joined else "none",
-            markersize=5, linewidth=1.4, markerfacecolor="none",
-        )  # fmt: skip
+        look, places = _look(series), np.array(series.x)
+        values, limits, is_limit = _shown(series, log)
+        (handles[series.label],) = axes.plot(places, values, **look)
         if series.low is not None and series.high is not None:
-            axes.vlines(series.x, series.low, series.high, color=colour, linewidth=1)
+            ends = (np.array(end)[~is_limit] for end in (series.low, series.high))
+            axes.vlines(places[~is_limit], *ends, color=look["color"], linewidth=1)
+        if is_limit.any():
+            axes.plot(places[is_limit], limits, "v", color=look["color"], markersize=6)
+            handles |= _upper_limit_key(axes)
     if limit := panel.limit:
-        if len(set(limit.y)) == 1:
-            handles[limit.label] = axes.axhline(limit.y[0], color="#555555", linestyle=":")
+        if len(set(limit.y)) == 1 and limit.joined:
+            handles[limit.label] = axes.axhline(limit.y[0], color=_GREY, linestyle=":")
         else:
-            (handles[limit.label],) = axes.plot(limit.x, limit.y, "_", color="#555555", ms=14)
-    places = sorted({value for series in panel.series for value in series.x})
-    if x.log and places and places[0] > 0:
+            line: dict[str, Any] = (
+                {"linestyle": ":"}
+                if limit.joined
+                else {"linestyle": "none", "marker": "_", "markersize": 22}
+            )
+            (handles[limit.label],) = axes.plot(limit.x, limit.y, color=_GREY, **line)
+    ticks = sorted({value for series in panel.series for value in series.x})
+    if x.log and ticks and ticks[0] > 0:
         axes.set_xscale("log")
-    if not x.label:
-        axes.set_xticks([])
-    elif len(places) <= _MOST_TICKS and all(series.joined for series in panel.series):
-        axes.set_xticks(places)
+        _label_log_axis(axes.xaxis)
+    if x.categories:
+        axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
+    elif len(ticks) <= _MOST_TICKS and all(own.joined and own.marked for own in panel.series):
+        axes.set_xticks(ticks)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
         axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel=literal(x.label), title=textwrap.fill(literal(panel.title), 40))
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+    _frame(axes, x.label, panel.title)
     return handles
 
 
+def _upper_limit_key(axes: Axes) -> dict[str, Any]:
+    return {"none seen: upper limit": axes.plot([], [], "v", color=_GREY, markersize=6)[0]}
+
+
+def _frame(axes: Axes, x_label: str, title: str) -> None:
+    axes.set_xlabel(literal(x_label))
+    axes.set_title(textwrap.fill(literal(title), 44), fontsize="medium")
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _label_log_axis(axis: MatplotlibAxis) -> None:
+    """Over few decades, label 1, 2 and 5, and write the numbers out."""
+    low, high = sorted(axis.get_view_interval())
+    if high < 300 * low:
+        steps = (
+            (1, 2, 5)
+            if high > 5 * low and axis is axis.axes.yaxis
+            else (1, 3)
+            if high > 10 * low
+            else None
+        )
+        axis.set_major_locator(
+            LogLocator(subs=steps) if steps else MaxNLocator(4, steps=[1, 2, 5, 10])
+        )
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
 def _tick(value: float) -> str:
-    power = math.log10(value) if value >= 1e4 else 0.5
-    return f"$10^{{{power:.0f}}}$" if power % 1 == 0 else f"{value:,g}"
+    if value <= 0 or 1e-3 <= value < 1e5:
+        return f"{value:,g}"
+    mantissa, power = f"{value:.2e}".split("e")
+    factor = "" if float(mantissa) == 1 else rf"{float(mantissa):g}\times"
+    return f"${factor}10^{{{int(power)}}}$"
+
+
+def draw_dots(panels: Sequence[Panel], axis: Axis) -> Figure:
+    """A named line for each series, with its values as dots along it."""
+    labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
+    names = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in labels]
+    (rows, columns), log = _grid_for(len(panels)), _can_be_log(axis, panels)
+    figure, handles = ShownFigure(layout="constrained"), {}
+    for at, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, at + 1)
+        for series in panel.series:
+            look, line = _look(series._replace(joined=False)), labels.index(series.label)
+            values, limits, is_limit = _shown(series, log)
+            axes.plot(values, [line] * values.size, **look)
+            if series.low is not None and series.high is not None:
+                ends = [np.array(end)[~is_limit] for end in (series.low, series.high)]
+                axes.hlines([line] * ends[0].size, *ends, color=look["color"], linewidth=1.2)
+            if is_limit.any():
+                axes.plot(limits, [line] * limits.size, "<", color=look["color"], markersize=6)
+                handles["none seen: upper limit"] = axes.plot([], [], "<", color=_GREY)[0]
+        if panel.limit and len(set(panel.limit.y)) == 1:
+            handles[panel.limit.label] = axes.axvline(panel.limit.y[0], color=_GREY, linestyle=":")
+        if log:
+            axes.set_xscale("log")
+            _label_log_axis(axes.xaxis)
+        elif axis.from_zero:
+            axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
+        axes.set_yticks(
+            range(len(names)), names if at % columns == 0 else [""] * len(names), fontsize="small"
+        )
+        axes.set_ylim(len(names) - 0.4, -0.6)
+        _frame(axes, axis.label, panel.title)
+    longest = max(len(line) for name in names for line in name.split("\n"))
+    width = 3.2 * columns + longest * _INCHES_A_CHARACTER + 0.2
+    height = rows * (0.95 + 1.1 * _LINE_INCHES * sum(name.count("\n") + 1 for name in names))
+    figure.set_size_inches(width, height + _LINE_INCHES * _add_legend(figure, handles, width))
+    return figure
 
 
 def draw_table(title: str, rows: Sequence[Sequence[str]], marked: Sequence[bool]) -> Figure:

@@ -25,8 +25,11 @@ class Backlog:
         self.unstarted = sum(map(len, self._gaps))
         self.done = trials - self.unstarted
         self._timed_trials, self._timed_seconds = 0, 0.0
-        slow = cell.cell.driver().has_slow_trials
-        self._size = 1 if slow else min(_FIRST_PART_ARMS // cell.record["n"], 10_000)
+        driver = cell.cell.driver()
+        self._fewest = driver.trials_at_once
+        self._size = (
+            1 if driver.has_slow_trials else min(_FIRST_PART_ARMS // cell.record["n"], 10_000)
+        )
 
     @property
     def seconds_a_trial(self) -> float | None:
@@ -36,7 +39,7 @@ class Backlog:
     def next_part(self, slots: int) -> range:
         """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
         size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.record["k"])
-        size = max(min(size, max(self.unstarted // slots, size // 8)), 1)
+        size = max(min(size, max(self.unstarted // slots, size // 8)), self._fewest)
         gap = self._gaps.popleft()
         if len(gap) > size:
             self._gaps.appendleft(gap[size:])

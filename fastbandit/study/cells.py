@@ -2,45 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm, checked_algorithm, resolved
-from fastbandit.arms.base import Arms, info_of
+from fastbandit.algorithms.code_reading import digest_of_users_code
+from fastbandit.arms.base import info_of
 from fastbandit.engine.drivers import Driver, Options, driver_for, paired
+from fastbandit.protocol.limits import Limits
+from fastbandit.study.instances import Instance
 from fastbandit.version import STREAM_REVISION
 
-
-@dataclass(frozen=True, eq=False)
-class Instance:
-    """Arms, and what they are called in a study."""
-
-    label: str
-    family: str
-    """Instances of one family share a plot, in which n may vary."""
-    arms: Arms
-    minimize: bool = False
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes if the law of the rewards does."""
-        return _digest(self.arms)
-
-
-def _digest(arms: Arms) -> str:
-    digest = hashlib.sha256()
-    for part in info_of(arms).identity():
-        if isinstance(part, str):
-            digest.update(f"{part};".encode())
-        else:
-            digest.update(f"{part.size};".encode())
-            digest.update(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data)
-    return digest.hexdigest()
+MOST_ARMS_WITH_SHARES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +26,7 @@ class Cell:
 
     algorithm: Algorithm
     instance: Instance
+    limits: Limits
 
     def __post_init__(self) -> None:
         try:
@@ -67,7 +45,13 @@ class Cell:
     @cached_property
     def record(self) -> dict[str, Any]:
         """The cell's entry in the manifest."""
-        algorithm, arms = self.algorithm, self.instance.arms
+        algorithm, instance, arms = self.algorithm, self.instance, self.instance.arms
+        conditions = {
+            "minimize": instance.minimize or None,
+            "max_pulls": self.limits.pulls,
+            "max_rounds": self.limits.rounds,
+        }
+        code = digest_of_users_code(algorithm)
         return {
             "algorithm": catalogue.name_of(algorithm),
             "parameters": catalogue.parameters_of(algorithm),
@@ -75,14 +59,29 @@ class Cell:
                 resolved(algorithm, len(arms), info_of(arms).rewards)
             ),
             "revision": algorithm.revision,
+            "code": code and {"python": sys.implementation.cache_tag, "digest": code},
             "guarantee": algorithm.guarantee,
             "k": int(algorithm.k),
-            "instance": self.instance.label,
-            "family": self.instance.family,
+            "instance": instance.label,
+            "family": instance.family,
             "n": len(arms),
-            "conditions": {"minimize": True} if self.instance.minimize else {},
+            "attributes": dict(instance.attributes),
+            "conditions": {name: value for name, value in conditions.items() if value is not None},
+            "bound": self._bound(),
             "stream_revision": STREAM_REVISION,
         }
+
+    def _bound(self) -> dict[str, Any] | None:
+        """T*, and w* if the arms are few enough to be plotted."""
+        few = len(self.instance.arms) <= MOST_ARMS_WITH_SHARES
+        if not (few or hasattr(self.algorithm, "delta")):
+            return None
+        bound = self.instance.bound(
+            int(self.algorithm.k), getattr(self.algorithm, "epsilon", None) or 0.0
+        )
+        if bound is None:
+            return None
+        return {"time": bound.time, "weights": bound.weights.tolist() if few else None}
 
     @cached_property
     def id(self) -> str:
@@ -92,24 +91,11 @@ class Cell:
         return "c" + hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:15]
 
 
-def grid(algorithms: object, arms: object, minimize: bool) -> list[Cell]:
-    """Pair every algorithm with every instance. Unlabelled arms are named by their digest."""
-    chosen: list[Any] = list(algorithms) if isinstance(algorithms, Iterable) else [algorithms]
-    for algorithm in chosen:
-        checked_algorithm(algorithm)
-    if isinstance(arms, Mapping):
-        labelled = [(str(label), own) for label, own in arms.items()]
-    else:
-        labelled = [("", own) for own in (arms if isinstance(arms, Iterable) else [arms])]
-    if not (chosen and labelled):
+def grid(algorithms: object, instances: list[Instance], limits: Limits) -> list[Cell]:
+    """Pair every algorithm with every instance."""
+    chosen = [
+        *map(checked_algorithm, algorithms if isinstance(algorithms, Iterable) else [algorithms])
+    ]
+    if not (chosen and instances):
         raise ValueError("a study needs at least one algorithm and one set of arms")
-    instances = []
-    for label, own in labelled:
-        info_of(own, simulated=True)
-        name = label or f"{type(own).__name__} {_digest(own)[:8]}"
-        instances.append(Instance(name, name, own, minimize))
-    sizes = {len(instance.arms) for instance in instances}
-    labels_say_n = all(not label or str(len(own)) in label for label, own in labelled)
-    if len(sizes) == len(instances) > 1 and labels_say_n:  # Take them for one sweep of n.
-        instances = [replace(instance, family="") for instance in instances]
-    return [Cell(algorithm, instance) for algorithm in chosen for instance in instances]
+    return [Cell(algorithm, instance, limits) for algorithm in chosen for instance in instances]

@@ -5,23 +5,28 @@ import os
 import platform
 import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fastbandit.checks import extras
 
 extras.require("dask")
 
+import cloudpickle  # noqa: E402
 import distributed  # noqa: E402
 
 from fastbandit.arms.base import Arms  # noqa: E402
-from fastbandit.study.cells import Instance  # noqa: E402
+from fastbandit.study import users_algorithms  # noqa: E402
+from fastbandit.study.instances import Instance  # noqa: E402
 from fastbandit.study.parts import Task, Totals, play_part  # noqa: E402
 from fastbandit.study.workers import Workers  # noqa: E402
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 2
+_TRIES, _SECONDS_BETWEEN_TRIES = 10, 0.5
 
 _TRIM_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
@@ -64,11 +69,21 @@ def _play_on_sent_arms(task: Task, plugin: str) -> tuple[bytes, Totals]:
     return play_part(task, distributed.get_worker().plugins[plugin].arms)
 
 
-class Cluster(Workers):
-    """A Dask client's workers."""
+def _despite_lost_workers(call: Callable[[], object]) -> None:
+    """Repeat a call that goes to every worker, until the scheduler has noticed who is gone."""
+    for _ in range(_TRIES - 1):
+        with suppress(OSError):
+            call()
+            return
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    call()
 
-    def __init__(self, client: Any) -> None:
-        super().__init__(client.get_executor(pure=False))
+
+class Cluster(Workers):
+    """A Dask client's workers. `options` are those of `Client.get_executor`."""
+
+    def __init__(self, client: Any, options: dict[str, Any]) -> None:
+        super().__init__(client.get_executor(**options | {"pure": False}))
         self._client = client
         self._plugins: dict[str, str] = {}
         self._threads, self._counted = 1, -float("inf")
@@ -84,11 +99,17 @@ class Cluster(Workers):
         """Start a part, after sending its arms if they have not been sent."""
         if instance.digest not in self._plugins:
             self._plugins[instance.digest] = name = f"fastbandit-{uuid.uuid4().hex}"
-            self._client.register_plugin(_ArmsPlugin(instance.arms), name=name)
+            _despite_lost_workers(
+                partial(self._client.register_plugin, _ArmsPlugin(instance.arms), name=name)
+            )
+        if module := users_algorithms.module_beside_a_file(type(task.algorithm)):
+            cloudpickle.register_pickle_by_value(module)  # The workers cannot import it.
         return self._executor.submit(_play_on_sent_arms, task, self._plugins[instance.digest])
 
     def close(self) -> None:
         """Free the arms, if the cluster is still there."""
-        with suppress(OSError, ValueError):
-            for name in self._plugins.values():
-                self._client.unregister_worker_plugin(name)
+        for name in self._plugins.values():
+            # The call reaches every worker that is left before it fails for one that is not.
+            if self._client.status == "running":
+                with suppress(OSError, ValueError):
+                    self._client.unregister_worker_plugin(name)

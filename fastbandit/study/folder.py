@@ -47,7 +47,7 @@ class Folder:
         finally:
             lock.release()
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str | Path, content: bytes) -> None:
         """Put a file in place, atomically."""
         draft, target = self.path / f".draft-{os.getpid()}", self.path / name
         try:
@@ -68,7 +68,11 @@ class Folder:
 
     def write_part(self, cell: str, trials: range, content: bytes) -> None:
         """Add a part."""
-        self.write(f"trials/{cell}-{trials.start:012}-{trials.stop:012}.parquet", content)
+        self.write(self.part_file(cell, trials).relative_to(self.path), content)
+
+    def part_file(self, cell: str, trials: range) -> Path:
+        """Where a part lies."""
+        return self.path / "trials" / f"{cell}-{trials.start:012}-{trials.stop:012}.parquet"
 
     def parts(self) -> dict[str, list[tuple[range, Totals]]]:
         """Each cell's finished parts, in order. Only their footers are read."""

@@ -1,6 +1,7 @@
 """A part is a range of one cell's trials, as a Parquet file whose footer sums it up."""
 
 import json
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,14 @@ from fastbandit.arms.base import Arms
 from fastbandit.engine.batches import GradedTrials, play_graded
 from fastbandit.engine.drivers import Options, driver_for, paired
 from fastbandit.kernels.runtime.types import Array, Counts
-from fastbandit.kernels.runtime.watch import working_time
-from fastbandit.protocol.limits import STATUSES
+from fastbandit.kernels.runtime.watch import WorkStopwatch
+from fastbandit.protocol.limits import STATUSES, Limits
+from fastbandit.study.cells import MOST_ARMS_WITH_SHARES
 from fastbandit.version import PLAYABLE_STREAMS
 
-FOOTER_KEY = b"fastbandit"
+FOOTER_KEY, ALLOCATION_KEY = b"fastbandit", b"fastbandit.allocation"
+
+_TRIALS_WITH_SHARES = 1000
 
 
 class Task(NamedTuple):
@@ -42,19 +46,27 @@ class Totals(NamedTuple):
     """Processor time, without compilation."""
 
 
-def play_part(task: Task, arms: Arms) -> tuple[bytes, Totals]:
+def play_part(
+    task: Task, arms: Arms, cancelled: threading.Event | None = None
+) -> tuple[bytes, Totals]:
     """Simulate and encode a part. This runs on the worker, which needs no access to the folder."""
     record, stream = task.record, task.record["stream_revision"]
     if stream not in PLAYABLE_STREAMS or record["revision"] != task.algorithm.revision:
         raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
-    start = working_time()
+    stopwatch = WorkStopwatch()
     pairing = paired(
         task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
     )
-    driver = driver_for(pairing, Options(task.seed, stream_revision=stream))
+    limits = Limits(*map(record["conditions"].get, ["max_pulls", "max_rounds"]))
+    shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
+    driver = driver_for(
+        pairing, Options(task.seed, limits, allocation=shares, stream_revision=stream)
+    )
+    driver.cancelled = cancelled or driver.cancelled
     trials = play_graded(driver, task.trials, 1, lambda *_: None)
+    seconds = stopwatch.seconds()
     totals = Totals(
-        seconds=working_time() - start,
+        seconds=seconds,
         trials=len(task.trials),
         errors=len(task.trials) - int(np.count_nonzero(trials.correct)),
         unfinished=int(np.count_nonzero(trials.status)),
@@ -112,4 +124,7 @@ def _encoded(task: Task, trials: GradedTrials, totals: Totals) -> bytes:
     ) as writer:  # fmt: skip
         writer.write_table(pa.Table.from_arrays(list(columns.values()), schema=schema))
         writer.add_key_value_metadata({FOOTER_KEY: json.dumps(totals._asdict())})
+        if trials.allocation is not None:
+            early = trials.allocation[: _TRIALS_WITH_SHARES - task.trials.start]
+            writer.add_key_value_metadata({ALLOCATION_KEY: json.dumps([*map(_exact_sum, early.T)])})
     return bytes(sink.getvalue().to_pybytes())

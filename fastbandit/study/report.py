@@ -1,107 +1,96 @@
-"""A study as one HTML page, with no script and nothing to fetch."""
+"""A study as one HTML page."""
 
-import base64
-import io
-import warnings
-from collections.abc import Iterable, Sequence
-from html import escape
-from importlib.resources import files
+from collections.abc import Iterator
 
-from matplotlib.figure import Figure
-
+from fastbandit.reporting import pages
+from fastbandit.reporting.figures import literal
+from fastbandit.reporting.pages import element
+from fastbandit.study import findings
 from fastbandit.study.manifest import Manifest
-from fastbandit.study.plots import AXIS_LABELS, FIGURES, ROUNDS_USED, Plots, Row
-from fastbandit.study.table import summary_table
+from fastbandit.study.plots import AXIS_LABELS, FIGURES, ROUNDS_USED, Plots, swept
+from fastbandit.study.summary import Row
+from fastbandit.study.table import NUMERIC_COLUMNS, summary_table
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
-
-def page(title: str, manifest: Manifest, rows: list[Row]) -> str:
+def report_page(title: str, manifest: Manifest, rows: list[Row], plots: Plots) -> bytes:
     """The whole page."""
-    style = files("fastbandit.study").joinpath("report.css").read_text(encoding="utf-8")
-    table = summary_table(rows)
-    return f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<link rel="icon" href="data:,">
-<title>Study: {escape(title)}</title>
-<style>{style}</style>
-<main>
-<h1>Study: {escape(title)}</h1>
-{_overview(rows)}
-{"".join(_plot_sections(Plots(rows)))}
-<h2>Cells</h2>
-{_table(table[0], table[1:], "cells")}
-<h2>Guarantees</h2>
-{_table(["algorithm", "guarantee"], {(r["algorithm"], r["guarantee"]): 0 for r in rows})}
-<h2>Provenance</h2>
-{_provenance(manifest)}
-</main>
-</html>
-"""
+    promises = dict.fromkeys((row["algorithm"], row["guarantee"]) for row in rows)
+    return pages.page(f"Study: {title}", [
+        *_what_was_found(rows),
+        *_plot_sections([row for row in rows if row["trials"]], plots),
+        element("h2", "Cells"), pages.table(summary_table(rows), NUMERIC_COLUMNS),
+        element("h2", "Guarantees"), pages.table([("algorithm", "guarantee"), *promises]),
+        element("h2", "Provenance"), *provenance(manifest),
+    ])  # fmt: skip
 
 
-def _overview(rows: list[Row]) -> str:
+def _what_was_found(rows: list[Row]) -> Iterator[str]:
     done, planned = (sum(row[key] for row in rows) for key in ("trials", "trials_planned"))
-    notes = [f"<p>{len(rows):,} cell(s), {done:,} trials.</p>"]
+    broken, winners = findings.broken_guarantees(rows), findings.winners(rows)
+    yield from (element("p", sentence, "note") for sentence in broken)
     if done < planned:
-        notes.append(
-            f'<p class="note">This study is partial: {done:,} of {planned:,} trials are done. '
-            "Run it again to finish it.</p>"
+        partial = (
+            f"This study is partial: {done:,} of {planned:,} trials are done. Run it again to "
+            "finish it."
+        )
+        yield element("p", partial, "note")
+    found = [findings.headline(winners)] if len(winners) > 1 else []
+    found += ["No guarantee was seen to be broken."] * (done > 0 and not broken)
+    yield element(
+        "p", " ".join([*found, f"There are {len(rows):,} cell(s), with {done:,} trials."])
+    )
+    if len(winners) > 1:
+        yield pages.table(winners)
+        yield element(
+            "p", "The best is the cheapest in mean pulls or, for a budget, the least often wrong."
         )
     if unfinished := sum(row["unfinished"] for row in rows):
-        notes.append(
-            f'<p class="note">{unfinished:,} trial(s) were stopped by the limit on pulls. They are '
-            "graded on their best guess, which has no guarantee.</p>"
+        stopped = (
+            f"{unfinished:,} trial(s) were stopped by a limit. They are graded on their best "
+            "guess, "
+            "which has no guarantee, and their cells cannot count as the best."
         )
-    return "".join(notes)
+        yield element("p", stopped, "note")
 
 
-def _plot_sections(plots: Plots) -> Iterable[str]:
-    for family in plots.families():
-        name = family or "All arms"
-        yield f"<h2>{escape(name)}</h2>"
-        pictures = []
-        for x in plots.swept(family) or [""]:
-            for y in FIGURES:
-                what = f"{y.replace('_', ' ')}{f' against {AXIS_LABELS.get(x, x)}' if x else ''}"
-                pictures.append(_picture(plots.figure(y, x or None, family), what, name))
-        trade_off = plots.figure("pulls", ROUNDS_USED, family)
-        what = f"pulls against rounds, at n = {plots.largest_n(family):,}"
-        pictures.append(_picture(trade_off, what, name))
-        yield f'<div class="plots">{"".join(pictures)}</div>'
+def _shows_something(rows: list[Row], y: str) -> bool:
+    if y == "rounds" and all(row["rounds_mean"] > 0.4 * row["pulls_mean"] for row in rows):
+        return False  # Pull by pull, they only repeat the pulls.
+    return y != "regret" and len({row[FIGURES[y][0]] for row in rows}) > 1
 
 
-def _picture(figure: Figure, what: str, family: str) -> str:
-    figure.axes[0].set_title("")  # The section's heading says it.
-    svg = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The table has such names in full.
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-    caption = escape(what[0].upper() + what[1:])
-    return (
-        f"<figure><figcaption>{caption}</figcaption>"
-        f'<img alt="{caption}, on {escape(family)}" src="{source}"></figure>'
-    )
+def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
+    for family, rows in findings.grouped(everything, lambda row: row["family"]).items():
+        where, pictures = {"family": family}, []
+        x, *others = swept(rows) or [""]
+        for y in FIGURES:
+            for setting in [x, *others] if y == "pulls" else [x]:
+                if _shows_something(rows, y):
+                    against = f" against {AXIS_LABELS.get(setting, setting)}" * bool(setting)
+                    caption = y.replace("_", " ").capitalize() + against
+                    pictures.append((plots.figure(y, setting or None, where=where), caption))
+        if (
+            _shows_something(rows, "rounds")
+            and _shows_something(rows, "pulls")
+            and len({row["algorithm"] for row in rows}) > 1
+        ):
+            caption = f"Pulls against rounds, at n = {max(row['n'] for row in rows):,}"
+            pictures.append((plots.figure("pulls", ROUNDS_USED, where=where), caption))
+        if pictures:
+            yield element("h2", family or "All arms")
+            for figure, _ in pictures:
+                for axes in figure.axes:  # The section's heading says it.
+                    axes.set_title(
+                        axes.get_title().removeprefix(literal(family)).lstrip(", "),
+                        fontsize="medium",
+                    )
+            yield f"<div class=plots>{''.join(pages.picture(*own) for own in pictures)}</div>"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "") -> str:
-    def row_of(cells: Sequence[object], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>\n"
-
-    body = "".join(row_of(row, "td") for row in rows)
-    return (
-        f'<div class="scroll" tabindex="0"><table class="{kind}">'
-        f"<thead>{row_of(header, 'th')}</thead><tbody>{body}</tbody></table></div>"
-    )
-
-
-def _provenance(manifest: Manifest) -> str:
+def provenance(manifest: Manifest) -> Iterator[str]:
+    """What it takes to repeat a study."""
     streams = sorted({cell["stream_revision"] for cell in manifest.cells.values()})
-    facts = [("seed", str(manifest.seed))]
+    facts = [("item", "value"), ("seed", str(manifest.seed))]
     facts += [("random stream", f"revision {stream}") for stream in streams]
     for environment in manifest.environments:
         facts.append(
@@ -110,5 +99,6 @@ def _provenance(manifest: Manifest) -> str:
     revisions = {(cell["algorithm"], cell["revision"]): 0 for cell in manifest.cells.values()}
     facts += [(name, f"revision {revision}") for name, revision in revisions]
     facts += [(label, f"SHA-256 {digest}") for label, digest in manifest.instances.items()]
-    specs = "".join(f"<h3>Study file</h3><pre>{escape(spec)}</pre>" for spec in manifest.specs)
-    return _table(["item", "value"], facts) + specs
+    yield pages.table(facts)
+    for spec in manifest.specs:
+        yield element("h3", "Study file") + pages.preformatted(spec)

@@ -2,7 +2,7 @@
 
 import heapq
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,11 +10,13 @@ from typing import Any
 from fastbandit import checks
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms.base import Arms
+from fastbandit.protocol.limits import Limits
 from fastbandit.reporting.progress import Progress, Reporter, progress_reporter
 from fastbandit.study.backlog import Backlog
 from fastbandit.study.cells import Cell, grid
 from fastbandit.study.executors import workers_for
 from fastbandit.study.folder import Folder
+from fastbandit.study.instances import instances_of
 from fastbandit.study.manifest import EnrolledCell
 from fastbandit.study.parts import Task
 from fastbandit.study.results import Results, save_summary
@@ -38,6 +40,8 @@ def run(
     executor: Executor | None = None,
     progress: Progress = False,
     minimize: bool = False,
+    max_pulls: int | None = None,
+    max_rounds: int | None = None,
     afresh: bool = False,
 ) -> Results:
     """Run every algorithm on every set of arms, doing only what the folder `out` still lacks.
@@ -53,26 +57,22 @@ def run(
         executor: Any `concurrent.futures.Executor`, or a Dask client. By default, local threads.
         progress: True for a bar on a terminal, or a function of (trials done, trials in all).
         minimize: Whether the lowest means are the best.
+        max_pulls: Stop a trial before any round that would pass this.
+        max_rounds: The same for rounds.
         afresh: Play again the cells that cannot be continued, such as those of a changed algorithm.
     """
-    cells = grid(algorithms, arms, checks.flag("minimize", minimize))
+    instances = instances_of(arms, checks.flag("minimize", minimize))
+    cells = grid(algorithms, instances, Limits.checked(max_pulls, max_rounds))
     trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
     seed = checks.whole("seed", seed, 0)
+    afresh = checks.flag("afresh", afresh)
     return run_cells(
-        cells,
-        trials,
-        seed,
-        None,
-        out,
-        workers_for(executor),
-        progress,
-        checks.flag("afresh", afresh),
+        dict.fromkeys(cells, trials), seed, None, out, workers_for(executor), progress, afresh
     )
 
 
 def run_cells(
-    cells: Sequence[Cell],
-    trials: int,
+    cells: Mapping[Cell, int],
     seed: int,
     spec: str | None,
     out: str | os.PathLike[str],
@@ -80,15 +80,10 @@ def run_cells(
     progress: Progress,
     afresh: bool,
 ) -> Results:
-    """Run checked cells. However it ends, the folder keeps every finished part."""
-    digests: dict[str, str] = {}
-    for cell in cells:
-        if digests.setdefault(cell.instance.label, cell.instance.digest) != cell.instance.digest:
-            raise ValueError(f"different arms share the label {cell.instance.label!r}")
-    cells = list({cell.id: cell for cell in cells}.values())
+    """Give each cell its trials. However it ends, the folder keeps every finished part."""
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
     with workers_context as workers, folder.locked(), reporter as report:
-        backlogs = _enrol(folder, cells, trials, seed, spec, afresh)
+        backlogs = _enrol(folder, cells, seed, spec, afresh)
         try:
             failures = _work_off(backlogs, seed, workers, folder, report)
         except KeyboardInterrupt:
@@ -105,22 +100,22 @@ def run_cells(
 
 
 def _enrol(
-    folder: Folder, cells: Sequence[Cell], trials: int, seed: int, spec: str | None, afresh: bool
+    folder: Folder, cells: Mapping[Cell, int], seed: int, spec: str | None, afresh: bool
 ) -> list[Backlog]:
     """Add the cells to the folder, all or none, and return what each has left to do."""
     finished, manifest = folder.parts(), folder.manifest_or_new(seed)
     manifest.note_run(seed, spec)
-    enrolled: dict[str, EnrolledCell] = {}
-    for cell in cells:
+    enrolled: dict[str, tuple[EnrolledCell, int]] = {}
+    for cell, trials in zip(manifest.relabelled(list(cells)), cells.values(), strict=True):
         done = sum(len(part) for part, _ in finished[manifest.id_of(cell)])
         own = manifest.enrol(cell, trials, done, afresh)
-        enrolled.setdefault(own.id, own)
-    for own in enrolled.values():
+        enrolled.setdefault(own.id, (own, trials))
+    for own, _ in enrolled.values():
         if own.afresh:
             folder.set_aside(own.id)
             finished[own.id].clear()
     folder.write_manifest(manifest)
-    return [Backlog(own, trials, finished[own.id]) for own in enrolled.values()]
+    return [Backlog(own, trials, finished[own.id]) for own, trials in enrolled.values()]
 
 
 def _work_off(

@@ -11,8 +11,10 @@ from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms.files.text import read_text
+from fastbandit.protocol.limits import Limits
 from fastbandit.study.cells import Cell
 from fastbandit.study.spec_arms import InstanceMaker
+from fastbandit.study.users_algorithms import Finder
 
 
 class Spec(NamedTuple):
@@ -33,27 +35,34 @@ def _at(place: object) -> Iterator[None]:
 
 
 def read_spec(path: Path) -> Spec:
-    """Read and check a study file. Files of arms are found relative to it."""
+    """Read and check a study file. Files of arms and modules are found relative to it."""
     text = read_text(path)
     with _at(path):
         spec = tomllib.loads(text)
         for key in spec:
-            checks.known("key", key, ["seed", "trials", "arms", "algorithms", "format"])
+            checks.known(
+                "key",
+                key,
+                ["seed", "trials", "arms", "algorithms", "format", "max_pulls", "max_rounds"],
+            )
         if spec.get("format", 1) != 1:
             raise ValueError(f"this fastbandit reads format 1, not {spec['format']!r}; upgrade it")
         _require(spec, "trials", "arms", "algorithms")
         trials = checks.whole("trials", spec["trials"], 1, checks.MOST_TRIALS)
         seed = checks.whole("seed", spec.get("seed", 0), 0)
+        limits = Limits.checked(spec.get("max_pulls"), spec.get("max_rounds"))
 
+        finder = Finder(path.parent)
         algorithms: list[Algorithm] = []
         for place, table in _tables(spec, "algorithms"):
             with _at(place):
-                algorithms += map(_algorithm, _swept(table))
+                algorithms += [_algorithm(settings, finder) for settings in _swept(table)]
         maker, cells = InstanceMaker(path.parent, seed), []
         for place, table in _tables(spec, "arms"):
             with _at(place):
                 for settings, algorithm in product(_swept(table), algorithms):
-                    cells.append(Cell(algorithm, maker.make(settings, algorithm.k)))
+                    instance = maker.make(settings, algorithm.k, isinstance(table.get("sd"), list))
+                    cells.append(Cell(algorithm, instance, limits))
     return Spec(cells, trials, seed, text)
 
 
@@ -74,7 +83,7 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every combination of the table's lists. To sweep what is itself a list takes two deep."""
     choices = {}
     for key, value in table.items():
-        if key in {"seed", "trials"}:
+        if key in {"seed", "trials", "max_pulls", "max_rounds"}:
             raise ValueError(f"{key!r} belongs at the top of the file, above the first table")
         is_sweep = isinstance(value, list)
         if key in {"schedule", "means"} and is_sweep:
@@ -85,9 +94,12 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _algorithm(settings: dict[str, Any]) -> Algorithm:
+def _algorithm(settings: dict[str, Any], finder: Finder) -> Algorithm:
     if "name" not in settings:
         for key in settings:
             checks.known("key", key, ["name", *catalogue.PARAMETERS])
     _require(settings, "name")
-    return catalogue.build(settings.pop("name"), settings)
+    name = settings.pop("name")
+    if isinstance(name, str) and ":" in name:
+        return catalogue.build_from(finder.algorithm_class(name), name, settings)
+    return catalogue.build(name, settings)

@@ -1,10 +1,16 @@
 """Plays parts on an executor."""
 
-from concurrent.futures import Executor, Future
+import ctypes
+import threading
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 
+from fastbandit.algorithms.base import Algorithm
+from fastbandit.arms.base import Arms
 from fastbandit.engine.threads import worker_count
-from fastbandit.study.cells import Instance
+from fastbandit.study.instances import Instance
 from fastbandit.study.parts import Task, Totals, play_part
+
+_SECONDS_TO_STOP = 0.5
 
 
 class Workers:
@@ -22,4 +28,41 @@ class Workers:
         return self._executor.submit(play_part, task, instance.arms)
 
     def close(self) -> None:
-        """Take back whatever was sent ahead."""
+        """Take back whatever was sent ahead, and stop what can be stopped."""
+
+
+class Threads(Workers):
+    """Threads of this process, whose parts can be stopped."""
+
+    def __init__(self, executor: ThreadPoolExecutor) -> None:
+        super().__init__(executor)
+        self._cancelled, self._lock = threading.Event(), threading.Lock()
+        self._running: set[Future[tuple[bytes, Totals]]] = set()
+        self._in_users_python: set[int] = set()
+
+    def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, Totals]]:
+        """Start a part."""
+        self._running = {own for own in self._running if not own.done()}
+        self._running.add(future := self._executor.submit(self._play, task, instance.arms))
+        return future
+
+    def _play(self, task: Task, arms: Arms) -> tuple[bytes, Totals]:
+        if type(task.algorithm).play is not Algorithm.play or not getattr(
+            task.algorithm, "compiled", True
+        ):
+            self._in_users_python.add(threading.get_ident())
+        try:
+            return play_part(task, arms, self._cancelled)
+        finally:
+            with self._lock:
+                self._in_users_python.discard(threading.get_ident())
+
+    def close(self) -> None:
+        """Parts stop at their next round. A user's code that never gets there is interrupted."""
+        self._cancelled.set()
+        wait([own for own in self._running if not own.cancel()], _SECONDS_TO_STOP)
+        with self._lock:
+            for thread in self._in_users_python:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(thread), ctypes.py_object(CancelledError)
+                )

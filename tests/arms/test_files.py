@@ -118,7 +118,7 @@ def test_other_rewards_and_votes_give_categorical_arms(read):
         ("name,mean\na,0.5\nb,0.3\nAverage,0.4\n", "line 4.*summary row"),
         ("name;mean\na;0.5\nb;0,4\n", "line 3.*other cells have '.'"),
         ("ad,clicks,views\na,3,2\n", "line 2, column 'clicks': 3 successes cannot come from 2"),
-        ("ad,clicks,views\na,1.5,2\n", "whole number"),
+        ("ad,clicks,views\na,1,2.5\n", "whole number"),
         ("ad,clicks,views\na,0,0\n", "no arm .* has any pulls"),
         ("arm;reward\na;1,234\nb;2\n", "'1,234' could be 1234 or 1.234"),
         ("x,y,z\na,1,2\n", "its columns are 'x', 'y', 'z'; name them with --mean-column"),

@@ -99,3 +99,19 @@ def test_what_is_odd_but_fine():
     assert fb.run(delta_e(epsilon=1.5), RATINGS, rng=0).status == "finished"
     assert fb.binomial([[0], [3]], [-0.0, 1], rng=0).tolist() == [[0, 0], [0, 3]]
     assert (fb.binomial(3, [], rng=0).shape, fb.binomial(3, 1, rng=0).tolist()) == ((0,), 3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [1, 2],
+        lambda: np.array([1, 2]),
+        lambda: np.random.PCG64(1),
+        lambda: np.random.SeedSequence(1),
+    ],
+)
+def test_rng_takes_what_default_rng_does(make):
+    def drawn(rng):
+        return fb.instances.uniform(5, rng=rng).means.tolist()
+
+    assert drawn(make()) == drawn(np.random.default_rng(make())) != drawn(1)

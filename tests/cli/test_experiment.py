@@ -152,3 +152,71 @@ def test_replaying_the_bluebirds_finds_the_top_4_workers(cli):
         cli("experiment tell e.db log.csv")
         cli("experiment advance e.db")
     assert sorted(sum(answers[name]) for name in status(cli)["best_names"]) == [92, 93, 94, 96]
+
+
+def test_status_promises_nothing_of_a_leader_and_stop_says_what_holds(cli):
+    cli("experiment create e.db --arms 3 --algorithm racing --epsilon 0.01 --delta 0.05 --rounds 3")
+    Path("day.csv").write_text("arm,sum,pulls\n0,500,1000\n1,480,1000\n2,100,1000\n")
+    cli("experiment tell e.db day.csv")
+    for _ in range(2):
+        printed = cli("experiment advance e.db --round 1").out
+    assert ("within 0.01 " in printed, "if stopped now" in printed) == (False, True)
+    assert "withdrawn" in cli("experiment withdraw e.db 2").out
+    cli("experiment status e.db --plot intervals.svg")
+    assert Path("intervals.svg").stat().st_size > 1000
+    assert "done (stopped)" in cli("experiment stop e.db").out
+    assert (status(cli)["best"], status(cli)["table"]["pulls"]) == ([0], [1000] * 3)
+
+
+def test_a_full_disk_leaves_no_half_sheet(cli, monkeypatch):
+    def no_room(_file):
+        raise OSError(28, "No space left on device")
+
+    cli("experiment create e.db --arms 3 --algorithm uniform-allocation --budget 9")
+    monkeypatch.setattr("os.fsync", no_room)
+    assert "sheet.csv: No space" in cli("experiment ask e.db --out sheet.csv", status=1).err
+    assert [file.name for file in Path().iterdir()] == ["e.db"]
+
+
+@pytest.mark.parametrize(
+    ("file", "columns", "question"),
+    [
+        ("bluebirds-answers.csv", "", "-k 4 --epsilon 0.05 --capacity 3000"),
+        (
+            "captions-651.csv",
+            "--successes-column funny --pulls-column count",
+            "--epsilon 0.05 --capacity 200000",
+        ),
+    ],
+)
+def test_real_arms_go_from_compare_to_a_result_under_a_daily_capacity(cli, file, columns, question):
+    path, words, rng = real_data(file), question.split(), np.random.default_rng(0)
+    given = dict(zip(["successes_column", "pulls_column"], columns.split()[1::2], strict=False))
+    arms = fb.read_arms(path, **given)
+    printed = cli("compare", path, columns, question, "--delta 0.05 --seed 0 --trials 5").out
+    command = printed.splitlines()[-1].replace("FILE", "e.db").replace("NAMES", str(path))
+    assert "anytime-racing" in command
+    cli(command.replace("fastbandit ", "", 1), "--seed 0")
+    while not status(cli)["done"]:
+        sheet = list(csv.DictReader(cli("experiment ask e.db").out.splitlines()))
+        assert sum(int(row["pulls"]) for row in sheet) <= int(words[-1])
+        write(
+            "day.csv",
+            [
+                row | {"sum": rng.binomial(int(row["pulls"]), arms.means[int(row["arm_index"])])}
+                for row in sheet
+            ],
+        )
+        cli("experiment tell e.db day.csv")
+        cli("experiment advance e.db")
+    chosen = np.sort(arms.means[status(cli)["best"]])
+    assert (np.sort(arms.means)[-chosen.size :] - chosen).max() <= 0.05
+
+
+def test_earlier_results_come_from_a_file(cli):
+    Path("pilot.csv").write_text("ad,clicks,views\na,5,100\nb,9,100\nb,1,20\n")
+    cli(
+        "experiment create e.db --arms pilot.csv --earlier pilot.csv --algorithm anytime-racing "
+        "--epsilon 0.01 --delta 0.1"
+    )
+    assert (status(cli)["table"]["pulls"], status(cli)["pulls"]) == ([100, 120], 0)

@@ -38,3 +38,27 @@ def test_exact_algorithms_on_tied_arms_are_flagged():
     costs = fb.compare(fb.Bernoulli([0.5, 0.5]), epsilon=0, delta=0.1, rng=0, trials=20)
     assert {cost.name for cost in costs} == {"racing", "exact-elimination", "exponential-gap"}
     assert "tied or nearly so" in str(costs)
+
+
+def test_a_budget_buys_error_rates():
+    arms = fb.Bernoulli([0.5, *[0.4] * 19])
+    costs = fb.compare(arms, budget=2000, rng=0)
+    assert [cost.error_rate for cost in costs] == sorted(cost.error_rate for cost in costs)
+    assert costs[-1].error_interval[0] < 0.43581 < costs[-1].error_interval[1]  # An even split's.
+    assert "sequential-halving --pooled" in repr(costs)
+    with pytest.raises(TypeError, match="or else a budget"):
+        fb.compare(arms, budget=2000, delta=0.1)
+
+
+def test_it_says_where_another_setting_of_racing_is_cheaper():
+    arms = fb.instances.segment(2000, k=20)
+    printed = repr(fb.compare(arms, k=20, epsilon=0.02, delta=0.1, rounds=2, rng=0, trials=50))
+    assert "racing is cheaper with the stricter epsilon 0.01" in printed
+
+
+def test_pull_by_pull_methods_come_on_request_beside_the_bound():
+    arms, question = fb.Bernoulli([0.7, 0.4, 0.3]), {"epsilon": 0, "delta": 0.1, "rng": 0}
+    assert "track-and-stop" not in [cost.name for cost in fb.compare(arms, **question)]
+    costs = fb.compare(arms, **question, all=True)
+    assert costs[0].name in {"track-and-stop", "top-two"}
+    assert f"Lower bound: {fb.lower_bound(arms)}" in repr(costs)

@@ -11,6 +11,7 @@ from tests.helpers import PAC, ROUND_BASED, facts, python, world
 
 MEANS = np.linspace(0.1, 0.9, 9)
 NAMES = ["a", "b", "c"]
+AS_ASKED = sorted(ROUND_BASED.keys() - {"anytime-racing"})  # That waits until an arm is withdrawn.
 SAMPLES = Path(__file__).parent / "samples"
 
 
@@ -129,7 +130,7 @@ def test_extra_pulls_are_scaled_and_keep_the_guarantee():
             call()
 
 
-@pytest.mark.parametrize("name", ROUND_BASED)
+@pytest.mark.parametrize("name", AS_ASKED)
 def test_an_arm_that_cannot_be_served_does_not_jam_it(name):
     experiment = fb.Experiment.create(None, ROUND_BASED[name](2), 9, rng=0)
     while not experiment.done:
@@ -240,7 +241,7 @@ def test_a_forced_round_of_format_1_keeps_its_rule(name, end, tmp_path):
 
 
 @pytest.mark.parametrize("model", [{}, {"sd": 0.5}])
-@pytest.mark.parametrize("name", sorted(ROUND_BASED.keys() - {"me-as"}))
+@pytest.mark.parametrize("name", sorted(set(AS_ASKED) - {"me-as"}))
 def test_an_arm_that_goes_unserved_later_never_wins(name, model):
     experiment = fb.Experiment.create(None, ROUND_BASED[name](1), 3, rng=0, **model)
     experiment.tell(round=1, arms=[0, 1, 2], pulls=10, sums=[6, 5, 5])

@@ -1,11 +1,13 @@
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 import pytest
 
 import fastbandit as fb
+from fastbandit.experiment.database import uri_of
 from tests.helpers import python
 
 N = 2000
@@ -136,11 +138,89 @@ def test_no_flipped_byte_is_misread(tmp_path):
     experiment.tell(round=1, arms=[0, 1, 2], pulls=100, sums=[9, 5, 7])
     experiment.advance()
     experiment.tell(round=2, arms=[0], pulls=50, sums=[4])
-    sound, expected, refused = path.read_bytes(), repr(experiment.progress()), 0
+    sound, expected, refused = path.read_bytes(), experiment.progress().to_dict(), 0
     for at in np.flatnonzero(np.frombuffer(sound, np.uint8)).tolist():
         path.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
         try:
-            assert repr(fb.Experiment.open(path).progress()) == expected, at
+            assert fb.Experiment.open(path).progress().to_dict() == expected, at
         except (ValueError, OSError):
             refused += 1
     assert refused > 1000
+
+
+@posix
+def test_killed_at_every_statement_each_write_is_whole_or_absent(tmp_path):
+    """Creating, and the writes that first migrate a file of format 1."""
+    code = """
+import itertools, os, shutil, sys, fastbandit as fb
+from fastbandit.experiment.database import Database
+from fastbandit.cli.application import app
+os.chdir(sys.argv[1])
+open("log.csv", "w").write("arm,reward\\nb,1\\n")
+execute, kills = Database._execute, 0
+
+def state():
+    return fb.Experiment.open("e.db").progress().to_dict()
+
+def command(words):
+    app(["experiment", *words.split()], standalone_mode=False)
+
+create = "create e.db --arms 3 --algorithm racing --epsilon 0.1 --delta 0.1 --seed 0"
+for words in [create, "withdraw e.db a", "stop e.db", "tell e.db log.csv", "advance e.db --force"]:
+    def prepare():
+        os.remove("e.db") if os.path.exists("e.db") else None
+        return None if words == create else (shutil.copy(sys.argv[2], "e.db"), state())[1]
+    prepare(), command(words)
+    after = state()
+    for last in itertools.count():
+        before, writes = prepare(), itertools.count()
+        if (child := os.fork()) == 0:
+            def dying(self, statement, *values):
+                execute(self, "PRAGMA cache_size = 1")  # Changes reach the file before the end.
+                cursor = execute(self, statement, *values)
+                if statement.split()[0] in {"INSERT", "CREATE", "COMMIT"} and next(writes) == last:
+                    os._exit(9)
+                return cursor
+            Database._execute = dying
+            command(words), os._exit(0)
+        if os.wait()[1] == 0:
+            break
+        kills += 1
+        if before is None:
+            try:
+                command(words)
+            except FileExistsError:
+                pass
+        assert state() in (before, after)
+print(kills)
+"""
+    sample = Path(__file__).parent / "samples/log.v1.db"
+    assert int(python(code, tmp_path, sample).split()[-1]) > 30
+
+
+@posix
+def test_ctrl_c_ends_the_wait_for_the_lock(path):
+    code = """
+import signal, sqlite3, sys, fastbandit as fb
+experiment, other = fb.Experiment.open(sys.argv[1]), sqlite3.connect(sys.argv[1])
+other.execute("BEGIN EXCLUSIVE")
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+try:
+    experiment.advance(force=True)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert "interrupted" in python(code, path)
+
+
+@pytest.mark.parametrize(
+    ("place", "uri"),
+    [
+        (PureWindowsPath(r"\\server\share\a b.db"), "file:////server/share/a%20b.db"),
+        (PureWindowsPath(r"C:\x\e#1.db"), "file:///C:/x/e%231.db"),
+        (PurePosixPath("/x/é?.db"), "file:///x/%C3%A9%3F.db"),
+    ],
+)
+def test_no_uri_has_an_authority(place, uri):
+    assert uri_of(place) == uri

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -10,7 +12,7 @@ def test_instances_have_the_authors_best_means():
 
 
 def test_the_command_reproduces_the_paper_and_shows_where_it_does_not(cli):
-    printed = cli("reproduce --out paper").out
+    printed = cli("reproduce --out paper --only jin").out
     rounds, table = pd.read_csv("paper/table4.csv"), pd.read_csv("paper/table5.csv")
     in_paper = rounds.dropna(subset="paper_rounds")
     assert len(in_paper) == 24
@@ -28,3 +30,12 @@ def test_the_command_reproduces_the_paper_and_shows_where_it_does_not(cli):
     assert (ours.rounds <= 8).all()
     for name in ("figure1", "figure2"):
         assert len(pd.read_csv(f"paper/{name}.csv")) == 3 * 5 * 10
+
+
+def test_the_standard_methods_experiments_can_be_run_alone(cli):
+    cli("reproduce --out paper --only garivier-kaufmann --only audibert")
+    assert not Path("paper/table4.csv").exists()
+    assert pd.read_csv("paper/garivier-kaufmann.csv").verdict.tolist() == ["agrees"] * 6
+    rates = pd.read_csv("paper/audibert.csv").set_index(["experiment", "algorithm"])
+    assert len(rates) == 5 * 6
+    assert rates.error_rate_low[1, "Uniform"] < 0.43581 < rates.error_rate_high[1, "Uniform"]

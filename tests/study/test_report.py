@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 import fastbandit as fb
 from fastbandit import study
 
-NAME = "<script>alert(1)</script> $x_ 日本"
+NAME = "<script>alert(1)</script> $x_ 日本\x1b"
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
@@ -26,8 +26,14 @@ def test_a_plot_shows_the_summarys_numbers(results):
     (axes,) = results.plot("pulls", x="epsilon").axes
     drawn = {tuple(point) for line in axes.lines for point in line.get_xydata()}
     rows = [row for row in results.summary() if row["trials"] and row["algorithm"] == "racing"]
-    assert drawn == {(row["parameters"]["epsilon"], row["pulls_mean"]) for row in rows}
-    assert (len(axes.lines), axes.get_yscale()) == (2, "log")
+    assert drawn == {
+        (row["parameters"]["epsilon"], row[y])
+        for row in rows
+        for y in ("pulls_mean", "lower_bound")
+    }
+    bars = [bar[:, 1].tolist() for own in axes.collections for bar in own.get_segments()]
+    assert [rows[0]["pulls_mean"] + side * 1.96 * rows[0]["pulls_se"] for side in (-1, 1)] in bars
+    assert (len(axes.lines), axes.get_yscale()) == (3, "log")
     with pytest.raises(ValueError, match="did you mean 'epsilon'"):
         results.plot(x="epsilom")
 
@@ -47,7 +53,7 @@ def test_studies_with_nothing_swept_or_nothing_done_have_reports(tmp_path):
     results = study.run(
         [fb.SequentialHalving(budget=99)], [fb.instances.segment(3)], trials=5, out=tmp_path
     )
-    assert results.report().read_text("utf-8").count("<img") == 5
+    assert results.report().read_text("utf-8").count("<img") == 0  # One point shows nothing.
     shutil.rmtree(tmp_path / "trials")
     assert "0 of 5 trials are done" in study.load(tmp_path).report().read_text("utf-8")
 
@@ -69,8 +75,8 @@ def test_the_page_in_a_browser(results):
                 "[...document.images].map(i => [i.naturalWidth, i.width, i.x])"
             )
             assert all(natural > 0 and shown >= 320 for natural, shown, _ in pictures)
-            assert (len(pictures), len({x for *_, x in pictures})) == (9, columns)
-        assert page.locator("h2").first.inner_text() == NAME
+            assert (len(pictures), len({x for *_, x in pictures})) == (5, columns)
+        assert page.locator("h2").first.inner_text() == NAME.replace("\x1b", r"\x1b")
         assert page.locator("script").count() == 0
         assert "This study is partial" in page.inner_text("main")
     assert ({url for url in requests if not url.startswith("data:")}, complaints) == ({address}, [])

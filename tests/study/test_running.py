@@ -15,9 +15,10 @@ import polars as pl
 import pytest
 
 import fastbandit as fb
+from benchmarks.suite.rules import MyTopTwo
 from fastbandit import study
 from fastbandit.study import backlog, cluster
-from tests.helpers import PAC, TwoSweeps, python
+from tests.helpers import PAC, ROOT, TwoSweeps, python
 
 ALGORITHMS = [fb.DeltaElimination(k=2, **PAC), fb.Racing(**PAC, rounds=3)]
 ARMS = {"fixed": fb.instances.normal(200, rng=0), "new": fb.instances.Redrawn("uniform", 50)}
@@ -157,6 +158,43 @@ def test_losing_a_worker_loses_nothing(tmp_path, expected, client):
     assert trials_in(run(tmp_path, executor=client, progress=sabotage).path).equals(expected)
     assert not victims
     client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize("cue", ["plugin-add", "plugin-remove"])
+def test_a_worker_may_be_lost_while_arms_are_sent_or_freed(tmp_path, expected, client, cue):
+    victim = min(client.run(os.getpid).values())
+
+    def doom(dask_worker):
+        if os.getpid() == victim:
+            dask_worker.handlers[cue] = lambda **_: os._exit(1)
+
+    client.run(doom)
+    assert trials_in(run(tmp_path, executor=client).path).equals(expected)
+    client.wait_for_workers(2)
+    assert victim not in client.run(os.getpid).values()
+    left = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+    assert not [name for name in left if "fastbandit" in name]
+
+
+def test_an_executors_options_are_kept(tmp_path, client):
+    address = min(client.nthreads())
+    with distributed.get_task_stream(client) as stream:
+        run(tmp_path, executor=client.get_executor(workers=[address], retries=2))
+    assert {task["worker"] for task in stream.data} == {address}
+
+
+def test_a_users_rule_gives_the_same_trials_on_threads_processes_and_a_cluster(cli, client):
+    shutil.copy(ROOT / "examples/mine.py", "mine.py")
+    Path("s.toml").write_text(
+        'trials = 300\narms = {means = [0.3, 0.6]}\nalgorithms = {name = "mine:MyTopTwo", delta = 0.1}'
+    )
+    cli("study run s.toml --out far --scheduler", client.scheduler.address)
+    cli("study run s.toml --out near")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        arms = {"means 0.3, 0.6": fb.Bernoulli([0.3, 0.6])}
+        study.run([MyTopTwo(delta=0.1)], arms, trials=300, out="pool", executor=pool)
+    assert trials_in("far").equals(trials_in("near"))
+    assert trials_in("pool").equals(trials_in("near"))
 
 
 def test_other_numbers_are_refused_and_the_folder_stays_readable(tmp_path, expected, monkeypatch):

@@ -55,7 +55,9 @@ def find_names(
 
 
 def _has_text(column: Column) -> bool:
-    return any(text.strip() and not looks_numeric(text) for text in column.texts)
+    """Mostly blank, it would be a column of notes."""
+    has_words = any(text.strip() and not looks_numeric(text) for text in column.texts)
+    return has_words and column.blank.mean() <= 0.5
 
 
 def _is_rival(table: Table, at: int, chosen: int, row_is_a_pull: bool, numbers_too: bool) -> bool:

@@ -143,7 +143,7 @@ def read_names(path: TableSource, column: str | None, wide: bool = False) -> lis
         return wide_tables.read_pulls(Table(path, (), wide_layout), column)[2]
     table = Table(path, ColumnNames(column).expected_for_names(), list_layout)
     try:  # A table of results has numbers, which show what its totals are.
-        shape = find_shape(table, ColumnNames()) if len(table.header) > 1 else Shape()
+        shape = find_shape(table, ColumnNames()) if len(table.used_columns) > 1 else Shape()
         summed = [table.numbers(at, Kind.REAL) for at in shape.columns if shape.mean is None]
     except ValueError:
         shape, summed = Shape(), []

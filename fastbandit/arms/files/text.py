@@ -17,8 +17,9 @@ def read_text(path: Path) -> str:
     # The encodings are named because statistical detectors misread some short UTF-8 files.
     usual = [json.detect_encoding(content), "windows-1252"]
     decoded = UnicodeDammit(content, user_encodings=usual)
-    text = decoded.unicode_markup or ""
-    if "\0" in text or not (decoded.original_encoding or "utf").startswith(("utf", *usual)):
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    is_usual = encoding.startswith(("utf", *usual)) and not decoded.contains_replacement_characters
+    if content and ("\0" in text or not is_usual):
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     # Files that were joined each start with a byte order mark.
     return re.sub("\ufeff(?<![^\r\n\ufeff]\ufeff)", "", text).rstrip("\x1a")

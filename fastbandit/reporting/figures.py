@@ -1,0 +1,46 @@
+"""A figure that needs no display, shows in a notebook, and saves as publishers want it."""
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from fastbandit.reporting.text import printable
+
+# The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = [
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255",
+    "#999933", "#777777", "#332288", "#44AA99", "#AA4499", "#8C510A", "#E31A1C", "#66A61E",
+    "#7570B3", "#F781BF", "#01454F", "#B8A000", "#FF7F50",
+]  # fmt: skip
+BLACK = COLOURS.index("#000000")
+
+
+class ShownFigure(Figure):
+    """It is not known to pyplot, so it has to show itself."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Embed fonts as TrueType, since many publishers refuse matplotlib's usual Type 3."""
+        with matplotlib.rc_context(
+            {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.hashsalt": "fastbandit"}
+        ):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        return encoded(self, "png")
+
+
+def encoded(figure: Figure, kind: str) -> bytes:
+    """A figure as the content of a "png" or an "svg" file."""
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Tables have such names in full.
+        figure.savefig(file, format=kind, dpi=110, metadata={"Date": None, "Creator": None})
+    return file.getvalue()
+
+
+def literal(text: str) -> str:
+    """Stop matplotlib from reading a user's text as mathematics."""
+    return printable(text).replace("$", r"\$")

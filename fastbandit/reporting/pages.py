@@ -1,0 +1,89 @@
+"""The parts of an HTML page that has no script and nothing to fetch. All text is escaped here."""
+
+import base64
+import html
+from collections.abc import Collection, Iterable, Sequence
+from importlib.resources import files
+
+from matplotlib.figure import Figure
+
+from fastbandit.reporting.figures import encoded
+from fastbandit.reporting.text import printable
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_PIXELS_AN_INCH = 96
+_WIDE_INCHES = 6.5
+
+
+def escaped(text: object) -> str:
+    """Text that stays text."""
+    return html.escape(printable(str(text)))
+
+
+def element(tag: str, text: object, kind: str = "") -> str:
+    """An element that holds only text."""
+    return f"<{tag}{f' class={kind}' * bool(kind)}>{escaped(text)}</{tag}>"
+
+
+def bullets(lines: Iterable[str]) -> str:
+    """A list."""
+    return f"<ul>{''.join(element('li', line) for line in lines)}</ul>"
+
+
+def preformatted(text: str) -> str:
+    """A file's text, line by line."""
+    lines = "\n".join(escaped(line.expandtabs()) for line in text.splitlines())
+    return f"<pre>{lines}</pre>"
+
+
+def table(
+    rows: Sequence[Sequence[object]], numeric: Collection[int] = (), marked: Collection[int] = ()
+) -> str:
+    """A table whose first row is its header. A later row of one cell heads a group of rows."""
+    lines = []
+    for at, row in enumerate(rows):
+        if len(row) == 1 < len(rows[0]):
+            lines.append(f"<tr class=group><th colspan={len(rows[0])}>{escaped(row[0])}</th></tr>")
+            continue
+        cells = (
+            element("td" if at else "th", cell, "number" * (column in numeric))
+            for column, cell in enumerate(row)
+        )
+        lines.append(f"<tr{' class=marked' * (at in marked)}>{''.join(cells)}</tr>\n")
+    body = f"<thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody>"
+    return f"<div class=scroll tabindex=0><table>{body}</table></div>"
+
+
+def picture(figure: Figure, caption: str) -> str:
+    """A figure with its caption. A wide one scrolls rather than shrink until it cannot be read."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(encoded(figure, 'svg')).decode()}"
+    inches = float(figure.get_figwidth())
+    width = round(inches * _PIXELS_AN_INCH)
+    style = f"max-width:{round(1.15 * width)}px" + f";min-width:{round(0.7 * width)}px" * (
+        inches > _WIDE_INCHES
+    )
+    return (
+        f"<figure{' class=wide' * (inches > _WIDE_INCHES)}>{element('figcaption', caption)}"
+        f'<div class=scroll><img alt="{escaped(caption)}" style="{style}" src="{source}">'
+        "</div></figure>"
+    )
+
+
+def page(title: str, parts: Iterable[str]) -> bytes:
+    """The whole page."""
+    style = files("fastbandit.reporting").joinpath("page.css").read_text(encoding="utf-8")
+    body = "\n".join(parts)
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,">
+{element("title", title)}
+<style>{style}</style>
+<main>
+{element("h1", title)}
+{body}
+</main>
+</html>
+""".encode()

@@ -1,0 +1,1 @@
+"""A study that ships with the library, and ranks every algorithm that applies."""

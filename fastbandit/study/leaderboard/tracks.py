@@ -1,0 +1,131 @@
+"""The leaderboard's questions. Any change to them needs a new `VERSION`."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbandit.arms import synthetic
+from fastbandit.arms.base import info_of
+from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.arms.gaussian import Gaussian
+from fastbandit.arms.published import AUDIBERT_BUBECK_MUNOS, GARIVIER_KAUFMANN, BudgetExperiment
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.protocol.limits import Limits
+from fastbandit.study.instances import Instance
+
+VERSION = 1
+SEED = 0
+DELTA = 0.1
+
+_MOST_ROUNDS = 1_000_000
+_FEW_ROUNDS = 4
+_CLICK_RATES = [0.08, 0.04, 0.035, 0.03, 0.02, 0.02, 0.015, 0.01]
+
+
+class Problem(NamedTuple):
+    """Arms, and what is asked about them."""
+
+    name: str
+    instance: Instance
+    question: dict[str, Any]
+    limits: Limits
+    hardness: float | None = None
+    """H1, from which UCB-E is tuned."""
+
+
+class Track(NamedTuple):
+    """Problems that share a ranking."""
+
+    key: str
+    group: str
+    """One of the three classes."""
+    title: str
+    about: str
+    trials: int
+    problems: list[Problem]
+
+
+def _shuffled(label: str, means: Sequence[float] | Floats, sd: float | None) -> Instance:
+    """The order comes from the library's own stream, so it is the same with any NumPy."""
+    order = synthetic.uniform(len(means), rng=zlib.crc32(label.encode())).means.argsort()
+    placed = np.asarray(means)[order]
+    arms = Bernoulli(placed) if sd is None else Gaussian(placed, sd)
+    return Instance(label, label, arms, info_of(arms).attributes)
+
+
+def _problem(
+    track: str, name: str, means: Sequence[float] | Floats, limits: Limits, sd: float | None = None,
+    **question: Any,
+) -> Problem:  # fmt: skip
+    return Problem(name, _shuffled(f"{track}: {name}", means, sd), question, limits)
+
+
+def _paper_families(
+    track: str, n: int, epsilon: float, limits: Limits, **more: Any
+) -> list[Problem]:
+    question = {"epsilon": epsilon, "delta": DELTA, **more}
+    uniform, normal = (make(n, rng=SEED).means for make in (synthetic.uniform, synthetic.normal))
+    families = {"Uniform": uniform, "Normal": normal, "Segment": synthetic.segment(n).means}
+    clicks = 0.01 + 0.07 * uniform**4
+    return [
+        *(_problem(track, name, means, limits, **question) for name, means in families.items()),
+        _problem(track, "Click rates", clicks, limits, **question | {"epsilon": epsilon / 2}),
+        _problem(track, "Gaussian", normal, limits, 0.5, **question),
+    ]
+
+
+def _exact() -> list[Problem]:
+    limits, (mu1, mu2) = Limits(rounds=_MOST_ROUNDS), GARIVIER_KAUFMANN.values()
+    instances: list[tuple[str, list[float], float | None]] = [
+        ("mu1", mu1, None),
+        ("mu2", mu2, None),
+        ("Segment", AUDIBERT_BUBECK_MUNOS[1].means, None),
+        ("Click rates", _CLICK_RATES, None),
+        ("mu1, Gaussian", mu1, 0.5),
+        ("5 to 1, Gaussian", [5, 4, 3, 2, 1], 1.0),
+    ]
+    return [
+        _problem("exact", name, means, limits, sd, delta=DELTA) for name, means, sd in instances
+    ]
+
+
+def _budgets() -> list[Problem]:
+    experiments: list[tuple[str, BudgetExperiment, float | None]] = [
+        (f"Experiment {number}", own, None) for number, own in AUDIBERT_BUBECK_MUNOS.items()
+    ]
+    experiments.append(("Click rates", BudgetExperiment(_CLICK_RATES, 1000), None))
+    experiments.append(("mu1, Gaussian", BudgetExperiment(GARIVIER_KAUFMANN["mu1"], 2000), 0.5))
+    return [
+        _problem(
+            "budget", name, own.means, Limits(pulls=own.budget), sd, budget=own.budget
+        )._replace(hardness=own.hardness)
+        for name, own, sd in experiments
+    ]
+
+
+def tracks() -> list[Track]:
+    """Every track of this version."""
+    return [
+        Track(
+            "exact", "Fixed confidence", "the best arm",
+            f"δ = {DELTA}, on 4 to 20 arms, in at most {_MOST_ROUNDS:,} rounds.", 256, _exact(),
+        ),
+        Track(
+            "near", "Fixed confidence", "an arm within ε of the best",
+            f"δ = {DELTA} and ε = 0.05 (0.025 for click rates), on 12 arms, in at most "
+            f"{_MOST_ROUNDS:,} rounds.", 128,
+            _paper_families("near", 12, 0.05, Limits(rounds=_MOST_ROUNDS)),
+        ),
+        Track(
+            "rounds", "Limited rounds", f"at most {_FEW_ROUNDS}",
+            f"δ = {DELTA} and ε = 0.02 (0.01 for click rates), on 2,000 arms.", 1000,
+            _paper_families("rounds", 2000, 0.02, Limits(rounds=_FEW_ROUNDS), rounds=_FEW_ROUNDS),
+        ),
+        Track(
+            "budget", "Fixed budget", "the best arm",
+            "600 to 6,000 pulls, on 4 to 30 arms. UCB-E is told the instance's hardness H1, with "
+            "a = 2 × budget / H1.", 10_000, _budgets(),
+        ),
+    ]  # fmt: skip

@@ -1,0 +1,159 @@
+"""From a study to figures, tables and findings."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from fastbandit import study
+from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.study.layout import styles_of
+from tests.helpers import PAC
+
+CLOSE = fb.Bernoulli([0.45, 0.6, 0.4])
+LABEL = "50% of_a & {b} \\ $x$ <δ>\x1b"
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    algorithms = [
+        kind(epsilon=epsilon, delta=delta)
+        for kind in (fb.Racing, fb.AnytimeRacing) for epsilon in (0.02, 0.1) for delta in (0.2, 0.001)
+    ]  # fmt: skip
+    algorithms += [
+        fb.SequentialHalving(budget=b, pooled=p) for b in (60, 6000) for p in (False, True)
+    ]
+    return study.run(algorithms, {LABEL: CLOSE}, trials=1500, out=tmp_path_factory.mktemp("s"))
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_the_summary_has_errors_quantiles_and_the_bound(results):
+    row, runs = (
+        results.summary()[0],
+        fb.simulate(fb.Racing(epsilon=0.02, delta=0.2), CLOSE, trials=1500, rng=0),
+    )
+    for name, values in [("pulls", runs.pulls), ("rounds", runs.rounds)]:
+        assert row[f"{name}_se"] == pytest.approx(values.std(ddof=1) / 1500**0.5)
+        quantiles = np.quantile(values, [0.05, 0.5, 0.95], method="inverted_cdf")
+        assert [row[f"{name}_{key}"] for key in ("p05", "median", "p95")] == quantiles.tolist()
+    assert row["bound_ratio"] == pytest.approx(
+        runs.pulls.mean() / fb.lower_bound(CLOSE, 1, 0.02, 0.2).pulls
+    )
+
+
+def test_a_difference_pairs_the_trials(results):
+    pair = [fb.SequentialHalving(budget=60, pooled=pooled) for pooled in (True, False)]
+    first, second = (fb.simulate(own, CLOSE, trials=1500, rng=0) for own in pair)
+    found = results.difference(
+        {"algorithm": "sequential-halving", "pooled": True},
+        results.summary()[8],
+        where={"budget": 60},
+    )
+    gaps = second.correct * 1.0 - first.correct
+    (low, high), unpaired = (
+        found["error_interval"],
+        np.hypot(first.correct.std(), second.correct.std()),
+    )
+    assert low < found["error_rate"] == pytest.approx(gaps.mean())
+    assert 2 * 1.96 * gaps.std() < (high - low) * 1500**0.5 < 2 * 1.96 * unpaired
+
+    found = results.difference("racing", "anytime-racing", where={"epsilon": 0.1, "delta": 0.2})
+    gaps = np.subtract(
+        *(
+            fb.simulate(kind(epsilon=0.1, delta=0.2), CLOSE, trials=1500, rng=0).pulls
+            for kind in (fb.Racing, fb.AnytimeRacing)
+        )
+    )
+    half = 1.9615 * gaps.std(ddof=1) / 1500**0.5
+    assert found["pulls_interval"] == pytest.approx(
+        [gaps.mean() - half, gaps.mean() + half], rel=1e-4
+    )
+    with pytest.raises(ValueError, match="4 cells fit .*where=, by epsilon, delta"):
+        results.difference("racing", "anytime-racing")
+
+
+def test_settings_get_colours_panels_and_line_styles(results):
+    figure = results.plot("pulls", "delta")
+    assert [axes.get_title()[-6:] for axes in figure.axes] == ["ε=0.02", " ε=0.1"]
+    assert legend(figure) == ["racing", "anytime-racing", "lower bound"]
+    alone = results.plot("pulls", "delta", where={"algorithm": "anytime-racing"})
+    first, second, *_ = alone.axes[0].lines
+    assert first.get_color() == second.get_color() == figure.axes[0].lines[1].get_color()
+    assert first.get_linestyle() != second.get_linestyle()
+    assert legend(results.plot(x="delta", hue="epsilon", panel="algorithm")) == ["ε=0.02", "ε=0.1"]
+    assert len(set(styles_of([*CATALOGUE, "Mine"]).values())) == len(CATALOGUE) + 1
+    with pytest.raises(ValueError, match=r"no cell has delta = 0.5; it has the values 0.2, 0.001"):
+        results.plot(where={"delta": 0.5})
+
+
+def test_no_errors_are_drawn_as_an_upper_limit_on_a_log_axis(results):
+    (axes,) = results.plot("error_rate", "budget").axes
+    limits = [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "v"]
+    assert axes.get_yscale() == "log"
+    assert limits[0] == [[6000, pytest.approx(1 - 0.025 ** (1 / 1500))]]
+
+
+def test_shares_stand_beside_the_optimal_ones_and_figures_save(results, tmp_path):
+    where = {"algorithm": "racing", "epsilon": 0.02, "delta": 0.2}
+    shares, optimal = results.plot("shares", where=where).axes[0].lines
+    pulls = fb.simulate(
+        fb.Racing(epsilon=0.02, delta=0.2), CLOSE, trials=1000, rng=0, allocation=True
+    ).allocation
+    np.testing.assert_allclose(shares.get_ydata(), pulls.sum(axis=0) / pulls.sum())
+    np.testing.assert_allclose(optimal.get_ydata(), fb.lower_bound(CLOSE, 1, 0.02).weights)
+    figure = results.plot("distribution", where=where)
+    assert figure.axes[0].lines[0].get_ydata()[[0, -1]].tolist() == [0, 1]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    figure.savefig(tmp_path / "a.pdf")
+    assert b"/Type3" not in (tmp_path / "a.pdf").read_bytes()
+
+
+def test_the_latex_table(results, tmp_path):
+    table = results.latex()
+    assert table.count(r"\\") == 1 + len(results.summary())
+    assert r"\toprule" in table
+    if shutil.which("pdflatex"):
+        other = study.run(
+            [fb.Racing(**PAC)],
+            {LABEL: CLOSE, "[b]": fb.Gaussian([0, 1])},
+            trials=2,
+            out=tmp_path / "s",
+        )
+        source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}{other.latex()}\end{{document}}"
+        (tmp_path / "a.tex").write_text(source, "utf-8")
+        subprocess.run(
+            ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True, capture_output=True
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boastful(fb.Algorithm):
+    epsilon: float
+    delta: float
+    k = 1
+    guarantee = "Always right."
+
+    def play(self, _n, _rng):
+        yield fb.Request([0], 1)
+        return [0]
+
+
+def test_the_report_opens_with_what_was_found(tmp_path):
+    algorithms = [fb.DeltaElimination(**PAC), fb.Racing(**PAC), Boastful(**PAC)]
+    page = (
+        study.run(algorithms, {LABEL: CLOSE}, trials=50, out=tmp_path).report().read_text("utf-8")
+    )
+    opening = page[page.index("<main>") : page.index("<h2>")]
+    assert "Boastful broke its guarantee" in opening
+    assert "racing did best in every comparison" in opening
+    assert "\x1b" not in page
+    assert "Error rate" in page
+    assert "Error rate" not in study.run(
+        algorithms[:2], [CLOSE], trials=9, out=tmp_path / "b"
+    ).report().read_text("utf-8")
