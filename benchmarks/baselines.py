@@ -113,6 +113,18 @@ def lil_ucb(means, delta, most_pulls, rng):
     return np.argmax(counts, keepdims=True), spent, spent
 
 
+def ucb_e_in_full(means, budget, a, trials, rng):
+    """Vectorised over trials, with every index computed at every step, as the rule states it."""
+    n = means.size
+    sums, counts = (rng.random((trials, n)) < means).astype(float), np.ones((trials, n))
+    rows = np.arange(trials) * n
+    for _ in range(budget - n):
+        arms = (sums / counts + np.sqrt(a / counts)).argmax(axis=1)
+        sums.ravel()[rows + arms] += rng.random(trials) < means[arms]
+        counts.ravel()[rows + arms] += 1
+    return (sums / counts).argmax(axis=1)
+
+
 def ucb_e(means, budget, a, trials, rng):
     """Vectorised over trials. Only the pulled arm's index changes, so only that is computed."""
     n = means.size

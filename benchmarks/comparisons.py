@@ -4,13 +4,16 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import baselines
+from benchmarks import baselines, scalar_baselines
+from benchmarks.suite import rules
 from benchmarks.suite.workloads import (
+    CLOSE_MEANS,
     DELTA,
     DRAWS,
     EPSILON,
@@ -19,6 +22,8 @@ from benchmarks.suite.workloads import (
     every_arm_drawn,
     instance,
 )
+from fastbandit.algorithms.base import resolved
+from fastbandit.statistics.rewards import UNIT_INTERVAL
 
 instance = cache(instance)
 draw_means = cache(draw_means)
@@ -54,10 +59,17 @@ def _simulated(algorithm, arms, workers=1):
     return lambda trials: fb.simulate(algorithm, arms(), trials=trials, rng=0, workers=workers)
 
 
+def _repeated(trial):
+    def play(trials):
+        rng = np.random.default_rng(0)
+        return [trial(rng) for _ in range(trials)]
+
+    return play
+
+
 def _looped(baseline, arms, *parameters):
     def play(trials):
-        rng, means = np.random.default_rng(0), arms().means
-        return [baseline(means, *parameters, rng) for _ in range(trials)]
+        return _repeated(partial(baseline, arms().means, *parameters))(trials)
 
     return play
 
@@ -76,9 +88,9 @@ def _draws():
         )
 
 
-def _against_numpy(name, algorithm, baseline, parameters, arms, units):
+def _against_numpy(name, algorithm, baseline, parameters, arms, units, table="trials"):
     peer = _looped(baseline, arms, *parameters)
-    return Comparison("trials", name, _simulated(algorithm, arms), peer, *units)
+    return Comparison(table, name, _simulated(algorithm, arms), peer, *units)
 
 
 def _trials():
@@ -119,15 +131,136 @@ def _trials():
             f"EG-δE, {family}, n = 2,000",
             fb.ExponentialGap(delta=DELTA), baselines.exponential_gap, (DELTA,), arms, (2000, 150),
         )  # fmt: skip
-    yield _against_numpy(
-        "Racing in 4 rounds against NumPy's k-δE, ε = 0.01, uniform, n = 2,000",
-        fb.Racing(epsilon=0.01, delta=DELTA, rounds=4), baselines.delta_elimination,
-        (1, 0.01, DELTA), partial(instance, "uniform", 2000), (2000, 400),
-    )  # fmt: skip
 
 
 def _every_arm(family, n):
     return cache(lambda: every_arm_drawn(instance(family, n)))
+
+
+def _racing():
+    for family in ("uniform", "normal", "segment"):
+        for grid, schedule in {
+            "its own grid": None,
+            "300, 2000, 10000": (300, 2000, 10000),
+        }.items():
+            algorithm = fb.Racing(epsilon=0.01, delta=DELTA, rounds=4, schedule=schedule)
+            steps = resolved(algorithm, 2000, UNIT_INTERVAL).schedule
+            tables = cache(partial(baselines.racing_tables, 2000, 1, 0.01, DELTA, steps))
+            yield _against_numpy(
+                f"Racing in 4 rounds, ε = 0.01, {family}, {grid}", algorithm,
+                lambda means, rng, tables=tables: baselines.racing(means, 0.01, tables(), rng), (),
+                partial(instance, family, 2000), (10_000, 400), "other-rounds",
+            )  # fmt: skip
+
+
+def _other_arms():
+    algorithm, parameters = fb.DeltaElimination(**PAC), (1, EPSILON, DELTA)
+    for family in ("uniform", "normal"):
+        yield Comparison(
+            "other-rounds", f"k-δE, redrawn {family} means",
+            _simulated(algorithm, partial(fb.instances.Redrawn, family, 2000)),
+            _repeated(lambda rng, family=family: baselines.delta_elimination(
+                baselines.redrawn_means(family, 2000, rng), *parameters, rng
+            )), 10_000, 400,
+        )  # fmt: skip
+    means = instance("uniform", 2000).means
+    yield Comparison(
+        "other-rounds", "k-δE, Gaussian arms",
+        _simulated(algorithm, partial(fb.Gaussian, means, 0.5)),
+        _repeated(lambda rng: baselines.delta_elimination(
+            means, *parameters, baselines.GaussianGenerator(rng)
+        )), 50_000, 400,
+    )  # fmt: skip
+    values, budget = np.array([1.0, 2.0, 3.0]), 10**7
+    chances = np.random.default_rng(0).dirichlet([2, 2, 2], 2000)
+    ratings = partial(fb.Categorical, values, chances)
+    for name, draws in {
+        "multinomial": baselines.multinomial_draws,
+        "chained binomials": baselines.chained_draws,
+    }.items():
+        yield Comparison(
+            "other-rounds", f"SequentialHalving, three ratings, against {name}",
+            _simulated(fb.SequentialHalving(budget=budget), ratings),
+            _repeated(partial(baselines.sequential_halving, draws(values, chances), 2000, budget)),
+            1500, 150,
+        )  # fmt: skip
+
+
+def _in_python():
+    for n in (20, 2000):
+        arms = partial(instance, "segment", n)
+        yield _against_numpy(
+            f"The manual's `play`, segment, n = {n:,}", rules.SuccessiveElimination(**PAC),
+            baselines.successive_elimination, (EPSILON, DELTA), arms, (512, 200), "python",
+        )  # fmt: skip
+    for n in (20, 2000):
+        arms = partial(instance, "uniform", n)
+        yield Comparison(
+            "python", f"One `fb.run` of k-δE, uniform, n = {n:,}",
+            lambda runs, arms=arms, algorithm=fb.DeltaElimination(**PAC): [  # noqa: B008
+                fb.run(algorithm, arms(), rng=seed, workers=1) for seed in range(runs)
+            ],
+            _looped(baselines.delta_elimination, arms, 1, EPSILON, DELTA), 300, 600,
+        )  # fmt: skip
+
+
+def _vectorised(baseline, arms, *parameters):
+    return lambda trials: baseline(arms().means, *parameters, trials, np.random.default_rng(0))
+
+
+def _rules():
+    close = partial(fb.Bernoulli, CLOSE_MEANS)
+    for n, arms in {4: close, 20: partial(instance, "segment", 20)}.items():
+        ours = _simulated(rules.MyUCBE(budget=2000, a=2), arms)
+        for peer, baseline in {
+            "NumPy across trials": baselines.ucb_e_in_full,
+            "NumPy that updates one index": baselines.ucb_e,
+            "scalar numba": scalar_baselines.ucb_e,
+        }.items():
+            name = f"A user's UCB-E, n = {n}, against {peer}"
+            yield Comparison(
+                "rules", name, ours, _vectorised(baseline, arms, 2000, 2.0), 4000, 1000
+            )
+    yield Comparison(
+        "rules", "A user's top-two rule, against scalar numba",
+        _simulated(rules.MyTopTwo(delta=DELTA), close),
+        _vectorised(scalar_baselines.top_two, close, DELTA), 2000, 1000,
+    )  # fmt: skip
+    for n, units in {20: (20_000, 300), 2000: (300, 60)}.items():
+        yield _against_numpy(
+            f"A user's elimination rule, n = {n:,}, against NumPy", rules.MyElimination(**PAC),
+            baselines.successive_elimination, (EPSILON, DELTA), partial(instance, "segment", n),
+            units, "rules",
+        )  # fmt: skip
+
+
+def _standard_methods():
+    close, setting = partial(fb.Bernoulli, CLOSE_MEANS), {"delta": DELTA, "threshold": "heuristic"}
+    for name, kind, baseline in [
+        ("EB-TCI", fb.TopTwo, scalar_baselines.top_two),
+        ("Track-and-Stop", fb.TrackAndStop, scalar_baselines.track_and_stop),
+        ("KL-LUCB", fb.KLLUCB, scalar_baselines.kl_lucb),
+    ]:
+        peer = _vectorised(baseline, close, DELTA)
+        yield Comparison("methods", name, _simulated(kind(**setting), close), peer, 2000, 600)
+    arms = partial(instance, "segment", 20)
+    yield Comparison(
+        "methods", "Successive Rejects, experiment 1",
+        _simulated(fb.SuccessiveRejects(budget=2000), arms),
+        _vectorised(scalar_baselines.successive_rejects, arms, 2000), 40_000, 10_000,
+    )  # fmt: skip
+
+
+def _anytime():
+    for family, k in product(("uniform", "segment"), (1, 20)):
+        question, arms = (
+            {"k": k, "epsilon": 0.01, "delta": DELTA},
+            partial(instance, family, 2000, k),
+        )
+        racing, anytime = (
+            _simulated(kind(**question), arms) for kind in (fb.Racing, fb.AnytimeRacing)
+        )
+        yield Comparison("anytime", f"{family}, k = {k}", racing, anytime, 1500, 500)
 
 
 def _sequential():
@@ -165,6 +298,21 @@ def _workers():
         arms = partial(instance, "uniform", n)
         two, one = (_simulated(algorithm, arms, workers) for workers in (2, 1))
         yield Comparison("workers", name, two, one, trials, trials)
+    rule, arms = rules.MyTopTwo(delta=DELTA), partial(fb.Bernoulli, CLOSE_MEANS)
+    two, one = (_simulated(rule, arms, workers) for workers in (2, 1))
+    yield Comparison("workers", "a user's top-two rule", two, one, 4000, 4000)
 
 
-COMPARISONS = [*_draws(), *_trials(), *_sequential(), *_laziness(), *_workers()]
+COMPARISONS = [
+    *_draws(),
+    *_trials(),
+    *_sequential(),
+    *_laziness(),
+    *_workers(),
+    *_racing(),
+    *_other_arms(),
+    *_in_python(),
+    *_rules(),
+    *_standard_methods(),
+    *_anytime(),
+]

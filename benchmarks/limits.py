@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import fastbandit as fb
+from benchmarks.suite.rules import MyElimination, MyTopTwo, MyUCBE
 from benchmarks.suite.workloads import PAC, ROUND_BASED, command_seconds, scaling_trials
 
 
@@ -53,6 +54,37 @@ def startup():
         yield ["the first time, compiling", f"{command_seconds(**settings):.1f}"]
         yield ["later", f"{statistics.median(command_seconds(**settings) for _ in range(7)):.2f}"]
     yield ["from Ctrl-C to the end of a long one", f"{_ctrl_c_seconds():.2f}"]
+
+
+def _compiling_seconds(rule):
+    arms = fb.Bernoulli([0.2, 0.8])
+    return _timed(lambda: fb.run(rule, arms, rng=0))
+
+
+def compiling():
+    yield ["a user's rule, in a new process", "seconds to its first result"]
+    for rule in (MyUCBE(budget=50, a=2), MyTopTwo(delta=0.1), MyElimination(**PAC)):
+        _apart(_compiling_seconds, rule)  # Fills the kernels' cache.
+        seconds = [_apart(_compiling_seconds, rule)[0] for _ in range(3)]
+        yield [type(rule).__name__, f"{statistics.median(seconds):.1f}"]
+
+
+def _reading_seconds(path):
+    return _timed(lambda: fb.read_arms(path))
+
+
+def reading():
+    yield ["`read_arms`", "seconds", "peak memory of the process"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "log.csv"
+        rows = (f"w{at * 7919 % 1000},img{at % 5000},{at % 3 % 2}\n" for at in range(10**6))
+        path.write_text("worker,image,correct\n" + "".join(rows))
+        seconds, peak = sorted(_apart(_reading_seconds, path) for _ in range(3))[1]
+        yield [
+            f"a log of 1,000,000 rows, {path.stat().st_size / 1e6:.0f} MB",
+            f"{seconds:.2f}",
+            peak,
+        ]
 
 
 def _one_run(name):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import costs, limits
+from benchmarks import costs, limits, processors
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.reporting.plots import Axis, Panel, Series, draw
@@ -39,7 +39,7 @@ def ratios(table, *header):
                 comparison.name,
                 duration(ours),
                 duration(peer),
-                f"{ratio:.{0 if ratio > 20 else 1}f}",
+                f"{ratio:.{0 if ratio > 20 else 1 if ratio > 1 else 2}f}",
             ]
 
 
@@ -65,6 +65,17 @@ TABLES = {
     "draws": partial(ratios, "draws", "a draw of Binomial(m, p)", "fastbandit", "NumPy"),
     "trials": partial(ratios, "trials", "a whole trial", "fastbandit", "NumPy"),
     "sequential": partial(ratios, "sequential", "a pull", "fastbandit", "NumPy"),
+    "other-rounds": partial(ratios, "other-rounds", "a trial, n = 2,000", "fastbandit", "NumPy"),
+    "python": partial(ratios, "python", "a trial", "fastbandit", "NumPy"),
+    "rules": partial(ratios, "rules", "a trial", "fastbandit", "by hand"),
+    "methods": partial(ratios, "methods", "a trial", "fastbandit", "scalar numba"),
+    "anytime": partial(
+        ratios, "anytime", "a trial, ε = 0.01, n = 2,000", "Racing", "AnytimeRacing"
+    ),
+    "processors": processors.whole_trials,
+    "compiling": limits.compiling,
+    "reading": limits.reading,
+    "anytime-savings": costs.anytime_savings,
     "laziness": partial(ratios, "laziness", "a trial of k-δE", "as it runs", "drawing every arm"),
     "workers": partial(ratios, "workers", "a trial", "two workers", "one worker"),
     "scaling": scaling,

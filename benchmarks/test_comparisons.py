@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from benchmarks import baselines
+from benchmarks import baselines, scalar_baselines
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.suite.workloads import DELTA, EPSILON, PAC
 
@@ -39,3 +39,28 @@ def test_a_baseline_does_the_same_work(algorithm, baseline, parameters):
     ours = fb.simulate(algorithm, arms, trials=101, rng=0)
     assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.05)
     assert np.median(rounds) == np.median(ours.rounds)
+
+
+def test_the_racing_baseline_does_the_same_work():
+    arms, rng, schedule = fb.instances.segment(2000), np.random.default_rng(0), (300, 2000, 10000)
+    tables = baselines.racing_tables(2000, 1, 0.01, DELTA, schedule)
+    pulls = [baselines.racing(arms.means, 0.01, tables, rng)[1] for _ in range(401)]
+    ours = fb.simulate(
+        fb.Racing(epsilon=0.01, delta=DELTA, rounds=4, schedule=schedule), arms, trials=401, rng=0
+    )
+    assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "baseline"),
+    [
+        (fb.TopTwo, scalar_baselines.top_two),
+        (fb.TrackAndStop, scalar_baselines.track_and_stop),
+        (fb.KLLUCB, scalar_baselines.kl_lucb),
+    ],
+)
+def test_a_scalar_baseline_does_the_same_work(kind, baseline):
+    arms = fb.Bernoulli([0.5, 0.35, 0.3])
+    pulls = baseline(arms.means, DELTA, 4000, np.random.default_rng(0))[:, 1]
+    ours = fb.simulate(kind(delta=DELTA, threshold="heuristic"), arms, trials=4000, rng=0)
+    assert pulls.mean() == pytest.approx(ours.pulls.mean(), rel=0.07)

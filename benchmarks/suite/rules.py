@@ -1,7 +1,10 @@
-"""Rules as a user would write them."""
+"""Algorithms as a user would write them."""
 
 import math
 from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
 
 import fastbandit as fb
 
@@ -56,3 +59,22 @@ class MyElimination(fb.Rule):
 
     def score(self, state, arm):
         return state.pulls(arm) + state.mean(arm)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuccessiveElimination(fb.Algorithm):
+    """The manual's `play`."""
+
+    epsilon: float
+    delta: float
+    k = 1
+
+    def play(self, n, rng):
+        live, sums, pulls = np.arange(n), np.zeros(n), 0
+        for r in count(1):
+            sums[live] += yield fb.Request(live, 2**r)
+            pulls += 2**r
+            radius = np.sqrt(np.log(4 * n * r**2 / self.delta) / (2 * pulls))
+            live = live[sums[live] >= sums[live].max() - 2 * radius * pulls]
+            if live.size == 1 or 2 * radius <= self.epsilon:
+                return live[fb.top_k(sums[live], 1, rng=rng)]

@@ -109,6 +109,12 @@ def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
     }
 
 
+def left_out_parameters(name: str) -> dict[str, Any]:
+    """What `parameters_of` leaves out for a built-in algorithm, with the values that this means."""
+    fields = dataclasses.fields(CATALOGUE[name]) if name in CATALOGUE else ()
+    return {field.name: field.default for field in fields if field.metadata.get(ADDED_LATER)}
+
+
 def as_stored_beside(algorithm: Algorithm, stored: Mapping[str, Any]) -> dict[str, Any]:
     """`parameters_of`, for comparing with `stored` ones, which may predate some of the fields.
 

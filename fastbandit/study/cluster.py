@@ -65,8 +65,9 @@ def _set_allocator(trim_from: int, map_from: int) -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, map_from)
 
 
-def _play_on_sent_arms(task: Task, plugin: str) -> tuple[bytes, Totals]:
-    return play_part(task, distributed.get_worker().plugins[plugin].arms)
+def _play_on_sent_arms(task: bytes, plugin: str) -> tuple[bytes, Totals]:
+    """Unpacked here, an algorithm that cannot be imported fails its part, and not the worker."""
+    return play_part(cloudpickle.loads(task), distributed.get_worker().plugins[plugin].arms)
 
 
 def _despite_lost_workers(call: Callable[[], object]) -> None:
@@ -104,7 +105,8 @@ class Cluster(Workers):
             )
         if module := users_algorithms.module_beside_a_file(type(task.algorithm)):
             cloudpickle.register_pickle_by_value(module)  # The workers cannot import it.
-        return self._executor.submit(_play_on_sent_arms, task, self._plugins[instance.digest])
+        plugin = self._plugins[instance.digest]
+        return self._executor.submit(_play_on_sent_arms, cloudpickle.dumps(task), plugin)
 
     def close(self) -> None:
         """Free the arms, if the cluster is still there."""

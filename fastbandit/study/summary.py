@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from fastbandit import checks
+from fastbandit.algorithms.catalogue import left_out_parameters
 from fastbandit.comparison.bound import evidence_needed
 from fastbandit.engine.results import error_interval
 from fastbandit.study.parts import Totals
@@ -72,7 +73,12 @@ def settings_of(row: Row) -> dict[str, Any]:
     own = {
         key: row[key] for key in ("cell", "algorithm", "instance", "family", "n", "k", *CONDITIONS)
     }
-    return {**row["attributes"], **row["parameters"], **own}
+    return {
+        **row["attributes"],
+        **left_out_parameters(row["algorithm"]),
+        **row["parameters"],
+        **own,
+    }
 
 
 def selected(rows: list[Row], where: Mapping[str, Any] | None) -> list[Row]:
@@ -96,7 +102,12 @@ def selected(rows: list[Row], where: Mapping[str, Any] | None) -> list[Row]:
 def varied(rows: Iterable[Row], names: Iterable[str]) -> list[str]:
     """The settings that have several values among the rows that have them."""
     settings = list(map(settings_of, rows))
-    return [name for name in names if len({repr(own[name]) for own in settings if name in own}) > 1]
+    alike = len({own["algorithm"] for own in settings}) == 1  # Then it has gained a parameter.
+    return [
+        name
+        for name in names
+        if len({repr(own.get(name)) for own in settings if alike or name in own}) > 1
+    ]
 
 
 def parameter_names(rows: Iterable[Row]) -> list[str]:

@@ -21,7 +21,8 @@ LABEL = "50% of_a & {b} \\ $x$ <δ>\x1b"
 def results(tmp_path_factory):
     algorithms = [
         kind(epsilon=epsilon, delta=delta)
-        for kind in (fb.Racing, fb.AnytimeRacing) for epsilon in (0.02, 0.1) for delta in (0.2, 0.001)
+        for kind in (fb.Racing, fb.AnytimeRacing)
+        for epsilon in (0.02, 0.1) for delta in (0.2, 0.001)
     ]  # fmt: skip
     algorithms += [
         fb.SequentialHalving(budget=b, pooled=p) for b in (60, 6000) for p in (False, True)
@@ -52,7 +53,7 @@ def test_a_difference_pairs_the_trials(results):
     first, second = (fb.simulate(own, CLOSE, trials=1500, rng=0) for own in pair)
     found = results.difference(
         {"algorithm": "sequential-halving", "pooled": True},
-        results.summary()[8],
+        pair[1],
         where={"budget": 60},
     )
     gaps = second.correct * 1.0 - first.correct
@@ -74,7 +75,7 @@ def test_a_difference_pairs_the_trials(results):
     assert found["pulls_interval"] == pytest.approx(
         [gaps.mean() - half, gaps.mean() + half], rel=1e-4
     )
-    with pytest.raises(ValueError, match="4 cells fit .*where=, by epsilon, delta"):
+    with pytest.raises(ValueError, match=r"4 cells fit .*where=, by epsilon, delta"):
         results.difference("racing", "anytime-racing")
 
 
@@ -125,7 +126,8 @@ def test_the_latex_table(results, tmp_path):
             trials=2,
             out=tmp_path / "s",
         )
-        source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}{other.latex()}\end{{document}}"
+        start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        source = start + table + other.latex() + r"\end{document}"
         (tmp_path / "a.tex").write_text(source, "utf-8")
         subprocess.run(
             ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True, capture_output=True

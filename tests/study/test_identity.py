@@ -63,7 +63,7 @@ def test_edited_code_is_noticed_and_comments_are_not(mine, edit):
 def test_a_stored_study_imports_nothing_and_a_bad_module_is_named(mine):
     mine(MINE)
     assert "cannot load mine" in mine("1 / 0", status=2)
-    assert "did you mean 'Mind'" in mine(MINE.replace("Mine", "Mind"), status=2)
+    assert "choose from: Mind" in mine(MINE.replace("Mine", "Mind"), status=2)
     code = (
         "import sys, fastbandit as fb; fb.study.load('../out').report(); print('mine' in "
         "sys.modules)"
@@ -134,7 +134,8 @@ signal.signal(signal.SIGALRM, signal.default_int_handler)
 for asks in (True, False):
     try:
         arm = lambda *_: signal.getitimer(0)[0] or signal.setitimer(0, 0.5)
-        fb.study.run([Endless(asks)], [fb.Bernoulli([0, 1])], trials=9, out=sys.argv[1], progress=arm)
+        arms = [fb.Bernoulli([0, 1])]
+        fb.study.run([Endless(asks)], arms, trials=9, out=sys.argv[1], progress=arm)
     except KeyboardInterrupt:
         for thread in set(threading.enumerate()) - {threading.current_thread()}:
             thread.join(30)

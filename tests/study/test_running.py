@@ -186,7 +186,8 @@ def test_an_executors_options_are_kept(tmp_path, client):
 def test_a_users_rule_gives_the_same_trials_on_threads_processes_and_a_cluster(cli, client):
     shutil.copy(ROOT / "examples/mine.py", "mine.py")
     Path("s.toml").write_text(
-        'trials = 300\narms = {means = [0.3, 0.6]}\nalgorithms = {name = "mine:MyTopTwo", delta = 0.1}'
+        "trials = 300\narms = {means = [0.3, 0.6]}\n"
+        'algorithms = {name = "mine:MyTopTwo", delta = 0.1}'
     )
     cli("study run s.toml --out far --scheduler", client.scheduler.address)
     cli("study run s.toml --out near")
