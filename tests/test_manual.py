@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,13 +32,36 @@ def test_its_examples_run(page, cli):
             assert read_spec(Path("study.toml")).cells
         else:
             for command in re.findall(r"(?:^|&& )fastbandit (.*)", code.replace("\\\n", ""), re.M):
-                if not command.startswith("reproduce"):  # It has a test of its own.
+                if not command.startswith(("reproduce", "leaderboard")):  # They have their own.
                     cli(*shlex.split(command))
+
+
+def test_the_process_pool_example_runs_under_spawn(tmp_path):
+    (code,) = (own for _, own in examples(ROOT / "docs/studies.md") if "ProcessPool" in own)
+    spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
+    (tmp_path / "script.py").write_text(spawn + code)
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=300)
+    assert ",2000,2000," in (tmp_path / "pooled/summary.csv").read_text()
+
+
+def test_the_examples_pass_mypy(tmp_path):
+    for page in PAGES:
+        code = "\n".join(own for language, own in examples(page) if language == "python")
+        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code, "utf-8")
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\nmypy_path = {ROOT}\nfollow_imports = silent\nignore_missing_imports = true\n"
+        "[mypy-distributed.*,duckdb.*,llvmlite.*,numba.*,polars.*,pyarrow.*]\n"
+        "follow_imports = skip\n"
+    )
+    command = [sys.executable, "-m", "mypy", "."]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert checked.returncode == 0, checked.stdout
 
 
 @each_page
 def test_its_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
