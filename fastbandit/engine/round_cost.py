@@ -21,7 +21,7 @@ class RoundCost(NamedTuple):
 
 def cost_of(sweeps: Sequence[Sweep], spent: Counts) -> RoundCost:
     """The cost of these sweeps, for trials that have `spent` so many pulls."""
-    arms = np.zeros_like(spent)
+    arms = np.zeros(spent.size, dtype=np.int64)
     pulls: Array = np.zeros(spent.size)
     for sweep in sweeps:
         sizes = sweep.arms.sizes

@@ -71,7 +71,9 @@ class ArmSets:
 
     def per_trial(self, values: PerTrial) -> Floats:
         """A float for each trial."""
-        return np.full(self.trials, values, dtype=np.float64)
+        out = np.empty(self.trials)
+        out[:] = values
+        return out
 
     def spread(self, values: Array) -> Array:
         """A column that gives each entry its trial's value."""

@@ -8,6 +8,7 @@ from fastbandit.kernels.runtime.types import Array, Counts, Words
 from fastbandit.kernels.sampling import words
 
 _PURPOSE_SHIFT = 56  # Arms and rounds number below 2^56, so no purpose meets another's index.
+_NO_ROUNDS = np.zeros(1, dtype=np.int64)
 
 
 class Purpose(enum.IntEnum):
@@ -21,21 +22,17 @@ class Purpose(enum.IntEnum):
     USER = 6
 
 
-def _split(streams: Words, indices: Words) -> Words:
-    out = np.empty_like(indices)
-    words.split(streams, indices, out)
-    return out
-
-
 def trial_streams(seed: int, trials: range) -> Words:
     """The stream of each trial."""
     root: Array = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     numbers = np.arange(trials.start, trials.stop, trials.step, dtype=np.int64)
-    return _split(root.repeat(len(trials)), numbers.view(np.uint64))
+    out = np.empty(numbers.size, dtype=np.uint64)
+    words.split(root, 0, numbers, out)
+    return out
 
 
-def substreams(streams: Words, purpose: Purpose, rounds: Counts | int = 0) -> Words:
+def substreams(streams: Words, purpose: Purpose, rounds: Counts = _NO_ROUNDS) -> Words:
     """A stream for one purpose, in one round, from each of `streams`."""
-    indices = np.full(streams.size, purpose << _PURPOSE_SHIFT, dtype=np.int64)
-    indices += rounds
-    return _split(streams, indices.view(np.uint64))
+    out = np.empty_like(streams)
+    words.split(streams, purpose << _PURPOSE_SHIFT, rounds, out)
+    return out

@@ -10,7 +10,7 @@ QUESTION = {"epsilon": 0.05, "delta": 0.1, "rng": 0, "trials": 200}
 
 def test_rows_are_frozen_cheapest_first_and_repeat_a_simulation():
     costs = fb.compare(ARMS, **QUESTION)
-    assert (len(costs), costs[0].name) == (6, "racing")
+    assert (len(costs), costs[0].name) == (7, "anytime-racing")
     assert [cost.pulls_mean for cost in costs] == sorted(cost.pulls_mean for cost in costs)
     for cost in costs:
         trials = fb.simulate(cost.algorithm, ARMS, trials=200, rng=0, history=True)
@@ -36,7 +36,12 @@ def test_what_does_not_apply_is_left_out_with_the_reason():
 
 def test_exact_algorithms_on_tied_arms_are_flagged():
     costs = fb.compare(fb.Bernoulli([0.5, 0.5]), epsilon=0, delta=0.1, rng=0, trials=20)
-    assert {cost.name for cost in costs} == {"racing", "exact-elimination", "exponential-gap"}
+    assert {cost.name for cost in costs} == {
+        "anytime-racing",
+        "racing",
+        "exact-elimination",
+        "exponential-gap",
+    }
     assert "tied or nearly so" in str(costs)
 
 

@@ -144,7 +144,7 @@ def broken_promises(trials=150):
             more = (1 + pulls.min() // 20) * np.where(estimates == estimates.max(), 2, 1)
             pulls, sums = pulls + more, sums + rng.binomial(more, means)
             lower, upper = bounds.of(pulls, sums)
-            if lucky := upper[1] - lower[0] < 0.001:
+            if lucky := lower[0] > lower[1] and upper[1] - lower[0] < 0.001:
                 break
         experiment.advance()
         experiment.tell(round=1, arms=[0, 1], pulls=pulls, sums=sums)

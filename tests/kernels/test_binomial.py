@@ -20,7 +20,7 @@ NEAR_ONE = [(50, 0.999), (10**5, 0.9999), (10**6, 0.9999), (2**52, 1 - 2**-50), 
 
 def a_round(sets, pulls, means, round=1):
     sums = np.empty(sets.entries)
-    streams = substreams(trial_streams(0, range(sets.trials)), Purpose.REWARDS, round)
+    streams = substreams(trial_streams(0, range(sets.trials)), Purpose.REWARDS, np.array([round]))
     draw_sums(
         sets.offsets,
         sets.arms,

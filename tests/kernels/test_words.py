@@ -49,7 +49,7 @@ def test_philox_gives_the_known_answers(counter, key, expected):
 
 def test_streams_differ_by_seed_trial_purpose_and_round():
     trials = np.concatenate([trial_streams(seed, range(500)) for seed in (0, 1, 2**70)])
-    streams = [substreams(trials, purpose, r) for purpose in Purpose for r in range(4)]
+    streams = [substreams(trials, purpose, np.array([r])) for purpose in Purpose for r in range(4)]
     assert np.unique([trials, *streams]).size == trials.size * (len(streams) + 1)
 
 

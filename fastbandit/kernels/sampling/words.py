@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.intrinsics import float_from_bits
-from fastbandit.kernels.runtime.types import Word, Words
+from fastbandit.kernels.runtime.types import Counts, Word, Words
 
 # Every constant is a uint64: mixed with a signed integer, numba would make a float of it.
 _MULTIPLIER_0 = np.uint64(0xD2511F53)
@@ -77,7 +77,8 @@ def uniform(bits: Word) -> float:
 
 
 @kernel
-def split(streams: Words, indices: Words, out: Words) -> None:
-    """Name a new stream for each pair of stream and index."""
+def split(streams: Words, first: int, steps: Counts, out: Words) -> None:
+    """Name new streams, at the indices `first + steps`. A single stream or step serves for all."""
     for i in range(out.size):
-        out[i] = word(streams[i], indices[i])
+        stream, step = streams[i if streams.size > 1 else 0], steps[i if steps.size > 1 else 0]
+        out[i] = word(stream, np.uint64(first + step))

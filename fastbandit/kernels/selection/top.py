@@ -19,6 +19,7 @@ from fastbandit.kernels.selection.ragged import members
 LONGEST_COUNTED_ROW = 128
 
 _WORTH_SCANNING = 64
+_ROW = 64
 _SAMPLE = 128
 _WORTH_SAMPLING = 4 * _SAMPLE
 
@@ -31,6 +32,22 @@ _HALF = np.uint64(32)
 @inline
 def _median_of_three(a: float, b: float, c: float) -> float:
     return max(min(a, b), min(max(a, b), c))
+
+
+@stage
+def _highest(values: Floats) -> float:
+    """A row of running maxima vectorises, as a single one would not."""
+    row = block_of(np.float64)[:_ROW]
+    for i in range(_ROW):
+        row[i] = -math.inf
+    for start in range(0, values.size, _ROW):
+        part = values[start : start + _ROW]
+        for i in range(part.size):
+            row[i] = max(row[i], part[i])
+    highest = -math.inf
+    for i in range(_ROW):
+        highest = max(highest, row[i])
+    return highest
 
 
 @stage
@@ -60,7 +77,13 @@ def _kth_highest(values: Floats, k: int, spare: Floats) -> float:
 
 @stage
 def _shortlist(arms: Ids, values: Floats, k: int, out_arms: Ids, out_values: Floats) -> int:
-    """Copy out the entries above a bar that a strided sample puts safely below the k-th."""
+    """Copy out the entries from a bar up: the highest, or one that a sample puts below the k-th."""
+    if k == 1:
+        bar = _highest(values)
+        listed = pack(arms, values, ">=", bar, out_arms)
+        for i in range(listed):
+            out_values[i] = bar
+        return listed
     sample = block_of(np.float64)[:_SAMPLE]
     stride = values.size // _SAMPLE
     for i in range(_SAMPLE):

@@ -148,7 +148,7 @@ def plan_round(
                 total / max(m, 1.0) if gaussian else (total - bounds.worst * m + 0.5) / (m + 1.0)
             )
         best = scratch.best[: size - rivals]
-        _find_highest(live.means, stream, best)
+        _find_highest(live.means, word(stream, np.uint64(n + 1)), best)  # With lots of its own.
         allocate(live, best, race.epsilon, bounds, race.pace, scratch.shares)
 
         wanted = live.targets

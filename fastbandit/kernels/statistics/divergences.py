@@ -140,9 +140,16 @@ def gaussian_cost(n_a: float, v_a: float, n_b: float, v_b: float, lead: float) -
 @inline
 def quick_kl_upper(p: float, level: float) -> float:
     """`kl_upper` if two Newton steps from its series settle it, as after many pulls, else NaN."""
-    q = p + math.sqrt(2.0 * p * (1.0 - p) * level) + 2 / 3 * (1.0 - 2.0 * p) * level
-    sound, step = (level < 0.1 * p * (1.0 - p)) & (level > 1e-20), 0.0
+    variance = p * (1.0 - p)
+    first = math.sqrt(2.0 * variance * level)
+    q = (
+        p
+        + first
+        + level * (2 / 3 * (1.0 - 2.0 * p) + (1.0 - 13.0 * variance) * level / (9 * first))
+    )
+    room = step = 0.0
     for _ in range(2):
+        room = min(q - p, 1.0 - q)
         step = (finite_kl(p, q) - level) * q * (1.0 - q) / (q - p)
         q -= step
-    return q + _ROUNDING if sound & (abs(step) < 1e-4 * (q - p)) else math.nan
+    return q + _ROUNDING if (level > 1e-20) & (abs(step) < 1e-4 * room) else math.nan

@@ -141,7 +141,7 @@ def forgets(_self, state, arm):
     [
         (uses_a_dict, r"Mine.uses_a_dict .*nothing.*compiled = False.*\n.*# unknown"),
         (misspells, r"Unknown attribute 'meen'.*NUMBA_DISABLE_JIT=1\n.*# misspelt"),
-        (forgets, "must always return a number"),
+        (lambda _self, _state, _arm: "best", "must always return a number"),
         (lambda _self, _state, arm: factorial(arm), "factorial, in Mine .*calls itself"),
         (lambda _self, _state, _arm: random.random(), r"use state.random\(\), not random.random"),
         (lambda _self, _state, _arm: np.random.rand(), r"use state.random\(\)"),  # noqa: NPY002
@@ -153,6 +153,11 @@ def test_code_that_cannot_be_compiled(index, message):
     with pytest.raises(TypeError, match=message) as caught:
         fb.run(rule_with(index=index), ARMS)
     assert len(str(caught.value)) < 500
+
+
+def test_a_branch_that_returns_nothing():
+    with pytest.raises(ValueError, match="must return a number, got None"):
+        fb.run(rule_with(index=forgets), ARMS)
 
 
 def test_an_incomplete_rule():
