@@ -34,13 +34,14 @@ def test_the_stored_sample_is_resumed_and_gains_cells(tmp_path):
     assert [cell["stream_revision"] for cell in cells.values()] == [1, 1, 2, 2]
 
 
-def test_a_stored_study_file_goes_on_to_the_end_that_its_release_came_to(cli):
-    shutil.copytree(SAMPLES / "v1-from-file", "out")
+@pytest.mark.parametrize("sample", ["v1-from-file", "v2-from-file"])
+def test_a_stored_study_file_goes_on_to_the_end_that_its_release_came_to(cli, sample):
+    shutil.copytree(SAMPLES / sample, "out")
     (spec,) = json.loads(Path("out/manifest.json").read_text())["specs"]
     Path("s.toml").write_text(spec.replace("trials = 10", "trials = 30"))
     rows = json.loads(cli("study run s.toml --out out --json").out)
     ends = {r["cell"]: [r["errors"], r["pulls_mean"], round(r["regret_mean"], 12)] for r in rows}
-    assert ends == json.loads((SAMPLES / "v1-from-file.json").read_text())
+    assert ends == json.loads((SAMPLES / f"{sample}.json").read_text())
 
 
 def test_a_cell_stays_on_its_own_stream(tmp_path):
