@@ -1,5 +1,6 @@
 """Racing on KL confidence bounds, in batches, certified rank by rank."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from typing import Self
@@ -40,7 +41,7 @@ class Racing(RoundAlgorithm):
     epsilon: float
     delta: float
     rounds: int | None = None
-    schedule: tuple[int, ...] | None = None
+    schedule: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         self._store(
@@ -65,7 +66,9 @@ class Racing(RoundAlgorithm):
     def _schedule(self, problem: Problem) -> tuple[int, ...]:
         if self.rounds is None:
             return open_schedule(self.schedule or ())
-        return limited_schedule(problem, self.rounds) if self.schedule is None else self.schedule
+        if self.schedule is None:
+            return limited_schedule(problem, self.rounds)
+        return tuple(self.schedule)
 
     def _resolved(self, n: int, rewards: RewardModel) -> Self:
         return replace(self, schedule=self._schedule(self._problem(n, rewards)))

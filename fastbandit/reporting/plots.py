@@ -214,8 +214,11 @@ def _tick(value: float) -> str:
     return f"${factor}10^{{{int(power)}}}$"
 
 
-def draw_dots(panels: Sequence[Panel], axis: Axis) -> Figure:
-    """A named line for each series, with its values as dots along it."""
+def draw_dots(panels: Sequence[Panel], axis: Axis, groups: Sequence[str] = ()) -> Figure:
+    """A named line for each series, with its values as dots along it.
+
+    `groups` gives each line a group. Neighbours of one group are named once, at the right.
+    """
     labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
     names = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in labels]
     (rows, columns), log = _grid_for(len(panels)), _can_be_log(axis, panels)
@@ -244,11 +247,24 @@ def draw_dots(panels: Sequence[Panel], axis: Axis) -> Figure:
         )
         axes.set_ylim(len(names) - 0.4, -0.6)
         _frame(axes, axis.label, panel.title)
+        _mark_groups(axes, groups)
     longest = max(len(line) for name in names for line in name.split("\n"))
     width = 3.2 * columns + longest * _INCHES_A_CHARACTER + 0.2
     height = rows * (0.95 + 1.1 * _LINE_INCHES * sum(name.count("\n") + 1 for name in names))
     figure.set_size_inches(width, height + _LINE_INCHES * _add_legend(figure, handles, width))
     return figure
+
+
+def _mark_groups(axes: Axes, groups: Sequence[str]) -> None:
+    for line, group in enumerate(groups):
+        if line and group == groups[line - 1]:
+            continue
+        if line:
+            axes.axhline(line - 0.5, color=_GREY, linewidth=0.8)
+        axes.text(
+            0.99, line, literal(group), transform=axes.get_yaxis_transform(), ha="right",
+            va="center", color=_GREY, fontsize="small",
+        )  # fmt: skip
 
 
 def draw_table(title: str, rows: Sequence[Sequence[str]], marked: Sequence[bool]) -> Figure:

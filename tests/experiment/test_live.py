@@ -56,6 +56,7 @@ def test_reopened_for_every_call_it_ends_exactly_as_run_does(name, k, tmp_path):
     assert facts(opened().result) == facts(fb.run(algorithm, fb.Oracle(9, pull), rng=3))
 
 
+@pytest.mark.slow
 def test_with_a_new_process_for_every_call(tmp_path):
     """Each process makes one call on the experiment of every algorithm."""
     step = """

@@ -26,6 +26,7 @@ def sql(path, statement):
 
 
 @posix
+@pytest.mark.slow
 def test_killed_200_times_it_has_every_acknowledged_batch_and_no_half_one(path):
     code = """
 import itertools, os, random, sys, time, numpy as np, fastbandit as fb

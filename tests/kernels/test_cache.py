@@ -27,6 +27,7 @@ def probe(folder, code=PROBE, **variables):
     return python(code, cwd=folder, env=environment | variables).split()
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_replaced(copy):
     word, hits = probe(copy)
     assert hits == "0"
@@ -39,6 +40,7 @@ def test_a_damaged_cache_is_replaced(copy):
     assert probe(copy) == [word, "1"]
 
 
+@pytest.mark.slow
 def test_editing_a_callee_in_another_file_recompiles(copy):
     code = "import fastbandit as fb; print(*fb.top_k([0] * 100, 5, rng=0))"
     only_selection = (
@@ -61,6 +63,7 @@ def test_it_works_with_no_writable_folder(copy):
     assert not list(copy.rglob("*.nbc"))
 
 
+@pytest.mark.slow
 def test_a_processor_without_vector_extensions_gives_the_same_draws(copy):
     code = """
 import fastbandit as fb, numpy as np

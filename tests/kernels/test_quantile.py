@@ -55,6 +55,7 @@ def test_the_pmf_keeps_its_digits(m, p):
             assert mass(float(count), float(m), p) == pytest.approx(expected, rel=1e-12, abs=0)
 
 
+@pytest.mark.slow
 def test_the_margin_bounds_the_expansions_error():
     rng = np.random.default_rng(0)
     checked = worst = 0

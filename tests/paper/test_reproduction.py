@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from fastbandit.paper import exact
 
@@ -11,6 +12,7 @@ def test_instances_have_the_authors_best_means():
     assert (means.size, means[-3:].tolist()) == (2000, [0.998337, 0.999199, 0.999875])
 
 
+@pytest.mark.slow
 def test_the_command_reproduces_the_paper_and_shows_where_it_does_not(cli):
     printed = cli("reproduce --out paper --only jin").out
     rounds, table = pd.read_csv("paper/table4.csv"), pd.read_csv("paper/table5.csv")
@@ -32,6 +34,7 @@ def test_the_command_reproduces_the_paper_and_shows_where_it_does_not(cli):
         assert len(pd.read_csv(f"paper/{name}.csv")) == 3 * 5 * 10
 
 
+@pytest.mark.slow
 def test_the_standard_methods_experiments_can_be_run_alone(cli):
     cli("reproduce --out paper --only garivier-kaufmann --only audibert")
     assert not Path("paper/table4.csv").exists()

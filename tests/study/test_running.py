@@ -183,6 +183,7 @@ def test_an_executors_options_are_kept(tmp_path, client):
     assert {task["worker"] for task in stream.data} == {address}
 
 
+@pytest.mark.slow
 def test_a_users_rule_gives_the_same_trials_on_threads_processes_and_a_cluster(cli, client):
     shutil.copy(ROOT / "examples/mine.py", "mine.py")
     Path("s.toml").write_text(

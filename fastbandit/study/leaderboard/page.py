@@ -35,7 +35,8 @@ def picture_of(track: Track, entries: list[Entry]) -> Figure:
     if figure == "error_rate":
         return draw_dots([Panel("", series)], Axis("error rate on each instance", from_zero=True))
     panel = Panel("", series, Series("lower bound", 0, [0], [1.0]))
-    return draw_dots([panel], Axis("pulls over the bound, on each instance", log=True))
+    axis = Axis("pulls over the bound, on each instance", log=True)
+    return draw_dots([panel], axis, [entry.division for entry in ranked])
 
 
 def headlines(rankings: list[tuple[Track, list[Entry]]]) -> Iterator[str]:

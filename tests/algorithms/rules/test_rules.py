@@ -201,6 +201,7 @@ def test_on_an_oracle_it_has_the_law_of_a_simulation():
     assert same_law(real, simulated.tolist()) > ALPHA
 
 
+@pytest.mark.slow
 def test_without_the_compiler_the_library_imports_and_gives_the_same_trials():
     code = """
 import fastbandit as fb
