@@ -18,6 +18,10 @@ def test_speed(benchmark, comparison, side):
     assert benchmark.pedantic(job, (units,), rounds=3) is not None
 
 
+def test_every_comparison_runs():
+    assert all(own.ours(1) is not None and own.peer(1) is not None for own in COMPARISONS)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "baseline", "parameters"),
     [

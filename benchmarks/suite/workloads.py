@@ -23,7 +23,7 @@ def every_arm_drawn(arms):
     """The same arms, with rounds that are never lazy."""
 
     class EveryArmDrawn(Arms):
-        _rewards, _upkeep = arms._rewards, arms._upkeep
+        means, _rewards, _upkeep = arms.means, arms._rewards, arms._upkeep
 
         def __len__(self):
             return len(arms)
