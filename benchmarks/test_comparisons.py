@@ -19,7 +19,10 @@ def test_speed(benchmark, comparison, side):
 
 
 def test_every_comparison_runs():
-    assert all(own.ours(1) is not None and own.peer(1) is not None for own in COMPARISONS)
+    for comparison in COMPARISONS:
+        units = max(comparison.peer_units // 40, 1)
+        assert comparison.ours(units) is not None
+        assert comparison.peer(units) is not None
 
 
 @pytest.mark.parametrize(

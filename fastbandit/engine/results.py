@@ -1,5 +1,6 @@
 """What `run` and `simulate` return."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -82,10 +83,12 @@ def only_result(
 
 def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float]:
     """The Clopper-Pearson interval for a rate, which misses with at most this chance."""
+    if not errors:  # The usual case has a closed form.
+        return [0.0, -math.expm1(math.log(chance / 2) / trials)]
     from scipy.special import betaincinv  # noqa: PLC0415 - slow to load, and seldom needed
 
     return [
-        float(betaincinv(errors, trials - errors + 1, chance / 2)) if errors else 0.0,
+        float(betaincinv(errors, trials - errors + 1, chance / 2)),
         float(betaincinv(errors + 1, trials - errors, 1 - chance / 2)) if errors < trials else 1.0,
     ]
 

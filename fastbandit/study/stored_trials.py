@@ -1,4 +1,4 @@
-"""Reads one cell's trials back, a part at a time."""
+"""Reads one cell's trials back, in little memory."""
 
 import json
 import math
@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.study.parts import ALLOCATION_KEY
+
+_ROWS_AT_A_TIME = 1 << 15
 
 
 class Distribution(NamedTuple):
@@ -48,16 +50,17 @@ class StoredTrials:
         self._files = files
 
     def columns(self, *names: str) -> Iterator[list[Array]]:
-        """These columns of each part."""
+        """These columns, some thousands of rows at a time."""
         for file in self._files:
             try:
                 with pq.ParquetFile(file, page_checksum_verification=True) as part:
-                    table = part.read(list(names), use_threads=False)
+                    for rows in part.iter_batches(_ROWS_AT_A_TIME, None, names, use_threads=False):
+                        yield [_as_array(rows[name]) for name in names]
             except (pa.ArrowException, OSError) as error:
                 raise ValueError(
                     f"cannot read {file} ({error}); delete it, and run the study again"
                 ) from None
-            yield [_as_array(table[name].combine_chunks()) for name in names]
+        pa.default_memory_pool().release_unused()  # Arrow would hold on to some 40 MB.
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:

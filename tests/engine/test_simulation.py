@@ -15,6 +15,7 @@ from scipy import stats
 import fastbandit as fb
 from fastbandit.engine.drivers import paired
 from fastbandit.engine.grading import best_means, grade
+from fastbandit.engine.results import error_interval
 from tests.helpers import PAC, facts, python, rows
 
 ALGORITHM, ARMS = fb.DeltaElimination(k=2, **PAC), fb.instances.normal(300, rng=0)
@@ -56,6 +57,12 @@ def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize("errors", [0, 1, 399, 400])
+def test_the_interval_of_an_error_rate(errors):
+    exact = stats.binomtest(errors, 400).proportion_ci()
+    assert error_interval(errors, 400) == pytest.approx([exact.low, exact.high], rel=1e-8)
 
 
 def test_the_summary_and_the_columns():
