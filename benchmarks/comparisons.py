@@ -300,7 +300,7 @@ def _workers():
         yield Comparison("workers", name, two, one, trials, trials)
     rule, arms = rules.MyTopTwo(delta=DELTA), partial(fb.Bernoulli, CLOSE_MEANS)
     two, one = (_simulated(rule, arms, workers) for workers in (2, 1))
-    yield Comparison("workers", "a user's top-two rule", two, one, 4000, 4000)
+    yield Comparison("workers", "a user's top-two rule, 20,000 trials", two, one, 20_000, 20_000)
 
 
 COMPARISONS = [
