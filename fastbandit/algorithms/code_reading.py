@@ -33,11 +33,9 @@ def _names_in(code: CodeType) -> _Names:
         kind, value = instruction.opname, instruction.argval
         if isinstance(value, CodeType):
             inner = _names_in(value)
-            paths, attributes, value = (
-                [*paths, *inner.paths],
-                attributes | inner.attributes,
-                inner.instructions,
-            )
+            paths = [*paths, *inner.paths]
+            attributes = attributes | inner.attributes
+            value = inner.instructions
         elif kind in _LOADS_OF_NAMES:
             paths.append((value,))
         elif kind in _LOADS_OF_ATTRIBUTES:

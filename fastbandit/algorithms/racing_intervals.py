@@ -62,16 +62,12 @@ class IntervalTable(ArmTable):
         )  # fmt: skip
         kept = slice(offsets[-1])
         self.arms = ArmSets(own.n, offsets, arms[kept])
-        self.pulls, self.sums, self.withdrawn = (
-            self.pulls[kept],
-            self.sums[kept],
-            self.withdrawn[kept],
-        )
-        self._lower, self._upper, self._live = (
-            self._lower[kept],
-            self._upper[kept],
-            self._live[kept],
-        )
+        self.pulls = self.pulls[kept]
+        self.sums = self.sums[kept]
+        self.withdrawn = self.withdrawn[kept]
+        self._lower = self._lower[kept]
+        self._upper = self._upper[kept]
+        self._live = self._live[kept]
 
     @property
     def _columns(self) -> Columns:

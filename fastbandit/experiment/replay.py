@@ -22,10 +22,8 @@ class Replay:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, n, rewards = settings, settings.n, settings.rewards
-        batch, procedure = (
-            single_batch(n, rewards, settings.seed),
-            prepared(settings.algorithm, n, rewards),
-        )
+        batch = single_batch(n, rewards, settings.seed)
+        procedure = prepared(settings.algorithm, n, rewards)
         assert isinstance(procedure, RoundProcedure)  # Real arms have no law for a loop.
         self.runner = RoundRunner(procedure, batch, Limits())
         self.anytime_bounds = procedure.anytime_bounds and procedure.anytime_bounds(n, rewards)

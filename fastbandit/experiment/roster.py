@@ -64,7 +64,7 @@ class Roster:
 
     def names_of(self, arms: Counts) -> tuple[str, ...] | None:
         """The names of these arms, if the arms have names."""
-        return self.names and tuple(self.names[arm] for arm in arms.tolist())
+        return self.names and tuple(map(self.names.__getitem__, arms.tolist()))
 
     def call(self, arm: int) -> str:
         """An arm, as a message calls it."""

@@ -37,11 +37,9 @@ def fixed_confidence_table(simulate: Simulate) -> Exhibit:
         bound = lower_bound(Bernoulli(means), delta=_DELTA).pulls
         for label, (kind, published) in _PUBLISHED_PULLS.items():
             runs = simulate(kind(delta=_DELTA, threshold="heuristic"), Bernoulli(means))
-            pulls, paper, errors = (
-                Mean.of(runs.pulls),
-                published[instance],
-                runs.summary()["error_rate"],
-            )
+            pulls = Mean.of(runs.pulls)
+            paper = published[instance]
+            errors = runs.summary()["error_rate"]
             verdict = AGREES if abs(pulls.value / paper - 1) <= _TOLERANCE else DIFFERS
             rows.append([
                 instance, label, f"{bound:,.0f}", f"{paper:,}", pulls.shown(",.0f"),

@@ -70,11 +70,9 @@ class ArmTable:
         arms = np.empty(kept.stop, dtype=np.int32)
         totals.drop_lowest(own.offsets, own.arms, self.pulls, self.sums, self.streams, arms)
         self.arms = ArmSets(own.n, np.arange(own.trials + 1) * count, arms)
-        self.pulls, self.sums, self.withdrawn = (
-            self.pulls[kept],
-            self.sums[kept],
-            self.withdrawn[kept],
-        )
+        self.pulls = self.pulls[kept]
+        self.sums = self.sums[kept]
+        self.withdrawn = self.withdrawn[kept]
 
     def means(self, of: ArmSets | None = None) -> Scores:
         """The means in standard units, of all arms or of some. Without pulls, it is `UNKNOWN`."""

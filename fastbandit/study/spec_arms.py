@@ -81,10 +81,8 @@ class InstanceMaker:
             means["low"] = round(high - checks.real("gap", means.pop("gap"), 0, high, "[]"), 12)
         best = checks.whole("k", algorithms_k if k is None else k, 1, n)
         plain = segment(n, k=best, **means)
-        arms, attributes = (
-            plain if sd is None else Gaussian(plain.means, sd),
-            info_of(plain).attributes,
-        )
+        arms = plain if sd is None else Gaussian(plain.means, sd)
+        attributes = info_of(plain).attributes
         if k is None:
             return arms, name, f", k={best}{details}", attributes
         return arms, f"{name}, k={best}", details, attributes

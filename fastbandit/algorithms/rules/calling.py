@@ -79,10 +79,8 @@ class RuleCaller:
         except RuleError as error:
             (code, line), problem = tracer.place or (code, line), error.args
         except Exception as error:  # noqa: BLE001 - the user's own, or Python's for what gave NaN
-            (code, line), problem = (
-                tracer.place or (code, line),
-                ("{}", f"{type(error).__name__}: {error}"),
-            )
+            code, line = tracer.place or (code, line)
+            problem = ("{}", f"{type(error).__name__}: {error}")
             failure = ValueError(located(self._program, code, line, problem[1]))
             failure.__cause__ = error
             return failure

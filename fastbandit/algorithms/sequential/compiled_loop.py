@@ -70,9 +70,7 @@ class LoopTrial:
             at_round_limit = self.tally[ROUNDS] >= self.most_rounds
             stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
             status = Status.FINISHED if self.tally[DONE] else stopped
-        table.sums, table.units = (
-            table.sums * rewards.span + self._zero * table.pulls,
-            rewards.units,
-        )
+        table.sums = table.sums * rewards.span + self._zero * table.pulls
+        table.units = rewards.units
         codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
         return LoopOutcome(table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes)

@@ -48,10 +48,8 @@ def fill_bounds(lanes: Lanes) -> None:
         for arm in arms:
             pulls, means = of_arm(lanes, at.PULLS, arm), of_arm(lanes, at.MEANS, arm)
             for lane in range(active):
-                own, other = (
-                    np.uint64((arm - first) * active + lane),
-                    np.uint64((arm - first) * active + lane + half),
-                )
+                own = np.uint64((arm - first) * active + lane)
+                other = np.uint64((arm - first) * active + lane + half)
                 levels[own] = levels[other] = (
                     min(level[lane] / pulls[lane], _HUGE) if pulls[lane] else _HUGE
                 )

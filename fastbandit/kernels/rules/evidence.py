@@ -58,11 +58,9 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
         for lane in range(active):
             v_a[lane] = columns[at.SDS, np.uint64(counts[arm_row, lane])] ** 2
         for arm in range(n):
-            n_b, means, v_b = (
-                of_arm(lanes, at.PULLS, arm),
-                of_arm(lanes, at.MEANS, arm),
-                columns[at.SDS, arm] ** 2,
-            )
+            n_b = of_arm(lanes, at.PULLS, arm)
+            means = of_arm(lanes, at.MEANS, arm)
+            v_b = columns[at.SDS, arm] ** 2
             for lane in range(active):
                 lead = 0.0 if arm == counts[arm_row, lane] else mean_a[lane] - means[lane] + epsilon
                 costs[lane] = divergences.gaussian_cost(n_a[lane], v_a[lane], n_b[lane], v_b, lead)
@@ -102,11 +100,8 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
 def find_glr(lanes: Lanes) -> None:
     """The least cost across the empirical top k. `COSTS` is left with those of the best arm."""
     counts, least = lanes.counts, block_of(np.float64)
-    n, k, active = (
-        counts[at.SETTINGS, at.N],
-        counts[at.SETTINGS, at.K],
-        counts[at.SETTINGS, at.ACTIVE],
-    )
+    n, k = counts[at.SETTINGS, at.N], counts[at.SETTINGS, at.K]
+    active = counts[at.SETTINGS, at.ACTIVE]
     for lane in range(active):
         least[lane] = math.inf
     for rank in range(k - 1, -1, -1):
@@ -148,10 +143,8 @@ def draw_posteriors(lanes: Lanes) -> None:
             shapes[lane] = 1.0 + pulls[lane] * as_chance(means[lane], worst, per_span)
         fill_gammas(shapes, streams, indices, first[:active])
         for lane in range(active):
-            shapes[lane], indices[lane] = (
-                max(pulls[lane] + 2.0 - shapes[lane], 1.0),
-                indices[lane] + np.uint64(1),
-            )
+            shapes[lane] = max(pulls[lane] + 2.0 - shapes[lane], 1.0)
+            indices[lane] = indices[lane] + np.uint64(1)
         fill_gammas(shapes, streams, indices, second[:active])
         for lane in range(active):
             out[lane] = worst + span * first[lane] / (first[lane] + second[lane])

@@ -17,19 +17,9 @@ ARM_SLOTS, TRIAL_SLOTS = 4, 8
 ) = range(16)  # fmt: skip
 COUNT_ROWS = REQUESTS + 1
 (
-    N,
-    K,
-    STRIDE,
-    ACTIVE,
-    IS_GAUSSIAN,
-    USES,
-    NEXT_TRIAL,
-    LOGGED,
-    INDEXED,
-    PHASE,
-    FIRST_LANE,
-    LAST_LANE,
-) = range(12)
+    N, K, STRIDE, ACTIVE, IS_GAUSSIAN, USES, NEXT_TRIAL, LOGGED, INDEXED, PHASE,
+    FIRST_LANE, LAST_LANE,
+) = range(12)  # fmt: skip
 """The places in its row of `SETTINGS`. The first `INDEXED` lanes have all indices but one."""
 
 # The rows of `numbers`, after its own `SETTINGS` and `FIELDS`.

@@ -74,10 +74,8 @@ def _solve(lanes: Lanes, first: int, size: int) -> None:
                     )
             else:
                 for i in range(size):
-                    p_best, p_own = (
-                        as_chance(best[i], worst, per_span),
-                        as_chance(means[i], worst, per_span),
-                    )
+                    p_best = as_chance(best[i], worst, per_span)
+                    p_own = as_chance(means[i], worst, per_span)
                     to_best[i], to_own[i], fall[i] = _bounded_terms(p_best, p_own, x[i])
                     interleave()
             for i in range(size):
@@ -123,11 +121,9 @@ def find_optimal_shares(lanes: Lanes) -> None:
     for first in range(0, active, _GROUP):
         _solve(lanes, first, min(_GROUP, active - first))
     for arm in range(n):
-        means, x, shares = (
-            of_arm(lanes, at.MEANS, arm),
-            of_arm(lanes, at.RATIOS, arm),
-            of_arm(lanes, at.SHARES, arm),
-        )
+        means = of_arm(lanes, at.MEANS, arm)
+        x = of_arm(lanes, at.RATIOS, arm)
+        shares = of_arm(lanes, at.SHARES, arm)
         for lane in range(active):
             shares[lane] = 1.0 if means[lane] == best[lane] else x[lane] if tied[lane] == 1 else 0.0
             total[lane] += shares[lane]

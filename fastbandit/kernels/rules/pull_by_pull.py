@@ -43,11 +43,8 @@ def _start_trials(rule: int, law: Law, batch: TrialBatch, lanes: Lanes) -> None:
 def _pull(law: Law, lanes: Lanes, arms: Counts, earlier: int) -> None:
     """Pull an arm, or `NO_ARM`, in each lane, after so many `earlier` pulls in this round."""
     counts, columns, sign = lanes.counts, lanes.columns, lanes.numbers[at.SETTINGS, at.SIGN]
-    n, stride, active = (
-        counts[at.SETTINGS, at.N],
-        counts[at.SETTINGS, at.STRIDE],
-        counts[at.SETTINGS, at.ACTIVE],
-    )
+    n, stride = counts[at.SETTINGS, at.N], counts[at.SETTINGS, at.STRIDE]
+    active = counts[at.SETTINGS, at.ACTIVE]
     streams, spent, numbers = counts[at.STREAM], counts[at.T], counts[at.TRIAL]
     words, draws = block_of(np.uint64), block_of(np.float64)
     for lane in range(active):
@@ -106,10 +103,8 @@ def play_pulls(rule: int, law: Law, batch: TrialBatch, lanes: Lanes, most_work: 
             pulls = 2 if second_choice != at.NO_ARM else 1
             statuses[lane] = status = trials.status_before(batch, lanes, lane, pulls)
             running = status == trials.RUNNING
-            first[lane], second[lane] = (
-                choice if running else at.NO_ARM,
-                second_choice if running else at.NO_ARM,
-            )
+            first[lane] = choice if running else at.NO_ARM
+            second[lane] = second_choice if running else at.NO_ARM
             spent[lane] = pulls if running else 0
             any_ended |= not running
             any_second |= pulls == 2

@@ -77,18 +77,13 @@ def pick_highest(
 def mark_highest(lanes: Lanes, column: int, ties: int, first_row: int, marks: int) -> None:
     """Mark each lane's k highest arms with 1, given the first. `TOP_ARMS` then lists them."""
     counts, columns = lanes.counts, lanes.columns
-    n, k, active = (
-        counts[at.SETTINGS, at.N],
-        counts[at.SETTINGS, at.K],
-        counts[at.SETTINGS, at.ACTIVE],
-    )
+    n, k = counts[at.SETTINGS, at.N], counts[at.SETTINGS, at.K]
+    active = counts[at.SETTINGS, at.ACTIVE]
     first = counts[first_row]
     for arm in range(n):
-        values, left, marked = (
-            of_arm(lanes, column, arm),
-            of_arm(lanes, at.SPARE, arm),
-            of_arm(lanes, marks, arm),
-        )
+        values = of_arm(lanes, column, arm)
+        left = of_arm(lanes, at.SPARE, arm)
+        marked = of_arm(lanes, marks, arm)
         for lane in range(active):
             marked[lane] = 1.0 if first[lane] == arm else 0.0
         if k > 1:

@@ -188,19 +188,9 @@ class RuleState:
     def request(self, arm: int, pulls: float) -> None:
         """In `allocate`, ask for so many pulls of an arm in the next round. Requests add up."""
         whole = (pulls >= 0) & (pulls < math.inf) & (np.floor(pulls * 1.0) == pulls)
-        insist(
-            self._flags,
-            whole,
-            "pulls must be a whole number from 0 up, got {}",
-            pulls,
-        )
+        insist(self._flags, whole, "pulls must be a whole number from 0 up, got {}", pulls)
         allocating = self._counts[at.PHASE] == at.ALLOCATE_PHASE
-        insist(
-            self._flags,
-            allocating,
-            "only allocate may request pulls, as of arm {}",
-            arm,
-        )
+        insist(self._flags, allocating, "only allocate may request pulls, as of arm {}", arm)
         requested = self._place(at.REQUESTED, arm)
         if whole and allocating and pulls > 0:
             if self._columns[requested] == 0:

@@ -171,8 +171,5 @@ def add_pulls(lanes: Lanes, arm: int, lane: int, pulls: float, total: float) -> 
     """Count pulls of one arm, whose rewards have been multiplied by the sign."""
     columns, own = lanes.columns, place(lanes, arm, lane)
     pulls, total = columns[at.PULLS, own] + pulls, columns[at.SUMS, own] + total
-    columns[at.PULLS, own], columns[at.SUMS, own], columns[at.MEANS, own] = (
-        pulls,
-        total,
-        total / pulls,
-    )
+    columns[at.PULLS, own], columns[at.SUMS, own] = pulls, total
+    columns[at.MEANS, own] = total / pulls

@@ -88,21 +88,16 @@ def start_next(batch: TrialBatch, lanes: Lanes) -> bool:
 def finish(rule: int, batch: TrialBatch, lanes: Lanes, lane: int, status: int) -> bool:
     """Write out a lane's trial, and move the last lane here. Return whether all went well."""
     counts, columns = lanes.counts, lanes.columns
-    n, trial, last = (
-        counts[at.SETTINGS, at.N],
-        counts[at.TRIAL, lane],
-        counts[at.SETTINGS, at.ACTIVE] - 1,
-    )
+    n, last = counts[at.SETTINGS, at.N], counts[at.SETTINGS, at.ACTIVE] - 1
+    trial = counts[at.TRIAL, lane]
     if counts[at.T, lane] and not score(rule, lanes, lane):
         return False
     batch.pulls[trial], batch.rounds[trial] = counts[at.T, lane], counts[at.ROUND, lane]
     batch.status[trial] = status
     for arm in range(n if counts[at.T, lane] else 0):
         own = place(lanes, arm, lane)
-        batch.arm_pulls[trial, arm], batch.arm_sums[trial, arm] = (
-            columns[at.PULLS, own],
-            columns[at.SUMS, own],
-        )
+        batch.arm_pulls[trial, arm] = columns[at.PULLS, own]
+        batch.arm_sums[trial, arm] = columns[at.SUMS, own]
         batch.scores[trial, arm] = columns[at.VALUES, own]
 
     counts[at.SETTINGS, at.ACTIVE] = last

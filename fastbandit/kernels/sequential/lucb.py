@@ -126,10 +126,8 @@ def play_steps(
                 _seat(trees, int(in_top[arm]), arm, sums[arm], counts[arm], ahead)
             work += sums.size
         while key_at(trees[_OUTSIDE], ROOT) > -key_at(trees[_INSIDE], ROOT):
-            riser, faller = (
-                winner(trees[_OUTSIDE], stream, tally),
-                winner(trees[_INSIDE], stream, tally),
-            )
+            riser = winner(trees[_OUTSIDE], stream, tally)
+            faller = winner(trees[_INSIDE], stream, tally)
             _cross(trees, riser, in_top, sums, counts, ahead)
             _cross(trees, faller, in_top, sums, counts, ahead)
 

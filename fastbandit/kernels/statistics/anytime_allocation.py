@@ -51,11 +51,9 @@ def _set_caps(live: LiveArms, places: int, pace: Pace, shares: Floats) -> None:
     """Ranks come from a histogram, which `shares` holds, as sorting would cost too much."""
     means, lowest, highest, spent = live.means, math.inf, -math.inf, 0.0
     for i in range(means.size):
-        lowest, highest, spent = (
-            min(lowest, means[i]),
-            max(highest, means[i]),
-            spent + live.pulls[i],
-        )
+        lowest = min(lowest, means[i])
+        highest = max(highest, means[i])
+        spent = spent + live.pulls[i]
     scale = (RANK_BINS - 1) / (highest - lowest) if highest - lowest > 1e-300 else 0.0
     for place in range(RANK_BINS):
         shares[place] = 0.0

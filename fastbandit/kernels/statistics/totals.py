@@ -70,10 +70,8 @@ def drop_lowest(
             for i in range(size):
                 if sums[start + i] == lowest:
                     lot = uniform(word(streams[trial], np.uint64(own[i])))
-                    place, least_lot = (
-                        np.uint64(i) if lot < least_lot else place,
-                        min(lot, least_lot),
-                    )
+                    place = np.uint64(i) if lot < least_lot else place
+                    least_lot = min(lot, least_lot)
         last, to = size - np.uint64(1), start - np.uint64(trial)
         last_sum, count = sums[start + last], pulls[start]
         for i in range(last):  # The last entry takes the lowest one's place.

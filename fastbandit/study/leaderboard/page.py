@@ -62,10 +62,8 @@ def leaderboard_page(rankings: list[tuple[Track, list[Entry]]], manifest: Manife
     """The whole page."""
     parts = [pages.bullets(headlines(rankings)), element("p", _HOW_TO_READ)]
     for track, entries in rankings:
-        table, users = (
-            table_of(track, entries, each_problem=True),
-            {own.name for own in entries if own.is_users},
-        )
+        table = table_of(track, entries, each_problem=True)
+        users = {own.name for own in entries if own.is_users}
         marked = [at for at, line in enumerate(table) if line[1:] and line[1] in users]
         parts += [
             element("h2", f"{track.group}: {track.title}"),
