@@ -171,7 +171,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
     elif len(ticks) <= _MOST_TICKS and all(own.joined and own.marked for own in panel.series):
         axes.set_xticks(ticks)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, ticks[0])))
         axes.xaxis.set_minor_locator(NullLocator())
     _frame(axes, x.label, panel.title)
     return handles
@@ -202,12 +202,13 @@ def _label_log_axis(axis: MatplotlibAxis) -> None:
         axis.set_major_locator(
             LogLocator(subs=steps) if steps else MaxNLocator(4, steps=[1, 2, 5, 10])
         )
-        axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, low)))
     axis.set_minor_formatter(NullFormatter())
 
 
-def _tick(value: float) -> str:
-    if value <= 0 or 1e-3 <= value < 1e5:
+def _tick(value: float, lowest: float) -> str:
+    """If the lowest tick is small enough to need a power of ten, all get one."""
+    if value <= 0 or (1e-3 <= value < 1e5 and not 0 < lowest < 5e-4):
         return f"{value:,g}"
     mantissa, power = f"{value:.2e}".split("e")
     factor = "" if float(mantissa) == 1 else rf"{float(mantissa):g}\times"

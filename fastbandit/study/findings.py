@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastbandit.algorithms.base import NO_GUARANTEE
 from fastbandit.engine.results import error_interval
@@ -66,55 +66,62 @@ def _question_of(row: Row) -> tuple[Any, ...]:
     return row["instance"], row["minimize"], *(repr(own.get(name) or None) for name in QUESTION)
 
 
-def winners(rows: list[Row]) -> list[list[str]]:
-    """A header, and a line for each question that several algorithms have answered."""
-    table = [["arms", "question", "best", "its result", "next best"]]
+class Finding(NamedTuple):
+    """The answer to one question, as text."""
+
+    arms: str
+    question: str
+    best: str
+    result: str
+    next_best: str
+    is_clear: bool
+    """Whether the best leads by more than two standard errors, or has no rival left."""
+
+
+def _finding(sound: list[Row], rows: list[Row]) -> Finding:
+    has_budget = "budget" in sound[0]["parameters"]
+    figure, error = ("error_rate", "error_se") if has_budget else ("pulls_mean", "pulls_se")
+    first, *others = sorted(sound, key=lambda row: row[figure])
+
+    def name(row: Row) -> str:
+        unproved = row["guarantee"] == NO_GUARANTEE and not has_budget
+        return variant_of(row, rows) + " (no guarantee)" * unproved
+
+    def result(row: Row) -> str:
+        return f"error rate {row[figure]:.2g}" if has_budget else f"{rounded(row[figure])} pulls"
+
+    next_best, is_clear = "", True
+    if others:
+        second = others[0]
+        noise = math.hypot(first[error] or 0, second[error] or 0)
+        is_clear = second[figure] - first[figure] > 2 * noise
+        ratio = second[figure] / first[figure] if first[figure] else math.inf
+        times = f"{ratio:,.{2 if ratio < 2 else 1}f} times as many"
+        margin = result(second) if has_budget else times
+        next_best = f"{name(second)}: {margin if is_clear else 'too close to tell'}"
+    question = ", ".join(described(first, filter(settings_of(first).get, QUESTION)))
+    return Finding(first["instance"], question, name(first), result(first), next_best, is_clear)
+
+
+def winners(rows: list[Row]) -> list[Finding]:
+    """A finding for each question that several algorithms have answered."""
+    found = []
     for rivals in grouped(rows, _question_of).values():
-        has_budget = "budget" in rivals[0]["parameters"]
-        figure = "error_rate" if has_budget else "pulls_mean"
-        sound = [
-            row
-            for row in rivals
-            if row["trials"] and not (row["unfinished"] or breaks_its_guarantee(row))
-        ]
-        if len(rivals) < 2 or not sound:
-            continue
-        first, *others = sorted(sound, key=lambda row, figure=figure: row[figure])  # type: ignore[misc]
-
-        def name(row: Row, has_budget: bool = has_budget) -> str:
-            unproved = row["guarantee"] == NO_GUARANTEE and not has_budget
-            return variant_of(row, rows) + " (no guarantee)" * unproved
-
-        result = (
-            f"error rate {first['error_rate']:.2g}"
-            if has_budget
-            else f"{rounded(first['pulls_mean'])} pulls"
-        )
-        runner_up = ""
-        if others:
-            second, error = others[0], "error_se" if has_budget else "pulls_se"
-            clear = second[figure] - first[figure] > 2 * math.hypot(
-                first[error] or 0, second[error] or 0
-            )
-            ratio = second[figure] / first[figure] if first[figure] else math.inf
-            margin = (
-                f"error rate {second[figure]:.2g}"
-                if has_budget
-                else f"{ratio:,.{2 if ratio < 2 else 1}f} times as many"
-            )
-            runner_up = f"{name(second)}: {margin if clear else 'too close to tell'}"
-        question = described(first, [own for own in QUESTION if settings_of(first).get(own)])
-        table.append([first["instance"], ", ".join(question), name(first), result, runner_up])
-    return table
+        finished = [row for row in rivals if row["trials"] and not row["unfinished"]]
+        sound = [row for row in finished if not breaks_its_guarantee(row)]
+        if len(rivals) > 1 and sound:
+            found.append(_finding(sound, rows))
+    return found
 
 
-def headline(table: list[list[str]]) -> str:
-    """The table of winners in a sentence."""
-    wins = Counter(line[2] for line in table[1:]).most_common()
-    if len(wins) == 1:
+def headline(found: list[Finding]) -> str:
+    """The findings in a sentence. A lead within the noise is no win."""
+    wins = Counter(own.best for own in found if own.is_clear).most_common()
+    close = sum(not own.is_clear for own in found)
+    if not wins:
+        return "The leaders were too close to tell apart."
+    if len(wins) == 1 and not close:
         return f"{wins[0][0]} did best in every comparison."
-    return (
-        f"Of {len(table) - 1} comparisons, "
-        + ", ".join(f"{name} did best in {count}" for name, count in wins)
-        + "."
-    )
+    said = [f"{name} did best in {count}" for name, count in wins]
+    said += [f"and the lead was too close to tell in {close}"] * bool(close)
+    return f"Of {len(found)} comparisons, {', '.join(said)}."

@@ -34,21 +34,21 @@ def _what_was_found(rows: list[Row]) -> Iterator[str]:
             "finish it."
         )
         yield element("p", partial, "note")
-    found = [findings.headline(winners)] if len(winners) > 1 else []
+    found = [findings.headline(winners)] if winners else []
     found += ["No guarantee was seen to be broken."] * (done > 0 and not broken)
     yield element(
         "p", " ".join([*found, f"There are {len(rows):,} cell(s), with {done:,} trials."])
     )
-    if len(winners) > 1:
-        yield pages.table(winners)
+    if winners:
+        header = "arms", "question", "best", "its result", "next best"
+        yield pages.table([header, *(own[:-1] for own in winners)])
         yield element(
             "p", "The best is the cheapest in mean pulls or, for a budget, the least often wrong."
         )
     if unfinished := sum(row["unfinished"] for row in rows):
         stopped = (
             f"{unfinished:,} trial(s) were stopped by a limit. They are graded on their best "
-            "guess, "
-            "which has no guarantee, and their cells cannot count as the best."
+            "guess, which has no guarantee, and their cells cannot count as the best."
         )
         yield element("p", stopped, "note")
 
@@ -56,13 +56,23 @@ def _what_was_found(rows: list[Row]) -> Iterator[str]:
 def _shows_something(rows: list[Row], y: str) -> bool:
     if y == "rounds" and all(row["rounds_mean"] > 0.4 * row["pulls_mean"] for row in rows):
         return False  # Pull by pull, they only repeat the pulls.
+    if y == "pulls" and all("budget" in row["parameters"] for row in rows):
+        return False  # They only repeat the budget.
     return y != "regret" and len({row[FIGURES[y][0]] for row in rows}) > 1
+
+
+def _changes_pulls(rows: list[Row], setting: str) -> bool:
+    """Whether any algorithm's pulls differ on the same arms, among the cells with this setting."""
+    having = [row for row in rows if row["parameters"].get(setting) is not None]
+    alike = findings.grouped(having, lambda row: (row["algorithm"], row["instance"]))
+    return not having or any(_shows_something(own, "pulls") for own in alike.values())
 
 
 def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
     for family, rows in findings.grouped(everything, lambda row: row["family"]).items():
         where, pictures = {"family": family}, []
         x, *others = swept(rows) or [""]
+        others = [own for own in others if own == "k" or _changes_pulls(rows, own)]
         for y in FIGURES:
             for setting in [x, *others] if y == "pulls" else [x]:
                 if _shows_something(rows, y):

@@ -146,6 +146,22 @@ class Boastful(fb.Algorithm):
         return [0]
 
 
+def test_the_report_claims_no_win_in_a_tie_and_plots_no_flat_line(tmp_path):
+    kinds = fb.SuccessiveRejects, fb.UniformAllocation
+    algorithms = [kind(budget=budget) for kind in kinds for budget in (3000, 6000)]
+    arms = [fb.Bernoulli([0.9, 0.1, 0.1])]
+    page = study.run(algorithms, arms, trials=20, out=tmp_path / "a").report().read_text("utf-8")
+    assert "too close to tell apart" in page
+    assert "did best" not in page
+    assert "Pulls against" not in page
+
+    algorithms = [fb.RoundLimitedElimination(**PAC, rounds=rounds) for rounds in (2, 3)]
+    arms = [fb.instances.segment(n) for n in (8, 16)]
+    page = study.run(algorithms, arms, trials=5, out=tmp_path / "b").report().read_text("utf-8")
+    assert "Pulls against n" in page
+    assert "Pulls against round limit" not in page
+
+
 def test_the_report_opens_with_what_was_found(tmp_path):
     algorithms = [fb.DeltaElimination(**PAC), fb.Racing(**PAC), Boastful(**PAC)]
     page = (
