@@ -4,6 +4,9 @@ import argparse
 import subprocess
 import sys
 
+# A few cases of each kind of benchmark, as each case starts a process of its own.
+_SAMPLE = r"^kernels|Racing'\)|'top-two', 'gaussian'|'racing', [23]\)|track_cached"
+
 
 def asv(*words):
     subprocess.run([sys.executable, "-m", "asv", *words], check=True)
@@ -16,8 +19,7 @@ def main():
     options = parser.parse_args()
     asv("machine", "--yes")
     if options.quick:
-        small = r"^(?!scaling.*', [3-7])"  # Scaling at n = 100 only, and all that has no n.
-        asv("run", "--python=same", "--quick", "--dry-run", "--show-stderr", "--bench", small)
+        asv("run", "--python=same", "--quick", "--dry-run", "--show-stderr", "--bench", _SAMPLE)
         return
     asv("run", "--skip-existing-successful", "--show-stderr", f"HEAD~{options.commits}..HEAD")
     asv("publish")

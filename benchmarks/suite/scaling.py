@@ -4,10 +4,7 @@ from .workloads import POWERS, ROUND_BASED, measure_scaling, scaling_trials
 
 
 class Scaling:
-    params = [
-        list(ROUND_BASED),
-        POWERS,
-    ]  # asv has no logarithmic x-axis, so it is given the exponent.
+    params = [list(ROUND_BASED), POWERS]  # asv has no logarithmic x-axis, so it gets the exponent.
     param_names = ["algorithm", "log10_n"]
 
     def setup(self, algorithm, log10_n):

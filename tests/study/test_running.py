@@ -46,7 +46,8 @@ def small_parts(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    # Any free port: even without a dashboard, two test processes would both take the default one.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
         distributed.LocalCluster(n_workers=2, **options) as local,
         distributed.Client(local) as made,
