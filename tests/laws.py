@@ -8,6 +8,15 @@ from scipy import stats
 ALPHA = 1e-5
 
 
+def binomial_cdf(counts, m, p):
+    """SciPy 1.16 gives NaN at a huge variance, where Edgeworth's series is right to 1e-12."""
+    sd = np.sqrt(m * p * (1 - p))
+    if sd < 1e6:
+        return stats.binom.cdf(counts, m, p)
+    z = (counts - m * p + 0.5) / sd
+    return stats.norm.cdf(z) - (1 - 2 * p) / (6 * sd) * (z**2 - 1) * stats.norm.pdf(z)
+
+
 def binomial_fit(draws, m, p):
     """The chi-square p-value against the exact law, in cells that reach far into both tails."""
     if p > 0.5:
@@ -18,8 +27,8 @@ def binomial_fit(draws, m, p):
     else:
         edges = np.floor(m * p + np.sqrt(m * p * (1 - p)) * np.linspace(-reach, reach, 150))
     edges = np.unique(edges)
-    edges = edges[stats.binom.sf(edges, m, p) * draws.size >= 10]
-    expected = np.diff([0, *stats.binom.cdf(edges, m, p), 1]) * draws.size
+    edges = edges[(1 - binomial_cdf(edges, m, p)) * draws.size >= 10]
+    expected = np.diff([0, *binomial_cdf(edges, m, p), 1]) * draws.size
     observed = np.bincount(np.searchsorted(edges, draws), minlength=expected.size)
     return stats.chisquare(observed, expected).pvalue
 

@@ -31,9 +31,14 @@ def exact_mass(count, m, p):
 def steps(m, p):
     """Each count that the expansion may decide, and the w at which the quantile reaches it."""
     variance = m * p * (1 - p)
-    reach = np.sqrt(variance) * 9 + 30
+    reach = np.sqrt(variance) * 13 + 60
     counts = np.arange(max(1, int(m * p - reach)), min(m, int(m * p + reach)) + 1)
-    below, above = stats.binom.cdf(counts - 1, m, p), stats.binom.sf(counts - 1, m, p)
+    # Each mass from the one before, as the tails of SciPy 1.16 lose digits at large m.
+    odds = np.longdouble(p) / (1 - np.longdouble(p))
+    masses = np.cumprod(np.append(1, odds * (m - counts + 1) / counts))
+    masses /= masses.sum()
+    below = np.cumsum(masses)[:-1].astype(float)
+    above = np.cumsum(masses[::-1])[-2::-1].astype(float)
     ws = np.where(below < 0.5, stats.norm.ppf(below), stats.norm.isf(above))
     inside = ws**2 < min(64, 16 + variance / 64)
     return counts[inside], ws[inside]
