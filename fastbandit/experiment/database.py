@@ -35,7 +35,11 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._uri, _SECONDS_A_TRY, isolation_level=None, check_same_thread=False, uri=True
+            self._uri,
+            timeout=_SECONDS_A_TRY,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         connection.execute("PRAGMA trusted_schema = OFF")
         return connection
