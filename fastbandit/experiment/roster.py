@@ -64,7 +64,9 @@ class Roster:
 
     def names_of(self, arms: Counts) -> tuple[str, ...] | None:
         """The names of these arms, if the arms have names."""
-        return self.names and tuple(map(self.names.__getitem__, arms.tolist()))
+        if not self.names or np.array_equal(arms, np.arange(len(self.names))):
+            return self.names  # The first round, which is the largest, has them all.
+        return tuple(map(self.names.__getitem__, arms.tolist()))
 
     def call(self, arm: int) -> str:
         """An arm, as a message calls it."""
