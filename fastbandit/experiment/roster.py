@@ -64,7 +64,9 @@ class Roster:
 
     def names_of(self, arms: Counts) -> tuple[str, ...] | None:
         """The names of these arms, if the arms have names."""
-        if not self.names or np.array_equal(arms, np.arange(len(self.names))):
+        if not self.names:
+            return None
+        if arms.size == self.n and (arms == np.arange(self.n)).all():
             return self.names  # The first round, which is the largest, has them all.
         return tuple(map(self.names.__getitem__, arms.tolist()))
 

@@ -63,6 +63,8 @@ def _shows_something(rows: list[Row], y: str) -> bool:
 
 def _changes_pulls(rows: list[Row], setting: str) -> bool:
     """Whether any algorithm's pulls differ on the same arms, among the cells with this setting."""
+    if setting == "k":
+        return True  # It can change the arms too, as it does a segment's.
     having = [row for row in rows if row["parameters"].get(setting) is not None]
     alike = findings.grouped(having, lambda row: (row["algorithm"], row["instance"]))
     return not having or any(_shows_something(own, "pulls") for own in alike.values())
@@ -72,7 +74,7 @@ def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
     for family, rows in findings.grouped(everything, lambda row: row["family"]).items():
         where, pictures = {"family": family}, []
         x, *others = swept(rows) or [""]
-        others = [own for own in others if own == "k" or _changes_pulls(rows, own)]
+        others = [own for own in others if _changes_pulls(rows, own)]
         for y in FIGURES:
             for setting in [x, *others] if y == "pulls" else [x]:
                 if _shows_something(rows, y):

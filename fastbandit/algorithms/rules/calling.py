@@ -80,8 +80,8 @@ class RuleCaller:
             (code, line), problem = tracer.place or (code, line), error.args
         except Exception as error:  # noqa: BLE001 - the user's own, or Python's for what gave NaN
             code, line = tracer.place or (code, line)
-            problem = ("{}", f"{type(error).__name__}: {error}")
-            failure = ValueError(located(self._program, code, line, problem[1]))
+            said = f"{type(error).__name__}: {error}"
+            failure = ValueError(located(self._program, code, line, said))
             failure.__cause__ = error
             return failure
         finally:
