@@ -132,9 +132,16 @@ def score(rule: int, lanes: Lanes, lane: int) -> bool:
     if uses(lanes, at.USES_SCORE):
         return ask_rule(rule, at.SCORE_PHASE, lanes, lane, lane + 1)
     for arm in range(lanes.counts[at.SETTINGS, at.N]):
-        own = place(lanes, arm, lane)
-        pulled = lanes.columns[at.PULLS, own] > 0
-        lanes.columns[at.VALUES, own] = lanes.columns[at.MEANS, own] if pulled else -math.inf
+        entry = place(lanes, arm, lane)
+        mean = lanes.columns[at.MEANS, entry]
+        # The rule stopped for the arms that it saw as the best, so ties must fall as they did then.
+        if uses(lanes, at.USES_TOP):
+            seen_as_best = lanes.columns[at.IN_TOP, entry] != 0
+        else:
+            seen_as_best = uses(lanes, at.USES_LEADER) and arm == lanes.counts[at.LEADER, lane]
+        if seen_as_best:
+            mean = np.nextafter(mean, math.inf)
+        lanes.columns[at.VALUES, entry] = mean if lanes.columns[at.PULLS, entry] else -math.inf
     return True
 
 
