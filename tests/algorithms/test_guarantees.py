@@ -1,12 +1,15 @@
 """Every promise is kept on hard arms, by a check that notices too few pulls."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+from scipy import stats
 
 import fastbandit as fb
 from fastbandit.statistics.rewards import UNIT_INTERVAL
 from tests.helpers import EVERY, SEQUENTIAL
-from tests.laws import within_delta
+from tests.laws import ALPHA, within_delta
 
 PROMISING = sorted(name for name, make in EVERY.items() if make(1).guarantee != "none")
 promising = pytest.mark.parametrize("name", PROMISING)
@@ -23,20 +26,31 @@ PROVED_RESOLUTION = {
 }
 
 
+TRIALS = 1000
+
+
 def hard_runs(name, n, k, make_arms, share=1.0, **options):
     """Trials in which k arms are just far enough ahead that any other answer is wrong."""
-    n, trials = (min(n, 8), 64) if name in SEQUENTIAL else (n, 1000)
+    n = min(n, 5) if name in SEQUENTIAL else n
     algorithm = EVERY[name](min(k, n - 1))
-    lenient = getattr(algorithm, "epsilon", 0) or name in SEQUENTIAL
-    gaps = np.where(np.arange(n) >= n - algorithm.k, 0, share * (0.1001 if lenient else 0.02))
-    return fb.simulate(algorithm, make_arms(gaps), trials=trials, rng=0, **options)
+    epsilon = getattr(algorithm, "epsilon", 0)
+    if name in SEQUENTIAL and epsilon:  # A wider gap pays for as many trials as the others get.
+        algorithm = dataclasses.replace(algorithm, epsilon=0.3)
+    gap = 0.3001 if name in SEQUENTIAL else 0.1001 if epsilon else 0.02
+    gaps = np.where(np.arange(n) >= n - algorithm.k, 0, share * gap)
+    return fb.simulate(algorithm, make_arms(gaps), trials=TRIALS, rng=0, **options)
+
+
+def test_so_many_trials_would_show_twice_the_promised_error():
+    most_that_pass = stats.binom.isf(ALPHA, TRIALS, 0.1)
+    assert stats.binom.cdf(most_that_pass, TRIALS, 0.2) < ALPHA
 
 
 @promising
-@pytest.mark.parametrize(("n", "k"), [(2, 1), (12, 6), (12, 11), (300, 1), (300, 20)])
-@pytest.mark.parametrize("top", [0.11, 0.55, 1.0])
-def test_errors_stay_within_delta_on_hard_bernoulli_arms(name, n, k, top):
-    runs = hard_runs(name, n, k, lambda gaps: fb.Bernoulli(top - gaps))
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (12, 3), (12, 11), (300, 1), (300, 20)])
+@pytest.mark.parametrize("place", [0.01, 0.5, 1.0])
+def test_errors_stay_within_delta_on_hard_bernoulli_arms(name, n, k, place):
+    runs = hard_runs(name, n, k, lambda gaps: fb.Bernoulli(place + (1 - place) * gaps.max() - gaps))
     # An exact algorithm that has misjudged an arm may be left with a tie, and count as failed.
     assert not getattr(EVERY[name](k), "epsilon", 0) or (runs.status == "finished").all()
     assert within_delta(runs, 0.1)
@@ -78,5 +92,5 @@ def test_the_check_fails_every_algorithm_that_gets_a_hundredth_of_its_pulls(name
         return Thinned(0.5 - gaps, factor, bounded=name == "me-as")
 
     n = 2 if name in PROVED_RESOLUTION and "gap" not in name else 300
-    runs = hard_runs(name, n, 1, arms, PROVED_RESOLUTION.get(name, 1.0), max_rounds=10**6)
+    runs = hard_runs(name, n, 1, arms, PROVED_RESOLUTION.get(name, 1.0), max_rounds=10**5)
     assert within_delta(runs, 0.1, exact=True) == (factor == 1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from tests.algorithms import method_twins, twins
+from tests.algorithms import method_twins, round_twins, twins
 from tests.laws import ALPHA, same_law
 
 CLOSE = np.linspace(0.3, 0.6, 50)
@@ -59,10 +59,17 @@ def test_round_limited_elimination(k, rounds, n):
     assert agreement(algorithm, twins.round_limited_elimination, means, parameters, 800) > ALPHA
 
 
-@pytest.mark.parametrize("means", [[0.2, 0.5, 0.75, 0.3, 0.55], [0.8, 0.55]])
-def test_lil_ucb(means):
-    algorithm = fb.LilUCB(delta=0.3, heuristic=True)
-    assert agreement(algorithm, twins.lil_ucb, means, {"delta": 0.3}, 2000) > ALPHA
+@pytest.mark.parametrize(
+    ("means", "heuristic", "count"),
+    [
+        ([0.2, 0.5, 0.75, 0.3, 0.55], True, 1000),
+        ([0.8, 0.55], True, 1000),
+        ([0.1, 0.9, 0.05], False, 300),
+    ],
+)
+def test_lil_ucb(means, heuristic, count):
+    parameters = {"delta": 0.3, "heuristic": heuristic}
+    assert agreement(fb.LilUCB(**parameters), twins.lil_ucb, means, parameters, count) > ALPHA
 
 
 def test_lucb():
@@ -109,6 +116,46 @@ def test_exact_racing_asks_for_the_same_pulls(seed):
     result = fb.run(fb.Racing(**parameters, epsilon=0), fb.Oracle(40, recorded(ours, seed)), rng=0)
     assert set(result.selected) == set(twins.exact_racing(40, recorded(theirs, seed), **parameters))
     assert ours == theirs
+
+
+HALVING = [
+    (fb.MedianElimination, round_twins.median_elimination, {"epsilon": 0.3, "delta": 0.1}),
+    (fb.PACHalving, round_twins.pac_halving, {"k": 3, "epsilon": 0.3, "delta": 0.1}),
+    (fb.MEAS, round_twins.me_as, {"k": 2, "epsilon": 0.3, "delta": 0.1, "scale": 0.8}),
+    *(
+        (fb.AggressiveElimination, round_twins.aggressive_elimination,
+         {"k": 2, "gap": 0.3, "delta": 0.1, "rounds": rounds})
+        for rounds in (1, 3, 9)
+    ),
+    *(
+        (fb.SequentialHalving, round_twins.sequential_halving,
+         {"k": 5, "budget": 4000, "rounds": 3, "pooled": pooled})
+        for pooled in (False, True)
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("kind", "twin", "parameters"), HALVING)
+def test_a_halving_method_asks_for_the_same_pulls(kind, twin, parameters, seed):
+    ours, theirs = [], []
+    result = fb.run(kind(**parameters), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    assert set(result.selected) == set(twin(40, recorded(theirs, seed), **parameters))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_anytime_racing_stops_when_its_certificate_first_holds(seed):
+    parameters = {"k": 1 + seed % 5, "epsilon": [0.02, 0][seed % 2], "delta": 0.1}
+    rounds, pull = [], recorded([], seed)
+
+    def refereed(arms, pulls):
+        rounds.append((arms, pulls, np.minimum(pull(arms, pulls), pulls)))
+        return rounds[-1][2]
+
+    result = fb.run(fb.AnytimeRacing(**parameters), fb.Oracle(40, refereed), rng=0)
+    expected = round_twins.anytime_racing(40, rounds, **parameters)
+    assert (set(result.selected), result.rounds) == expected
 
 
 METHODS = [

@@ -62,16 +62,20 @@ def round_limited_elimination(means, rng, k, epsilon, delta, rounds):
     return [arm for _, arm in ranked(last[:k] + retested, rng)[:k]], spent + cost + more, r
 
 
-def lil_ucb(means, rng, delta):
-    """With the heuristic settings."""
+def lil_ucb(means, rng, delta, heuristic):
     n = len(means)
+    a, b, dominance, d = 0, 0.5, 1 + 10 / n, delta / 5
+    if not heuristic:
+        c = 2.01 / 0.01 / math.log(1.01) ** 1.01
+        a, b, dominance, d = 0.01, 1, 10.1, (math.sqrt(1 + delta) - 1) ** 2 / (4 * c)
     sums, counts = [int(rng.random() < mean) for mean in means], [1] * n
 
     def index(arm):
-        level = math.log(math.log(counts[arm] + 2) / (delta / 5))
-        return sums[arm] / counts[arm] + 1.5 * math.sqrt(level / (2 * counts[arm])), rng.random()
+        level = (1 + a) * math.log(math.log((1 + a) * counts[arm] + 2) / d)
+        bonus = (1 + b) * (1 + math.sqrt(a)) * math.sqrt(level / (2 * counts[arm]))
+        return sums[arm] / counts[arm] + bonus, rng.random()
 
-    while max(counts) < 1 + (1 + 10 / n) * (sum(counts) - max(counts)):
+    while max(counts) < 1 + dominance * (sum(counts) - max(counts)):
         arm = max(range(n), key=index)
         sums[arm] += rng.random() < means[arm]
         counts[arm] += 1

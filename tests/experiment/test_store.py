@@ -29,8 +29,11 @@ def sql(path, statement):
 @pytest.mark.slow
 def test_killed_200_times_it_has_every_acknowledged_batch_and_no_half_one(path):
     code = """
-import itertools, os, random, sys, time, numpy as np, fastbandit as fb
+import itertools, os, random, sqlite3, sys, time, numpy as np, fastbandit as fb
 random.seed(0)
+def die():
+    if os.path.exists(sys.argv[1] + "-journal"):
+        os.kill(os.getpid(), 9)
 acknowledged, torn, everyone = set(), 0, np.arange(2000)
 for life in range(200):
     experiment = fb.Experiment.open(sys.argv[1])
@@ -38,22 +41,32 @@ for life in range(200):
     assert acknowledged <= set(progress.labels)
     assert progress.pulls == 2000 * len(progress.labels) and np.ptp(owed.pulls) == 0
     heard, say = os.pipe()
+    last = random.randrange(1000)
     if (child := os.fork()) == 0:
+        if life % 2:  # It dies inside a transaction, however quick the disk is.
+            steps = itertools.count()
+            def connect(*arguments, connect=sqlite3.connect, **options):
+                connection = connect(*arguments, **options)
+                connection.execute("PRAGMA cache_size = 1")  # Changes reach the file early.
+                connection.set_progress_handler(lambda: next(steps) > last and die(), 1)
+                return connection
+            sqlite3.connect = connect
         for batch in itertools.count():
             label = f"{life}.{batch}"
             experiment.tell(round=1, arms=everyone, pulls=1, sums=everyone % 2, label=label)
             os.write(say, f"{label} ".encode())
     os.close(say)
     first = os.read(heard, 100)
-    time.sleep(random.uniform(0, 0.006))
-    os.kill(child, 9)
+    if life % 2 == 0:  # It dies at any moment.
+        time.sleep(random.uniform(0, 0.01))
+        os.kill(child, 9)
     os.waitpid(child, 0)
     acknowledged.update((first + os.read(heard, 1 << 16)).decode().split())
     os.close(heard)
     torn += os.path.exists(sys.argv[1] + "-journal")
 print(torn)
 """
-    assert int(python(code, path)) > 0  # Some kills did land inside a transaction.
+    assert int(python(code, path)) >= 100
 
 
 @posix
