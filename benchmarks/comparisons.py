@@ -22,7 +22,7 @@ from benchmarks.suite.workloads import (
     every_arm_drawn,
     instance,
 )
-from fastbandit.algorithms.base import resolved
+from fastbandit.contract.algorithm import resolved
 from fastbandit.statistics.rewards import UNIT_INTERVAL
 
 instance = cache(instance)

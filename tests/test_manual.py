@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fastbandit.study.spec import read_spec
+from fastbandit.study.running.spec import read_spec
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

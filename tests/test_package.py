@@ -14,10 +14,11 @@ LAYERS = [
     {"__init__"},
     {"study", "paper", "experiment", "instances"},
     {"comparison"},
-    {"engine"},
-    {"algorithms", "arms"},
+    {"algorithms"},
+    {"engine", "rules"},
+    {"contract", "arms"},
     {"statistics"},
-    {"protocol", "reporting"},
+    {"tables", "protocol", "reporting"},
     {"checks", "version"},
     {"kernels"},
 ]
@@ -56,12 +57,9 @@ def test_there_is_no_import_cycle():
     assert len(list(graphlib.TopologicalSorter(imports()).static_order())) > 100
 
 
-def test_the_engine_knows_no_particular_algorithm_or_arms():
+def test_the_engine_knows_no_particular_arms():
     used = {to for own, targets in imports().items() if own.startswith("engine") for to in targets}
-    assert {name for name in used if name.startswith(("algorithms", "arms"))} == {
-        "algorithms.base", "algorithms.batch", "algorithms.procedures",
-        "arms.base", "arms.workspace",
-    }  # fmt: skip
+    assert {name for name in used if name.startswith("arms")} == {"arms.base", "arms.workspace"}
 
 
 def test_the_public_names_are_these_and_no_more():
@@ -92,7 +90,9 @@ def test_no_kernel_is_compiled_twice():
         for arms in (fb.instances.segment(200), fb.instances.Redrawn("normal", 3)):
             fb.simulate(make(1), arms, trials=2, rng=0, max_rounds=300)
     modules = [
-        module for name, module in sys.modules.items() if name.startswith("fastbandit.kernels")
+        module
+        for name, module in sys.modules.items()
+        if name.startswith(("fastbandit.kernels", "fastbandit.rules"))
     ]
     kernels = {
         item for module in modules for item in vars(module).values() if hasattr(item, "py_func")

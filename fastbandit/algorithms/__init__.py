@@ -1,1 +1,1 @@
-"""One algorithm a file. `catalogue` knows them by the names used in commands and files."""
+"""The algorithms, by family. `catalogue` has their names and traits."""

@@ -6,27 +6,27 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastbandit import checks
-from fastbandit.algorithms.aggressive_elimination import AggressiveElimination
-from fastbandit.algorithms.anytime_racing import AnytimeRacing
-from fastbandit.algorithms.base import ADDED_LATER, Algorithm
-from fastbandit.algorithms.delta_elimination import DeltaElimination
-from fastbandit.algorithms.exact_elimination import ExactElimination
-from fastbandit.algorithms.exponential_gap import ExponentialGap
-from fastbandit.algorithms.me_as import MEAS
-from fastbandit.algorithms.median_elimination import MedianElimination
-from fastbandit.algorithms.pac_halving import PACHalving
-from fastbandit.algorithms.racing import Racing
-from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
-from fastbandit.algorithms.sequential.kl_lucb import KLLUCB
-from fastbandit.algorithms.sequential.kl_racing import KLRacing
-from fastbandit.algorithms.sequential.lil_ucb import FirstLilUCB, LilUCB
-from fastbandit.algorithms.sequential.lucb import LUCB
-from fastbandit.algorithms.sequential.top_two import TopTwo
-from fastbandit.algorithms.sequential.track_and_stop import TrackAndStop
-from fastbandit.algorithms.sequential.ucb_e import UCBE
-from fastbandit.algorithms.sequential_halving import SequentialHalving
-from fastbandit.algorithms.successive_rejects import SuccessiveRejects
-from fastbandit.algorithms.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.by_pull.kl_lucb import KLLUCB
+from fastbandit.algorithms.by_pull.kl_racing import KLRacing
+from fastbandit.algorithms.by_pull.lil_ucb import FirstLilUCB, LilUCB
+from fastbandit.algorithms.by_pull.lucb import LUCB
+from fastbandit.algorithms.by_pull.top_two import TopTwo
+from fastbandit.algorithms.by_pull.track_and_stop import TrackAndStop
+from fastbandit.algorithms.by_pull.ucb_e import UCBE
+from fastbandit.algorithms.elimination.delta_elimination import DeltaElimination
+from fastbandit.algorithms.elimination.exact_elimination import ExactElimination
+from fastbandit.algorithms.elimination.exponential_gap import ExponentialGap
+from fastbandit.algorithms.elimination.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.fixed_budget.sequential_halving import SequentialHalving
+from fastbandit.algorithms.fixed_budget.successive_rejects import SuccessiveRejects
+from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.halving.aggressive_elimination import AggressiveElimination
+from fastbandit.algorithms.halving.me_as import MEAS
+from fastbandit.algorithms.halving.median_elimination import MedianElimination
+from fastbandit.algorithms.halving.pac_halving import PACHalving
+from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.racing import Racing
+from fastbandit.contract.algorithm import ADDED_LATER, Algorithm
 
 CATALOGUE: dict[str, type[Any]] = {
     "racing": Racing,

@@ -10,8 +10,7 @@ from fastbandit import checks
 from fastbandit.arms.base import Arms, Source
 from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
-from fastbandit.protocol.flat_request import FlatRequest
-from fastbandit.protocol.rounds import Answer, SeededRequest
+from fastbandit.protocol.rounds import Answer, FlatRequest, SeededRequest
 from fastbandit.statistics.rewards import RewardModel, reward_model
 
 Pull: TypeAlias = Callable[[Counts, Counts], Any]

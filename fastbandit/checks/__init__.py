@@ -8,18 +8,30 @@ from fastbandit.checks.arrays import (
     reals,
     wholes,
 )
-from fastbandit.checks.labels import aligned
-from fastbandit.checks.limits import (
+from fastbandit.checks.labels import (
+    aligned,
+    arm_count,
+    arm_names,
+    count_and_names,
+    in_order_of,
+    labels_of,
+)
+from fastbandit.checks.scalars import (
     LAST_TRIAL,
     MOST_ARMS,
     MOST_PLANNED_ROUNDS,
     MOST_PULLS,
     MOST_PULLS_OF_AN_ARM,
     MOST_TRIALS,
+    Rng,
+    choice,
+    failure_chance,
+    flag,
+    known,
+    real,
+    seed,
+    whole,
 )
-from fastbandit.checks.names import arm_count, arm_names, count_and_names, in_order_of, labels_of
-from fastbandit.checks.scalars import choice, failure_chance, flag, known, real, whole
-from fastbandit.checks.seeds import Rng, seed
 
 __all__ = [
     "LAST_TRIAL",

@@ -1,12 +1,20 @@
-"""Checks of single numbers, flags and names."""
+"""Checks of single numbers, flags, names and seeds, and the most that the library takes on."""
 
 import difflib
 import math
 import numbers
+import secrets
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+MOST_ARMS = 10**8
+MOST_PLANNED_ROUNDS = 1000
+MOST_PULLS_OF_AN_ARM = 2**52
+MOST_PULLS = 2**63 - 1
+MOST_TRIALS = 10**12 - 1
+LAST_TRIAL = 2**62
 
 
 def _number(name: str, value: object, kind: str) -> Any:
@@ -68,3 +76,26 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
+
+
+Rng: TypeAlias = (
+    int | np.integer[Any] | Sequence[int] | np.ndarray[Any, Any] | np.random.SeedSequence
+    | np.random.BitGenerator | np.random.Generator | np.random.RandomState | None
+)  # fmt: skip
+
+_SEED_BITS = 53  # A seed that we choose survives JSON readers that have only doubles.
+
+
+def seed(rng: Rng) -> int:
+    """Return the integer seed that `rng` stands for. A Generator is advanced."""
+    if rng is None:
+        return secrets.randbits(_SEED_BITS)
+    if isinstance(rng, int | np.integer):
+        return whole("the seed", rng, 0)
+    try:
+        return int(np.random.default_rng(rng).integers(2**_SEED_BITS))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            "rng must be None, an integer, a Generator, or anything else that "
+            f"numpy.random.default_rng takes, got {rng!r:.80}"
+        ) from None

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from fastbandit import checks
-from fastbandit.arms.files.reading import read_names
+from fastbandit.arms.reading import read_names
 from fastbandit.cli import experiment_status, options
 from fastbandit.cli.output import notify, print_json
 from fastbandit.experiment import sheets

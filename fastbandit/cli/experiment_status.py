@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbandit.algorithms.base import NO_GUARANTEE
 from fastbandit.algorithms.catalogue import name_of
 from fastbandit.checks import extras
 from fastbandit.cli.output import notify, print_facts, print_json
+from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.experiment.hand_in import Receipt
 from fastbandit.experiment.live import Experiment
 from fastbandit.experiment.records import Progress

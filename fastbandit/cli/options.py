@@ -13,11 +13,11 @@ import typer
 from typer import Option
 
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms import synthetic
 from fastbandit.arms.base import Arms
-from fastbandit.arms.files.columns import ColumnNames
-from fastbandit.arms.files.reading import read_arms
+from fastbandit.arms.reading import read_arms
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.tables.columns import ColumnNames
 
 
 def _count(text: str | int) -> int:

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from fastbandit.reporting.json_values import json_ready
-from fastbandit.reporting.text import aligned, printable
+from fastbandit.reporting.text import aligned, json_ready, printable
 
 
 def notify(message: str) -> None:

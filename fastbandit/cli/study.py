@@ -38,14 +38,14 @@ Afresh: TypeAlias = Annotated[
 
 @contextmanager
 def _workers(scheduler: str | None, threads: int | None) -> Iterator[Any]:
-    from fastbandit.study.executors import workers_for
+    from fastbandit.study.running.executors import workers_for
 
     if scheduler and threads:
         raise ValueError("--workers sets local threads, so it cannot be combined with --scheduler")
     with ExitStack() as stack:
         client = None
         if scheduler:
-            from fastbandit.study.cluster import connect
+            from fastbandit.study.running.cluster import connect
 
             client = stack.enter_context(connect(scheduler))
             if not client.nthreads():
@@ -63,9 +63,9 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run what the folder still lacks. This runs any module that the file names."""
-    from fastbandit.study.running import run_cells
-    from fastbandit.study.spec import read_spec
-    from fastbandit.study.table import NUMERIC_COLUMNS, summary_table
+    from fastbandit.study.analysis.summary import NUMERIC_COLUMNS, summary_table
+    from fastbandit.study.running.runs import run_cells
+    from fastbandit.study.running.spec import read_spec
 
     cells, trials, seed, text = read_spec(spec)
     results = run_cells(
@@ -106,9 +106,9 @@ def leaderboard(
     Example:
       fastbandit leaderboard --out board --with mine:MyTopTwo
     """  # noqa: D301
-    from fastbandit.study.leaderboard import page, ranking, running
+    from fastbandit.study.leaderboard import page, ranking
 
-    rankings = running.run_leaderboard(out, own or [], _workers(scheduler, workers), afresh)
+    rankings = page.run_leaderboard(out, own or [], _workers(scheduler, workers), afresh)
     if json:
         print_json(ranking.records_of(rankings))
         return

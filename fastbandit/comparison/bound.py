@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms import guarantees
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.gaussian import Gaussian
+from fastbandit.contract import guarantees
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.reporting.text import rounded
 from fastbandit.statistics import lower_bounds

@@ -6,17 +6,17 @@ from functools import partial
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.racing import Racing
-from fastbandit.algorithms.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms.base import Arms
 from fastbandit.comparison import candidates
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.comparison.table import Comparison, Cost, cost_of
+from fastbandit.engine.batches import worker_count
 from fastbandit.engine.drivers import paired
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
-from fastbandit.engine.threads import worker_count
-from fastbandit.reporting.progress import Progress, progress_reporter
+from fastbandit.reporting.progress import ProgressOption, progress_reporter
 from fastbandit.reporting.text import rounded
 
 _ARMS_TO_SIMULATE = 2 * 10**7  # Sets the default number of trials: a few seconds in all.
@@ -38,7 +38,7 @@ def compare(
     rng: checks.Rng = None,
     trials: int | None = None,
     workers: int | None = None,
-    progress: Progress = False,
+    progress: ProgressOption = False,
     minimize: bool = False,
 ) -> list[Cost]:
     """Simulate each algorithm that can keep this guarantee, and list their costs, cheapest first.

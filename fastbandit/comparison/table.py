@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from statistics import fmean
 
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Trials
 from fastbandit.reporting.text import aligned, rounded
 

@@ -1,17 +1,91 @@
-"""Plays many trials, batch by batch, and gathers their graded outcomes."""
+"""Plays many trials, batch by batch on threads, and grades their answers.
 
+The threads live for one call. That, and having no parallel kernels, keeps `fork` safe.
+"""
+
+import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbandit import checks
+from fastbandit.contract.procedures import Goal
 from fastbandit.engine.drivers import Driver, Options, Pairing
-from fastbandit.engine.grading import best_means, grade
 from fastbandit.engine.results import RoundRecord
-from fastbandit.engine.threads import play_all
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.protocol.sets import ArmSets
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+_MOST_WORKERS = 4096
+
+
+def worker_count(workers: int | None) -> int:
+    """Check `workers`, which defaults to the cores that this process may use."""
+    if workers is not None:
+        return checks.whole("workers", workers, 1, _MOST_WORKERS)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _BatchQueue:
+    """Hands out rows in batches of the size that the driver asks for."""
+
+    def __init__(self, driver: Driver, total: int, workers: int) -> None:
+        self._driver, self._total = driver, total
+        self._fair_share = -(-total // workers)
+        self._lock = threading.Lock()
+        self._started = self.done = 0
+
+    def work(self, play: Callable[[slice], None], report: Callable[[], None]) -> None:
+        """Play batches until none is left."""
+        while not self._driver.cancelled.is_set():
+            with self._lock:
+                start = self._started
+                size = min(self._driver.batch_size, self._fair_share, self._total - start)
+                self._started += size
+            if size == 0:
+                return
+            play(slice(start, start + size))
+            with self._lock:
+                self.done += size
+            report()
+
+
+def play_all(
+    driver: Driver,
+    total: int,
+    workers: int,
+    play: Callable[[slice], None],
+    progress: Callable[[int, int], object],
+) -> None:
+    """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
+    queue = _BatchQueue(driver, total, workers)
+
+    def report() -> None:
+        progress(queue.done, total)
+
+    if workers == 1:
+        queue.work(play, report)
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        pending = {pool.submit(queue.work, play, lambda: None) for _ in range(workers)}
+        while pending:
+            ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
+            for future in ended:
+                future.result()
+            report()
+    except BaseException:
+        driver.cancelled.set()  # The threads stop at their next round, or once they have compiled.
+        pool.shutdown(wait=False)
+        raise
+    pool.shutdown()
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,3 +144,32 @@ def play_graded(
 
     play_all(driver, len(numbers), workers, play, report)
     return out
+
+
+_SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
+
+
+def best_means(means: Floats, k: int) -> Floats:
+    """The k highest of each row, ascending."""
+    if k == 1:
+        highest: Floats = means.max(axis=1, keepdims=True)
+        return highest
+    rows, n = means.shape  # np.partition is many times slower where most means are equal.
+    everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), rows)
+    best = everyone.scored(means.ravel(), np.zeros(rows, dtype=np.uint64)).top(k)
+    return np.sort(best.values.reshape(rows, k), axis=1)
+
+
+def grade(
+    goal: Goal, span: float, selected: Ids, means: Floats, best: Floats
+) -> tuple[Floats, Flags]:
+    """Each trial's regret, and whether it kept the promise. Higher `means` are better."""
+    chosen = means[0].take(selected) if len(means) == 1 else np.take_along_axis(means, selected, 1)
+    if selected.shape[1] > 1:
+        chosen.sort(axis=1)
+    # Reducing across long rows is far quicker than along short ones.
+    shortfalls = np.subtract(best.T, chosen.T, order="C")
+    regret = shortfalls.max(axis=0)
+    promised = regret if goal.each_rank else shortfalls[0]
+    scale = np.minimum(span, np.maximum(np.abs(best).max(axis=1), 1.0))
+    return regret, promised <= goal.epsilon + _SLACK * scale

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.base import prepared
-from fastbandit.algorithms.batch import Batch
-from fastbandit.algorithms.procedures import LoopJob, LoopProcedure, Procedure, RoundProcedure
 from fastbandit.arms.base import ArmsInfo, Source, info_of
 from fastbandit.arms.workspace import Workspace
+from fastbandit.contract.algorithm import prepared
+from fastbandit.contract.procedures import Batch, LoopJob, LoopProcedure, Procedure, RoundProcedure
 from fastbandit.engine.results import Outcome, RoundRecord
 from fastbandit.engine.rounds import RoundRunner, reported
 from fastbandit.kernels.runtime.types import Counts, Floats

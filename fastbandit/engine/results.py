@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbandit.algorithms.base import NO_GUARANTEE
+from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
-from fastbandit.reporting.json_values import json_ready
+from fastbandit.reporting.text import json_ready
 
 
 class RoundRecord(NamedTuple):

@@ -1,14 +1,13 @@
 """`run` and `simulate`."""
 
 from fastbandit import checks
-from fastbandit.algorithms.base import Algorithm
 from fastbandit.arms.base import Arms
-from fastbandit.engine.batches import play_graded
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.engine.batches import play_graded, worker_count
 from fastbandit.engine.drivers import Options, driver_for, paired
 from fastbandit.engine.results import Result, Trials, only_result
-from fastbandit.engine.threads import worker_count
 from fastbandit.protocol.limits import Limits
-from fastbandit.reporting.progress import Progress, progress_reporter
+from fastbandit.reporting.progress import ProgressOption, progress_reporter
 
 _MOST_VALUES = 10**9  # In one array of results.
 
@@ -55,7 +54,7 @@ def simulate(
     workers: int | None = None,
     max_pulls: int | None = None,
     max_rounds: int | None = None,
-    progress: Progress = False,
+    progress: ProgressOption = False,
     history: bool = False,
     allocation: bool = False,
     minimize: bool = False,

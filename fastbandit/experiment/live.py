@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.algorithms.base import Algorithm, prepared, resolved
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.files.columns import ColumnNames
 from fastbandit.arms.oracle import Pull, checked_sums
+from fastbandit.contract.algorithm import Algorithm, prepared, resolved
 from fastbandit.engine.results import Result
 from fastbandit.experiment.records import OpenRequest, Progress
 from fastbandit.experiment.result_tables import read_results
@@ -22,6 +21,7 @@ from fastbandit.experiment.state import ExperimentState
 from fastbandit.experiment.store import MOST_ARMS
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.statistics.rewards import RewardModel, reward_model
+from fastbandit.tables.columns import ColumnNames
 
 
 class Experiment:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.arms.files.names import is_time
 from fastbandit.experiment.result_tables import ResultTable
 from fastbandit.experiment.row_matching import Match, Rows, context_hashes, match, result_hashes
 from fastbandit.experiment.state import ExperimentState
 from fastbandit.kernels.runtime.types import Array, Flags
+from fastbandit.tables.names import is_time
 
 NEW_ROWS_HINT = "If they are further pulls, add --new-rows"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
-from fastbandit.reporting.json_values import json_ready
+from fastbandit.reporting.text import json_ready
 
 
 @dataclass(frozen=True, eq=False)

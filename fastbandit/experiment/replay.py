@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from fastbandit.algorithms.base import NO_GUARANTEE, prepared
-from fastbandit.algorithms.procedures import RoundProcedure
+from fastbandit.contract.algorithm import NO_GUARANTEE, prepared
+from fastbandit.contract.procedures import RoundProcedure
 from fastbandit.engine.drivers import single_batch
 from fastbandit.engine.results import RoundRecord
 from fastbandit.engine.rounds import RoundRunner
 from fastbandit.experiment.settings import Settings
 from fastbandit.experiment.store import Rewards
 from fastbandit.kernels.runtime.types import Counts, Floats
-from fastbandit.protocol.flat_request import FlatRequest
 from fastbandit.protocol.limits import Limits
-from fastbandit.protocol.rounds import Answer, Sweep
+from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.statistics.table import ArmTable
 

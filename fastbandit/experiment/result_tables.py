@@ -6,11 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastbandit.arms.files.columns import ColumnNames, find_shape
-from fastbandit.arms.files.names import find_names, refuse_rounded_ids
-from fastbandit.arms.files.numbers import Kind, is_number
-from fastbandit.arms.files.table import Table, TableSource
-from fastbandit.arms.files.totals import drop_totals
 from fastbandit.experiment.replay import Replay
 from fastbandit.experiment.roster import Roster
 from fastbandit.experiment.state import ExperimentState
@@ -18,6 +13,11 @@ from fastbandit.experiment.store import Rewards
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.reporting.text import shielded
 from fastbandit.statistics.rewards import RewardModel
+from fastbandit.tables.columns import ColumnNames, find_shape
+from fastbandit.tables.names import find_names, refuse_rounded_ids
+from fastbandit.tables.numbers import Kind, is_number
+from fastbandit.tables.table import Table, TableSource
+from fastbandit.tables.totals import drop_totals
 
 SHEET_COLUMNS = ["round", "sheet", "arm_index", "name", "pulls", "sum"]
 SHEET_NAME = re.compile(r"(v\d+)-([0-9a-f]{6})-\d+")

@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
-from fastbandit.arms.files.names import is_time
 from fastbandit.experiment.logs import NEW_ROWS_HINT
 from fastbandit.experiment.replay import Replay
 from fastbandit.experiment.result_tables import ResultTable
 from fastbandit.experiment.state import ExperimentState
 from fastbandit.experiment.store import Rewards
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.tables.names import is_time
 
 LABEL_PREFIX = "totals-"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import Algorithm, checked_algorithm
+from fastbandit.contract.algorithm import Algorithm, checked_algorithm
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.version import __version__

@@ -5,8 +5,8 @@ from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
-from fastbandit.algorithms import guarantees
-from fastbandit.algorithms.base import NO_GUARANTEE
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.engine.results import Result
 from fastbandit.experiment.replay import Replay, record_of
 from fastbandit.experiment.store import Rewards

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.base import Algorithm
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.experiment.records import OpenRequest
 from fastbandit.experiment.replay import Replay
 from fastbandit.experiment.roster import MOST_PULLS_TOLD, Roster

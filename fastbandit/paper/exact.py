@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.base import Algorithm
-from fastbandit.algorithms.exponential_gap import ExponentialGap
-from fastbandit.algorithms.racing import Racing
-from fastbandit.algorithms.sequential.lil_ucb import LilUCB
+from fastbandit.algorithms.by_pull.lil_ucb import LilUCB
+from fastbandit.algorithms.elimination.exponential_gap import ExponentialGap
+from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms import synthetic
 from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
 from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, NOT_RUN, Exhibit, Mean
@@ -59,7 +59,7 @@ def instance(family: str, rng: np.random.Generator) -> Bernoulli:
     return Bernoulli([*best, *drawn[drawn < best[-1]][: N - len(best)]])
 
 
-class Cell(NamedTuple):
+class TableEntry(NamedTuple):
     """One algorithm on one family. There is a set of trials for each instance."""
 
     entry: Entry
@@ -76,10 +76,10 @@ def _sample_size(algorithm: Algorithm, family: str, full: bool) -> tuple[int, in
     return (0 if family == "uniform" and not full else 4), 2  # On Uniform, over a minute.
 
 
-def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], Cell]]:
+def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], TableEntry]]:
     """The work for each cell."""
 
-    def measure(entry: Entry, family: str) -> Cell:
+    def measure(entry: Entry, family: str) -> TableEntry:
         instances, trials = _sample_size(entry.algorithm, family, full)
         rng = np.random.default_rng(seed)
         runs = [
@@ -89,12 +89,12 @@ def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], Cell]]:
             )
             for at in range(instances)
         ]  # fmt: skip
-        return Cell(entry, family, runs)
+        return TableEntry(entry, family, runs)
 
     return (partial(measure, entry, family) for family in _FAMILIES for entry in _ENTRIES)
 
 
-def table_5(cells: list[Cell]) -> Exhibit:
+def table_5(cells: list[TableEntry]) -> Exhibit:
     """Mean rounds and pulls, beside the paper's. Intervals treat each instance as one sample."""
     header = ["instance", "algorithm", "paper rounds", "rounds", "paper pulls"]
     rows = [[*header, "pulls (95% interval)", "trials", "verdict"]]

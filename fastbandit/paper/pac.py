@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from fastbandit.algorithms.base import Algorithm
-from fastbandit.algorithms.delta_elimination import DeltaElimination
-from fastbandit.algorithms.me_as import MEAS
-from fastbandit.algorithms.median_elimination import MedianElimination
-from fastbandit.algorithms.racing import Racing
-from fastbandit.algorithms.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.elimination.delta_elimination import DeltaElimination
+from fastbandit.algorithms.elimination.round_limited_elimination import RoundLimitedElimination
+from fastbandit.algorithms.halving.me_as import MEAS
+from fastbandit.algorithms.halving.median_elimination import MedianElimination
+from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms.synthetic import FAMILIES, by_name
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.simulation import simulate
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.paper.measures import AGREES, DIFFERS, NOT_IN_PAPER, Exhibit, Mean

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 from matplotlib.figure import Figure
 
 from fastbandit import checks
+from fastbandit.engine.batches import worker_count
 from fastbandit.engine.simulation import simulate
-from fastbandit.engine.threads import worker_count
 from fastbandit.paper import exact, pac, standard_methods
 from fastbandit.paper.measures import DIFFERS, Exhibit
 from fastbandit.reporting.plots import draw_table
-from fastbandit.reporting.progress import Progress, progress_reporter
+from fastbandit.reporting.progress import ProgressOption, progress_reporter
 from fastbandit.reporting.text import csv_bytes
 
 Measured = TypeVar("Measured")
@@ -26,7 +26,7 @@ class _Run(NamedTuple):
     full: bool
     seed: int
     workers: int
-    progress: Progress
+    progress: ProgressOption
 
     def each(self, jobs: Sequence[Callable[[], Measured]]) -> list[Measured]:
         with progress_reporter(self.progress, "experiments") as report:
@@ -82,7 +82,7 @@ def reproduce(
     full: bool,
     seed: int,
     workers: int | None,
-    progress: Progress,
+    progress: ProgressOption,
 ) -> dict[str, Exhibit]:
     """Write a picture and a CSV file of each table and figure of these papers, or of all."""
     papers = [PAPERS[checks.known("paper", name, PAPERS)] for name in dict.fromkeys(only or PAPERS)]

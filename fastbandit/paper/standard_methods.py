@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
-from fastbandit.algorithms.base import Algorithm
-from fastbandit.algorithms.sequential.kl_lucb import KLLUCB
-from fastbandit.algorithms.sequential.kl_racing import KLRacing
-from fastbandit.algorithms.sequential.track_and_stop import TrackAndStop
-from fastbandit.algorithms.sequential.ucb_e import UCBE
-from fastbandit.algorithms.successive_rejects import SuccessiveRejects
-from fastbandit.algorithms.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.by_pull.kl_lucb import KLLUCB
+from fastbandit.algorithms.by_pull.kl_racing import KLRacing
+from fastbandit.algorithms.by_pull.track_and_stop import TrackAndStop
+from fastbandit.algorithms.by_pull.ucb_e import UCBE
+from fastbandit.algorithms.fixed_budget.successive_rejects import SuccessiveRejects
+from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.published import AUDIBERT_BUBECK_MUNOS, GARIVIER_KAUFMANN
 from fastbandit.comparison.bound import lower_bound
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Trials
 from fastbandit.paper.measures import AGREES, DIFFERS, Exhibit, Mean
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots

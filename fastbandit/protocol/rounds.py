@@ -8,9 +8,34 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastbandit.kernels.runtime.types import Flags, Floats, Words
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Words
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
-from fastbandit.protocol.units import Units
+
+
+class Units(NamedTuple):
+    """A reward x counts as (sign * x - zero) / span in *standard units*, where higher is better."""
+
+    zero: float = 0.0
+    span: float = 1.0
+    sign: float = 1.0
+
+    def to_standard(self, means: Floats) -> Floats:
+        """Means that have been multiplied by the sign, in standard units."""
+        return means if self.are_standard else (means - self.zero) / self.span
+
+    def from_standard(self, means: Floats) -> Floats:
+        """The inverse of `to_standard`."""
+        return means if self.are_standard else self.zero + means * self.span
+
+    @property
+    def are_standard(self) -> bool:
+        """Whether `to_standard` changes nothing."""
+        return self.zero == 0 and self.span == 1
+
+    def mirrored(self) -> Units:
+        """The units in which x counts as 1 less what it does here."""
+        return Units(-(self.zero + self.span), self.span, -self.sign)
+
 
 Returned = TypeVar("Returned")
 
@@ -193,3 +218,27 @@ def pull(arms: ArmSets, pulls: PerTrial, guess: Guess, query: Query | None = Non
     """Ask for a round of one sweep."""
     (answer,) = yield RoundRequest([Sweep.of(arms, pulls, query)], guess)
     return answer
+
+
+class FlatRequest:
+    """All of a round's sweeps as one list, in the order of the arms."""
+
+    def __init__(self, request: SeededRequest) -> None:
+        self.seeded = request
+        arms = np.concatenate([sweep.arms.column for sweep in request.sweeps])
+        self._sorting = np.argsort(arms, kind="stable")
+        pulls = np.concatenate([sweep.column for sweep in request.sweeps])
+        self.arms: Counts = arms[self._sorting].astype(np.int64)
+        self.pulls: Counts = pulls[self._sorting].astype(np.int64)
+
+    def answers(self, sums: Floats, withdrawn: Flags | None = None) -> list[Answer]:
+        """The answers to the round's sweeps, given the sums of `arms`."""
+        sweeps = self.seeded.sweeps
+        missing = self._by_sweep(withdrawn) if withdrawn is not None else [None] * len(sweeps)
+        return list(map(self.seeded.answer, sweeps, self._by_sweep(sums), missing))
+
+    def _by_sweep(self, column: Array) -> list[Array]:
+        unsorted = np.empty_like(column)
+        unsorted[self._sorting] = column
+        ends = np.cumsum([sweep.arms.entries for sweep in self.seeded.sweeps])
+        return np.split(unsorted, ends[:-1])

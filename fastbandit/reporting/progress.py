@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 from fastbandit import checks
 
-Progress: TypeAlias = bool | Callable[[int, int], object]
+ProgressOption: TypeAlias = bool | Callable[[int, int], object]
 
 
 class Reporter(Protocol):
@@ -16,7 +16,7 @@ class Reporter(Protocol):
     def __call__(self, done: int, total: int, share: float | None = None) -> object: ...  # noqa: D102
 
 
-def progress_reporter(progress: Progress, unit: str) -> AbstractContextManager[Reporter]:
+def progress_reporter(progress: ProgressOption, unit: str) -> AbstractContextManager[Reporter]:
     """The context in which to report, for a user's `progress` argument."""
     if not callable(progress) and checks.flag("progress", progress) and _is_watched():
         return _bar(unit)

@@ -1,11 +1,14 @@
-"""Writes tables for terminals and spreadsheets, where a user's text must stay text."""
+"""Writes text for terminals, spreadsheets and JSON readers. A user's text must stay text."""
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
+from typing import Any, TextIO
+
+import numpy as np
 
 # What a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
 _UNSAFE = re.compile(
@@ -74,3 +77,18 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{rounded(seconds / size)} {unit}"
     return f"{rounded(seconds * 1e9)} ns"
+
+
+def json_ready(value: Any) -> Any:
+    """Plain dicts, lists, strings and numbers. NaN and infinity become None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, str):
+        return str(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Array, Floats
+from fastbandit.protocol.rounds import Units
 from fastbandit.protocol.sets import UNKNOWN
-from fastbandit.protocol.units import Units
 
 LARGEST_REWARD = 1e100
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
 from fastbandit.kernels.statistics import totals
-from fastbandit.protocol.rounds import Answer, Sweep
+from fastbandit.protocol.rounds import Answer, Sweep, Units
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
-from fastbandit.protocol.units import Units
 
 
 class ArmTable:

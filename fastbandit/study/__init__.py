@@ -7,7 +7,7 @@ from fastbandit.checks import extras as _extras
 
 _extras.require("study")
 
-from fastbandit.study.results import Results, load  # noqa: E402
-from fastbandit.study.running import run  # noqa: E402
+from fastbandit.study.analysis.results import Results, load  # noqa: E402
+from fastbandit.study.running.runs import run  # noqa: E402
 
 __all__ = ["Results", "load", "run"]

@@ -1,7 +1,6 @@
 """Slow, obvious twins that ask `pull(arms, pulls)` for each round. Its sums must not tie."""
 
 import math
-from itertools import count
 
 
 def best_of(arms, pulls, size, pull):
@@ -75,8 +74,8 @@ def anytime_lower(total, pulls, chance, epsilon):
 def anytime_racing(n, rounds, k, epsilon, delta):
     """Referee rounds of (arms, pulls, sums), as any allocation will do: who wins, and when?"""
     pulls, sums = [0] * n, [0] * n
-    for number in count(1):
-        for arm, more, gain in zip(*rounds[number - 1], strict=True):
+    for number, served in enumerate(rounds, start=1):
+        for arm, more, gain in zip(*served, strict=True):
             pulls[arm], sums[arm] = pulls[arm] + more, sums[arm] + gain
         lower = [anytime_lower(sums[a], pulls[a], delta / (4 * n), epsilon) for a in range(n)]
         chance = 3 * delta / (4 * k)
@@ -84,3 +83,4 @@ def anytime_racing(n, rounds, k, epsilon, delta):
         leaders = sorted(range(n), key=lower.__getitem__)[-k:]
         if max(upper[a] for a in range(n) if a not in leaders) <= lower[leaders[0]] + epsilon:
             return set(leaders), number
+    raise AssertionError("it stopped without a certificate")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.statistics import thresholds
+from fastbandit.algorithms.by_pull import stopping
 from tests.helpers import SEQUENTIAL
 
 MU = [0.5, 0.45, 0.43, 0.4], [0.3, 0.21, 0.2, 0.19, 0.18]
@@ -74,12 +74,12 @@ def test_error_rates(others, budget, uniform, rejects, ucb_e):
 
 
 def test_thresholds():
-    t, constants = 10**4, thresholds.glr_constants(4, 1, 0.1)
+    t, constants = 10**4, stopping.glr_constants(4, 1, 0.1)
     assert [
-        thresholds.heuristic_threshold(t, 0.1),
-        thresholds.bounded_glr_threshold(t, constants["bounded_constant"]),
-        thresholds.gaussian_glr_threshold(t, constants["gaussian_constant"]),
-        *map(thresholds.calibration, [1, 5, 10]),
+        stopping.heuristic_threshold(t, 0.1),
+        stopping.bounded_glr_threshold(t, constants["bounded_constant"]),
+        stopping.gaussian_glr_threshold(t, constants["gaussian_constant"]),
+        *map(stopping.calibration, [1, 5, 10]),
     ] == pytest.approx([4.6260, 13.3047, 16.6325, 2.5071, 6.7573, 11.9546], abs=1e-4)
 
 
@@ -96,7 +96,7 @@ def test_the_mixture_behind_the_proved_threshold_holds_for_fractional_sums():
 
 @pytest.mark.parametrize("name", sorted(SEQUENTIAL.keys() - {"ucb-e"}))
 def test_ties_end_at_the_default_limit(name, monkeypatch):
-    monkeypatch.setattr("fastbandit.algorithms.rules.program._DEFAULT_STEPS", 20_000)
+    monkeypatch.setattr("fastbandit.rules.program._DEFAULT_STEPS", 20_000)
     algorithm = SEQUENTIAL[name](1)
     exact = type(algorithm)(
         **vars(algorithm) | ({"epsilon": 0} if "epsilon" in vars(algorithm) else {})

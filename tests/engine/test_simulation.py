@@ -13,8 +13,8 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.engine.batches import best_means, grade
 from fastbandit.engine.drivers import paired
-from fastbandit.engine.grading import best_means, grade
 from fastbandit.engine.results import error_interval
 from tests.helpers import PAC, facts, python, rows
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.algorithms.procedures import Goal
-from fastbandit.algorithms.rules.calling import RuleCaller
-from fastbandit.algorithms.rules.program import Program
+from fastbandit.contract.procedures import Goal
 from fastbandit.engine.drivers import single_batch
-from fastbandit.kernels.rules import lanes as at
-from fastbandit.kernels.rules import step
 from fastbandit.kernels.runtime.elementary import any_exp, any_log
 from fastbandit.kernels.statistics import divergences
+from fastbandit.rules.calling import RuleCaller
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine import step
+from fastbandit.rules.program import Program
 from fastbandit.statistics.rewards import reward_model
 from tests.laws import ALPHA
 

@@ -3,10 +3,9 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.protocol.rounds import SeededRequest, Sweep
+from fastbandit.protocol.rounds import SeededRequest, Sweep, Units
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from fastbandit.protocol.units import Units
 from fastbandit.statistics.table import ArmTable
 from tests.helpers import EVERY, rows
 from tests.laws import ALPHA

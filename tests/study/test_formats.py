@@ -11,7 +11,7 @@ import pytest
 import fastbandit as fb
 from fastbandit import study
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import added_later
+from fastbandit.contract.algorithm import added_later
 from tests.helpers import PAC, ROOT, TwoSweeps
 
 SAMPLES = Path(__file__).parent / "samples"

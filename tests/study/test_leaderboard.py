@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fastbandit.algorithms.catalogue import CATALOGUE
-from fastbandit.study.leaderboard import running
+from fastbandit.study.leaderboard import page
 from fastbandit.study.leaderboard.entrants import cells_of
 from fastbandit.study.leaderboard.tracks import VERSION, tracks
 from tests.helpers import ROOT
@@ -38,7 +38,7 @@ def test_every_algorithm_has_a_place_and_the_best_arms_move():
 
 def test_a_users_rule_gets_its_place(cli, monkeypatch):
     small = [track._replace(trials=20, problems=track.problems[-1:]) for track in tracks()]
-    monkeypatch.setattr(running, "tracks", lambda: small)
+    monkeypatch.setattr(page, "tracks", lambda: small)
     shutil.copy(ROOT / "examples/mine.py", "mine.py")
     cli("leaderboard --out board")
     assert "MyTopTwo is number" in cli("leaderboard --out board --with mine:MyTopTwo").out

@@ -17,7 +17,7 @@ import pytest
 import fastbandit as fb
 from benchmarks.suite.rules import MyTopTwo
 from fastbandit import study
-from fastbandit.study import backlog, cluster
+from fastbandit.study.running import cluster, runs
 from tests.helpers import PAC, ROOT, TwoSweeps, python
 
 ALGORITHMS = [fb.DeltaElimination(k=2, **PAC), fb.Racing(**PAC, rounds=3)]
@@ -41,7 +41,7 @@ def expected(tmp_path_factory):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(backlog, "_MOST_TRIALS", 170)
+    monkeypatch.setattr(runs, "_MOST_TRIALS", 170)
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +94,9 @@ def test_adding_cells_and_trials_changes_nothing_already_there(tmp_path, expecte
 def test_killed_partway_it_resumes_and_meanwhile_keeps_others_out(tmp_path, expected):
     code = """
 import sys, time
-from fastbandit.study import backlog
+from fastbandit.study.running import runs
 from tests.study.test_running import run
-backlog._MOST_TRIALS = 170
+runs._MOST_TRIALS = 170
 def stall(done, total):
     if done > total / 3:
         print(flush=True)
@@ -209,7 +209,7 @@ def test_other_numbers_are_refused_and_the_folder_stays_readable(tmp_path, expec
     monkeypatch.setattr(fb.Racing, "revision", 2)
     with pytest.raises(ValueError, match=r"revision 1 of its algorithm, not 2.*--afresh"):
         run(tmp_path)
-    monkeypatch.setattr("fastbandit.study.manifest.PLAYABLE_STREAMS", ())
+    monkeypatch.setattr("fastbandit.study.storage.manifest.PLAYABLE_STREAMS", ())
     with pytest.raises(ValueError, match="random stream"):
         run(tmp_path, ALGORITHMS[:1], trials=TRIALS + 1)
     assert (len(study.load(tmp_path).summary()), trials_in(tmp_path).equals(expected)) == (4, True)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fastbandit.study.spec import read_spec
+from fastbandit.study.running.spec import read_spec
 from tests.helpers import ROOT
 
 SPEC = """

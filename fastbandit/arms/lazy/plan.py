@@ -7,8 +7,7 @@ import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
 from fastbandit.kernels.sampling import lazy
-from fastbandit.protocol.rounds import Query
-from fastbandit.protocol.units import Units
+from fastbandit.protocol.rounds import Query, Units
 
 LEAST_CUTOFF = 1.0  # An arm below this is hit so often that a full draw is cheaper.
 HIT_COST = 3.0  # Measured, in full draws.

@@ -24,7 +24,8 @@ _CHANGED_INTERFACE = AttributeError, TypeError  # A numba that has changed costs
 def _fingerprint() -> bytes:
     """Digest everything that compiled code depends on, apart from the processor."""
     digest = hashlib.sha256(f"{numba.__version__} {np.__version__}".encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+    package = Path(__file__).parents[2]
+    for source in sorted([*package.glob("kernels/**/*.py"), *package.glob("rules/**/*.py")]):
         digest.update(source.read_bytes())
     return digest.digest()
 
@@ -87,7 +88,7 @@ class _KernelCache(caching.FunctionCache):
 def attach(dispatcher: Any, variant: str) -> None:
     """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable.
 
-    `variant` must stand for whatever its code depends on outside `kernels`.
+    `variant` must stand for whatever its code depends on outside `kernels` and `rules`.
     """
     with contextlib.suppress(RuntimeError, *_CHANGED_INTERFACE):
         dispatcher._cache = _KernelCache(dispatcher.__wrapped__, variant)  # noqa: SLF001 - numba has no hook

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.base import Algorithm
-from fastbandit.algorithms.rules.rule import Rule
-from fastbandit.study.cells import Cell
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.rules.rule import Rule
 from fastbandit.study.leaderboard.tracks import Problem, Track
+from fastbandit.study.running.cells import Cell
 
 _HEURISTIC = {"threshold": "heuristic"}
 _LEADERS = [{"leader": leader} for leader in ("empirical", "thompson", "ucb")]

@@ -1,17 +1,51 @@
-"""The leaderboard as one HTML page."""
+"""Plays the leaderboard's study, and writes its page, its picture and its CSV file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from fastbandit.reporting import pages
+from fastbandit.reporting.figures import encoded
 from fastbandit.reporting.pages import element
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots
-from fastbandit.study.layout import styles_of
-from fastbandit.study.leaderboard.ranking import Entry, figure_of, table_of
-from fastbandit.study.leaderboard.tracks import VERSION, Track
-from fastbandit.study.manifest import Manifest
-from fastbandit.study.report import provenance
+from fastbandit.reporting.text import csv_bytes
+from fastbandit.study.analysis.layout import styles_of
+from fastbandit.study.analysis.report import provenance
+from fastbandit.study.leaderboard.entrants import cells_of
+from fastbandit.study.leaderboard.ranking import Entry, figure_of, ranked, records_of, table_of
+from fastbandit.study.leaderboard.tracks import SEED, VERSION, Track, tracks
+from fastbandit.study.running.runs import run_cells
+from fastbandit.study.running.users_algorithms import Finder
+from fastbandit.study.running.workers import Workers
+from fastbandit.study.storage.folder import Folder
+from fastbandit.study.storage.manifest import Manifest
+
+
+def run_leaderboard(
+    out: Path, own: Sequence[str], workers: AbstractContextManager[Workers], afresh: bool
+) -> list[tuple[Track, list[Entry]]]:
+    """Play what `out` still lacks. `own` are the user's algorithms, as module:Class."""
+    finder, every_track = Finder(Path()), tracks()
+    classes = [finder.algorithm_class(name) for name in dict.fromkeys(own)]
+    if len({kind.__name__ for kind in classes}) < len(classes):
+        raise ValueError("your algorithms are known by their classes' names, so those must differ")
+    trials = {cell: track.trials for track in every_track for cell in cells_of(track, classes)}
+    for kind in classes:
+        if not any(type(cell.algorithm) is kind for cell in trials):
+            raise ValueError(
+                f"{kind.__name__} needs a field delta or a field budget, to have a place on the "
+                "leaderboard"
+            )
+    spec = f"# The fastbandit leaderboard, version {VERSION}"
+    summary = run_cells(trials, SEED, spec, out, workers, True, afresh).summary()
+    rankings, folder = [(track, ranked(track, summary)) for track in every_track], Folder(out)
+    folder.write("leaderboard.csv", csv_bytes(records_of(rankings)))
+    folder.write("leaderboard.html", leaderboard_page(rankings, folder.manifest()))
+    folder.write("leaderboard.png", encoded(picture_of(*rankings[0]), "png"))
+    return rankings
+
 
 _HOW_TO_READ = (
     "The bound is the fewest pulls that any algorithm with the guarantee needs on average. For "

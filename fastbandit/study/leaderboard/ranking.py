@@ -3,12 +3,12 @@
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
-from fastbandit.algorithms.base import NO_GUARANTEE
 from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.reporting.text import duration, rounded
-from fastbandit.study.findings import breaks_its_guarantee, grouped
+from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped
+from fastbandit.study.analysis.summary import Row, flattened
 from fastbandit.study.leaderboard.tracks import VERSION, Track
-from fastbandit.study.summary import Row, flattened
 
 PROVED = "With a guarantee"
 UNPROVED = "Without a guarantee"

@@ -13,7 +13,7 @@ from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.published import AUDIBERT_BUBECK_MUNOS, GARIVIER_KAUFMANN, BudgetExperiment
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
-from fastbandit.study.instances import Instance
+from fastbandit.study.running.cells import Instance
 
 VERSION = 1
 SEED = 0

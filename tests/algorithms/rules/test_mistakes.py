@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.algorithms.rules import program
+from fastbandit.rules import program
 
 ARMS = fb.Bernoulli([0.2, 0.5, 0.8])
 TABLE = np.zeros(3)

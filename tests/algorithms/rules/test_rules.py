@@ -11,7 +11,8 @@ import pytest
 
 import fastbandit as fb
 from benchmarks.suite.rules import MyElimination, MyTopTwo, MyUCBE
-from fastbandit.algorithms.rules import simulated_arms, translation
+from fastbandit.rules import playing
+from fastbandit.rules.compiler import translation
 from tests.helpers import facts, python, rows, world
 from tests.laws import ALPHA, binomial_fit, evenness, normal_fit, same_law
 
@@ -52,8 +53,8 @@ def test_a_trial_does_not_depend_on_lanes_batches_or_workers(rule, kind, monkeyp
     assert (
         rows(fb.simulate(rule, ARMS[kind], trials=range(600, 9, -7), **options)) == whole[600:9:-7]
     )
-    monkeypatch.setattr(simulated_arms, "_MOST_ENTRIES", 1)
-    monkeypatch.setattr(simulated_arms, "_MOST_ENTRIES_IN_ROUNDS", 1)
+    monkeypatch.setattr(playing, "_MOST_ENTRIES", 1)
+    monkeypatch.setattr(playing, "_MOST_ENTRIES_IN_ROUNDS", 1)
     assert rows(fb.simulate(rule, ARMS[kind], trials=100, **options)) == whole[:100]
 
 

@@ -1,0 +1,1 @@
+"""Algorithms that decide after every pull or two."""

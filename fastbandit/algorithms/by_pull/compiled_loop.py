@@ -1,0 +1,76 @@
+"""Runs the loops of lil'UCB and LUCB, a moment at a time, so that they can be interrupted."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.procedures import Goal, LoopJob, LoopOutcome, LoopProcedure, Procedure
+from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.kernels.sequential.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE
+from fastbandit.protocol.limits import STATUS_CODES, Status
+from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.statistics.table import ArmTable
+
+_PULLS_ON_TIES, _WORK_ON_TIES = 10**7, 10**9  # A step may have to visit every tied arm.
+
+
+class LoopAlgorithm(Algorithm):
+    """An algorithm with a kernel of its own, whose steps take time in proportion to log n."""
+
+    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+        raise NotImplementedError
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:
+        if not compiled:
+            raise ValueError(
+                f"{type(self).__name__} decides after every pull or two in a compiled loop, so it "
+                "runs only on simulated arms; Racing needs few pulls too, and runs on any"
+            )
+        return LoopProcedure(goal, self._play_trial)
+
+
+def pulls_for_ties(job: LoopJob, k: int) -> int | None:
+    """A limit that takes seconds to reach, if the true means at rank k tie and no run can end."""
+    means = job.batch.rewards.sign * job.law.means[0]
+    after, kth = np.partition(means, [-k - 1, -k])[[-k - 1, -k]]
+    return means.size + min(_PULLS_ON_TIES, _WORK_ON_TIES // means.size) if kth == after else None
+
+
+class LoopTrial:
+    """The counts of one trial, and its limits. The loop sees bounded rewards on [0, 1]."""
+
+    def __init__(self, job: LoopJob, default_pulls: int) -> None:
+        if job.history:
+            raise ValueError("lil'UCB and LUCB keep no history: they have too many rounds")
+        limits, rewards = job.limits, job.batch.rewards
+        self.most_pulls = min(
+            default_pulls if limits.pulls is None else limits.pulls, checks.MOST_PULLS_OF_AN_ARM
+        )
+        self.most_rounds = checks.MOST_PULLS if limits.rounds is None else limits.rounds
+        self.table = ArmTable(job.batch.everyone, job.batch.streams)
+        self.tally: Counts = np.zeros(TALLY_SIZE, dtype=np.int64)
+        (self.stream,) = substreams(job.batch.streams, Purpose.REWARDS)
+        self._job, self._zero = job, rewards.worst if math.isfinite(rewards.worst) else 0.0
+        self.scaling = rewards.sign / rewards.span, -self._zero / rewards.span
+        """What to multiply a reward by, and what to add to it then."""
+
+    def run(self, steps: Callable[[], bool], preference: Floats, first_rounds: int) -> LoopOutcome:
+        """Call `steps` until it says that the trial is over. It first pulls every arm."""
+        table, rewards = self.table, self._job.batch.rewards
+        if self.most_rounds < first_rounds:
+            status = Status.ROUND_LIMIT
+        elif self.most_pulls < table.sums.size:
+            status = Status.PULL_LIMIT
+        else:
+            while not steps():
+                self._job.checkpoint()
+            at_round_limit = self.tally[ROUNDS] >= self.most_rounds
+            stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
+            status = Status.FINISHED if self.tally[DONE] else stopped
+        table.sums = table.sums * rewards.span + self._zero * table.pulls
+        table.units = rewards.units
+        codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
+        return LoopOutcome(table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes)

@@ -1,0 +1,41 @@
+"""KL-LUCB (Kaufmann and Kalyanakrishnan, 2013)."""
+
+import math
+from dataclasses import dataclass
+
+from fastbandit.algorithms.by_pull.stopping import KLBoundsRule
+from fastbandit.rules.state import RuleState
+
+
+@dataclass(frozen=True, kw_only=True)
+class KLLUCB(KLBoundsRule):
+    """LUCB on KL bounds (Kaufmann and Kalyanakrishnan, 2013). Each pair of pulls is a round.
+
+    With probability 1 - delta, no chosen mean is more than epsilon below the k-th best.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
+        delta: The chance of failure, at most 1/2.
+        threshold: "proved", or the customary "heuristic", which has no guarantee.
+
+    >>> import fastbandit as fb
+    >>> fb.run(KLLUCB(k=2, delta=0.1), fb.Bernoulli([0.3, 0.7, 0.5]), rng=0).selected.tolist()
+    [1, 2]
+    """
+
+    def index(self, state: RuleState, arm: int) -> float:
+        """The leader has the lowest lower bound inside the empirical top k."""
+        return -state.lower(arm, state.level) if state.in_top(arm) else -math.inf
+
+    def rival_index(self, state: RuleState, arm: int) -> float:
+        """The rival has the highest upper bound outside."""
+        return -math.inf if state.in_top(arm) else state.upper(arm, state.level)
+
+    def done(self, state: RuleState) -> bool:
+        """Whether those two bounds overlap by less than epsilon."""
+        return state.rival_index + state.leader_index < self.epsilon
+
+    def choose(self, state: RuleState) -> tuple[int, int]:
+        """Both."""
+        return state.leader, state.rival

@@ -1,0 +1,77 @@
+"""KL-Racing (Kaufmann and Kalyanakrishnan, 2013)."""
+
+import math
+from dataclasses import dataclass
+
+from fastbandit.algorithms.by_pull.stopping import KLBoundsRule
+from fastbandit.rules.state import RuleState
+
+_REJECTED, _LIVE, _ACCEPTED = -1, 0, 1  # In each arm's memory.
+
+
+@dataclass(frozen=True, kw_only=True)
+class KLRacing(KLBoundsRule):
+    """Pull each live arm once a round, and settle one at most (Kaufmann and Kalyanakrishnan, 2013).
+
+    With probability 1 - delta, no chosen mean is more than epsilon below the k-th best. For that,
+    the proved threshold lets epsilon help only to accept an arm: over several rejections, the
+    shortfalls could add up.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
+        delta: The chance of failure, at most 1/2.
+        threshold: "proved", or the customary "heuristic", which has no guarantee.
+
+    >>> import fastbandit as fb
+    >>> fb.run(KLRacing(k=2, delta=0.1), fb.Bernoulli([0.3, 0.7, 0.5]), rng=0).selected.tolist()
+    [1, 2]
+    """
+
+    def index(self, state: RuleState, arm: int) -> float:
+        """The leading k are the accepted arms, and the best of the live ones."""
+        return (
+            state.mean(arm) if state.arm_memory(arm) == _LIVE else state.arm_memory(arm) * math.inf
+        )
+
+    def score(self, state: RuleState, arm: int) -> float:
+        """They are also the answer."""
+        return self.index(state, arm)
+
+    def allocate(self, state: RuleState) -> None:
+        """Settle an arm if one is clear, and pull the others, unless a whole side is settled."""
+        if state.t:
+            self._settle_one(state)
+        accepted = rejected = 0
+        for arm in range(state.n):
+            accepted += state.arm_memory(arm) == _ACCEPTED
+            rejected += state.arm_memory(arm) == _REJECTED
+        if accepted < self.k and rejected < state.n - self.k:
+            for arm in range(state.n):
+                state.request(arm, int(state.arm_memory(arm) == _LIVE))
+
+    def _settle_one(self, state: RuleState) -> None:
+        # All live arms have equally many pulls, so their bounds are in the order of their means.
+        best, worst = _extreme(state, True, 1), _extreme(state, False, -1)
+        if state.lower(best, state.level) + self.epsilon <= state.upper(worst, state.level):
+            return  # No two bounds are clear of each other.
+        weakest, strongest = _extreme(state, True, -1), _extreme(state, False, 1)
+        slack = self.epsilon if self.threshold == "heuristic" else 0.0
+        accept = state.lower(best, state.level) - state.upper(strongest, state.level) + self.epsilon
+        reject = state.lower(weakest, state.level) - state.upper(worst, state.level) + slack
+        if accept > 0 and accept >= reject:
+            state.set_arm_memory(best, _ACCEPTED)
+        elif reject > 0:
+            state.set_arm_memory(worst, _REJECTED)
+
+
+def _extreme(state: RuleState, leading: bool, sign: int) -> int:
+    """The live arm on one side whose mean times `sign` is highest, with ties at random."""
+    found, highest, tied = 0, -math.inf, 0
+    for arm in range(state.n):
+        value = sign * state.mean(arm)
+        if state.arm_memory(arm) == _LIVE and state.in_lead(arm) == leading and value >= highest:
+            tied = tied + 1 if value == highest else 1
+            if tied == 1 or tied * state.random() < 1:
+                found, highest = arm, value
+    return found

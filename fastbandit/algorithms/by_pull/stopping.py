@@ -1,0 +1,118 @@
+"""What the standard fixed-confidence rules share: their thresholds, parameters and promises."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.rules.rule import Rule
+from fastbandit.rules.state import RuleState
+
+THRESHOLDS = ("proved", "heuristic")
+
+_GRID = 1 - np.geomspace(1e-4, 0.5, 2001)[:-1]  # Any point of (1/2, 1) gives a valid threshold.
+
+
+def heuristic_threshold(t: int, delta: float) -> float:
+    """The customary threshold, which has no proof."""
+    return math.log((1 + math.log(t)) / delta)
+
+
+def glr_constants(n: int, k: int, delta: float) -> dict[str, float]:
+    """The parts of the proved GLR thresholds that do not depend on t."""
+    log_risk = math.log(max(k * (n - k), 1) / delta)  # Any pair across the top k may be at fault.
+    return {
+        "bounded_constant": math.log(2) + log_risk,
+        "gaussian_constant": 2 * calibration(log_risk / 2),
+    }
+
+
+def calibration(x: float) -> float:
+    """The function G of Kaufmann and Koolen (2021), for Gaussian mixture martingales."""
+    from scipy.special import zeta  # noqa: PLC0415 - slow to load, and seldom needed
+
+    own = 2 * _GRID * (1 - np.log(4 * _GRID)) + np.log(zeta(2 * _GRID)) - np.log(1 - _GRID) / 2
+    return float(((own + x) / _GRID).min())
+
+
+def bounded_glr_threshold(t: int, constant: float) -> float:
+    """Theorem 10 of Garivier and Kaufmann (2016), which holds for any bounded rewards."""
+    return constant + math.log(t)
+
+
+def gaussian_glr_threshold(t: int, constant: float) -> float:
+    """The threshold of Kaufmann and Koolen (2021)."""
+    return constant + 4 * math.log(4 + math.log(t / 2))
+
+
+def exploration_rate(t: int, n: int, delta: float) -> float:
+    """The level at which all KL bounds hold at once (Kaufmann and Kalyanakrishnan, 2013)."""
+    z = math.log(405.5 * n / delta) + 1.1 * math.log(max(t, 1))
+    return z + math.log(z)
+
+
+class ConfidenceRule(Rule):
+    """A rule with the fields `k`, `epsilon`, `delta` and `threshold`."""
+
+    if TYPE_CHECKING:
+        epsilon: float
+        delta: float
+        threshold: str
+
+    def __post_init__(self) -> None:
+        checks.choice("threshold", self.threshold, THRESHOLDS)
+        self._store(delta=guarantees.checked_delta(self.delta))
+        if "k" in vars(self):
+            epsilon = checks.real("epsilon", self.epsilon, 0, ends="[)")
+            self._store(k=guarantees.checked_k(self.k), epsilon=epsilon)
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        if self.threshold == "heuristic":
+            return NO_GUARANTEE
+        promise = guarantees.by_rank if self._promises_each_rank else guarantees.near_the_kth
+        return promise(self.k, self.epsilon, self.delta)
+
+
+class GLRRule(ConfidenceRule):
+    """Stops when the generalised likelihood ratio for the empirical top k passes a threshold."""
+
+    if TYPE_CHECKING:
+        bounded_constant: float
+        gaussian_constant: float
+
+    def setup(self, n: int) -> Mapping[str, float]:
+        """The proved thresholds' constants."""
+        return glr_constants(n, self.k, self.delta)
+
+    def done(self, state: RuleState) -> bool:
+        """Whether the evidence is enough."""
+        if self.threshold == "heuristic":
+            return state.glr > heuristic_threshold(state.t, self.delta)
+        if state.gaussian:
+            return state.glr > gaussian_glr_threshold(state.t, self.gaussian_constant)
+        return state.glr > bounded_glr_threshold(state.t, self.bounded_constant)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KLBoundsRule(ConfidenceRule):
+    """Compares KL confidence bounds, all at one level."""
+
+    k: int = 1
+    epsilon: float = 0.0
+    delta: float
+    threshold: str = "proved"
+
+    _promises_each_rank: ClassVar[bool] = False
+
+    def level(self, state: RuleState) -> float:
+        """The evidence that a bound demands."""
+        if self.threshold == "heuristic":
+            return heuristic_threshold(max(state.t, 1), self.delta)
+        return exploration_rate(state.t, state.n, self.delta)

@@ -1,0 +1,1 @@
+"""The algorithms of Jin, Shi, Xiao and Chen (2019)."""

@@ -1,0 +1,108 @@
+"""k-δE: Algorithm 1 of Jin, Shi, Xiao and Chen (NeurIPS 2019)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Guess, Play, pull
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
+from fastbandit.statistics.rewards import RewardModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaElimination(RoundAlgorithm):
+    """k-δE (Jin, Shi, Xiao and Chen, 2019): near-best arms, nearly always in two or four rounds.
+
+    With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units.
+        delta: The chance of failure, below 1/4.
+        margin: An arm survives by beating the k-th best tested mean by `margin * epsilon`.
+        q: Pulls grow as q / epsilon². The default is the least that is proved, 2 / (1 - margin)².
+
+    >>> import fastbandit as fb
+    >>> result = fb.run(DeltaElimination(epsilon=0.1, delta=0.1), fb.Bernoulli([0.2, 0.7]), rng=0)
+    >>> result.selected.tolist(), result.pulls, result.rounds
+    ([1], 8856, 2)
+    """
+
+    k: int = 1
+    epsilon: float
+    delta: float
+    margin: float = 0.5
+    q: float | None = None
+
+    def __post_init__(self) -> None:
+        self._store(
+            **guarantees.checked_pac(self.k, self.epsilon, self.delta, below_a_quarter=True),
+            margin=checks.real("margin", self.margin, 0, 1),
+            q=None if self.q is None else checks.real("q", self.q, 0),
+        )
+        if self.q is not None and self.q < self._least_q * (1 - 1e-14):  # Allow for rounding.
+            raise ValueError(
+                f"q must be at least 2 / (1 - margin)^2 = {self._least_q:g}, or the guarantee "
+                f"would not hold, got {self.q!r}"
+            )
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return guarantees.by_rank(self.k, self.epsilon, self.delta)
+
+    @property
+    def _least_q(self) -> float:
+        return 2 / (1 - self.margin) ** 2
+
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
+        return replace(self, q=self.q or self._least_q)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        epsilon, q = batch.unit(self.epsilon), self.q or self._least_q
+        return delta_elimination(batch, batch.everyone, self.k, epsilon, self.delta, self.margin, q)
+
+
+def delta_elimination(
+    batch: Batch,
+    live: ArmSets,
+    k: PerTrial,
+    epsilon: float,
+    delta: float,
+    margin: float = 0.5,
+    q: float = 8.0,
+) -> Play[Scores]:
+    """Choose k of each trial's `live` arms. The comments give the paper's line numbers."""
+    best = live.where(live.sizes <= k).unscored(batch.streams)  # The top k of the paper's S'.
+    live = live.where(live.sizes > k)
+    guess: Guess = []
+    beta: PerTrial = 1.0
+    delta_r = delta / 4
+    while live:
+        pulls = beta * q / epsilon**2 * np.log(k / delta_r)
+        picks = np.minimum(k, live.sizes)  # 6
+        pool_size = share_of(live, (delta_r / k) ** beta / 2) + picks - 1
+        sweep = yield from pull(live, pulls, guess, batch.top_query(live, pool_size))  # 5
+        picked = sweep.top(pool_size).sample(picks)  # 7
+        retest = yield from pull(picked, pulls, guess or [sweep])  # 8
+        best = (best | retest.means()).top(k)
+        survivors = sweep.at_least(best.lowest() + margin * epsilon) - picked  # 9, 10
+        if not survivors:
+            break
+        shrinkage = np.maximum(live.sizes, 1) / np.maximum(survivors.sizes, 1)
+        few = survivors.sizes <= 2 * delta / k * live.sizes  # 11
+        beta = beta * np.where(few, shrinkage / 2, shrinkage)  # 12, 14
+        delta_r /= 2  # 16
+        live, guess = survivors, [best | survivors]
+    return best
+
+
+def share_of(live: ArmSets, share: PerTrial) -> PerTrial:
+    """A share of each trial's arms, rounded up. It is never 0, though the share may underflow."""
+    counts: PerTrial = np.maximum(1, np.ceil(share * live.sizes))
+    return counts

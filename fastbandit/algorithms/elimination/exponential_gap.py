@@ -1,0 +1,73 @@
+"""Exponential-Gap Elimination (Karnin, Koren and Somekh, 2013), and EG-δE."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms.elimination.delta_elimination import delta_elimination
+from fastbandit.algorithms.halving.median_elimination import median_elimination
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import NO_GUARANTEE, RoundAlgorithm
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Guess, Play, pull
+from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.subroutines import subroutine
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExponentialGap(RoundAlgorithm):
+    """The single best arm, by Exponential-Gap Elimination. On δE it is Jin et al.'s EG-δE.
+
+    With probability 1 - delta, the chosen arm is the best. If the two best means are equal, the
+    run ends with the status "pull_limit".
+
+    Args:
+        delta: The chance of failure, below 1/4.
+        subroutine: "delta-elimination", or "median-elimination" for the original.
+        constants: "proved", or "authors" for the δE of the paper's Table 5, with no guarantee.
+
+    >>> import fastbandit as fb
+    >>> arms = fb.Bernoulli([0.50, 0.52, 0.10, 0.51])
+    >>> fb.run(ExponentialGap(delta=0.1), arms, rng=0).selected.tolist()
+    [1]
+    """
+
+    k: ClassVar[int] = 1
+    delta: float
+    subroutine: str = "delta-elimination"
+    constants: str = "proved"
+
+    def __post_init__(self) -> None:
+        self._store(delta=guarantees.checked_delta(self.delta, below_a_quarter=True))
+        checks.choice("subroutine", self.subroutine, ["delta-elimination", "median-elimination"])
+        checks.choice("constants", self.constants, ["proved", "authors"])
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        if self.constants == "authors" and self.subroutine == "delta-elimination":
+            return NO_GUARANTEE
+        return guarantees.by_rank(1, 0, self.delta)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        winners = batch.nobody
+        live: ArmSets = batch.everyone
+        guess: Guess = []
+        for r in count(1):
+            e, d = 2.0**-r / 4, self.delta / (50 * r**3)
+            sweep = yield from pull(live, 2 / e**2 * math.log(2 / d), guess)
+            leader = yield from subroutine(self._near_best(batch, live, e / 2, d), [sweep])
+            survivors = sweep.at_least(sweep.of(leader).lowest() - e)
+            winners = winners | survivors.where(survivors.sizes == 1)
+            live, guess = survivors.where(survivors.sizes > 1), [survivors]
+            if not live:
+                break
+        return winners
+
+    def _near_best(self, batch: Batch, live: ArmSets, epsilon: float, delta: float) -> Play[Scores]:
+        if self.subroutine == "median-elimination":
+            return median_elimination(batch, live, epsilon, delta)
+        q = 8.0 if self.constants == "proved" else 2.0
+        return delta_elimination(batch, live, 1, epsilon, delta, q=q)

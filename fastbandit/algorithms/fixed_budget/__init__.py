@@ -1,0 +1,1 @@
+"""Algorithms that spend a given number of pulls in rounds."""

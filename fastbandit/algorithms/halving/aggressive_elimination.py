@@ -1,0 +1,77 @@
+"""Aggressive Elimination (Agarwal, Agarwal, Assadi and Khanna, 2017)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fastbandit import checks
+from fastbandit.algorithms.halving.loops import follow
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Play
+from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class AggressiveElimination(RoundAlgorithm):
+    """The exact top k in few rounds, for a known gap (Agarwal, Agarwal, Assadi and Khanna, 2017).
+
+    With probability 1 - delta, the chosen arms are the best k, provided that `gap` is true.
+
+    Args:
+        k: How many arms to choose.
+        gap: At most the k-th best mean less the next, in the rewards' units.
+        delta: The chance of failure, at most 1/2.
+        rounds: The most rounds to use.
+
+    >>> import fastbandit as fb
+    >>> algorithm = AggressiveElimination(gap=0.1, delta=0.1, rounds=2)
+    >>> result = fb.run(algorithm, fb.instances.segment(2000), rng=0)
+    >>> result.selected.tolist(), [round.arms for round in result.history]
+    ([0], [2000, 265])
+    """
+
+    k: int = 1
+    gap: float
+    delta: float
+    rounds: int
+
+    def __post_init__(self) -> None:
+        self._store(
+            k=guarantees.checked_k(self.k),
+            gap=checks.real("gap", self.gap, 0),
+            delta=guarantees.checked_delta(self.delta),
+            rounds=guarantees.checked_rounds(self.rounds),
+        )
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        proviso = f"the gap after rank {self.k} is at least {self.gap:g}"
+        return guarantees.by_rank(self.k, 0, self.delta, proviso)
+
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if self.gap != rewards.span:
+            rewards.check_difference("gap", self.gap)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        return follow(batch, self._schedule(batch.n, batch.unit(self.gap)))
+
+    def _schedule(self, size: int, gap: float) -> Iterator[tuple[float, int]]:
+        k, d, left = self.k, self.delta, self.rounds
+        while size > k:
+            while left > 1 and _ilog(left - 1, size) <= 1:  # Such a round would drop no arm.
+                left -= 1
+            pulls = 2 / gap**2 * (_ilog(left, size) + math.log(8 * k / d))
+            size = k if left == 1 else min(size, k + math.ceil(size / _ilog(left - 1, size)))
+            yield pulls, size
+            d, left = d / 2, 1 if size <= 2 * k else left - 1
+
+
+def _ilog(times: int, x: float) -> float:
+    for _ in range(times):
+        x = max(1.0, math.log(x))
+    return x

@@ -1,0 +1,48 @@
+"""Loops for the algorithms that keep a planned number of the best arms after each round."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Guess, Play, pull
+from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.statistics.table import ArmTable
+
+
+def halve(
+    batch: Batch, live: ArmSets, pulls_in: Callable[[int], float], *, until: int, least: int = 1
+) -> Play[Scores]:
+    """Keep the better half of each trial's arms, but `least` or more, until `until` or fewer stay.
+
+    Round r, counted from 0, pulls each arm `pulls_in(r)` times.
+    """
+    done = live.where(live.sizes <= until).unscored(batch.streams)
+    live = live.where(live.sizes > until)
+    guess: Guess = []
+    r = 0
+    while live:
+        sweep = yield from pull(live, pulls_in(r), guess)
+        kept = sweep.top(np.maximum(least, (live.sizes + 1) // 2))
+        done = done | kept.where(kept.sizes <= until)
+        live, guess = kept.where(kept.sizes > until), [kept]
+        r += 1
+    return done
+
+
+def follow(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
+    """Play a round for each (pulls of each arm, arms to keep), starting from all arms."""
+    live: ArmSets = batch.everyone
+    kept = batch.nobody
+    for pulls, size in schedule:
+        live = kept = (yield from pull(live, pulls, [kept], batch.top_query(live, size))).top(size)
+    return kept
+
+
+def follow_pooled(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
+    """As `follow`, but rank the arms on all their pulls so far."""
+    table = ArmTable(batch.everyone, batch.streams)
+    for pulls, size in schedule:
+        table.add_round((yield from pull(table.arms, pulls, [table])))
+        table.keep_best(size)
+    return table.means()

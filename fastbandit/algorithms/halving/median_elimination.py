@@ -1,0 +1,57 @@
+"""Median Elimination (Even-Dar, Mannor and Mansour, 2002)."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms.halving.loops import halve
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Play
+from fastbandit.protocol.sets import ArmSets, Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianElimination(RoundAlgorithm):
+    """One near-best arm, by halving (Even-Dar, Mannor and Mansour, 2002).
+
+    With probability 1 - delta, the chosen mean is within epsilon of the best.
+
+    Args:
+        epsilon: The shortfall to tolerate, in the rewards' units.
+        delta: The chance of failure, at most 1/2.
+
+    >>> import fastbandit as fb
+    >>> fb.run(MedianElimination(epsilon=0.1, delta=0.1), fb.instances.segment(2000), rng=0).rounds
+    11
+    """
+
+    k: ClassVar[int] = 1
+    epsilon: float
+    delta: float
+
+    def __post_init__(self) -> None:
+        self._store(
+            epsilon=checks.real("epsilon", self.epsilon, 0),
+            delta=guarantees.checked_delta(self.delta),
+        )
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return guarantees.by_rank(1, self.epsilon, self.delta)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        return median_elimination(batch, batch.everyone, batch.unit(self.epsilon), self.delta)
+
+
+def median_elimination(batch: Batch, live: ArmSets, epsilon: float, delta: float) -> Play[Scores]:
+    """Choose one of each trial's `live` arms."""
+
+    def pulls_in(r: int) -> float:
+        e, d = epsilon / 4 * 0.75**r, delta / 2 * 0.5**r
+        return 4 / e**2 * math.log(3 / d)
+
+    return halve(batch, live, pulls_in, until=1)

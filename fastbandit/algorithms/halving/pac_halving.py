@@ -1,0 +1,51 @@
+"""Halving (Kalyanakrishnan and Stone, 2010)."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fastbandit.algorithms.halving.loops import halve
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.procedures import Batch
+from fastbandit.protocol.rounds import Play
+from fastbandit.protocol.sets import Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class PACHalving(RoundAlgorithm):
+    """Median Elimination for k arms (Kalyanakrishnan and Stone, 2010).
+
+    With probability 1 - delta, no chosen mean is more than epsilon below the k-th best.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units.
+        delta: The chance of failure, at most 1/2.
+
+    >>> import fastbandit as fb
+    >>> result = fb.run(PACHalving(k=3, epsilon=0.1, delta=0.1), fb.instances.segment(20), rng=0)
+    >>> [round.arms for round in result.history]
+    [20, 10, 5]
+    """
+
+    k: int = 1
+    epsilon: float
+    delta: float
+
+    _promises_each_rank: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._store(**guarantees.checked_pac(self.k, self.epsilon, self.delta))
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        def pulls_in(r: int) -> float:
+            e, d = batch.unit(self.epsilon) / 4 * 0.75**r, self.delta / 2 * 0.5**r
+            return 2 / e**2 * math.log(3 * self.k / d)
+
+        return halve(batch, batch.everyone, pulls_in, until=self.k, least=self.k)

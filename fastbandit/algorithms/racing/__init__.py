@@ -1,0 +1,1 @@
+"""Algorithms that pull each arm until the evidence settles its fate."""

@@ -1,1 +1,0 @@
-"""The methods that decide after every pull or two."""

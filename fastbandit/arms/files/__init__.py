@@ -1,1 +1,0 @@
-"""Reads arms and results from tables, as people save them."""

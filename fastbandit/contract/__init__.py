@@ -1,0 +1,1 @@
+"""What every algorithm meets: the base class, `play`, procedures and guarantees."""

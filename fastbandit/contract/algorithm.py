@@ -1,0 +1,143 @@
+"""The contract that every algorithm meets."""
+
+from dataclasses import field
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.contract.play import MOST_TRIALS_IN_PYTHON, Trial, play_trials
+from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.protocol.rounds import Play
+from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
+
+NO_GUARANTEE = "none"
+ADDED_LATER = "added_later"
+
+
+def added_later(default: Any) -> Any:
+    """A parameter that stored ids leave out while it has `default`, the old behaviour."""
+    return field(default=default, metadata={ADDED_LATER: True})
+
+
+class Algorithm:
+    """The base of all algorithms. Subclass it, and write `play`, to add your own.
+
+    A subclass needs an attribute `k`. It may declare `epsilon` (what `Trials.correct` allows),
+    `guarantee` (a sentence) and `revision` (raise it when the algorithm's behaviour changes, so
+    that stored studies and experiments are not continued by different rules).
+
+    >>> from dataclasses import dataclass
+    >>> import fastbandit as fb
+    >>> @dataclass(frozen=True, kw_only=True)
+    ... class OneSweep(fb.Algorithm):
+    ...     k: int
+    ...     pulls: int
+    ...
+    ...     def play(self, n, rng):
+    ...         sums = yield fb.Request(np.arange(n), self.pulls)
+    ...         return fb.top_k(sums, self.k, rng=rng)
+    >>> fb.run(OneSweep(k=1, pulls=500), fb.Bernoulli([0.2, 0.8, 0.5]), rng=0).selected.tolist()
+    [1]
+    """
+
+    if TYPE_CHECKING:  # At run time, a dataclass would take this for its field's default.
+
+        @property
+        def k(self) -> int:
+            """How many arms to choose."""
+
+    revision: ClassVar[int] = 1
+
+    _promises_each_rank: ClassVar[bool] = True
+    """If false, the promise is only that each chosen mean is within epsilon of the k-th best."""
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises, in a sentence, or "none"."""
+        return NO_GUARANTEE
+
+    def play(self, n: int, rng: np.random.Generator) -> Trial:
+        """Play one trial on n arms: yield a `Request` for each round, then return k arms.
+
+        Each `yield` gives the reward sums of the requested arms, in their order. Take every
+        random choice from `rng`. Built-in algorithms play many trials at once, and lack this.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define play(self, n, rng)")
+
+    def _prepared(self, n: int, rewards: RewardModel, compiled: bool) -> Procedure:
+        self._check_against(n, rewards)
+        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank)
+        procedure = self._procedure(goal, compiled)
+        return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        """How the engine is to play it. `compiled` says whether a loop can draw from the arms."""
+        play = partial(play_trials, self.play, type(self).__name__, goal.k)
+        return RoundProcedure(goal, play, opaque=True, most_trials=MOST_TRIALS_IN_PYTHON)
+
+    @property
+    def _tolerance(self) -> float:
+        """The regret that still counts as correct, in the rewards' units."""
+        return getattr(self, "epsilon", None) or 0.0
+
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        """Refuse parameters that do not suit these arms."""
+        if not hasattr(self, "k"):
+            raise TypeError(f"{type(self).__name__} needs an attribute k: how many arms it chooses")
+        if not isinstance(self.k, int | np.integer):
+            raise TypeError(f"k must be an integer from 1 to {n:,}, got {self.k!r}")
+        checks.whole("k", self.k, 1, n)
+        if self._tolerance:
+            rewards.check_difference("epsilon", self._tolerance)
+
+    def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
+        """An equivalent algorithm that leaves nothing to a default that may be retuned."""
+        return self
+
+    def _store(self, **checked: object) -> None:
+        """Replace fields of a frozen dataclass with their checked values, as it is made."""
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+def _choose_everyone(batch: Batch) -> Play[Scores]:
+    yield from ()
+    return batch.everyone.unscored(batch.streams)
+
+
+class RoundAlgorithm(Algorithm):
+    """A built-in algorithm that plays a whole batch of trials, round by round."""
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        """Play a batch with k < n. Return k arms for each trial, with their means."""
+        raise NotImplementedError
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        return RoundProcedure(goal, self._play_batch)
+
+
+def checked_algorithm(algorithm: object) -> Algorithm:
+    """Refuse what is not an algorithm."""
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(
+            "algorithm must be an instance such as DeltaElimination(epsilon=0.05, delta=0.1), "
+            f"got {algorithm!r:.80}"
+        )
+    return algorithm
+
+
+# These two are the only ways in. Users subclass Algorithm, so a public name on it could clash with
+# one of their fields, and would have to be kept for ever.
+
+
+def prepared(algorithm: object, n: int, rewards: RewardModel, compiled: bool = False) -> Procedure:
+    """Check a user's `algorithm` against the arms, and return what the engine plays."""
+    return checked_algorithm(algorithm)._prepared(n, rewards, compiled)  # noqa: SLF001
+
+
+def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:
+    """A checked algorithm with its defaults spelled out, so that they can be stored."""
+    return algorithm._resolved(n, rewards)  # noqa: SLF001

@@ -1,0 +1,179 @@
+"""What an algorithm in plain NumPy is written with, and how it plays on the batched protocol."""
+
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbandit import checks
+from fastbandit.contract.procedures import Batch
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
+from fastbandit.kernels.selection import ragged
+from fastbandit.protocol.rounds import Answer, Play, RoundRequest, Sweep
+from fastbandit.protocol.sets import ArmSets, Scores, offsets_of
+from fastbandit.protocol.streams import Purpose, substreams, trial_streams
+from fastbandit.statistics.rewards import RewardModel
+from fastbandit.statistics.table import ArmTable
+
+MOST_TRIALS_IN_PYTHON = 1 << 7
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One round of a user's algorithm."""
+
+    arms: ArrayLike
+    """Distinct indices."""
+    pulls: ArrayLike
+    """How often to pull them: one whole number, or one for each arm."""
+
+
+Trial: TypeAlias = Generator[Request, Floats, ArrayLike]
+
+
+def play_trials(
+    play: Callable[[int, np.random.Generator], Trial], name: str, k: int, batch: Batch
+) -> Play[Scores]:
+    """Run `play` for each trial, in step. Estimates and guesses use all of an arm's pulls."""
+    table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
+    seeds = substreams(batch.streams, Purpose.USER).tolist()
+    trials = [play(batch.n, np.random.Generator(np.random.PCG64(seed))) for seed in seeds]
+    if not inspect.isgenerator(trials[0]):
+        raise TypeError(f"{name}.play must yield a Request for each round, but has no yield")
+    replies: dict[int, Any] = dict.fromkeys(range(len(trials)))
+    returned: dict[int, object] = {}
+    while replies:
+        requests = {}
+        for number, reply in replies.items():
+            try:
+                requests[number] = trials[number].send(reply)
+            except StopIteration as end:
+                returned[number] = end.value
+        if not requests:
+            break
+        with _blaming(f"{name}.play yielded a bad request"):
+            arms, pulls = _stacked_requests(requests, batch)
+        wanted = pulls > 0
+        sweep = Sweep(arms.keep(wanted), pulls[wanted], by_arm=True)
+        (answer,) = yield RoundRequest([sweep], [table])
+        table.add(answer)
+        sums = np.zeros(arms.entries)
+        sums[wanted & arms.spread(~answer.stopped)] = _in_own_units(answer, batch.rewards)
+        offsets, stopped = arms.offsets.tolist(), answer.stopped.tolist()
+        replies = {at: sums[offsets[at] : offsets[at + 1]] for at in requests if not stopped[at]}
+    with _blaming(f"{name}.play returned a bad answer"):
+        return table.means(of=_stacked_answers(returned, k, batch))
+
+
+@contextmanager
+def _blaming(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{fault}: {error}") from None
+
+
+def _in_own_units(answer: Answer, rewards: RewardModel) -> Floats:
+    """The sums as `play` hears them. An arm that could not be pulled has the worst rewards."""
+    sums, pulls = answer.sums.values, answer.sweep.pulls
+    if answer.withdrawn is not None:
+        sums = np.where(answer.withdrawn, rewards.worst * pulls, sums)
+    return sums + rewards.sign * rewards.offset * pulls if rewards.offset else sums
+
+
+def _are_indices(values: object) -> bool:
+    return type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind == "i"
+
+
+def _stacked(lists: dict[int, Array], batch: Batch) -> ArmSets | None:
+    """Some trials' lists of arms as one batch, unless one has a stray or a repeat."""
+    sizes = np.zeros(batch.everyone.trials, dtype=np.int64)
+    sizes[list(lists)] = [arms.size for arms in lists.values()]
+    offsets = offsets_of(sizes)
+    arms: Counts = np.concatenate([np.empty(0, dtype=np.int64), *lists.values()])
+    if not ragged.are_distinct_arms(offsets, arms, np.zeros(batch.n, dtype=bool)):
+        return None
+    return ArmSets(batch.n, offsets, arms.astype(np.int32))
+
+
+def _stacked_requests(requests: dict[int, Any], batch: Batch) -> tuple[ArmSets, Floats]:
+    """The usual requests are checked all at once. Only others are read one by one."""
+    lists, counts = {}, []
+    for number, request in requests.items():
+        if (
+            type(request) is Request
+            and _are_indices(arms := cast("Array", request.arms))
+            and arms.size
+            and isinstance(pulls := request.pulls, int | np.integer)
+            and 0 < pulls <= checks.MOST_PULLS
+        ):
+            lists[number] = arms
+            counts.append(pulls)
+        else:
+            lists[number], each = _checked_request(request, batch.n)
+            counts.append(cast("Any", each))
+    sets = _stacked(lists, batch)
+    if sets is None:
+        for request in requests.values():
+            _checked_request(request, batch.n)
+    assert sets is not None
+    sizes = sets.sizes[sets.sizes > 0]
+    if any(isinstance(count, np.ndarray) for count in counts):
+        return sets, np.concatenate(list(map(np.broadcast_to, counts, sizes)), dtype=np.float64)
+    return sets, np.array(counts, dtype=np.float64).repeat(sizes)
+
+
+def _checked_request(request: object, n: int) -> tuple[Ids, Floats]:
+    if not isinstance(request, Request):
+        raise TypeError(f"it must be a fastbandit.Request(arms, pulls), got {request!r:.80}")
+    arms = checks.distinct_arms("arms", request.arms, n)
+    pulls = checks.pull_counts(request.pulls, arms.size, checks.MOST_PULLS)
+    if not pulls.any():
+        raise ValueError("it must pull at least one arm at least once")
+    return arms, pulls
+
+
+def _stacked_answers(returned: dict[int, Any], k: int, batch: Batch) -> ArmSets:
+    lists = {
+        number: answer if _are_indices(answer) and answer.size == k
+        else _checked_answer(answer, k, batch.n)
+        for number, answer in sorted(returned.items())
+    }  # fmt: skip
+    sets = _stacked(lists, batch)
+    if sets is None:
+        for answer in returned.values():
+            _checked_answer(answer, k, batch.n)
+    assert sets is not None
+    return sets
+
+
+def _checked_answer(answer: Any, k: int, n: int) -> Ids:
+    if answer is None:
+        raise TypeError(f"it must be k = {k} indices of arms, got None")
+    chosen = checks.distinct_arms("arms", np.atleast_1d(answer), n)
+    if chosen.size != k:
+        raise ValueError(f"it must have k = {k} arms, got {chosen.size}")
+    return chosen
+
+
+def top_k(values: ArrayLike, k: int, *, rng: checks.Rng = None) -> Counts:
+    """The indices of the k highest values, highest first, with ties in uniformly random order.
+
+    Args:
+        values: One-dimensional, without NaN. They are compared as doubles.
+        k: From 1 to the number of values.
+        rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
+
+    >>> top_k([0.1, 0.9, 0.5], 2, rng=0).tolist()
+    [1, 2]
+    """
+    scores = checks.comparable("values", values)
+    n = checks.whole("the number of values", scores.size, 1, checks.MOST_ARMS)
+    k = checks.whole("k", k, 1, n)
+    streams = trial_streams(checks.seed(rng), range(1))
+    best = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1).scored(scores, streams).top(k)
+    return best.ranked(streams)[0].ravel().astype(np.int64)

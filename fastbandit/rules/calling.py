@@ -1,0 +1,113 @@
+"""The two ways in which the engine's loops reach a rule, and the error when that goes wrong."""
+
+import ctypes
+import sys
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import JIT_DISABLED
+from fastbandit.kernels.runtime.intrinsics import BLOCK, C_FUNCTION
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine.lanes import Lanes
+from fastbandit.rules.engine.phases import run_phase
+from fastbandit.rules.program import METHODS, Program, located
+from fastbandit.rules.state import RuleError
+
+_MOST_LINES = 10**6  # In one call of a method that is being repeated, besides those for each arm.
+
+
+class RuleCaller:
+    """Gives the `address` of a C function that runs a rule's phases on these lanes."""
+
+    def __init__(self, program: Program, lanes: Lanes, compiled: bool) -> None:
+        self._program, self._lanes = program, lanes
+        self._raised: BaseException | None = None
+        self._lane = 0
+        self.address: int
+        if compiled:
+            # Loading numba's compiler takes half a second, so only those who need it do.
+            from fastbandit.rules.compiler.translation import compiled_entry  # noqa: PLC0415
+
+            fields = program.fields()
+            self.address = compiled_entry(program, fields).address
+            for number, value in enumerate(fields.values()):
+                if isinstance(value, int | float):
+                    (lanes.numbers if isinstance(value, float) else lanes.counts)[
+                        at.FIELDS, number
+                    ] = value
+        else:  # Python code may read anything, so no index of its is taken to be local.
+            lanes.counts[at.SETTINGS, at.USES] &= ~at.HAS_LOCAL_INDEX
+            self._callback = C_FUNCTION(self._called_back)
+            self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def _called_back(self, phase: int, first: int, last: int, *_arrays: int) -> int:
+        try:
+            for self._lane in range(first, last):
+                self._run(phase, self._lane)
+        except BaseException as error:  # noqa: BLE001 - it cannot pass through compiled code
+            self._raised = error
+            return at.FAULT
+        return 0
+
+    def _run(self, phase: int, lane: int) -> None:
+        counts, numbers, columns = self._lanes
+        wholes, row, flags = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
+        with np.errstate(all="ignore"):
+            run_phase(
+                self._program.rule, phase, lane, lane + 1,
+                counts.ravel(), numbers.ravel(), columns.ravel(), wholes, row, flags,
+            )  # fmt: skip
+
+    def failure(self) -> BaseException:
+        """The error for a phase that has failed. It is run again in Python, to find the line."""
+        if self._raised is not None and not isinstance(self._raised, RuleError):
+            return self._raised
+        counts = self._lanes.counts
+        phase, n = int(counts[at.SETTINGS, at.PHASE]), int(counts[at.SETTINGS, at.N])
+        suspects = range(*counts[at.SETTINGS, [at.FIRST_LANE, at.LAST_LANE]])
+        tracer = _LineTracer(self._program, _MOST_LINES + 100 * n)
+        code, line = self._program.code.methods[METHODS[phase]].__code__, None
+        problem = self._raised.args if self._raised else ("it failed when compiled{}", "")
+        previous = sys.gettrace()
+        sys.settrace(tracer)
+        try:
+            for lane in [self._lane] if self._raised else suspects:
+                self._run(phase, lane)
+        except RuleError as error:
+            (code, line), problem = tracer.place or (code, line), error.args
+        except Exception as error:  # noqa: BLE001 - the user's own, or Python's for what gave NaN
+            code, line = tracer.place or (code, line)
+            said = f"{type(error).__name__}: {error}"
+            failure = ValueError(located(self._program, code, line, said))
+            failure.__cause__ = error
+            return failure
+        finally:
+            sys.settrace(previous)
+        return ValueError(located(self._program, code, line, problem[0].format(problem[1])))
+
+
+class _LineTracer:
+    """Notes the last line of the user's code that ran, and ends a call that goes on for ever."""
+
+    def __init__(self, program: Program, most_lines: int) -> None:
+        self._codes = {function.__code__ for function in program.code.functions}
+        self._most_lines, self._lines, self._depth = most_lines, 0, 0
+        self.place: tuple[Any, int | None] | None = None
+
+    def __call__(self, frame: FrameType, event: str, _argument: object) -> Any:
+        if frame.f_code not in self._codes:
+            return None
+        self._depth += (event == "call") - (event == "return")
+        self._lines = self._lines + 1 if self._depth else 0
+        if event == "line" or (event == "return" and _argument is not None):
+            self.place = frame.f_code, frame.f_lineno
+        if self._lines > self._most_lines:
+            raise RuleError("this loop does not end{}", "")
+        return self
+
+
+def runs_compiled(program: Program) -> bool:
+    """Whether a simulation is to compile this rule."""
+    return bool(program.rule.compiled) and not JIT_DISABLED

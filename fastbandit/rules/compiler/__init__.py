@@ -1,0 +1,1 @@
+"""Turns a rule's methods into machine code."""

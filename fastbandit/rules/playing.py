@@ -1,0 +1,147 @@
+"""Plays a rule: on simulated arms in compiled loops, or round by round on real ones."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from fastbandit.contract.procedures import Batch, LoopJob, LoopOutcome
+from fastbandit.protocol.limits import Limits
+from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
+from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
+from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.rules.calling import RuleCaller, runs_compiled
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine import step, trials
+from fastbandit.rules.engine.in_rounds import play_rounds
+from fastbandit.rules.engine.lanes import Lanes
+from fastbandit.rules.engine.pull_by_pull import play_pulls
+from fastbandit.rules.program import Program, located
+from fastbandit.statistics.table import ArmTable
+
+_LOG_ROWS = 1 << 14
+_WORK_A_CALL_IN_PYTHON = 1 << 12
+# Arms times lanes. `allocate` walks over one lane's arms, so those have to lie closer together.
+_MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
+
+
+def play_on_law(program: Program, job: LoopJob) -> LoopOutcome:
+    """Play a batch."""
+    batch, compiled = job.batch, runs_compiled(program)
+    count, n = batch.everyone.trials, batch.n
+    fitting = (_MOST_ENTRIES_IN_ROUNDS if program.in_rounds else _MOST_ENTRIES) // n
+    lanes = program.lanes_for(batch, max(min(fitting, count, at.MOST_LANES), 1) if compiled else 1)
+    caller = RuleCaller(program, lanes, compiled)
+    table, scores = ArmTable(batch.everyone, batch.streams), np.zeros(count * n)
+    table.units = batch.rewards.units
+    played = trials.TrialBatch(
+        substreams(batch.streams, Purpose.USER).view(np.int64),
+        *program.limits(n, job.limits),
+        table.pulls.reshape(count, n), table.sums.reshape(count, n), scores.reshape(count, n),
+        np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8),
+        np.empty((_LOG_ROWS * job.history, 3), np.int64),
+    )  # fmt: skip
+
+    play, logs = play_rounds if program.in_rounds else play_pulls, []
+    work, state = trials.WORK_A_CALL if compiled else _WORK_A_CALL_IN_PYTHON, trials.MORE_TO_DO
+    while state == trials.MORE_TO_DO:
+        job.checkpoint()
+        state = play(caller.address, job.law, played, lanes, work)
+        if job.history:
+            logs.append(played.log[: lanes.counts[at.SETTINGS, at.LOGGED]].copy())
+            lanes.counts[at.SETTINGS, at.LOGGED] = 0
+    if state == trials.FAILED:
+        raise caller.failure()
+    if job.limits == Limits() and played.status.any() and not program.is_built_in:
+        _warn_of_default_limit(program, n)
+    log = np.concatenate(logs) if job.history else None
+    return LoopOutcome(table, scores, played.pulls, played.rounds, played.status, log)
+
+
+def _warn_of_default_limit(program: Program, n: int) -> None:
+    pulls, rounds = program.limits(n, Limits())
+    limit = (
+        f"{rounds:,} rounds, or 2^52 pulls of an arm" if program.in_rounds else f"{pulls:,} pulls"
+    )
+    method = program.written.get("done") or program.written["allocate"]
+    problem = (
+        f"the rule had not stopped at the default limit of {limit}. If that is to be expected, as "
+        "on tied arms, set max_pulls or max_rounds"
+    )
+    warnings.warn(located(program, method.__code__, None, problem), stacklevel=2)
+
+
+class _SingleTrial:
+    """One trial in one lane. Its table's columns are the lane's own."""
+
+    def __init__(self, program: Program, batch: Batch) -> None:
+        self._program, self._lanes = program, program.lanes_for(batch, stride=1)
+        self._caller = RuleCaller(program, self._lanes, compiled=False)
+        step.clear(self._lanes, 0, 0, substreams(batch.streams, Purpose.USER).view(np.int64))
+        self._lanes.counts[at.SETTINGS, at.ACTIVE] = 1
+        self.table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
+        self.table.pulls, self.table.sums = self._lanes.columns[at.PULLS : at.SUMS + 1, :-1]
+
+    def play_round(self, pulls: dict[int, float]) -> Play[None]:
+        """Ask for so many pulls of these arms, and count them."""
+        table, (counts, _, columns) = self.table, self._lanes
+        arms = ArmSets.shared(table.arms.n, np.array(list(pulls), dtype=np.int32), 1)
+        sweep = Sweep(arms, np.array(list(pulls.values()), dtype=np.float64), by_arm=True)
+        (answer,) = yield RoundRequest([sweep], [self])
+        table.add(answer)
+        # A withdrawn arm's pulls count all the same, or the rule would ask for it for ever.
+        if answer.withdrawn is not None:
+            missed = sweep.pulls * answer.withdrawn
+            table.add_sums(Sweep(arms, missed, by_arm=True), missed * self._poor_mean())
+        columns[at.MEANS, arms.arms] = table.sums[arms.arms] / table.pulls[arms.arms]
+        counts[at.T, 0] += sum(map(int, pulls.values()))
+        counts[at.ROUND, 0] += 1
+
+    def _poor_mean(self) -> float:
+        """The worst reward or, for Gaussian arms, a mean that is far behind all others."""
+        counts, numbers, _ = self._lanes
+        if not counts[at.SETTINGS, at.IS_GAUSSIAN]:
+            return float(numbers[at.SETTINGS, at.WORST])
+        served = ~self.table.withdrawn & (self.table.pulls > 0)
+        means = self.table.sums[served] / self.table.pulls[served]
+        return float(means.min() - numbers[at.SETTINGS, at.SPAN])
+
+    def next_pulls(self) -> dict[int, float]:
+        """What the rule wants next, which is nothing if it is done."""
+        if not step.decide(self._caller.address, self._lanes):
+            raise self._caller.failure()
+        if self._lanes.counts[at.DONE, 0]:
+            return {}
+        return _take_requests(self._lanes) if self._program.in_rounds else _choices(self._lanes)
+
+    def top(self, counts: PerTrial) -> Scores:
+        """The arms with the highest scores, with their means."""
+        table, scores = self.table, np.zeros(self.table.arms.n)
+        if self._lanes.counts[at.T, 0]:
+            if not step.score(self._caller.address, self._lanes, 0):
+                raise self._caller.failure()
+            scores = np.where(table.withdrawn, UNKNOWN, self._lanes.columns[at.VALUES, :-1])
+        return table.means(of=table.arms.scored(scores, table.streams).top(counts))
+
+
+def _choices(lanes: Lanes) -> dict[int, float]:
+    arms = lanes.counts[[at.CHOICE, at.SECOND_CHOICE], 0].tolist()
+    return dict(Counter(arm for arm in arms if arm != at.NO_ARM))
+
+
+def _take_requests(lanes: Lanes) -> dict[int, float]:
+    counts, numbers, columns = lanes
+    arms = columns[at.REQUESTED_ARMS, : counts[at.REQUESTS, 0]].astype(np.int64)
+    pulls = dict(zip(arms.tolist(), columns[at.REQUESTED, arms].tolist(), strict=True))
+    columns[at.REQUESTED, arms] = counts[at.REQUESTS, 0] = numbers[at.PULLS_REQUESTED, 0] = 0
+    return pulls
+
+
+def play_on_source(program: Program, batch: Batch) -> Play[Scores]:
+    """Play a batch of one."""
+    trial = _SingleTrial(program, batch)
+    if not program.in_rounds:
+        yield from trial.play_round(dict.fromkeys(range(batch.n), 1))
+    while pulls := trial.next_pulls():
+        yield from trial.play_round(pulls)
+    return trial.top(program.goal.k)

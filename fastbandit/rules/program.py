@@ -1,0 +1,191 @@
+"""A rule as the engine sees it: which methods it has, what they use, and the fields they read."""
+
+import copy
+import dataclasses
+import linecache
+import math
+import numbers
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from fastbandit.contract.code_reading import Code, do_the_same, own_function
+from fastbandit.contract.procedures import Batch, Goal
+from fastbandit.protocol.limits import Limits
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine.lanes import Lanes, empty_lanes
+from fastbandit.rules.state import RuleState
+from fastbandit.statistics.rewards import SubGaussian
+
+METHODS = {
+    at.INDEX_PHASE: "index",
+    at.RIVAL_PHASE: "rival_index",
+    at.REFRESH_PHASE: "index",
+    at.CHOOSE_PHASE: "choose",
+    at.ALLOCATE_PHASE: "allocate",
+    at.SCORE_PHASE: "score",
+    at.LEVEL_PHASE: "level",
+}
+METHODS_OF_AN_ARM = {"index", "rival_index", "score"}
+
+_USES_OF_METHODS = {
+    "index": at.USES_INDEX,
+    "rival_index": at.USES_RIVAL | at.USES_LEADER,
+    "done": at.USES_DONE,
+    "allocate": at.USES_ALLOCATE,
+    "score": at.USES_SCORE,
+    "level": at.USES_LEVEL,
+}
+_USES_OF_ATTRIBUTES = {
+    "leader": at.USES_LEADER,
+    "leader_index": at.USES_LEADER,
+    "rival": at.USES_RIVAL | at.USES_LEADER,
+    "rival_index": at.USES_RIVAL | at.USES_LEADER,
+    "in_top": at.USES_TOP,
+    "in_lead": at.USES_LEAD | at.USES_TOP,
+    "glr": at.USES_GLR | at.USES_TOP,
+    "cost": at.USES_COSTS | at.USES_LEADER,
+    "cost_share": at.USES_COSTS | at.USES_LEADER,
+    "posterior_draw": at.USES_POSTERIOR,
+    "optimal_share": at.USES_SHARES | at.USES_TOP,
+    "random": at.USES_RANDOM,
+    "arm_memory": at.USES_MEMORY,
+    "set_arm_memory": at.USES_MEMORY,
+}
+_BEYOND_ONE_ARM = vars(RuleState).keys() - {
+    "n",
+    "gaussian",
+    "pulls",
+    "mean",
+    "sd",
+    "kl",
+    "upper",
+    "lower",
+}
+
+# A step takes time in proportion to n, so these default limits are reached within seconds.
+_DEFAULT_STEPS, _DEFAULT_WORK, _DEFAULT_ROUNDS = 10**7, 4 * 10**8, 10**6
+_MOST_PULLS = 2**63 - 2
+
+
+class Program:
+    """What is read from a rule, once for each call."""
+
+    def __init__(self, rule: Any, base: Any, goal: Goal) -> None:
+        if constants := rule.setup(goal.n):
+            rule = copy.copy(rule)
+            vars(rule).update(constants)
+        self.rule, self.goal, self.name = rule, goal, type(rule).__name__
+        methods = {name: self._method(name) for name in ["done", *METHODS.values()]}
+        self.written = {
+            name: own for name, own in methods.items() if own is not getattr(base, name)
+        }
+        """The methods that the rule does not leave to their defaults."""
+        if do_the_same(methods["index"], base.index):  # The best mean is found in any case.
+            self.written.pop("index", None)
+        self.in_rounds = "allocate" in self.written
+        if self.in_rounds and "choose" in self.written:
+            raise TypeError(f"{self.name} has both choose and allocate, but a rule takes only one")
+        if not (self.in_rounds or "done" in self.written):
+            raise TypeError(f"{self.name} would never stop: give it a method done(self, state)")
+        self.code = Code(rule, self.written)
+        self.code.methods = methods | self.code.methods
+        self.uses = 0 if self.in_rounds else at.USES_LEADER
+        for name in self.written:
+            self.uses |= _USES_OF_METHODS.get(name, 0)
+        for name in self.code.attributes:
+            self.uses |= _USES_OF_ATTRIBUTES.get(name, 0)
+        if "level" in self.written and self.code.attributes & {"upper", "lower"}:
+            self.uses |= at.USES_BOUNDS
+        if rule.pairs and goal.k > 1:
+            self.uses |= at.USES_PAIRS | at.USES_RIVAL | _USES_OF_ATTRIBUTES["in_lead"]
+        index = Code(rule, {"index": methods["index"]})
+        if "index" in self.written and not (
+            self.in_rounds or "level" in self.written or index.attributes & _BEYOND_ONE_ARM
+        ):
+            self.uses |= at.HAS_LOCAL_INDEX  # Unless it turns out to ask about another arm.
+
+    def _method(self, name: str) -> Any:
+        """The function behind a method, which a property may have chosen."""
+        method = own_function(getattr(getattr(self.rule, name), "__func__", None))
+        wanted = ["self", "state", "arm"][: 2 + (name in METHODS_OF_AN_ARM)]
+        if method is None and name in getattr(self.rule, "__dataclass_fields__", ()):
+            raise TypeError(
+                f"{self.name} has a field {name}, but that is the name of a rule's method"
+            )
+        if method is None or method.__code__.co_argcount != len(wanted):
+            raise TypeError(f"{self.name}.{name} must be a method {name}({', '.join(wanted)})")
+        return method
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of the library's own."""
+        return type(self.rule).__module__.startswith("fastbandit.")
+
+    def fields(self) -> dict[str, Any]:
+        """The numbers and strings that the methods read from `self`, properties included.
+
+        A field that is declared as a float is one, so that a sweep over it compiles once.
+        """
+        declared = dataclasses.fields(self.rule) if dataclasses.is_dataclass(self.rule) else ()
+        reals = {own.name for own in declared if "float" in str(own.type)}
+        found: dict[str, Any] = {}
+        for name in sorted(self.code.attributes - self.code.methods.keys()):
+            value = getattr(self.rule, name, self)
+            if isinstance(value, bool | np.bool_):
+                found[name] = bool(value)
+            elif (
+                isinstance(value, numbers.Integral)
+                and name not in reals
+                and abs(int(value)) < 2**63
+            ):
+                found[name] = int(value)
+            elif isinstance(value, numbers.Real):
+                found[name] = float(value)
+            elif isinstance(value, str | None):
+                found[name] = value
+        if len(found) > at.MOST_LANES:
+            raise TypeError(
+                f"{self.name} reads {len(found)} fields, but the most is {at.MOST_LANES}"
+            )
+        return found
+
+    def limits(self, n: int, given: Limits) -> tuple[int, int]:
+        """The most pulls and rounds. A limit of the user's, or a `budget`, lifts the default."""
+        pulls = rounds = _MOST_PULLS
+        steps = min(_DEFAULT_STEPS, _DEFAULT_WORK // (n * self.goal.k))
+        budget = getattr(self.rule, "budget", 0)
+        if isinstance(budget, int | float | np.integer) and budget < pulls - n:
+            steps = max(steps, int(budget))
+        if given == Limits() and self.in_rounds:
+            rounds = min(steps, _DEFAULT_ROUNDS)
+        elif given == Limits():
+            pulls = n + steps
+        return (
+            pulls if given.pulls is None else min(given.pulls, pulls),
+            rounds if given.rounds is None else given.rounds,
+        )
+
+    def lanes_for(self, batch: Batch, stride: int) -> Lanes:
+        """Empty lanes with this rule's settings."""
+        lanes, rewards = empty_lanes(batch.n, stride), batch.rewards
+        counts, settings = lanes.counts[at.SETTINGS], lanes.numbers[at.SETTINGS]
+        gaussian = isinstance(rewards, SubGaussian)
+        counts[[at.K, at.IS_GAUSSIAN, at.USES]] = self.goal.k, gaussian, self.uses
+        settings[[at.EPSILON, at.SIGN]] = self.goal.epsilon, rewards.sign
+        settings[[at.SPAN, at.PER_SPAN]] = rewards.span, 1 / rewards.span
+        settings[at.WORST] = rewards.worst if math.isfinite(rewards.worst) else 0.0
+        lanes.columns[at.SDS, : batch.n] = getattr(rewards, "sd", rewards.span / 2)
+        return lanes
+
+
+def located(program: Program, code: CodeType, line: int | None, problem: str) -> str:
+    """`problem`, after the function's name and place, and before the line's text if it is known."""
+    is_method = any(method.__code__ is code for method in program.code.methods.values())
+    name = f"{program.name}.{code.co_name}" if is_method else f"{code.co_name}, in {program.name}"
+    line = line or code.co_firstlineno
+    text = linecache.getline(code.co_filename, line).strip()
+    return f"{name} ({code.co_filename}, line {line}): {problem}" + (
+        f"\n    {text}" if text else ""
+    )

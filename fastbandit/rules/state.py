@@ -1,0 +1,262 @@
+"""What a rule knows of its trial. The same text runs compiled and in Python."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import compiled_as, portable, scalar
+from fastbandit.kernels.runtime.intrinsics import bits_of_float
+from fastbandit.kernels.runtime.types import Counts
+from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.kernels.statistics import divergences
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine.lanes import MOST_LANES
+
+NO_SUCH_ARM = "there is no arm {}"
+NOT_FOR_AN_ARM = -(2**62)
+
+
+class RuleError(ValueError):
+    """A rule has asked for or returned something that cannot be."""
+
+
+def _mark_fault(flags: Counts, holds: bool, _problem: str, _value: Any) -> None:
+    flags[0] |= 0 if holds else at.FAULT
+
+
+@compiled_as(lambda *_: _mark_fault)
+def insist(_flags: Counts, holds: bool, problem: str, value: Any) -> None:
+    """Raise unless a condition `holds`. Compiled code only sets a flag, and goes on safely."""
+    if not holds:
+        raise RuleError(problem, value)
+
+
+def _have_same_bits(a: float, b: float) -> bool:
+    return bits_of_float(float(a)) == bits_of_float(b)
+
+
+@compiled_as(lambda *_: _have_same_bits)
+def _are_identical(a: float, b: float) -> bool:
+    """Whether a == b, in a form that the compiler can settle when both are one variable."""
+    return a == b
+
+
+@scalar
+def _uniform_at(stream: int, index: int) -> float:
+    return uniform(word(np.uint64(stream), np.uint64(index)))
+
+
+class RuleState:
+    """One trial so far. Means are in the rewards' units, turned so that higher is better."""
+
+    def __init__(self, phase: tuple[Any, ...], lane: int, own_arm: int, own_slot: int) -> None:
+        self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
+        self._n, self._stride, self._gaussian, self._has_bounds = phase[5:9]
+        self._epsilon, self._worst, self._span, self._per_span = phase[9:]
+        self._lane, self._own_arm, self._own_slot = lane, own_arm, own_slot
+        """In `index`: the arm that it is about, and which arm's place has that one's totals."""
+
+    @property
+    def n(self) -> int:
+        """The number of arms."""
+        return int(self._n)
+
+    @property
+    def t(self) -> int:
+        """All pulls so far."""
+        return int(self._counts[at.T * MOST_LANES + self._lane])
+
+    @property
+    def round(self) -> int:
+        """The rounds that have finished."""
+        return int(self._counts[at.ROUND * MOST_LANES + self._lane])
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether the rewards have a known sd, and not bounds."""
+        return bool(self._gaussian != 0)
+
+    @property
+    def leader(self) -> int:
+        """The arm with the highest `index`."""
+        return int(self._counts[at.LEADER * MOST_LANES + self._lane])
+
+    @property
+    def leader_index(self) -> float:
+        """The leader's `index`."""
+        return self._numbers[at.LEADER_INDEX * MOST_LANES + self._lane]
+
+    @property
+    def rival(self) -> int:
+        """The other arm with the highest `rival_index`."""
+        return int(self._counts[at.RIVAL * MOST_LANES + self._lane])
+
+    @property
+    def rival_index(self) -> float:
+        """The rival's `rival_index`."""
+        return self._numbers[at.RIVAL_INDEX * MOST_LANES + self._lane]
+
+    @property
+    def level(self) -> float:
+        """The rule's `level` at this step."""
+        return self._numbers[at.LEVEL * MOST_LANES + self._lane]
+
+    @property
+    def glr(self) -> float:
+        """The least `cost` of an arm in the empirical top k against one outside."""
+        return self._numbers[at.GLR * MOST_LANES + self._lane]
+
+    def pulls(self, arm: int) -> float:
+        """How often an arm has been pulled."""
+        return self._total(at.PULLS, arm)
+
+    def mean(self, arm: int) -> float:
+        """An arm's empirical mean, or 0 without pulls."""
+        return self._total(at.MEANS, arm)
+
+    def sd(self, arm: int) -> float:
+        """An arm's sd, or half the range of bounded rewards."""
+        return self._columns[at.SDS * (self._n + 1) * self._stride + self._arm(arm)]
+
+    def in_top(self, arm: int) -> bool:
+        """Whether an arm is among the k with the best means."""
+        return bool(self._columns[self._place(at.IN_TOP, arm)] != 0)
+
+    def in_lead(self, arm: int) -> bool:
+        """Whether an arm is among the k with the highest `index`."""
+        column = at.IN_LEAD if self._counts[at.USES] & at.USES_INDEX else at.IN_TOP
+        return bool(self._columns[self._place(column, arm)] != 0)
+
+    def posterior_draw(self, arm: int) -> float:
+        """A draw of an arm's mean from its posterior, which is new at each step."""
+        return self._columns[self._place(at.POSTERIOR, arm)]
+
+    def optimal_share(self, arm: int) -> float:
+        """An arm's share w* of the pulls, for k = 1 and epsilon = 0, if the means were true."""
+        return self._columns[self._place(at.SHARES, arm)]
+
+    def kl(self, x: float, y: float) -> float:
+        """The divergence between two means. For Gaussian arms, it takes the largest sd."""
+        worst, per_span = self._worst, self._per_span
+        if self.gaussian:
+            return 2.0 * ((x - y) * per_span) ** 2
+        return divergences.kl(self._chance(x), (y - worst) / self._span)
+
+    def upper(self, arm: int, level: float) -> float:
+        """The highest mean q with pulls(arm) * kl(mean(arm), q) <= level."""
+        return self._bound(arm, level, 1.0)
+
+    def lower(self, arm: int, level: float) -> float:
+        """The lowest such mean."""
+        return self._bound(arm, level, -1.0)
+
+    def cost(self, a: int, b: int) -> float:
+        """The evidence against arm b beating arm a by the rule's epsilon."""
+        if a == self.leader:  # The engine has these ready.
+            insist(self._flags, a != at.NO_ARM, "index cannot use the leader, got {}", a)
+            return self._columns[self._place(at.COSTS, b)]
+        epsilon, n_a, n_b = self._epsilon, self.pulls(a), self.pulls(b)
+        if a == b:
+            return 0.0
+        if self.gaussian:
+            lead = self.mean(a) - self.mean(b) + epsilon
+            return divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
+        p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
+        return divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._per_span)
+
+    def cost_share(self, a: int, b: int) -> float:
+        """The share of `cost(a, b)` that comes from arm a's pulls."""
+        n_a, n_b, cost = self.pulls(a), self.pulls(b), self.cost(a, b)
+        if self.gaussian or cost == 0:
+            own = self.sd(a) ** 2 * n_b
+            return own / (own + self.sd(b) ** 2 * n_a)
+        p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
+        epsilon = self._epsilon * self._per_span
+        return (
+            n_a * divergences.kl(p_a, divergences.cheapest_mean(n_a, p_a, n_b, p_b, epsilon)) / cost
+        )
+
+    def random(self) -> float:
+        """A new uniform number between 0 and 1."""
+        drawn = self._uniforms[self._lane]
+        self._uniforms[self._lane] = drawn + 1
+        return _uniform_at(
+            self._counts[at.STREAM * MOST_LANES + self._lane], at.UNIFORM_WORDS + drawn
+        )
+
+    def request(self, arm: int, pulls: float) -> None:
+        """In `allocate`, ask for so many pulls of an arm in the next round. Requests add up."""
+        whole = (pulls >= 0) & (pulls < math.inf) & (np.floor(pulls * 1.0) == pulls)
+        insist(self._flags, whole, "pulls must be a whole number from 0 up, got {}", pulls)
+        allocating = self._counts[at.PHASE] == at.ALLOCATE_PHASE
+        insist(self._flags, allocating, "only allocate may request pulls, as of arm {}", arm)
+        requested = self._place(at.REQUESTED, arm)
+        if whole and allocating and pulls > 0:
+            if self._columns[requested] == 0:
+                listed = self._counts[at.REQUESTS * MOST_LANES + self._lane]
+                place = (at.REQUESTED_ARMS * (self._n + 1) + listed) * self._stride + self._lane
+                self._columns[place] = self._arm(arm)
+                self._counts[at.REQUESTS * MOST_LANES + self._lane] = listed + 1
+            self._columns[requested] += pulls
+            self._numbers[at.PULLS_REQUESTED * MOST_LANES + self._lane] += pulls
+
+    def arm_memory(self, arm: int, slot: int = 0) -> float:
+        """One of 4 numbers that the rule may keep for each arm. They start at 0."""
+        return self._columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)]
+
+    def set_arm_memory(self, arm: int, value: float, slot: int = 0) -> None:
+        """Keep a number for an arm."""
+        self._columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)] = value
+
+    def trial_memory(self, slot: int = 0) -> float:
+        """One of 8 numbers that the rule may keep for the trial. They start at 0."""
+        return self._numbers[
+            (at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS)) * MOST_LANES + self._lane
+        ]
+
+    def set_trial_memory(self, value: float, slot: int = 0) -> None:
+        """Keep a number for the trial."""
+        row = at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS)
+        self._numbers[row * MOST_LANES + self._lane] = value
+
+    def _arm(self, arm: int) -> int:
+        return index_below(self._flags, arm, self.n, NO_SUCH_ARM)
+
+    def _slot(self, slot: int, slots: int) -> int:
+        return index_below(self._flags, slot, slots, "this memory has no slot {}")
+
+    def _place(self, column: int, arm: int) -> int:
+        return (column * (self._n + 1) + self._arm(arm)) * self._stride + self._lane
+
+    def _total(self, column: int, arm: int) -> float:
+        if arm == self._own_arm:
+            return self._columns[
+                (column * (self._n + 1) + self._own_slot) * self._stride + self._lane
+            ]
+        self._flags[0] |= at.READ_OTHER_ARM
+        return self._columns[self._place(column, arm)]
+
+    def _chance(self, mean: float) -> float:
+        return min(max((mean - self._worst) * self._per_span, 0.0), 1.0)
+
+    def _bound(self, arm: int, level: float, side: float) -> float:
+        insist(self._flags, level >= 0, "a level must be 0 or more, got {}", level)
+        if self._has_bounds and _are_identical(level, self.level):  # The engine has these ready.
+            return self._columns[self._place(at.UPPER if side > 0 else at.LOWER, arm)]
+        mean, pulls = self.mean(arm), self.pulls(arm)
+        each = min(level / pulls, 1e100) if pulls > 0 else math.inf
+        if self.gaussian:
+            return mean + side * self.sd(arm) * math.sqrt(2.0 * each)
+        p = self._chance(mean) if side > 0 else 1.0 - self._chance(mean)
+        q = divergences.kl_upper(p, min(each, 1e100))
+        return self._worst + self._span * (q if side > 0 else 1.0 - q)
+
+
+@portable
+def index_below(flags: Counts, value: Any, size: int, problem: str) -> int:
+    """A whole number below `size`. Compiled code goes on with 0 in place of any other."""
+    within = (value >= 0) & (value < size)
+    index = int(value) if within else 0
+    insist(flags, within & (index == value), problem, value)
+    return index

@@ -1,0 +1,1 @@
+"""Summaries, tables, plots and reports. Nothing here runs what a study names."""

@@ -1,0 +1,93 @@
+"""A study's summary as a LaTeX table."""
+
+import math
+import re
+from collections.abc import Callable
+from itertools import groupby
+
+from fastbandit.reporting.text import printable
+from fastbandit.study.analysis.findings import QUESTION, variant_of
+from fastbandit.study.analysis.summary import Row, is_number, settings_of, varied
+
+_SYMBOLS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$", "k": "$k$"}
+_SPECIAL = {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
+    "δ": r"$\delta$", "ε": r"$\varepsilon$", "μ": r"$\mu$", "σ": r"$\sigma$", "Δ": r"$\Delta$",
+    **{character: "\\" + character for character in "&%$#_{}"},
+}  # fmt: skip
+_PLAIN_BELOW = 1e7
+
+
+def _text(value: object) -> str:
+    return printable(str(value)).translate(str.maketrans(_SPECIAL))
+
+
+def _number(value: float, digits: int) -> str:
+    """For mathematics mode, to so many significant digits."""
+    if value and not 1e-3 <= abs(value) < _PLAIN_BELOW:
+        mantissa, power = f"{value:.{digits - 1}e}".split("e")
+        return rf"{float(mantissa):g} \times 10^{{{int(power)}}}".removeprefix(r"1 \times ")
+    return re.sub(",", "{,}", f"{float(f'{value:.{digits}g}'):,.10g}")
+
+
+def _setting(value: object) -> str:
+    return "--" if value is None else f"${_number(value, 7)}$" if is_number(value) else _text(value)  # type: ignore[arg-type]
+
+
+def _pulls(row: Row) -> str:
+    mean, error = row["pulls_mean"], row["pulls_se"]
+    if mean < _PLAIN_BELOW:
+        decimals = int(bool(error) and error < 1)
+        spread = rf" \pm {error:,.{decimals}f}" if error else ""
+        return f"${mean:,.{decimals}f}{spread}$".replace(",", "{,}")
+    scale = 10 ** (power := math.floor(math.log10(mean)))
+    shown = rf"({mean / scale:.3f} \pm {error / scale:.3f})" if error else f"{mean / scale:.3f}"
+    return rf"${shown} \times 10^{{{power}}}$"
+
+
+def _errors(row: Row) -> str:
+    return (
+        f"${_number(row['error_rate'], 2)}$"
+        if row["errors"]
+        else f"$< {_number(row['error_interval'][1], 2)}$"
+    )
+
+
+def latex_table(rows: list[Row]) -> str:
+    """Rows are grouped by their arms and their question. Columns that say nothing are left out."""
+    if not rows:
+        raise ValueError("the study has no trials yet, so there is nothing to put in a table")
+    groups = varied(rows, ["instance", *QUESTION])
+    figures: dict[str, Callable[[Row], str]] = {r"Mean pulls $\pm$ s.e.": _pulls}
+    if any(row["bound_ratio"] for row in rows):
+        figures["Pulls / bound"] = lambda row: (
+            f"${row['bound_ratio']:,.1f}$".replace(",", "{,}") if row["bound_ratio"] else "--"
+        )
+    if any(row["rounds_mean"] < 0.4 * row["pulls_mean"] for row in rows):  # Not pull by pull.
+        figures["Rounds"] = lambda row: f"${_number(row['rounds_mean'], 3)}$"
+    figures["Error rate"] = _errors
+    if any(row["unfinished"] for row in rows):
+        figures["Unfinished"] = lambda row: rf"${100 * row['unfinished'] / row['trials']:.3g}\%$"
+    header = [_SYMBOLS.get(name, "Arms" if name == "instance" else _text(name)) for name in groups]
+
+    def key(row: Row) -> list[str]:
+        return [_setting(settings_of(row).get(name)) for name in groups]
+
+    keys = list(dict.fromkeys(tuple(key(row)) for row in rows))
+    arms = list(dict.fromkeys(row["instance"] for row in rows))
+    ordered = sorted(
+        rows, key=lambda row: (arms.index(row["instance"]), keys.index(tuple(key(row))))
+    )
+    lines = [r"\toprule", " & ".join([*header, "Algorithm", *figures]) + r" \\"]
+    for shared, own in groupby(ordered, key):
+        lines.append(r"\midrule")
+        for at, row in enumerate(own):
+            cells = [*([""] * len(shared) if at else shared), _text(variant_of(row, rows))]
+            lines.append(
+                " & ".join([*cells, *(figure(row) for figure in figures.values())]) + r" \\"
+            )
+    columns = "l" * (len(groups) + 1) + "r" * len(figures)
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\bottomrule", r"\end{tabular}", ""]
+    )

@@ -1,0 +1,193 @@
+"""Plots a study's figures against what it swept."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fastbandit import checks
+from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots
+from fastbandit.study.analysis.findings import SYMBOLS
+from fastbandit.study.analysis.layout import Line, PlotLayout
+from fastbandit.study.analysis.summary import Row, is_number, selected, settings_of
+from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
+from fastbandit.study.storage.parts import StoredTrials
+
+ROUNDS_USED = "rounds_mean"
+FIGURES = {
+    "pulls": ("pulls_mean", Axis("mean pulls", log=True)),
+    "rounds": (ROUNDS_USED, Axis("mean rounds", from_zero=True)),
+    "error_rate": ("error_rate", Axis("error rate", log=True)),
+    "regret": ("regret_mean", Axis("mean regret", from_zero=True)),
+    "time": ("seconds_per_trial", Axis("processor seconds a trial", log=True)),
+}
+AXIS_LABELS = {**SYMBOLS, "rounds": "round limit", ROUNDS_USED: "mean rounds"}
+
+_WIDE_RANGE = 15  # Values that span this factor get a logarithmic axis.
+_STANDARD_ERRORS = 1.96  # For a 95% interval.
+_CURVE_POINTS = 400
+_MOST_ARMS_NAMED = 12
+
+
+def _is_wide(values: list[float]) -> bool:
+    return max(values) >= _WIDE_RANGE * min(values)
+
+
+def _interval(row: Row, y: str) -> tuple[float, float] | None:
+    if y == "error_rate":
+        return row["error_interval"][0], row["error_interval"][1]
+    if y not in {"pulls", "rounds"}:
+        return None
+    mean, half = row[f"{y}_mean"], _STANDARD_ERRORS * (row[f"{y}_se"] or 0)
+    return max(mean - half, mean / 10), mean + half
+
+
+def swept(rows: list[Row]) -> list[str]:
+    """The numeric settings that take several values for some algorithm and family, n first."""
+    values = defaultdict(set)
+    for row in rows:
+        for name, value in settings_of(row).items():
+            if is_number(value) and name != "best":
+                values[name, row["algorithm"], row["family"]].add(value)
+    names = dict.fromkeys(name for (name, _, _), own in values.items() if len(own) > 1)
+    return sorted(names, key=lambda name: name != "n")
+
+
+class Plots:
+    """The plots of the cells that have trials. `weights` has each cell's w*, if it is known."""
+
+    def __init__(
+        self,
+        rows: list[Row],
+        trials: Mapping[str, StoredTrials],
+        weights: Mapping[str, list[float] | None],
+    ) -> None:
+        self._everything, self._trials, self._weights = rows, trials, weights
+
+    def figure(
+        self, y: str, x: str | None = None, hue: str = "algorithm", panel: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> Figure:  # fmt: skip
+        """See `Results.plot`. With nothing swept, the cells stand one under another."""
+        checks.known("y", y, [*FIGURES, "distribution", "shares"])
+        rows = [row for row in selected(self._everything, where) if row["trials"]]
+        if not rows:
+            raise ValueError("the study has no such trials yet, so there is nothing to plot")
+        names = {name: None for row in rows for name in settings_of(row) if name != "cell"}
+        for argument, name in [("hue", hue), ("panel", panel or hue)]:
+            checks.known(argument, name, names)
+        if y not in FIGURES:
+            if x is not None:
+                raise ValueError(f"a plot of {y} has an x-axis of its own, so give no x")
+            return (
+                self._shares(rows, hue, panel)
+                if y == "shares"
+                else self._distribution(rows, hue, panel)
+            )
+        if x is None:
+            x = next((name for name in swept(rows) if name not in {hue, panel}), "")
+        else:
+            numeric = [
+                name for name in names if any(is_number(settings_of(row).get(name)) for row in rows)
+            ]
+            checks.known("x", x, [*numeric, ROUNDS_USED])
+        return self._against(rows, y, x, hue, panel)
+
+    def _against(self, rows: list[Row], y: str, x: str, hue: str, panel: str | None) -> Figure:
+        def place(row: Row) -> Any:
+            return row[x] if x == ROUNDS_USED else settings_of(row).get(x) if x else 0
+
+        rows = [row for row in rows if is_number(place(row))]
+        if x == ROUNDS_USED:  # Costs compare only on the same arms, so take each family's largest.
+            largest = {row["family"]: row["n"] for row in sorted(rows, key=lambda row: row["n"])}
+            rows = [row for row in rows if row["n"] == largest[row["family"]]]
+        column, y_axis = FIGURES[y]
+        panels = []
+        for title, lines in PlotLayout(rows, self._everything, x, hue, panel).panels():
+            series = []
+            for label, style, variant, own in lines:
+                points = sorted(own, key=place)
+                ends = [end for row in points if (end := _interval(row, y))]
+                series.append(Series(
+                    label, style, [*map(place, points)], [row[column] for row in points],
+                    [low for low, _ in ends] or None, [high for _, high in ends] or None,
+                    variant, joined=x != ROUNDS_USED,
+                ))  # fmt: skip
+            panels.append(Panel(title, series, _limit(lines, y, place)))
+        if y == "rounds" and _is_wide([row[column] for row in rows]):
+            y_axis = y_axis._replace(log=True)
+        if not x:
+            return draw_dots(panels, y_axis)
+        return draw(panels, Axis(AXIS_LABELS.get(x, x), log=_is_wide([*map(place, rows)])), y_axis)
+
+    def _distribution(self, rows: list[Row], hue: str, panel: str | None) -> Figure:
+        panels = []
+        for title, lines in PlotLayout(rows, self._everything, "", hue, panel).panels():
+            series = []
+            for label, style, variant, (row, *_) in lines:
+                values, counts = self._trials[row["cell"]].distributions["pulls"]
+                shares = np.cumsum(counts) / counts.sum()
+                kept = np.unique(
+                    np.searchsorted(shares, np.linspace(0, 1, _CURVE_POINTS) * shares[-1])
+                )
+                steps = values[kept].repeat(2).tolist(), [0, *shares[kept].repeat(2)[:-1].tolist()]
+                series.append(Series(label, style, *steps, variant=variant, marked=False))
+            panels.append(Panel(title, series))
+        return draw(
+            panels, Axis("pulls", log=True), Axis("share of trials within so many", from_zero=True)
+        )
+
+    def has_shares(self, row: Row) -> bool:
+        """Whether each arm's share of a cell's pulls was kept."""
+        return self._trials[row["cell"]].shares() is not None
+
+    def _shares(self, rows: list[Row], hue: str, panel: str | None) -> Figure:
+        if not (rows := list(filter(self.has_shares, rows))):
+            raise ValueError(
+                f"shares are kept only for up to {MOST_ARMS_WITH_SHARES} arms, and not in trials "
+                "that were stored by version 0.1"
+            )
+        panels = []
+        for title, lines in PlotLayout(rows, self._everything, "", hue, panel).panels():
+            series = []
+            for at, (label, style, variant, (row, *_)) in enumerate(lines):
+                shares = self._trials[row["cell"]].shares()
+                assert shares is not None
+                beside = np.arange(shares.size) + 0.5 * ((at + 0.5) / len(lines) - 0.5)
+                series.append(
+                    Series(
+                        label,
+                        style,
+                        beside.tolist(),
+                        shares.tolist(),
+                        variant=variant,
+                        joined=False,
+                    )
+                )
+            optima = {tuple(own) for line in lines if (own := self._weights[line.rows[0]["cell"]])}
+            best = optima.pop() if len(optima) == 1 else None
+            panels.append(
+                Panel(
+                    title,
+                    series,
+                    (best and Series("w*", 0, range(len(best)), best, joined=False)) or None,
+                )
+            )
+        most = max(row["n"] for row in rows)
+        arms = Axis("arm", categories=[*map(str, range(most))] if most <= _MOST_ARMS_NAMED else ())
+        return draw(panels, arms, Axis("share of the pulls", from_zero=True))
+
+
+def _limit(lines: list[Line], y: str, place: Any) -> Series | None:
+    """The lower bound or the delta of a panel's cells, where they agree on it."""
+    at_place = defaultdict(set)
+    for row in (row for line in lines for row in line.rows):
+        value = {"pulls": row["lower_bound"], "error_rate": row["parameters"].get("delta")}.get(y)
+        if is_number(value):
+            at_place[place(row)].add(value)
+    if not at_place or any(len(values) > 1 for values in at_place.values()):
+        return None
+    label, places = "lower bound" if y == "pulls" else "δ, the rate allowed", sorted(at_place)
+    return Series(label, 0, places, [min(at_place[own]) for own in places])  # type: ignore[type-var, misc]

@@ -1,0 +1,169 @@
+"""A study's results, finished or not. Nothing here imports or runs what a study names."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fastbandit.algorithms import catalogue
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.reporting.text import csv_bytes
+from fastbandit.study.analysis.latex import latex_table
+from fastbandit.study.analysis.summary import (
+    Row,
+    flattened,
+    paired_difference,
+    parameter_names,
+    selected,
+    summed_up,
+    varied,
+)
+from fastbandit.study.storage.folder import Folder
+from fastbandit.study.storage.parts import StoredTrials
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fastbandit.study.analysis.plots import Plots
+
+Where = Mapping[str, Any] | None
+
+
+class Results:
+    """What a study's folder held when it was loaded. The trials are in `path / "trials"`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = folder = Folder(path)
+        parts = folder.parts()  # First, as a run adds to the manifest before it adds parts.
+        self._manifest = folder.manifest()
+        self._trials = {
+            cell: StoredTrials([folder.part_file(cell, trials) for trials, _ in parts[cell]])
+            for cell in self._manifest.cells
+        }
+        self._rows = [
+            summed_up(cell, record, [totals for _, totals in parts[cell]], self._trials[cell])
+            for cell, record in self._manifest.cells.items()
+        ]
+
+    @property
+    def path(self) -> Path:
+        """The study's folder."""
+        return self._folder.path
+
+    def summary(self) -> list[dict[str, Any]]:
+        """A JSON-ready dict for each cell. A cell without trials has None for its figures."""
+        rows: list[dict[str, Any]] = json.loads(json.dumps(self._rows))
+        return rows
+
+    def difference(
+        self,
+        a: str | Algorithm | Mapping[str, Any],
+        b: str | Algorithm | Mapping[str, Any],
+        *,
+        where: Where = None,
+    ) -> dict[str, Any]:
+        """One cell's mean pulls and error rate less another's, with paired 95% intervals.
+
+        Args:
+            a: An algorithm, its name, a cell's id, a row of the summary, or a dict of settings.
+            b: The same, for a cell on the same arms.
+            where: Settings that both must have, if `a` and `b` alone fit several cells.
+
+        Returns:
+            `trials`, `pulls`, `pulls_se`, `pulls_interval`, `error_rate` and `error_interval`.
+        """
+        first, second = (self._one_cell(own, where) for own in (a, b))
+        if len({self._manifest.instances[row["instance"]] for row in (first, second)}) > 1:
+            raise ValueError(
+                f"a difference needs two cells on the same arms, not on {first['instance']!r} and "
+                f"{second['instance']!r}"
+            )
+        return paired_difference(self._trials[first["cell"]], self._trials[second["cell"]])
+
+    def _one_cell(self, wanted: object, where: Where) -> Row:
+        if isinstance(wanted, Algorithm):
+            name, parameters = catalogue.name_of(wanted), catalogue.parameters_of(wanted)
+            wanted = {"algorithm": name, **catalogue.left_out_parameters(name), **parameters}
+        elif isinstance(wanted, str):
+            wanted = {"cell" if wanted in self._trials else "algorithm": wanted}
+        if not isinstance(wanted, Mapping):
+            raise TypeError(
+                f"a cell must be given by an algorithm, a name or a dict, got {wanted!r:.80}"
+            )
+        rows = selected(self._rows, {"cell": wanted["cell"]} if "cell" in wanted else wanted)
+        if len(rows := selected(rows, where) if len(rows) > 1 else rows) > 1:
+            names = varied(
+                rows, ["algorithm", "instance", *parameter_names(rows), "max_pulls", "max_rounds"]
+            )
+            raise ValueError(
+                f"{len(rows)} cells fit {dict(wanted)}; say which with where=, by "
+                f"{', '.join(names)}"
+            )
+        if not rows[0]["trials"]:
+            raise ValueError(f"the cell that fits {dict(wanted)!s:.200} has no trials yet")
+        return rows[0]
+
+    def plot(
+        self,
+        y: str = "pulls",
+        x: str | None = None,
+        *,
+        hue: str = "algorithm",
+        panel: str | None = None,
+        where: Where = None,
+    ) -> "Figure":
+        """A matplotlib figure, which `savefig` writes as PDF, SVG or PNG.
+
+        Any other setting that varies gets a panel or a line style.
+
+        Args:
+            y: "pulls", "rounds", "error_rate", "regret" or "time", against `x`. Or "distribution"
+                for that of the pulls, or "shares" for each arm's share of them beside w*.
+            x: "n", a numeric parameter or attribute of the arms, or "rounds_mean" for the rounds
+                used at the largest n. By default, the first setting that was swept.
+            hue: The setting that the colours tell apart.
+            panel: A setting that gets a panel for each of its values.
+            where: Plot only the cells with these settings, as in {"delta": 0.1, "n": [10, 100]}.
+        """
+        return self._plots.figure(y, x, hue, panel, where)
+
+    @cached_property
+    def _plots(self) -> "Plots":
+        from fastbandit.study.analysis.plots import Plots  # noqa: PLC0415 - matplotlib is slow to load
+
+        weights = {
+            cell: own["bound"] and own["bound"]["weights"]
+            for cell, own in self._manifest.cells.items()
+        }
+        return Plots(self._rows, self._trials, weights)
+
+    def latex(self, *, where: Where = None) -> str:
+        """A `tabular` for the booktabs package, with a row for each cell that `where` picks."""
+        return latex_table([row for row in selected(self._rows, where) if row["trials"]])
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write one HTML page that works offline, by default `report.html` in the folder."""
+        from fastbandit.study.analysis.report import report_page  # noqa: PLC0415 - matplotlib is slow to load
+
+        target = self.path / "report.html" if path is None else Path(path)
+        target.write_bytes(
+            report_page(self.path.resolve().name, self._manifest, self._rows, self._plots)
+        )
+        return target
+
+    def __repr__(self) -> str:
+        done = sum(row["trials"] for row in self._rows)
+        planned = sum(row["trials_planned"] for row in self._rows)
+        return f"<Results: {len(self._rows):,} cells, {done:,} of {planned:,} trials>"
+
+
+def save_summary(results: Results) -> None:
+    """Write `summary.csv` into the study's folder."""
+    Folder(results.path).write("summary.csv", csv_bytes(flattened(results.summary())))
+
+
+def load(out: str | os.PathLike[str]) -> Results:
+    """Read a study's folder, also while a run is adding to it."""
+    return Results(out)

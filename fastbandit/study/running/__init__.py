@@ -1,0 +1,1 @@
+"""From a study file or a call to the trials that workers play."""

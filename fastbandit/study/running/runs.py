@@ -1,0 +1,214 @@
+"""Runs what a study still lacks, in parts of about a second each."""
+
+import heapq
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fastbandit import checks
+from fastbandit.arms.base import Arms
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.protocol.limits import Limits
+from fastbandit.reporting.progress import ProgressOption, Reporter, progress_reporter
+from fastbandit.study.analysis.results import Results, save_summary
+from fastbandit.study.running.cells import Cell, grid, instances_of
+from fastbandit.study.running.executors import workers_for
+from fastbandit.study.running.workers import Workers
+from fastbandit.study.storage.folder import Folder
+from fastbandit.study.storage.manifest import EnrolledCell
+from fastbandit.study.storage.parts import PartSummary, Task
+
+_SECONDS_A_PART = 0.7
+_FIRST_PART_ARMS = 4_000_000
+_GROWTH = 64
+_MOST_TRIALS, _MOST_SELECTED = 1 << 19, 1 << 22  # These bound a part's memory.
+
+
+class Backlog:
+    """The trials that no part has. How they are cut changes no number."""
+
+    def __init__(
+        self, cell: EnrolledCell, trials: int, parts: Sequence[tuple[range, PartSummary]]
+    ) -> None:
+        self.cell, self.trials = cell, trials
+        starts = [0, *(done.stop for done, _ in parts)]
+        stops = [*(min(done.start, trials) for done, _ in parts), trials]
+        self._gaps = deque(filter(None, map(range, starts, stops)))
+        self.unstarted = sum(map(len, self._gaps))
+        self.done = trials - self.unstarted
+        self._timed_trials, self._timed_seconds = 0, 0.0
+        driver = cell.cell.driver()
+        self._fewest = driver.trials_at_once
+        self._size = (
+            1 if driver.has_slow_trials else min(_FIRST_PART_ARMS // cell.record["n"], 10_000)
+        )
+
+    @property
+    def seconds_a_trial(self) -> float | None:
+        """As measured in this run."""
+        return self._timed_seconds / self._timed_trials if self._timed_trials else None
+
+    def next_part(self, slots: int) -> range:
+        """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
+        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.record["k"])
+        size = max(min(size, max(self.unstarted // slots, size // 8)), self._fewest)
+        gap = self._gaps.popleft()
+        if len(gap) > size:
+            self._gaps.appendleft(gap[size:])
+        self.unstarted -= len(gap[:size])
+        return gap[:size]
+
+    def finish(self, totals: PartSummary) -> None:
+        """Count a part as done, and learn from its time."""
+        self.done += totals.trials
+        self._timed_trials += totals.trials
+        self._timed_seconds += totals.seconds
+        fitting = _SECONDS_A_PART * totals.trials / max(totals.seconds, 1e-6)
+        self._size = int(min(fitting, _GROWTH * max(totals.trials, self._size)))
+
+
+_PARTS_IN_FLIGHT_A_SLOT = 2
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class CellError(RuntimeError):
+    """Some cells raised an exception. The others were finished."""
+
+
+def run(
+    algorithms: Iterable[Algorithm],
+    arms: Iterable[Arms] | Mapping[Any, Arms],
+    *,
+    trials: int,
+    seed: int = 0,
+    out: str | os.PathLike[str],
+    executor: Executor | None = None,
+    progress: ProgressOption = False,
+    minimize: bool = False,
+    max_pulls: int | None = None,
+    max_rounds: int | None = None,
+    afresh: bool = False,
+) -> Results:
+    """Run every algorithm on every set of arms, doing only what the folder `out` still lacks.
+
+    A cell's trials are those of `simulate(algorithm, arms, trials=trials, rng=seed)`.
+
+    Args:
+        algorithms: Built-in algorithms, or your own.
+        arms: A list, or a dict by label.
+        trials: For each cell.
+        seed: An integer. A folder keeps to the seed that it was made with.
+        out: The folder, which is made if need be.
+        executor: Any `concurrent.futures.Executor`, or a Dask client. By default, local threads.
+        progress: True for a bar on a terminal, or a function of (trials done, trials in all).
+        minimize: Whether the lowest means are the best.
+        max_pulls: Stop a trial before any round that would pass this.
+        max_rounds: The same for rounds.
+        afresh: Play again the cells that cannot be continued, such as those of a changed algorithm.
+    """
+    instances = instances_of(arms, checks.flag("minimize", minimize))
+    cells = grid(algorithms, instances, Limits.checked(max_pulls, max_rounds))
+    trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
+    seed = checks.whole("seed", seed, 0)
+    afresh = checks.flag("afresh", afresh)
+    return run_cells(
+        dict.fromkeys(cells, trials), seed, None, out, workers_for(executor), progress, afresh
+    )
+
+
+def run_cells(
+    cells: Mapping[Cell, int],
+    seed: int,
+    spec: str | None,
+    out: str | os.PathLike[str],
+    workers_context: AbstractContextManager[Workers],
+    progress: ProgressOption,
+    afresh: bool,
+) -> Results:
+    """Give each cell its trials. However it ends, the folder keeps every finished part."""
+    folder, reporter = Folder(out), progress_reporter(progress, "trials")
+    with workers_context as workers, folder.locked(), reporter as report:
+        backlogs = _enrol(folder, cells, seed, spec, afresh)
+        try:
+            failures = _work_off(backlogs, seed, workers, folder, report)
+        except KeyboardInterrupt:
+            save_summary(Results(out))
+            raise
+        results = Results(out)
+        save_summary(results)
+    for failed, error in failures.items():
+        raise CellError(
+            f"{len(failures)} cell(s) failed, and all other work is kept in {out}. The first was "
+            f"{failed}: {type(error).__name__}: {error}"
+        ) from error
+    return results
+
+
+def _enrol(
+    folder: Folder, cells: Mapping[Cell, int], seed: int, spec: str | None, afresh: bool
+) -> list[Backlog]:
+    """Add the cells to the folder, all or none, and return what each has left to do."""
+    finished, manifest = folder.parts(), folder.manifest_or_new(seed)
+    manifest.note_run(seed, spec)
+    enrolled: dict[str, tuple[EnrolledCell, int]] = {}
+    for cell, trials in zip(manifest.relabelled(list(cells)), cells.values(), strict=True):
+        done = sum(len(part) for part, _ in finished[manifest.id_of(cell)])
+        own = manifest.enrol(cell, trials, done, afresh)
+        enrolled.setdefault(own.id, (own, trials))
+    for own, _ in enrolled.values():
+        if own.afresh:
+            folder.set_aside(own.id)
+            finished[own.id].clear()
+    folder.write_manifest(manifest)
+    return [Backlog(own, trials, finished[own.id]) for own, trials in enrolled.values()]
+
+
+def _work_off(
+    backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter
+) -> dict[Cell, BaseException]:
+    """Start parts of the cell that is least far along, so that a partial study shows them all."""
+    queue = [(-own.unstarted, at) for at, own in enumerate(backlogs) if own.unstarted]
+    heapq.heapify(queue)
+    pending: dict[Future[Any], tuple[Backlog, range]] = {}
+    failures: dict[Cell, BaseException] = {}
+    try:
+        while True:
+            while queue and len(pending) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
+                _, at = heapq.heappop(queue)
+                backlog, (id, record, cell, _) = backlogs[at], backlogs[at].cell
+                if cell not in failures:
+                    trials = backlog.next_part(workers.slots())
+                    task = Task(id, record, cell.algorithm, seed, trials)
+                    pending[workers.submit(task, cell.instance)] = backlog, trials
+                    if backlog.unstarted:
+                        heapq.heappush(queue, (-backlog.unstarted, at))
+            _report(backlogs, report)
+            if not pending:
+                return failures
+            for future in wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
+                backlog, trials = pending.pop(future)
+                if (
+                    error := OSError("it was cancelled")
+                    if future.cancelled()
+                    else future.exception()
+                ):
+                    failures.setdefault(backlog.cell.cell, error)
+                else:
+                    content, totals = future.result()
+                    folder.write_part(backlog.cell.id, trials, content)
+                    backlog.finish(totals)
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _report(backlogs: list[Backlog], report: Reporter) -> None:
+    """Weigh each cell by its measured cost, so that the time left is about right."""
+    costs = [own.seconds_a_trial for own in backlogs]
+    usual = max((cost for cost in costs if cost), default=1.0)
+    weighed = [(own, cost or usual) for own, cost in zip(backlogs, costs, strict=True)]
+    share = sum(own.done * w for own, w in weighed) / sum(own.trials * w for own, w in weighed)
+    report(sum(own.done for own in backlogs), sum(own.trials for own in backlogs), share)

@@ -1,0 +1,197 @@
+"""Reads a study file. All of it is checked before any work starts."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastbandit import checks
+from fastbandit.algorithms import catalogue
+from fastbandit.arms.base import Arms, info_of
+from fastbandit.arms.bernoulli import Bernoulli
+from fastbandit.arms.gaussian import Gaussian
+from fastbandit.arms.reading import read_arms
+from fastbandit.arms.synthetic import by_name, segment
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.protocol.limits import Limits
+from fastbandit.study.running.cells import Cell, Instance
+from fastbandit.study.running.users_algorithms import Finder
+from fastbandit.tables.text import read_text
+
+
+class Spec(NamedTuple):
+    """A study file's meaning, and its text."""
+
+    cells: list[Cell]
+    trials: int
+    seed: int
+    text: str
+
+
+@contextmanager
+def _at(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def read_spec(path: Path) -> Spec:
+    """Read and check a study file. Files of arms and modules are found relative to it."""
+    text = read_text(path)
+    with _at(path):
+        spec = tomllib.loads(text)
+        for key in spec:
+            checks.known(
+                "key",
+                key,
+                ["seed", "trials", "arms", "algorithms", "format", "max_pulls", "max_rounds"],
+            )
+        if spec.get("format", 1) != 1:
+            raise ValueError(f"this fastbandit reads format 1, not {spec['format']!r}; upgrade it")
+        _require(spec, "trials", "arms", "algorithms")
+        trials = checks.whole("trials", spec["trials"], 1, checks.MOST_TRIALS)
+        seed = checks.whole("seed", spec.get("seed", 0), 0)
+        limits = Limits.checked(spec.get("max_pulls"), spec.get("max_rounds"))
+
+        finder = Finder(path.parent)
+        algorithms: list[Algorithm] = []
+        for place, table in _tables(spec, "algorithms"):
+            with _at(place):
+                algorithms += [_algorithm(settings, finder) for settings in _swept(table)]
+        maker, cells = InstanceMaker(path.parent, seed), []
+        for place, table in _tables(spec, "arms"):
+            with _at(place):
+                for settings, algorithm in product(_swept(table), algorithms):
+                    instance = maker.make(settings, algorithm.k, isinstance(table.get("sd"), list))
+                    cells.append(Cell(algorithm, instance, limits))
+    return Spec(cells, trials, seed, text)
+
+
+def _require(table: Mapping[str, Any], *keys: str) -> None:
+    for key in keys:
+        if key not in table:
+            raise ValueError(f"{key!r} is missing")
+
+
+def _tables(spec: Mapping[str, Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    tables = [spec[key]] if isinstance(spec[key], dict) else spec[key]
+    if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
+        raise ValueError(f"{key} must be one or more [[{key}]] tables, got {tables!r}")
+    return ((f"[[{key}]] number {at}", table) for at, table in enumerate(tables, start=1))
+
+
+def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the table's lists. To sweep what is itself a list takes two deep."""
+    choices = {}
+    for key, value in table.items():
+        if key in {"seed", "trials", "max_pulls", "max_rounds"}:
+            raise ValueError(f"{key!r} belongs at the top of the file, above the first table")
+        is_sweep = isinstance(value, list)
+        if key in {"schedule", "means"} and is_sweep:
+            is_sweep = any(isinstance(item, list) for item in value)
+        choices[key] = value if is_sweep else [value]
+        if not choices[key]:
+            raise ValueError(f"{key} is an empty list")
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _algorithm(settings: dict[str, Any], finder: Finder) -> Algorithm:
+    if "name" not in settings:
+        for key in settings:
+            checks.known("key", key, ["name", *catalogue.PARAMETERS])
+    _require(settings, "name")
+    name = settings.pop("name")
+    if isinstance(name, str) and ":" in name:
+        return catalogue.build_from(finder.algorithm_class(name), name, settings)
+    return catalogue.build(name, settings)
+
+
+_NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "reward", "sd")]
+_COMMON_KEYS = ["label", "sd", "minimize"]
+_KEYS_BESIDE = {
+    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns", "wide", "blank_is_zero"],
+    "instance": ["n", "k", "redraw", "high", "low", "gap"],
+    "means": [],
+}
+_ALL_KEYS = [*_KEYS_BESIDE, *_COMMON_KEYS, *(key for own in _KEYS_BESIDE.values() for key in own)]
+
+
+class InstanceMaker:
+    """Makes each instance once, so that all algorithms meet the same."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        self._folder, self._seed = folder, seed
+        self._made: dict[str, Instance] = {}
+
+    def make(self, settings: dict[str, Any], k: int, sweeps_sd: bool) -> Instance:
+        """The instance for one combination of a table's lists, and an algorithm's k."""
+        for key in settings:
+            checks.known("key", key, _ALL_KEYS)
+        kind = next((kind for kind in _KEYS_BESIDE if kind in settings), None)
+        if kind is None:
+            raise ValueError("'instance', 'file' or 'means' is missing")
+        for key in settings:
+            checks.known(f"key beside {kind!r}", key, [kind, *_KEYS_BESIDE[kind], *_COMMON_KEYS])
+        follows_k = settings.get("instance") == "segment" and "k" not in settings
+        key = repr([settings, follows_k and k])
+        if key not in self._made:
+            self._made[key] = self._new(kind, dict(settings), k, sweeps_sd)
+        return self._made[key]
+
+    def _new(self, kind: str, settings: dict[str, Any], k: int, sweeps_sd: bool) -> Instance:
+        minimize = checks.flag("minimize", settings.pop("minimize", False))
+        given_label, sd = settings.pop("label", None), settings.get("sd")
+        if kind == "instance":
+            arms, family, details, attributes = self._synthetic(k, **settings)
+        else:
+            arms, family = self._from_file(**settings) if kind == "file" else _inline(**settings)
+            details, attributes = "", {}
+        attributes = {**info_of(arms).attributes, **attributes}
+        family = str(given_label or family + ", lowest best" * minimize)
+        details += f", sd={sd}" * (sd is not None and (sweeps_sd or not given_label))
+        return Instance(family + details, family, arms, attributes, minimize)
+
+    def _synthetic(
+        self, algorithms_k: int, instance: object, n: object = None, k: object = None,
+        redraw: object = False, sd: Any = None, **means: Any,
+    ) -> tuple[Arms, str, str, Mapping[str, Any]]:  # fmt: skip
+        """The arms, their family, what tells them apart within it, and their attributes."""
+        if n is None:
+            raise ValueError("'n' is missing")
+        name, n, redraw = str(instance), checks.arm_count(n), checks.flag("redraw", redraw)
+        if name != "segment":
+            if k is not None:
+                raise ValueError("k belongs to the algorithms; among arms only a segment has one")
+            for key in means:
+                raise ValueError(f"among arms only a segment has a {key}")
+            family = f"{name}, redrawn" if redraw else name
+            arms = by_name(name, n, k=1, seed=self._seed, redraw=redraw, sd=sd)
+            return arms, family, f", n={n}", {"kind": family}
+        details = "".join(f", {key}={value}" for key, value in means.items()) + f", n={n}"
+        if "gap" in means:
+            if "low" in means:
+                raise ValueError("give a segment's low or its gap, not both")
+            high = checks.real("high", means.get("high", 0.5), 0, 1, "[]")
+            means["low"] = round(high - checks.real("gap", means.pop("gap"), 0, high, "[]"), 12)
+        best = checks.whole("k", algorithms_k if k is None else k, 1, n)
+        plain = segment(n, k=best, **means)
+        arms = plain if sd is None else Gaussian(plain.means, sd)
+        attributes = info_of(plain).attributes
+        if k is None:
+            return arms, name, f", k={best}{details}", attributes
+        return arms, f"{name}, k={best}", details, attributes
+
+    def _from_file(self, file: str, **options: Any) -> tuple[Arms, str]:
+        try:
+            arms = read_arms(self._folder / file, **options)
+        except OSError as error:
+            raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
+        return arms, ", ".join([file, *(str(options[c]) for c in _NUMBER_COLUMNS if c in options)])
+
+
+def _inline(means: Any, sd: Any = None) -> tuple[Arms, str]:
+    arms = Bernoulli(means) if sd is None else Gaussian(means, sd)
+    return arms, f"means {', '.join(map(repr, arms.means.tolist()))}"

@@ -1,0 +1,68 @@
+"""Plays parts on local threads or on a user's executor."""
+
+import ctypes
+import threading
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+
+from fastbandit.arms.base import Arms
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.engine.batches import worker_count
+from fastbandit.study.running.cells import Instance
+from fastbandit.study.storage.parts import PartSummary, Task, play_part
+
+_SECONDS_TO_STOP = 0.5
+
+
+class Workers:
+    """Any `concurrent.futures.Executor`."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def slots(self) -> int:
+        """How many parts can be played at once."""
+        return int(getattr(self._executor, "_max_workers", None) or worker_count(None))
+
+    def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
+        """Start a part."""
+        return self._executor.submit(play_part, task, instance.arms)
+
+    def close(self) -> None:
+        """Take back whatever was sent ahead, and stop what can be stopped."""
+
+
+class Threads(Workers):
+    """Threads of this process, whose parts can be stopped."""
+
+    def __init__(self, executor: ThreadPoolExecutor) -> None:
+        super().__init__(executor)
+        self._cancelled, self._lock = threading.Event(), threading.Lock()
+        self._running: set[Future[tuple[bytes, PartSummary]]] = set()
+        self._in_users_python: set[int] = set()
+
+    def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
+        """Start a part."""
+        self._running = {own for own in self._running if not own.done()}
+        self._running.add(future := self._executor.submit(self._play, task, instance.arms))
+        return future
+
+    def _play(self, task: Task, arms: Arms) -> tuple[bytes, PartSummary]:
+        if type(task.algorithm).play is not Algorithm.play or not getattr(
+            task.algorithm, "compiled", True
+        ):
+            self._in_users_python.add(threading.get_ident())
+        try:
+            return play_part(task, arms, self._cancelled)
+        finally:
+            with self._lock:
+                self._in_users_python.discard(threading.get_ident())
+
+    def close(self) -> None:
+        """Parts stop at their next round. A user's code that never gets there is interrupted."""
+        self._cancelled.set()
+        wait([own for own in self._running if not own.cancel()], _SECONDS_TO_STOP)
+        with self._lock:
+            for thread in self._in_users_python:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(thread), ctypes.py_object(CancelledError)
+                )

@@ -1,0 +1,211 @@
+"""A part is a range of one cell's trials, as a Parquet file whose footer sums it up."""
+
+import json
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastbandit.arms.base import Arms
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.engine.batches import GradedTrials, play_graded
+from fastbandit.engine.drivers import Options, driver_for, paired
+from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.kernels.runtime.watch import WorkStopwatch
+from fastbandit.protocol.limits import STATUSES, Limits
+from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
+from fastbandit.version import PLAYABLE_STREAMS
+
+FOOTER_KEY, ALLOCATION_KEY = b"fastbandit", b"fastbandit.allocation"
+
+_TRIALS_WITH_SHARES = 1000
+
+
+class Task(NamedTuple):
+    """All that a worker needs for a part, apart from the arms."""
+
+    cell: str
+    record: dict[str, Any]
+    algorithm: Algorithm
+    seed: int
+    trials: range
+
+
+class PartSummary(NamedTuple):
+    """Sums over a part's trials."""
+
+    trials: int
+    errors: int
+    unfinished: int
+    pulls: int
+    rounds: int
+    regret: float
+    seconds: float
+    """Processor time, without compilation."""
+
+
+def play_part(
+    task: Task, arms: Arms, cancelled: threading.Event | None = None
+) -> tuple[bytes, PartSummary]:
+    """Simulate and encode a part. This runs on the worker, which needs no access to the folder."""
+    record, stream = task.record, task.record["stream_revision"]
+    if stream not in PLAYABLE_STREAMS or record["revision"] != task.algorithm.revision:
+        raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
+    stopwatch = WorkStopwatch()
+    pairing = paired(
+        task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
+    )
+    limits = Limits(*map(record["conditions"].get, ["max_pulls", "max_rounds"]))
+    shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
+    driver = driver_for(
+        pairing, Options(task.seed, limits, allocation=shares, stream_revision=stream)
+    )
+    driver.cancelled = cancelled or driver.cancelled
+    trials = play_graded(driver, task.trials, 1, lambda *_: None)
+    seconds = stopwatch.seconds()
+    totals = PartSummary(
+        seconds=seconds,
+        trials=len(task.trials),
+        errors=len(task.trials) - int(np.count_nonzero(trials.correct)),
+        unfinished=int(np.count_nonzero(trials.status)),
+        pulls=_exact_sum(trials.pulls),
+        rounds=_exact_sum(trials.rounds),
+        regret=float(trials.regret.sum()),
+    )
+    return _encoded(task, trials, totals), totals
+
+
+def _exact_sum(counts: Counts) -> int:
+    """Sum in halves, which cannot overflow."""
+    return (int((counts >> 32).sum()) << 32) + int((counts & 0xFFFFFFFF).sum())
+
+
+def _arrow(numbers: Array) -> Any:
+    """Wrap an array. `pa.array` would do too, but first spends half a second importing pandas."""
+    kind = pa.from_numpy_dtype(numbers.dtype)
+    data = np.packbits(numbers, bitorder="little") if numbers.dtype == bool else numbers
+    return pa.Array.from_buffers(kind, numbers.size, [None, pa.py_buffer(data)])
+
+
+def _coded(codes: Array, texts: list[str]) -> Any:
+    encoded = [text.encode(errors="replace") for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    words = pa.StringArray.from_buffers(
+        len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))
+    )
+    return pa.DictionaryArray.from_arrays(_arrow(codes), words, safe=False)
+
+
+def _encoded(task: Task, trials: GradedTrials, totals: PartSummary) -> bytes:
+    size, k = trials.selected.shape
+    same = np.zeros(size, dtype=np.int8)
+    starts = np.arange(0, size * k + 1, k, dtype=np.int32)
+    columns = {
+        "cell": _coded(same, [task.cell]),
+        "algorithm": _coded(same, [task.record["algorithm"]]),
+        "instance": _coded(same, [task.record["instance"]]),
+        "trial": _arrow(np.arange(task.trials.start, task.trials.stop)),
+        "pulls": _arrow(trials.pulls),
+        "rounds": _arrow(trials.rounds),
+        "status": _coded(trials.status.view(np.int8), list(STATUSES)),
+        "regret": _arrow(trials.regret),
+        "correct": _arrow(trials.correct),
+        "selected": pa.ListArray.from_arrays(_arrow(starts), _arrow(trials.selected.ravel())),
+    }
+    # Columns that cannot be null, and have no statistics, are the quickest to write.
+    schema = pa.schema([pa.field(name, own.type, nullable=False) for name, own in columns.items()])
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink, schema, store_schema=False, write_statistics=False, write_page_checksum=True,
+        use_dictionary=["cell", "algorithm", "instance", "status"], compression="zstd",
+        compression_level=-1, write_batch_size=1 << 14,
+    ) as writer:  # fmt: skip
+        writer.write_table(pa.Table.from_arrays(list(columns.values()), schema=schema))
+        writer.add_key_value_metadata({FOOTER_KEY: json.dumps(totals._asdict())})
+        if trials.allocation is not None:
+            early = trials.allocation[: _TRIALS_WITH_SHARES - task.trials.start]
+            writer.add_key_value_metadata({ALLOCATION_KEY: json.dumps([*map(_exact_sum, early.T)])})
+    return bytes(sink.getvalue().to_pybytes())
+
+
+_ROWS_AT_A_TIME = 1 << 15
+
+
+class Distribution(NamedTuple):
+    """How often each value came."""
+
+    values: Counts
+    """Ascending."""
+    counts: Array
+
+    def quantile(self, share: float) -> int:
+        """The least value that this share of the trials did not pass."""
+        so_far = np.cumsum(self.counts)
+        return int(self.values[np.searchsorted(so_far, share * so_far[-1] * (1 - 1e-15))])
+
+    def standard_error(self) -> float | None:
+        """Of the mean. One trial has none."""
+        trials = self.counts.sum()
+        mean = np.average(self.values, weights=self.counts)
+        squares = self.counts @ (self.values - mean) ** 2
+        return math.sqrt(squares / (trials - 1) / trials) if trials > 1 else None
+
+
+def _merged(distributions: Sequence[Distribution]) -> Distribution:
+    values, counts = map(np.concatenate, zip(*distributions, strict=True))
+    distinct, places = np.unique(values, return_inverse=True)
+    return Distribution(distinct, np.bincount(places, counts))
+
+
+class StoredTrials:
+    """The parts that a cell had when its study was loaded."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    def columns(self, *names: str) -> Iterator[list[Array]]:
+        """These columns, some thousands of rows at a time."""
+        for file in self._files:
+            try:
+                with pq.ParquetFile(file, page_checksum_verification=True) as part:
+                    for rows in part.iter_batches(_ROWS_AT_A_TIME, None, names, use_threads=False):
+                        yield [_as_array(rows[name]) for name in names]
+            except (pa.ArrowException, OSError) as error:
+                raise ValueError(
+                    f"cannot read {file} ({error}); delete it, and run the study again"
+                ) from None
+        pa.default_memory_pool().release_unused()  # Arrow would hold on to some 40 MB.
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """Of the pulls and of the rounds."""
+        found: dict[str, list[Distribution]] = {"pulls": [], "rounds": []}
+        for columns in self.columns(*found):
+            for so_far, column in zip(found.values(), columns, strict=True):
+                so_far.append(Distribution(*np.unique(column, return_counts=True)))
+                if sum(own.values.size for own in so_far[1:]) > so_far[0].values.size:
+                    so_far[:] = [_merged(so_far)]
+        return {name: _merged(parts) for name, parts in found.items()}
+
+    def shares(self) -> Floats | None:
+        """Each arm's share of the pulls in the first trials, if that was kept."""
+        footers = (pq.read_metadata(file).metadata for file in self._files)
+        parts = [json.loads(own[ALLOCATION_KEY]) for own in footers if ALLOCATION_KEY in own]
+        pulls: Floats = (
+            np.array(parts, dtype=object).sum(axis=0).astype(float) if parts else np.zeros(1)
+        )
+        return pulls / pulls.sum() if pulls.any() else None
+
+
+def _as_array(column: Any) -> Array:
+    """`to_numpy` would do too, but first spends half a second importing pandas."""
+    if pa.types.is_boolean(column.type):
+        bits = np.unpackbits(np.frombuffer(column.buffers()[1], np.uint8), bitorder="little")
+        return bits[column.offset : column.offset + len(column)].astype(bool)
+    return np.from_dlpack(column)

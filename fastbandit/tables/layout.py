@@ -1,0 +1,145 @@
+"""Works out how a text is a table: what separates its cells, and which row is its header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+from fastbandit.tables.numbers import is_number, looks_numeric
+
+_SEPARATORS = "\t;|, "  # On a tie the earlier wins, as a comma may also be a decimal mark.
+_ROWS_TO_INSPECT = 100
+_LONGEST_CELL = 2**31 - 1
+_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)  # Excel's own.
+
+PERCENT = re.compile(r"%|\bpercent\b|\bpct\b", re.IGNORECASE)
+NO_HEADER = -1
+WIDE_HINT = "If it has a column for each arm, add --wide (in Python, wide=True)"
+
+LayoutFinder: TypeAlias = Callable[[str, Collection[str]], tuple[str, int]]
+"""Given a text and the expected names, the separator and the header's place."""
+
+
+class TextRow(NamedTuple):
+    """A row, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def normalised(name: str) -> str:
+    """A column's name without the case, punctuation or unit in which spellings differ."""
+    return re.sub(r"[\W_]+", "", PERCENT.sub("", name).casefold()) or name.strip()
+
+
+def reader_of(text: str, separator: str, strict: bool) -> Any:
+    """A `csv.reader` that takes cells of any length."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LONGEST_CELL)))
+    lines = io.TextIOWrapper(
+        io.BytesIO(text.encode()), "utf-8", newline=""
+    )  # StringIO is 4 times as large.
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def rows_of(text: str, separator: str, path: str | None = None) -> Iterator[TextRow]:
+    """The rows that are not blank. Bad quoting is an error only if there is a `path` to blame."""
+    reader = reader_of(text, separator, strict=bool(path))
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield TextRow(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if path:
+            raise ValueError(f"{path}, line {line}: a quote is unmatched ({error})") from None
+
+
+def filled(cells: list[str]) -> int:
+    """How many cells are not blank."""
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _likeness(row: TextRow, expected: Collection[str]) -> int:
+    """How much a row looks like the header: expected names count for it, other numbers against."""
+    names = {normalised(cell) for cell in row.cells}
+    numbers = any(is_number(cell) and normalised(cell) not in expected for cell in row.cells)
+    return max(2 * len(names.intersection(expected)) - 3 * numbers, 0)
+
+
+def _header_in(rows: list[TextRow], expected: Collection[str]) -> tuple[int, int]:
+    """Which row is the header, and its likeness. Failing names, it is the last before numbers."""
+    scores = [_likeness(row, expected) for row in rows]
+    if max(scores):
+        return scores.index(max(scores)), max(scores)
+    width = Counter(filled(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    for at, row in enumerate(rows):
+        if filled(row.cells) >= width and any(map(looks_numeric, row.cells)):
+            return at - 1, 0
+    return 0, 0
+
+
+def _wide_header_in(rows: list[TextRow], _expected: Collection[str]) -> tuple[int, int]:
+    """The first row that is full, or lacks only the name of its first column."""
+    width = max(filled(row.cells) for row in rows)
+    return next(at for at, (_, cells) in enumerate(rows) if filled(cells[1:]) >= width - 1), 0
+
+
+def wide_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
+    """As `table_layout`, for a header of arms' names, which may look like anything."""
+    return table_layout(text, expected, _wide_header_in)
+
+
+def table_layout(
+    text: str,
+    expected: Collection[str],
+    header_in: Callable[[list[TextRow], Collection[str]], tuple[int, int]] = _header_in,
+) -> tuple[str, int]:
+    """Return the separator, and the header's place among the rows that are not blank.
+
+    The separator is the one that finds the most expected names, and then the most even rows.
+    """
+    hint = _SEPARATOR_HINT.match(text)
+    options = []
+    for separator in hint[1] if hint else _SEPARATORS:
+        rows = list(islice(rows_of(text, separator), _ROWS_TO_INSPECT))
+        if not rows:
+            return separator, NO_HEADER
+        at, likeness = header_in(rows, expected)
+        width = len(rows[max(at, 0)].cells)
+        even = sum(len(row.cells) == width for row in rows[at + 1 :]) / max(len(rows) - at - 1, 1)
+        numeric = any(map(is_number, rows[-1].cells))
+        if separator == " " and not hint and (even < 1 or not numeric):
+            continue
+        # Without a header, lines such as 0,5 are one number each.
+        decimals = at == NO_HEADER and separator == "," and width == 2 and len(rows) > 1
+        splits = width > 1 and even > 0.5 and numeric and not decimals
+        options.append(((likeness, splits, even, numeric), separator, at))
+    return max(options, key=lambda option: option[0])[1:]
+
+
+def list_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
+    """As `table_layout`, for a text that may be a bare list of names, one on each line.
+
+    Any name may look like a title or a header. So in a list, a header must come first, or be set
+    off from the lines above it by a gap or by their being comments.
+    """
+    head, separator = text[: 1 << 18], "\t"
+    for mark in "\t;,":
+        rows = list(rows_of(head, mark))
+        if any(filled(row.cells) > 1 for row in rows):
+            found, at = table_layout(text, expected)
+            header = next(islice(rows_of(head, found), max(at, 0), None))
+            if found != " " and filled(header.cells) > 1:
+                return found, at
+        elif any(len(row.cells) > 1 for row in rows):  # Lines end in this separator.
+            separator = mark
+    rows = list(islice(rows_of(head, separator), _ROWS_TO_INSPECT))
+    for at, row in enumerate(rows):
+        comments = all(above.cells[0].startswith(("#", "sep=")) for above in rows[:at])
+        if _likeness(row, expected) and (comments or row.line > rows[at - 1].line + 1):
+            return separator, at
+    return separator, NO_HEADER

@@ -1,0 +1,135 @@
+"""Reads a column of numbers in whichever style it was written, and never guesses between two."""
+
+import enum
+import math
+import re
+from contextlib import suppress
+from decimal import Decimal
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.kernels.runtime.types import Floats
+
+
+class Kind(enum.Enum):
+    """What a column may hold, in the words of a message."""
+
+    MEAN = "a mean from 0 to 1 (or a percentage, with %; other means need --sd, or sd= in Python)"
+    COUNT = "a whole number from 0 up"
+    SUCCESSES = "a number from 0 up"
+    """As a rule a count, though shared credit for a conversion makes fractions."""
+    REAL = "a number"
+
+
+class BadNumberError(ValueError):
+    """A cell that cannot be read."""
+
+    def __init__(self, at: int, problem: str) -> None:
+        super().__init__(problem)
+        self.at = at
+
+
+def _style(decimal: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group} '’]\d{{2,3}})*[{group} '’]\d{{3}}"
+    digits = rf"(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return re.compile(rf"([-+]?(?:{digits})(?:[eE][-+]?\d{{1,4}})?) ?(%?)", re.ASCII)
+
+
+_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
+_TIDY = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2212": "-"})
+_TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0)
+_TRUTH |= dict.fromkeys(["false", "no", "fail", "failed"], 0.0)
+_NUMBER_OR_GAP = re.compile(
+    r"[-+−]?[.,]?\d(?!.*[^\W\d_]{4}).*|nan|#?n/?a|null|none|[-+]?inf|#\S+[!?]|[-?]", re.IGNORECASE
+)
+
+
+def _value(text: str, mark: str, in_percent: bool) -> float | None:
+    """The number that `text` is if `mark` is the decimal mark."""
+    if text.isascii() and text.isdigit() and not in_percent:
+        return float(text)
+    match = _STYLES[mark].fullmatch(text.translate(_TIDY).strip())
+    if match is None:
+        return _TRUTH.get(text.strip().lower())
+    plain = re.sub(rf"[^-+\deE{mark}]", "", match[1]).replace(mark, ".")
+    return float(Decimal(plain).scaleb(-2) if match[2] or in_percent else plain)
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell is a number in either style."""
+    return any(_value(text, mark, False) is not None for mark in _STYLES)
+
+
+def is_truth_value(text: str) -> bool:
+    """Whether a cell is a word for 0 or 1, such as "yes" or "fail"."""
+    return text.strip().lower() in _TRUTH
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether a cell is a number, a failed attempt at one, or the mark of a missing one."""
+    return bool(_NUMBER_OR_GAP.fullmatch(text.strip()))
+
+
+def _fits(value: float | None, kind: Kind) -> bool:
+    if value is None or not math.isfinite(value):
+        return False
+    if kind is Kind.COUNT:
+        return 0 <= value <= checks.MOST_PULLS_OF_AN_ARM and value % 1 == 0
+    return kind is Kind.REAL or 0 <= value <= (1 if kind is Kind.MEAN else math.inf)
+
+
+def parse_column(
+    texts: list[str], kind: Kind, separator: str, in_percent: bool, usual_mark: str | None
+) -> tuple[Floats, str | None]:
+    """Read distinct cells that share one decimal mark, a point or a comma.
+
+    `usual_mark` is the one that other columns had. The same is returned with this column in mind.
+    """
+    if kind is Kind.SUCCESSES:
+        with suppress(BadNumberError):
+            return parse_column(texts, Kind.COUNT, separator, in_percent, usual_mark)
+    marked = [text for text in texts if "." in text or "," in text]
+    mark: str | None = "."
+    if marked:
+        usual_mark = mark = _decimal_mark(marked, texts, kind, separator, in_percent) or usual_mark
+    values = np.empty(len(texts))
+    for at, text in enumerate(texts):
+        values[at] = value = _value(text, mark or ".", in_percent)
+        if mark is None and value != (other := _value(text, ",", in_percent)):
+            raise BadNumberError(
+                at,
+                f"{text!r} could be {value:g} or {other:g}; write it without a thousands "
+                "separator, or with other than three decimals",
+            )
+        if not _fits(value, kind):
+            found = f"{text.strip()!r:.60}" if text.strip() else "an empty cell"
+            mixed = value is None and is_number(text)
+            hint = f", but other cells have {mark!r} as their decimal mark" if mixed else ""
+            raise BadNumberError(at, f"expected {kind.value}, got {found}{hint}")
+    return values, usual_mark
+
+
+def _decimal_mark(
+    marked: list[str], texts: list[str], kind: Kind, separator: str, in_percent: bool
+) -> str | None:
+    """The column's decimal mark, or None if cells such as 1,234 leave it open."""
+    unsure = []
+    for text in marked:
+        readings = {mark: _value(text, mark, in_percent) for mark in _STYLES}
+        possible = [mark for mark, value in readings.items() if value is not None]
+        if len(possible) == 1:
+            return possible[0]
+        if possible:
+            unsure.append(readings)
+    if not unsure:
+        return "."
+    seen = "." if "." in marked[0] else ","
+    if kind is Kind.MEAN or (seen == "." and separator == ","):
+        return seen
+    if kind is Kind.COUNT:
+        # A count has no fraction, and a format with fixed decimals would show in every cell.
+        fractions = not all(_fits(readings[seen], kind) for readings in unsure)
+        if fractions or len(marked) < len(texts) or seen == separator:
+            return "," if seen == "." else "."
+    return None
