@@ -42,7 +42,7 @@ from fastbandit.contract.play import Request, top_k
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.records import OpenRequest, Progress
+from fastbandit.experiment.standing import OpenRequest, Progress
 from fastbandit.protocol.limits import Status
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState

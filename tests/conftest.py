@@ -30,7 +30,7 @@ def cli(capsys, monkeypatch, tmp_path):
         with pytest.raises(SystemExit) as stop:
             application.run_command()
         printed = Printed(*capsys.readouterr())
-        assert stop.value.code == status, printed.err
+        assert stop.value.code in (status if isinstance(status, set) else {status}), printed.err
         return printed
 
     return run

@@ -1,14 +1,14 @@
-"""The built-in algorithms, by the names that commands and files use."""
+"""The built-in algorithms, with the names that commands and files use, and their traits."""
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NamedTuple
 
 from fastbandit import checks
 from fastbandit.algorithms.by_pull.kl_lucb import KLLUCB
 from fastbandit.algorithms.by_pull.kl_racing import KLRacing
-from fastbandit.algorithms.by_pull.lil_ucb import FirstLilUCB, LilUCB
+from fastbandit.algorithms.by_pull.lil_ucb import LilUCB
 from fastbandit.algorithms.by_pull.lucb import LUCB
 from fastbandit.algorithms.by_pull.top_two import TopTwo
 from fastbandit.algorithms.by_pull.track_and_stop import TrackAndStop
@@ -26,59 +26,113 @@ from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
 from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
 from fastbandit.algorithms.racing.racing import Racing
-from fastbandit.contract.algorithm import ADDED_LATER, Algorithm
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.rules.rule import Rule
 
-CATALOGUE: dict[str, type[Any]] = {
-    "racing": Racing,
-    "anytime-racing": AnytimeRacing,
-    "delta-elimination": DeltaElimination,
-    "round-limited-elimination": RoundLimitedElimination,
-    "exact-elimination": ExactElimination,
-    "exponential-gap": ExponentialGap,
-    "sequential-halving": SequentialHalving,
-    "median-elimination": MedianElimination,
-    "me-as": MEAS,
-    "pac-halving": PACHalving,
-    "aggressive-elimination": AggressiveElimination,
-    "lil-ucb": LilUCB,
-    "lucb": LUCB,
-    "track-and-stop": TrackAndStop,
-    "top-two": TopTwo,
-    "kl-lucb": KLLUCB,
-    "kl-racing": KLRacing,
-    "ucb-e": UCBE,
-    "successive-rejects": SuccessiveRejects,
-    "uniform-allocation": UniformAllocation,
+_USUAL_ROUNDS = 2  # For an algorithm that needs a limit, where the question has none.
+_UCB_E_EXPLORATION = 2
+
+
+class Traits(NamedTuple):
+    """What commands, comparisons and the leaderboard know of an algorithm besides its fields."""
+
+    kind: type[Any]
+    takes_zero_epsilon: bool = False
+    by_pull: bool = False
+    """Whether it has a round for every few pulls."""
+    round_for_each_arm: bool = False
+    plans_as_it_goes: bool = False
+    """Whether it takes about ten rounds, and cannot be held to fewer."""
+    variants: Mapping[str, Mapping[str, Any]] = {"": {}}
+    """The settings that are worth ranking apart, by their names. The default comes first."""
+    from_hardness: Callable[[float, float], Mapping[str, float]] | None = None
+    """Settings that it must be told, for a budget and the sum of 1 / gap²."""
+
+    @staticmethod
+    def of_users(kind: type[Any]) -> "Traits":
+        """What a user's class shows of itself."""
+        epsilon = inspect.signature(kind).parameters.get("epsilon")
+        by_pull = issubclass(kind, Rule) and kind.allocate is Rule.allocate
+        return Traits(kind, epsilon is not None and epsilon.default == 0, by_pull)
+
+    def settings_for(self, question: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Its parameters for a question, or None if it answers no such questions.
+
+        A question has k, and either delta and epsilon or a budget. It may have limits.
+        """
+        fields = inspect.signature(self.kind).parameters
+        needed = {"k"} if question["k"] > 1 else set()
+        needed |= {name for name in ("epsilon", "delta", "budget") if question.get(name)}
+        is_exact = question.get("epsilon") == 0
+        if not needed <= fields.keys() or (
+            is_exact and "epsilon" in fields and not self.takes_zero_epsilon
+        ):
+            return None
+        settings = {name: value for name, value in question.items() if name in fields}
+        if "rounds" in fields and fields["rounds"].default is inspect.Parameter.empty:
+            settings["rounds"] = settings.get("rounds") or _USUAL_ROUNDS
+        return settings
+
+    def lacks(self, settings: Mapping[str, Any]) -> list[str]:
+        """The parameters that have no default, and are not among these."""
+        fields = inspect.signature(self.kind).parameters
+        return [
+            name for name, it in fields.items() if it.default is it.empty and name not in settings
+        ]
+
+
+_HEURISTIC = {"threshold": "heuristic"}
+_THRESHOLDS = {"": {}, "heuristic": _HEURISTIC}
+_LEADERS = {name: {"leader": name} for name in ("empirical", "thompson", "ucb")}
+_LEADERS |= {f"{name}, heuristic": leader | _HEURISTIC for name, leader in _LEADERS.items()}
+
+# Those that are often seen together come first, as plots give them the most distinct colours.
+CATALOGUE = {
+    "track-and-stop": Traits(TrackAndStop, by_pull=True, variants=_THRESHOLDS),
+    "top-two": Traits(TopTwo, takes_zero_epsilon=True, by_pull=True, variants=_LEADERS),
+    "kl-lucb": Traits(KLLUCB, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
+    "kl-racing": Traits(KLRacing, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
+    "racing": Traits(Racing, takes_zero_epsilon=True),
+    "anytime-racing": Traits(AnytimeRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
+    "delta-elimination": Traits(DeltaElimination),
+    "round-limited-elimination": Traits(RoundLimitedElimination),
+    "median-elimination": Traits(MedianElimination),
+    "exact-elimination": Traits(ExactElimination),
+    "exponential-gap": Traits(ExponentialGap),
+    "sequential-halving": Traits(SequentialHalving, variants={"": {}, "pooled": {"pooled": True}}),
+    "me-as": Traits(MEAS),
+    "pac-halving": Traits(PACHalving),
+    "aggressive-elimination": Traits(AggressiveElimination),
+    "lil-ucb": Traits(LilUCB, by_pull=True, variants={"": {}, "heuristic": {"heuristic": True}}),
+    "lucb": Traits(LUCB, takes_zero_epsilon=True, by_pull=True),
+    "ucb-e": Traits(
+        UCBE,
+        by_pull=True,
+        from_hardness=lambda budget, hardness: {"a": _UCB_E_EXPLORATION * budget / hardness},
+    ),
+    "successive-rejects": Traits(SuccessiveRejects, round_for_each_arm=True),
+    "uniform-allocation": Traits(UniformAllocation),
 }
 
-EARLIER_REVISIONS: dict[tuple[str, int], type[Any]] = {("lil-ucb", 1): FirstLilUCB}
-"""The classes that play what an algorithm did before its behaviour changed, for stored work."""
-
-PARAMETERS = sorted({f.name for kind in CATALOGUE.values() for f in dataclasses.fields(kind)})
-_NAMES = {kind: name for name, kind in CATALOGUE.items()}
+_NAMES = {traits.kind: name for name, traits in CATALOGUE.items()}
+PARAMETERS = sorted({field.name for kind in _NAMES for field in dataclasses.fields(kind)})
 
 
-def build(name: str, parameters: Mapping[str, Any], revision: int | None = None) -> Algorithm:
+def build(name: str, parameters: Mapping[str, Any]) -> Algorithm:
     """Make the algorithm called `name`. One that finds a single arm accepts k = 1."""
-    kind = CATALOGUE[checks.known("algorithm", name, CATALOGUE)]
-    return build_from(EARLIER_REVISIONS.get((name, revision or 0), kind), name, parameters)
+    return build_from(CATALOGUE[checks.known("algorithm", name, CATALOGUE)].kind, name, parameters)
 
 
 def build_from(kind: type[Any], name: str, parameters: Mapping[str, Any]) -> Algorithm:
     """Make an algorithm of any class, with a clear message for a wrong or missing parameter."""
     fields, given = inspect.signature(kind).parameters, dict(parameters)
-    own_k = getattr(kind, "k", 1) if isinstance(getattr(kind, "k", 1), int) else 1
-    if "k" not in fields and given.pop("k", own_k) != own_k:
-        finds = "one arm" if own_k == 1 else f"{own_k} arms"
-        raise ValueError(f"{name} finds {finds}, so k must be {own_k}, got {parameters['k']!r}")
+    fixed_k = getattr(kind, "k", 1) if isinstance(getattr(kind, "k", 1), int) else 1
+    if "k" not in fields and given.pop("k", fixed_k) != fixed_k:
+        finds = "one arm" if fixed_k == 1 else f"{fixed_k} arms"
+        raise ValueError(f"{name} finds {finds}, so k must be {fixed_k}, got {parameters['k']!r}")
     for parameter in given:
         checks.known(f"parameter of {name}", parameter, fields)
-    missing = [
-        parameter
-        for parameter, field in fields.items()
-        if field.default is field.empty and parameter not in given
-    ]
-    if missing:
+    if missing := Traits(kind).lacks(given):
         raise ValueError(f"{name} needs {' and '.join(missing)}")
     algorithm: Algorithm = kind(**given)
     return algorithm
@@ -86,22 +140,20 @@ def build_from(kind: type[Any], name: str, parameters: Mapping[str, Any]) -> Alg
 
 def name_of(algorithm: Algorithm) -> str:
     """A built-in algorithm's name, or the class name of a user's own."""
-    earlier = (name for (name, _), kind in EARLIER_REVISIONS.items() if kind is type(algorithm))
-    return _NAMES.get(type(algorithm)) or next(earlier, type(algorithm).__name__)
+    return _NAMES.get(type(algorithm), type(algorithm).__name__)
+
+
+def variant_of(name: str, parameters: Mapping[str, Any]) -> str:
+    """An algorithm's name, and that of its variant with these parameters."""
+    variants = CATALOGUE[name].variants if name in CATALOGUE else {}
+    fitting = [label for label, set_ in variants.items() if set_.items() <= parameters.items()]
+    return ", ".join(filter(None, [name, *fitting[-1:]]))
 
 
 def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
-    """An algorithm's settings as JSON values, for storing and for telling algorithms apart.
-
-    One that was added later is left out while it has the value that means the old behaviour.
-    """
+    """An algorithm's settings as JSON values, for storing and for telling algorithms apart."""
     if dataclasses.is_dataclass(algorithm):
-        names = [
-            field.name
-            for field in dataclasses.fields(algorithm)
-            if field.compare
-            and not (field.metadata.get(ADDED_LATER) and _is_default(algorithm, field))
-        ]
+        names = [field.name for field in dataclasses.fields(algorithm) if field.compare]
     else:
         names = [name for name in vars(algorithm) if not name.startswith("_")]
     return {
@@ -109,26 +161,18 @@ def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
     }
 
 
-def left_out_parameters(name: str) -> dict[str, Any]:
-    """What `parameters_of` leaves out for a built-in algorithm, with the values that this means."""
-    fields = dataclasses.fields(CATALOGUE[name]) if name in CATALOGUE else ()
-    return {field.name: field.default for field in fields if field.metadata.get(ADDED_LATER)}
+def as_stored_beside(algorithm: Algorithm, stored: Container[str]) -> dict[str, Any]:
+    """`parameters_of`, for comparing with stored ones, which may predate some of the fields.
 
-
-def as_stored_beside(algorithm: Algorithm, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """`parameters_of`, for comparing with `stored` ones, which may predate some of the fields.
-
-    Users' algorithms gain fields too, so any that is not stored is left out while at its default.
+    A field that is not stored is left out while it has its default.
     """
-    fields: Iterable[dataclasses.Field[Any]] = (
-        dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
-    )
-    newer = {f.name for f in fields if f.name not in stored and _is_default(algorithm, f)}
+    fields: Any = dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
+    newer = {
+        field.name
+        for field in fields
+        if field.name not in stored and repr(getattr(algorithm, field.name)) == repr(field.default)
+    }
     return {name: value for name, value in parameters_of(algorithm).items() if name not in newer}
-
-
-def _is_default(algorithm: object, field: dataclasses.Field[Any]) -> bool:
-    return repr(getattr(algorithm, field.name)) == repr(field.default)
 
 
 def _plain(name: str, value: Any) -> Any:

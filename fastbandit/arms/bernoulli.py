@@ -57,8 +57,6 @@ class BernoulliSource(LazySource):
 
     def make_plan(self, wish: Wish) -> Plan | None:
         """A plan for means that all trials share."""
-        if wish.query.bar and self.workspace.stream_revision == 1:
-            return None
         return plan_for_fixed(self.means[0], wish, self.workspace)
 
     def draw(self, sweep: Sweep, streams: Words) -> Floats:

@@ -136,8 +136,6 @@ class _RedrawnSource(BernoulliSource):
         self._probes = probes
 
     def make_plan(self, wish: Wish) -> Plan | None:
-        if self.workspace.stream_revision == 1:
-            return None
         return plan_for_redrawn(self._probes(), wish, self.workspace)
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from fastbandit.version import STREAM_REVISION
-
 Item = TypeVar("Item")
 
 _LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
@@ -26,7 +24,6 @@ class Workspace:
 
     threads: int = 1
     """How many threads one batch may use."""
-    stream_revision: int = STREAM_REVISION
     plans: dict[Hashable, Any] = field(default_factory=dict)
 
     def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
-import numpy as np
 import typer
 from typer import Argument, Option
 
@@ -13,12 +12,11 @@ from fastbandit import checks
 from fastbandit.arms.reading import read_names
 from fastbandit.cli import experiment_status, options
 from fastbandit.cli.output import notify, print_json
-from fastbandit.experiment import sheets
-from fastbandit.experiment.hand_in import hand_in
-from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.result_tables import read_results
+from fastbandit.experiment.intake import counting, sheets
+from fastbandit.experiment.intake.result_tables import read_results
+from fastbandit.experiment.ledger import Ledger
+from fastbandit.experiment.live import Experiment, checked_settings
 from fastbandit.experiment.roster import Roster
-from fastbandit.experiment.state import ExperimentState
 from fastbandit.reporting.text import printable
 from fastbandit.statistics.rewards import reward_model
 
@@ -62,28 +60,17 @@ def create(
     """Start an experiment in a new file, and show what its first round will cost."""
     algorithm = chosen.build()
     n_or_names = int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide)
-    totals = None
-    if earlier:
-        roster = Roster(*checks.count_and_names(n_or_names))
-        rewards = reward_model(roster.n, bounds=bounds, sd=sd)
-        told = read_results(
-            earlier, roster, rewards, columns.names(), columns.blank_is_zero
-        ).merged()
-        totals = (
-            np.bincount(told.arms, told.pulls, roster.n),
-            np.bincount(told.arms, told.sums, roster.n),
-        )
-    Experiment.create(
-        file,
-        algorithm,
-        n_or_names,
-        rng=seed,
-        bounds=bounds,
-        sd=sd,
-        minimize=minimize,
-        earlier=totals,
+    roster = Roster(*checks.count_and_names(n_or_names))
+    rewards = reward_model(roster.n, bounds=bounds, sd=sd, minimize=minimize)
+    before = earlier and read_results(
+        earlier, roster, rewards, columns.names(), columns.blank_is_zero
     )
-    experiment_status.show(ExperimentState.open(file), json)
+    totals = before.merged().of_every_arm(roster.n) if before else None
+    settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals)
+    ledger = Ledger.create(file, settings, roster.names, algorithm)
+    if before:
+        counting.note_earlier(ledger, before)
+    experiment_status.show(ledger, json)
 
 
 @app.command()
@@ -93,7 +80,7 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Write a sheet of the pulls still owed, with a column of sums to fill in."""
-    owed, sheet = sheets.prepare_sheet(ExperimentState.open(file))
+    owed, sheet = sheets.prepare_sheet(Ledger.open(file))
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
     if json:
@@ -126,23 +113,26 @@ def tell(
     label: Annotated[
         str | None, Option(help="Count the whole file as one new batch of this name.")
     ] = None,
+    id_column: Annotated[
+        list[str] | None,
+        Option(help="Count each id once. Repeat it if several columns make an id."),
+    ] = None,
     running_totals: Annotated[
-        bool, Option("--running-totals", help="It has each arm's totals since the start.")
+        bool, Option("--running-totals", help="It has everything so far; count the increase.")
     ] = False,
-    new_rows: Annotated[
-        bool, Option("--new-rows", help="Rows that only look like earlier ones are further pulls.")
+    since_start: Annotated[
+        bool, Option("--since-start", help="Those totals leave out the earlier data.")
     ] = False,
+    new_rows: Annotated[bool, Option("--new-rows", help="All its rows are further pulls.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Record results. Rows that were handed in before are not counted again."""
-    state = ExperimentState.open(file)
+    """Record results. Where rows may have been told before, it asks for a flag."""
+    ledger = Ledger.open(file)
     table = read_results(
-        results, state.roster, state.settings.rewards, columns.names(), columns.blank_is_zero
+        results, ledger.roster, ledger.settings.rewards, columns.names(), columns.blank_is_zero
     )
-    receipt = hand_in(
-        state, table, round=round, label=label, are_totals=running_totals, new_rows=new_rows
-    )
-    experiment_status.show_receipt(state, receipt, json)
+    way = counting.Way(new_rows, running_totals, tuple(id_column or ()), since_start)
+    experiment_status.show_receipt(ledger, counting.hand_in(ledger, table, way, round, label), json)
 
 
 @app.command()
@@ -166,9 +156,9 @@ def advance(
     json: options.Json = False,
 ) -> None:
     """Close the open round."""
-    state = ExperimentState.open(file)
-    state.advance(force, round)
-    experiment_status.show(state, json)
+    ledger = Ledger.open(file)
+    ledger.advance(force, round)
+    experiment_status.show(ledger, json)
 
 
 @app.command()
@@ -178,18 +168,18 @@ def withdraw(
     json: options.Json = False,
 ) -> None:
     """Never ask for or choose these arms again."""
-    state = ExperimentState.open(file)
-    by_index = state.roster.names is None and all(map(str.isdecimal, arms))
-    Experiment(state).withdraw(list(map(int, arms)) if by_index else arms)
-    experiment_status.show(state, json)
+    ledger = Ledger.open(file)
+    by_index = ledger.roster.names is None and all(map(str.isdecimal, arms))
+    Experiment(ledger).withdraw(list(map(int, arms)) if by_index else arms)
+    experiment_status.show(ledger, json)
 
 
 @app.command()
 def stop(file: File, json: options.Json = False) -> None:
     """End the experiment now, with what can be promised so far."""
-    state = ExperimentState.open(file)
-    state.stop()
-    experiment_status.show(state, json)
+    ledger = Ledger.open(file)
+    ledger.stop()
+    experiment_status.show(ledger, json)
 
 
 @app.command()
@@ -202,7 +192,7 @@ def status(
     json: options.Json = False,
 ) -> None:
     """Show the progress so far, or the result, with an interval for each arm."""
-    state = ExperimentState.open(file)
+    ledger = Ledger.open(file)
     if plot:
-        experiment_status.save_picture(state, plot)
-    experiment_status.show(state, json, every)
+        experiment_status.save_picture(ledger, plot)
+    experiment_status.show(ledger, json, every)

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbandit.algorithms.catalogue import name_of
 from fastbandit.checks import extras
 from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.contract.algorithm import NO_GUARANTEE
-from fastbandit.experiment.hand_in import Receipt
+from fastbandit.experiment.intake.counting import Receipt
+from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.records import Progress
-from fastbandit.experiment.state import ExperimentState
+from fastbandit.experiment.standing import RESULT_NOT_STORED, Progress
 from fastbandit.kernels.runtime.types import Array
 from fastbandit.reporting.text import aligned, printable
 
@@ -22,10 +21,11 @@ _COUNTS_SHOWN = 50
 _ARMS_DRAWN = 40
 
 
-def show_receipt(state: ExperimentState, receipt: Receipt, json: bool) -> None:
+def show_receipt(ledger: Ledger, receipt: Receipt, json: bool) -> None:
     """Say what was counted, arm by arm, and what is still owed."""
-    progress, (arms, pulls, sums) = Experiment(state).progress(), receipt.counted
-    names = state.roster.names_of(arms)
+    progress, (arms, totals) = Experiment(ledger).progress(), receipt.counted
+    pulls, sums = totals.pulls.astype(np.int64), totals.sums
+    names = ledger.roster.names_of(arms)
     if json:
         counted = {"arms": arms, "names": names, "pulls": pulls, "sums": sums}
         print_json(
@@ -52,13 +52,13 @@ def show_receipt(state: ExperimentState, receipt: Receipt, json: bool) -> None:
         print(f"Round {progress.round} is complete; close it with advance.")
 
 
-def show(state: ExperimentState, json: bool, every_arm: bool = False) -> None:
+def show(ledger: Ledger, json: bool, every_arm: bool = False) -> None:
     """Print the progress or the result."""
-    experiment = Experiment(state)
-    with state.current():
-        progress, result = experiment.progress(), experiment.result
-        promise = state.standing().promise_now()
-    name = name_of(state.settings.algorithm)
+    with ledger.facts() as stored:
+        standing = ledger.standing()
+        progress, promise = standing.progress(), standing.promise_now()
+        result = stored.result and standing.result()
+    name = ledger.settings.algorithm["name"]
     if json:
         print_json({"algorithm": name, **vars(progress), "status": result and result.status})
         return
@@ -69,69 +69,75 @@ def show(state: ExperimentState, json: bool, every_arm: bool = False) -> None:
     has_data = progress.table["pulls"].any()
     if result:
         facts |= {"state": f"done ({result.status})", "guarantee": result.guarantee}
+    elif progress.done:
+        facts["state"] = f"done, but {RESULT_NOT_STORED}."
     else:
-        facts["arms in play"] = f"{progress.arms_in_play:,} of {state.settings.n:,}"
+        facts["arms in play"] = f"{progress.arms_in_play:,} of {ledger.settings.n:,}"
         facts[f"round {progress.round}"] = (
             f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
         )
         if not has_data or progress.guarantee == NO_GUARANTEE:
             facts["guarantee at the end"] = progress.guarantee
-        if has_data:
+        if has_data and not progress.unsteady:
             facts["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
             facts["if stopped now"] = (
                 "No promise could be made yet." if promise == NO_GUARANTEE else promise
             )
     if progress.labels:
-        earlier = ["..."] * (len(progress.labels) > _LABELS_SHOWN)
+        earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
         facts["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
     print_facts(facts)
     if has_data or progress.best.size:
         _show_table(
-            state, progress, state.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN
+            ledger, progress, ledger.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN
         )
 
 
-def _best_first(state: ExperimentState, progress: Progress, most: int) -> dict[str, Array]:
+def _best_first(ledger: Ledger, progress: Progress, most: int) -> dict[str, Array]:
     table = progress.table
     ranks = np.where(table["state"] == "withdrawn", 3, 1 + (table["state"] == "out"))
     ranks[progress.best] = 0
-    order = np.lexsort((-state.settings.rewards.sign * table["mean"], ranks))[:most]
+    order = np.lexsort((-ledger.settings.rewards.sign * table["mean"], ranks))[:most]
     return {name: column[order] for name, column in table.items()}
 
 
-def _show_table(state: ExperimentState, progress: Progress, most: int) -> None:
-    table = _best_first(state, progress, most)
+def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
+    table = _best_first(ledger, progress, most)
     widths = table["upper"] - table["lower"]
-    narrowest = widths[np.isfinite(widths)].min(initial=state.settings.rewards.span)
+    narrowest = widths[np.isfinite(widths)].min(initial=ledger.settings.rewards.span)
     decimals = max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
+
+    def text(value: object) -> str:
+        if isinstance(value, float):
+            return "" if math.isnan(value) else f"{value:.{decimals}f}"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    table["name"] = table["name"].astype(str)
     rows = [
-        [
-            str(name),
-            f"{pulls:,}",
-            *("" if math.isnan(x) else f"{x:.{decimals}f}" for x in numbers),
-            own,
-        ]
-        for name, pulls, *numbers, own in zip(*table.values(), strict=True)
+        list(map(text, row)) for row in zip(*map(np.ndarray.tolist, table.values()), strict=True)
     ]
-    print("\n" + aligned([list(table), *rows], right=range(1, 5)))
-    if (hidden := state.settings.n - len(rows)) > 0:
+    print("\n" + aligned([list(table), *rows], right=range(1, len(table) - 1)))
+    if (hidden := ledger.settings.n - len(rows)) > 0:
         print(f"... and {hidden:,} more; status --all lists every arm.")
-    print(f"\n{_meaning_of_intervals(progress)}.")
+    print(f"\n{_meaning_of_intervals(progress)}")
 
 
 def _meaning_of_intervals(progress: Progress) -> str:
-    return f"All intervals hold at all times, but for a chance of {progress.delta:g}"
+    steady = f"All intervals hold at all times, but for a chance of {progress.delta:g}."
+    return progress.unsteady or steady
 
 
-def save_picture(state: ExperimentState, path: Path) -> None:
+def save_picture(ledger: Ledger, path: Path) -> None:
     """Draw the best arms' intervals."""
     extras.require("study")
     from fastbandit.reporting.interval_plot import draw_intervals  # noqa: PLC0415 - needs the extra
 
-    progress = Experiment(state).progress()
-    table = _best_first(state, progress, _ARMS_DRAWN)
+    progress = Experiment(ledger).progress()
+    if progress.unsteady:
+        raise ValueError(f"there are no intervals to draw. {progress.unsteady}")
+    table = _best_first(ledger, progress, _ARMS_DRAWN)
     title = _meaning_of_intervals(progress)
-    if state.settings.n > _ARMS_DRAWN:
-        title = f"The best {_ARMS_DRAWN} of {state.settings.n:,} arms\n{title}"
+    if ledger.settings.n > _ARMS_DRAWN:
+        title = f"The best {_ARMS_DRAWN} of {ledger.settings.n:,} arms\n{title}"
     draw_intervals(table, title).savefig(path, dpi=150)
     notify(f"The picture is in {path}.")

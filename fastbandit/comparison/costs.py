@@ -1,15 +1,15 @@
 """What each algorithm would cost on given arms."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
 from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms.base import Arms
-from fastbandit.comparison import candidates
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.comparison.table import Comparison, Cost, cost_of
 from fastbandit.engine.batches import worker_count
@@ -22,6 +22,7 @@ from fastbandit.reporting.text import rounded
 _ARMS_TO_SIMULATE = 2 * 10**7  # Sets the default number of trials: a few seconds in all.
 _FEWER_WITH_MANY_ROUNDS = 30
 _MOST_ROUNDS_AT_A_CAPACITY = 10_000
+_MOST_ARMS_FOR_A_ROUND_EACH = 2000
 _CLEARLY_CHEAPER = 0.9
 
 
@@ -69,15 +70,14 @@ def compare(
     if budget is None and epsilon is not None and delta is not None:
         racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
         paired(racing, arms, minimize, simulated=True)
-        listed = candidates.for_a_guarantee(
-            racing.k, racing.epsilon, racing.delta, rounds, capacity
-        )
+        question = {"k": racing.k, "epsilon": racing.epsilon, "delta": racing.delta}
     elif budget is not None and epsilon is None and delta is None:
         paired(UniformAllocation(k=k, budget=budget), arms, minimize, simulated=True)
         rounds = rounds if rounds is None else checks.whole("rounds", rounds, 1)
-        racing, listed = None, candidates.for_a_budget(len(arms), budget, rounds)
+        racing, question = None, {"k": k, "budget": budget}
     else:
         raise TypeError("compare needs epsilon and delta, or else a budget")
+    listed = list(_candidates(question | {"rounds": rounds, "capacity": capacity}, len(arms)))
     usual = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000)
     count = usual if trials is None else checks.whole("trials", trials, 1, 10**6)
     few = count if trials else max(usual // _FEWER_WITH_MANY_ROUNDS, 8)
@@ -88,8 +88,8 @@ def compare(
     costs: list[Cost] = []
     notes: list[str] = []
     if not checks.flag("all", all):
-        slow = [own.name for own in listed if own.pull_by_pull]
-        listed = [own for own in listed if not own.pull_by_pull]
+        slow = [candidate.name for candidate in listed if candidate.pull_by_pull]
+        listed = [candidate for candidate in listed if not candidate.pull_by_pull]
         if slow and rounds is None and capacity is None:
             notes.append(
                 f"Not listed, as they need very many rounds: {', '.join(slow)}. Add --all "
@@ -99,7 +99,7 @@ def compare(
         for done, (name, parameters, pull_by_pull) in enumerate(listed):
             report(done, len(listed))
             try:
-                algorithm = catalogue.build(name, {"k": k, **parameters})
+                algorithm = catalogue.build(name, parameters)
                 has_many = pull_by_pull or parameters.get("capacity")
                 most = rounds if pull_by_pull else _MOST_ROUNDS_AT_A_CAPACITY if has_many else None
                 runs = play(
@@ -109,7 +109,7 @@ def compare(
                     max_rounds=most,
                 )
             except ValueError as refusal:
-                if name == "racing":
+                if catalogue.CATALOGUE[name].kind is Racing:
                     raise
                 notes.append(f"Not listed: {name}, which refuses: {refusal}.")
                 continue
@@ -120,9 +120,28 @@ def compare(
         report(len(listed), len(listed))
     if racing is not None:
         bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
-        notes[:0] = [f"Lower bound: {bound}."] * (bound is not None)
+        if bound is not None:
+            notes.insert(0, f"Lower bound: {bound}.")
         notes[:0] = _remarks(costs, rounds, partial(play, trials=min(count, 200)))
     return Comparison(costs, notes, for_a_budget=racing is None)
+
+
+class _Candidate(NamedTuple):
+    name: str
+    parameters: dict[str, Any]
+    pull_by_pull: bool
+
+
+def _candidates(question: Mapping[str, Any], n: int) -> Iterator[_Candidate]:
+    """The algorithms that can answer it with no tuning to the true means, and no weaker promise."""
+    for name, traits in catalogue.CATALOGUE.items():
+        settings = traits.settings_for(question)
+        too_few_rounds = traits.plans_as_it_goes and question["rounds"] and not question["capacity"]
+        if settings is None or traits.lacks(settings) or too_few_rounds:
+            continue
+        slow = traits.by_pull or (traits.round_for_each_arm and n > _MOST_ARMS_FOR_A_ROUND_EACH)
+        for variant in traits.variants.values() if "budget" in question else [{}]:
+            yield _Candidate(name, {**settings, **variant}, slow)
 
 
 def _past_a_limit(runs: Trials, rounds: int | None, capacity: int | None) -> str | None:
@@ -133,7 +152,7 @@ def _past_a_limit(runs: Trials, rounds: int | None, capacity: int | None) -> str
             else f"took up to {runs.rounds.max():,} rounds"
         )
     widest = (
-        max((own.pulls for trial in runs.history or () for own in trial), default=0)
+        max((round.pulls for trial in runs.history or () for round in trial), default=0)
         if capacity
         else 0
     )

@@ -1,8 +1,7 @@
 """The contract that every algorithm meets."""
 
-from dataclasses import field
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -14,12 +13,6 @@ from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
 NO_GUARANTEE = "none"
-ADDED_LATER = "added_later"
-
-
-def added_later(default: Any) -> Any:
-    """A parameter that stored ids leave out while it has `default`, the old behaviour."""
-    return field(default=default, metadata={ADDED_LATER: True})
 
 
 class Algorithm:
@@ -69,7 +62,7 @@ class Algorithm:
 
     def _prepared(self, n: int, rewards: RewardModel, compiled: bool) -> Procedure:
         self._check_against(n, rewards)
-        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank)
+        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, self.guarantee)
         procedure = self._procedure(goal, compiled)
         return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 

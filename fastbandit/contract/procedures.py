@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbandit.kernels.runtime.types import Counts, Floats, Words
+from fastbandit.contract.outcomes import Outcomes, RoundRecord
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.single_pulls import Law
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play, Query
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
-from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.rewards import RewardModel
 from fastbandit.statistics.table import ArmTable
 
@@ -24,6 +28,10 @@ class Batch:
     everyone: ArmSets
     rewards: RewardModel
     streams: Words
+    rounds_played: int = 0
+    """In a live experiment: an algorithm that takes any pulls must hear so many before it ends."""
+    earlier: Totals | None = None
+    """And each arm's totals from before, in the user's units. They may only steer the pulls."""
 
     @property
     def n(self) -> int:
@@ -40,6 +48,17 @@ class Batch:
         """Declare that a sweep will be asked for its top, if it is an opening sweep of all arms."""
         return Query(int(np.max(counts))) if arms is self.everyone else None
 
+    def standard_earlier(self) -> Totals:
+        """The earlier data in standard units, or empty columns if there are none."""
+        if self.earlier is None:
+            return Totals.zeros(0)
+        return Totals(self.earlier.pulls, self.rewards.standard_sums(*self.earlier))
+
+    def reported(self, chosen: Scores) -> tuple[Ids, Floats]:
+        """The chosen arms best first, with their estimates in the rewards' own units."""
+        arms, means = chosen.ranked(substreams(self.streams, Purpose.ORDER))
+        return arms, self.rewards.to_rewards(means)
+
     def unit(self, difference: float) -> float:
         """A difference between means, such as epsilon, in standard units."""
         return difference / self.rewards.span
@@ -54,6 +73,7 @@ class Goal(NamedTuple):
     """In the rewards' units."""
     each_rank: bool
     """If false, each chosen mean need only be within epsilon of the k-th best."""
+    guarantee: str
 
 
 @dataclass(frozen=True)
@@ -67,32 +87,45 @@ class RoundProcedure:
     """Whether it is a user's code: of unknown speed, and silent on which arms it has ruled out."""
     most_trials: int = 1 << 13
     """In one batch."""
-    anytime_bounds: Callable[[int, RewardModel], AnytimeBounds] | None = None
-    """If it takes any pulls in place of those that it asked for: the bounds it stops on."""
+    takes_any_pulls: bool = False
+    """Whether it can be answered with other pulls than those that it asked for."""
+    certificate: str | None = None
+    """It is "intervals" if it stops on `AnytimeBounds.for_top`, which an experiment can find."""
 
 
 class LoopJob(NamedTuple):
     """A batch with k < n, for a compiled loop."""
 
     batch: Batch
+    k: int
     law: Law
     limits: Limits
     history: bool
+    allocation: bool
     checkpoint: Callable[[], None]
     """To be called every few moments. It raises if the run has been cancelled."""
 
+    def outcomes(
+        self, table: ArmTable, preference: Floats, pulls: Counts, rounds: Counts,
+        status_codes: NDArray[np.uint8], log: Counts | None = None,
+    ) -> Outcomes:  # fmt: skip
+        """Choose each trial's k highest in the column `preference`.
 
-class LoopOutcome(NamedTuple):
-    """How the trials of a compiled loop ended."""
+        `log` has a row of (trial, arms, pulls) for each round.
+        """
+        table.streams = substreams(self.batch.streams, Purpose.TIES)
+        chosen = self.batch.everyone.scored(preference, table.streams).top(self.k)
+        history = None if log is None else _by_trial(log, pulls.size)
+        allocation = table.allocation() if self.allocation else None
+        selected, estimates = self.batch.reported(table.means(of=chosen))
+        return Outcomes(selected, estimates, pulls, rounds, status_codes, history, allocation)
 
-    table: ArmTable
-    preference: Floats
-    """A column over the table. Each trial's k highest are chosen."""
-    pulls: Counts
-    rounds: Counts
-    status: NDArray[np.uint8]
-    history: Counts | None = None
-    """If it was asked for, a row of (trial, arms, pulls) for each round."""
+
+def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:
+    log = log[np.argsort(log[:, 0], kind="stable")]
+    records = list(map(cache(RoundRecord), log[:, 1].tolist(), log[:, 2].tolist()))
+    starts = np.searchsorted(log[:, 0], np.arange(trials + 1)).tolist()
+    return [tuple(records[start:stop]) for start, stop in pairwise(starts)]
 
 
 @dataclass(frozen=True)
@@ -100,7 +133,7 @@ class LoopProcedure:
     """A compiled loop that draws its own rewards, as it has too many rounds to ask for each."""
 
     goal: Goal
-    play: Callable[[LoopJob], LoopOutcome]
+    play: Callable[[LoopJob], Outcomes]
     most_trials: int = 1
     """In one batch."""
     pull_by_pull: bool = True

@@ -7,21 +7,19 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastbandit import checks
 from fastbandit.contract.procedures import Goal
-from fastbandit.engine.drivers import Driver, Options, Pairing
-from fastbandit.engine.results import RoundRecord
-from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.engine.drivers import Driver
+from fastbandit.engine.results import Trials
+from fastbandit.kernels.runtime.types import Flags, Floats, Ids
 from fastbandit.protocol.sets import ArmSets
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
+_SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
 
 
 def worker_count(workers: int | None) -> int:
@@ -88,65 +86,44 @@ def play_all(
     pool.shutdown()
 
 
-@dataclass(frozen=True, eq=False)
-class GradedTrials:
-    """Arrays with a row for each trial. `Trials` describes them."""
-
-    selected: Ids
-    pulls: Counts
-    rounds: Counts
-    regret: Floats
-    correct: Flags
-    status: NDArray[np.uint8]
-    history: list[tuple[RoundRecord, ...]] | None
-    allocation: Counts | None
-
-    @classmethod
-    def empty(cls, total: int, pairing: Pairing, options: Options) -> Self:
-        """Room for `total` trials."""
-        return cls(
-            selected=np.empty((total, pairing.procedure.goal.k), dtype=np.int32),
-            pulls=np.empty(total, dtype=np.int64),
-            rounds=np.empty(total, dtype=np.int64),
-            regret=np.empty(total),
-            correct=np.empty(total, dtype=bool),
-            status=np.empty(total, dtype=np.uint8),
-            history=[()] * total if options.history else None,
-            allocation=np.empty((total, pairing.arms.n), np.int64) if options.allocation else None,
-        )
-
-
 def play_graded(
     driver: Driver, numbers: range, workers: int, report: Callable[[int, int], object]
-) -> GradedTrials:
+) -> Trials:
     """Play the trials with these numbers on `workers` threads."""
-    goal, rewards = driver.pairing.procedure.goal, driver.pairing.rewards
-    out = GradedTrials.empty(len(numbers), driver.pairing, driver.options)
+    (procedure, arms, rewards), options, total = driver.pairing, driver.options, len(numbers)
+    goal = procedure.goal
+    trials = Trials(
+        selected=np.empty((total, goal.k), dtype=np.int32),
+        estimates=None,
+        pulls=np.empty(total, dtype=np.int64),
+        rounds=np.empty(total, dtype=np.int64),
+        status_codes=np.empty(total, dtype=np.uint8),
+        history=[()] * total if options.history else None,
+        allocation=np.empty((total, arms.n), np.int64) if options.allocation else None,
+        regret=np.empty(total),
+        correct=np.empty(total, dtype=bool),
+        numbers=numbers,
+        seed=options.seed,
+        guarantee=goal.guarantee,
+    )
     last: tuple[Floats, Floats, Floats] | None = None  # True means, turned, and their best k.
 
     def play(rows: slice) -> None:
         nonlocal last
-        outcome, means = driver.play(numbers[rows])
+        outcomes, means = driver.play(numbers[rows])
         assert means is not None
         known = last
         if known is None or known[0] is not means:
             turned = -means if rewards.minimize else means
             last = known = means, turned, best_means(turned, goal.k)
-        out.regret[rows], out.correct[rows] = grade(
-            goal, rewards.span, outcome.selected, *known[1:]
-        )
-        out.selected[rows], out.status[rows] = outcome.selected, outcome.status
-        out.pulls[rows], out.rounds[rows] = outcome.pulls, outcome.rounds
-        if out.history is not None and outcome.history is not None:
-            out.history[rows] = outcome.history
-        if out.allocation is not None and outcome.allocation is not None:
-            out.allocation[rows] = outcome.allocation.reshape(outcome.pulls.size, -1)
+        grades = grade(goal, rewards.span, outcomes.selected, *known[1:])
+        trials.regret[rows], trials.correct[rows] = grades
+        for name, part in vars(outcomes).items():
+            if (whole := getattr(trials, name)) is not None:
+                whole[rows] = part
 
-    play_all(driver, len(numbers), workers, play, report)
-    return out
-
-
-_SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
+    play_all(driver, total, workers, play, report)
+    return trials
 
 
 def best_means(means: Floats, k: int) -> Floats:

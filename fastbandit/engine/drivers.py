@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from concurrent.futures import CancelledError
 from functools import cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +12,15 @@ import numpy as np
 from fastbandit.arms.base import ArmsInfo, Source, info_of
 from fastbandit.arms.workspace import Workspace
 from fastbandit.contract.algorithm import prepared
+from fastbandit.contract.outcomes import Outcomes
 from fastbandit.contract.procedures import Batch, LoopJob, LoopProcedure, Procedure, RoundProcedure
-from fastbandit.engine.results import Outcome, RoundRecord
-from fastbandit.engine.rounds import RoundRunner, reported
-from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.engine.rounds import RoundRunner
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
-from fastbandit.protocol.streams import Purpose, substreams, trial_streams
+from fastbandit.protocol.streams import trial_streams
 from fastbandit.statistics.rewards import RewardModel
-from fastbandit.version import STREAM_REVISION
 
 # A batch should spread Python's overhead thinly, yet keep its arrays in the processor's cache.
 _ENTRIES_A_BATCH = 1 << 20
@@ -48,10 +47,12 @@ def paired(algorithm: object, arms: object, minimize: object, simulated: bool) -
     return Pairing(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
 
 
-def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
+def single_batch(
+    n: int, rewards: RewardModel, seed: int, rounds_played: int = 0, earlier: Totals | None = None
+) -> Batch:
     """The batch of one that `run` plays."""
     everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
-    return Batch(everyone, rewards, trial_streams(seed, range(1)))
+    return Batch(everyone, rewards, trial_streams(seed, range(1)), rounds_played, earlier)
 
 
 class Options(NamedTuple):
@@ -64,7 +65,6 @@ class Options(NamedTuple):
     history: bool | None = False
     """None keeps it unless the algorithm goes pull by pull."""
     allocation: bool = False
-    stream_revision: int = STREAM_REVISION
 
 
 @cache
@@ -80,7 +80,7 @@ class Driver(ABC):
     def __init__(self, pairing: Pairing, options: Options) -> None:
         _keep_freed_memory()
         self.pairing, self.options = pairing, options
-        self._workspace = Workspace(options.threads, options.stream_revision)
+        self._workspace = Workspace(options.threads)
         self._every_arm = np.arange(pairing.arms.n, dtype=np.int32)
         self.cancelled = threading.Event()
         self.batch_size = self._fitting(pairing.arms.n)
@@ -99,7 +99,7 @@ class Driver(ABC):
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
 
-    def play(self, trials: range) -> tuple[Outcome, Floats | None]:
+    def play(self, trials: range) -> tuple[Outcomes, Floats | None]:
         """Play these trials to their end. Return how they went, and the true means if known."""
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
@@ -107,7 +107,7 @@ class Driver(ABC):
         return self._play(Batch(everyone, self.pairing.rewards, streams), source), source.means
 
     @abstractmethod
-    def _play(self, batch: Batch, source: Source) -> Outcome: ...
+    def _play(self, batch: Batch, source: Source) -> Outcomes: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
         procedure, arms, _ = self.pairing
@@ -137,7 +137,7 @@ class RoundDriver(Driver):
             _, arms, rewards = self.pairing
             RoundRunner(self._procedure, single_batch(arms.n, rewards, seed=0), Limits())
 
-    def _play(self, batch: Batch, source: Source) -> Outcome:
+    def _play(self, batch: Batch, source: Source) -> Outcomes:
         options, widest = self.options, 0
         history = options.history is not False
         runner = RoundRunner(self._procedure, batch, options.limits, history, options.allocation)
@@ -147,12 +147,14 @@ class RoundDriver(Driver):
             runner.answer(answers)
             widest = max(widest, sum(answer.held for answer in answers))
             del answers  # Or they would stay in memory while the next round is drawn.
-        outcome = runner.outcome()
+        outcomes = runner.outcomes()
         # Lazy rounds hold few of the arms, so more trials fit. A guess or a table has them all.
-        if widest and not (self._procedure.opaque or options.allocation or outcome.status.any()):
+        if widest and not (
+            self._procedure.opaque or options.allocation or outcomes.status_codes.any()
+        ):
             fitting = self._fitting(widest // batch.everyone.trials)
             self.batch_size = min(fitting, _GROWTH * self.batch_size)
-        return outcome
+        return outcomes
 
 
 class LoopDriver(Driver):
@@ -175,28 +177,16 @@ class LoopDriver(Driver):
             min(self._most, _LANES_WORTH_FILLING, _ENTRIES_IN_LANES // self.pairing.arms.n), 1
         )
 
-    def _play(self, batch: Batch, source: Source) -> Outcome:
+    def _play(self, batch: Batch, source: Source) -> Outcomes:
         options, started = self.options, time.perf_counter()
         history = not self._procedure.pull_by_pull if options.history is None else options.history
-        job = LoopJob(batch, source.law(), options.limits, history, self._checkpoint)
-        table, preference, pulls, rounds, status, log = self._procedure.play(job)
+        k, law = self._procedure.goal.k, source.law()
+        job = LoopJob(batch, k, law, options.limits, history, options.allocation, self._checkpoint)
+        outcomes = self._procedure.play(job)
         seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
-        timely = int(pulls.size * _SECONDS_A_LOOP_BATCH / seconds)
+        timely = int(batch.everyone.trials * _SECONDS_A_LOOP_BATCH / seconds)
         self.batch_size = min(max(timely, _FIRST_LOOP_TRIALS), self._most)
-
-        table.streams = substreams(batch.streams, Purpose.TIES)
-        chosen = batch.everyone.scored(preference, table.streams).top(self._procedure.goal.k)
-        selected, estimates = reported(batch, table.means(of=chosen))
-        records = None if log is None else _by_trial(log, pulls.size)
-        allocation = table.pulls if options.allocation else None
-        return Outcome(selected, estimates, pulls, rounds, status, records, allocation)
-
-
-def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:
-    log = log[np.argsort(log[:, 0], kind="stable")]
-    records = list(map(cache(RoundRecord), log[:, 1].tolist(), log[:, 2].tolist()))
-    starts = np.searchsorted(log[:, 0], np.arange(trials + 1)).tolist()
-    return [tuple(records[start:stop]) for start, stop in pairwise(starts)]
+        return outcomes
 
 
 def driver_for(pairing: Pairing, options: Options) -> Driver:

@@ -3,37 +3,15 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastbandit.contract.algorithm import NO_GUARANTEE
-from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
+from fastbandit.contract.outcomes import Outcomes, RoundRecord
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.protocol.limits import STATUSES, Status
 from fastbandit.reporting.text import json_ready
-
-
-class RoundRecord(NamedTuple):
-    """One round of one run."""
-
-    arms: int
-    """How many arms it pulled."""
-    pulls: int
-    """Its pulls in all."""
-
-
-class Outcome(NamedTuple):
-    """How a batch ended. Every field has a row for each trial."""
-
-    selected: Array
-    estimates: Floats
-    pulls: Counts
-    rounds: Counts
-    status: NDArray[np.uint8]
-    history: list[tuple[RoundRecord, ...]] | None
-    allocation: Floats | None
-    """Each arm's pulls, as one column over all trials."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +42,11 @@ class Result:
 
 
 def only_result(
-    outcome: Outcome, names: tuple[str, ...] | None, seed: int, guarantee: str
+    outcome: Outcomes, names: tuple[str, ...] | None, seed: int, guarantee: str
 ) -> Result:
     """The result of a batch of one."""
-    selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status[0]]
+    selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status_codes[0]]
+    assert outcome.estimates is not None
     return Result(
         selected=selected,
         names=None if names is None else tuple(names[arm] for arm in selected.tolist()),
@@ -94,35 +73,27 @@ def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trials:
-    """Many runs. Every array has a row for each trial."""
+class Trials(Outcomes):
+    """Many runs, graded against the true means. Every array has a row for each trial."""
 
-    selected: Ids
-    """(trials, k) distinct indices, best estimate first."""
-    pulls: Counts
-    rounds: Counts
     regret: Floats
     """The largest shortfall of the i-th best chosen mean against the i-th best mean."""
     correct: Flags
     """Whether the answer, finished or not, is as good as the algorithm promises."""
-    history: list[tuple[RoundRecord, ...]] | None
-    """Each trial's rounds, if they were asked for."""
+    numbers: range
+    """Which trials these are."""
     seed: int
     """Pass it as `rng` to repeat the trials."""
     guarantee: str
     """What the algorithm promises of each finished trial."""
-    allocation: Counts | None
-    """(trials, n) each arm's pulls, if they were asked for."""
-    _numbers: range
-    _status_codes: NDArray[np.uint8]
 
     @cached_property
     def status(self) -> Array:
         """Each trial's `Status`. It compares with strings: `trials.status == "finished"`."""
-        return np.array(STATUSES, dtype=object)[self._status_codes]
+        return np.array(STATUSES, dtype=object)[self.status_codes]
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.numbers)
 
     def __repr__(self) -> str:
         return (
@@ -143,7 +114,7 @@ class Trials:
             "rounds_mean": float(self.rounds.mean()),
             "rounds_max": int(self.rounds.max()),
             "regret_mean": float(self.regret.mean()),
-            "unfinished": int(np.count_nonzero(self._status_codes)),
+            "unfinished": int(np.count_nonzero(self.status_codes)),
             "seed": self.seed,
             "guarantee": self.guarantee,
         }
@@ -151,10 +122,10 @@ class Trials:
     def columns(self) -> dict[str, Array]:
         """Flat columns for a data frame. The chosen arms are `selected_1` to `selected_k`."""
         return {
-            "trial": np.arange(self._numbers.start, self._numbers.stop, self._numbers.step),
+            "trial": np.arange(self.numbers.start, self.numbers.stop, self.numbers.step),
             "pulls": self.pulls,
             "rounds": self.rounds,
-            "status": np.array([status.value for status in STATUSES], object)[self._status_codes],
+            "status": np.array([status.value for status in STATUSES], object)[self.status_codes],
             "regret": self.regret,
             "correct": self.correct,
             **{f"selected_{rank}": arms for rank, arms in enumerate(self.selected.T, start=1)},

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.contract.outcomes import Outcomes, RoundRecord
 from fastbandit.contract.procedures import Batch, RoundProcedure
-from fastbandit.engine.results import Outcome, RoundRecord
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUS_CODES, Limits, Status
 from fastbandit.protocol.rounds import Answer, RoundRequest, SeededRequest, Sweep
@@ -64,12 +64,6 @@ def _exact_cost(sweeps: Sequence[Sweep], trial: int) -> int | None:
     return cost
 
 
-def reported(batch: Batch, chosen: Scores) -> tuple[Ids, Floats]:
-    """The chosen arms best first, with their estimates in the rewards' own units."""
-    arms, means = chosen.ranked(substreams(batch.streams, Purpose.ORDER))
-    return arms, batch.rewards.to_rewards(means)
-
-
 class RoundRunner:
     """One batch in play. While there is a `request`, pass its answers to `answer`."""
 
@@ -100,7 +94,7 @@ class RoundRunner:
 
     def best_so_far(self) -> tuple[Ids, Floats]:
         """What a limit would return now, before the open round."""
-        return reported(self._batch, self._guess(~self._stopped))
+        return self._batch.reported(self._guess(~self._stopped))
 
     def in_play(self) -> Flags:
         """The arms that a single run is pulling in its open round, or has not yet ruled out."""
@@ -111,23 +105,12 @@ class RoundRunner:
             marks[sweep.arms.column] = True
         return marks
 
-    def may_choose(self) -> Flags:
-        """The arms that a single run could still choose, as far as one can tell."""
-        return self.in_play() | self._procedure.opaque
-
-    def outcome(self) -> Outcome:
+    def outcomes(self) -> Outcomes:
         """How every trial ended."""
-        selected, estimates = reported(self._batch, self._chosen)
-        allocation = None if self._table is None else self._table.pulls
-        return Outcome(
-            selected,
-            estimates,
-            self._pulls,
-            self._rounds,
-            self._status,
-            self._history(),
-            allocation,
-        )
+        return Outcomes(
+            *self._batch.reported(self._chosen), self._pulls, self._rounds, self._status,
+            self._history(), None if self._table is None else self._table.allocation(),
+        )  # fmt: skip
 
     def _history(self) -> list[tuple[RoundRecord, ...]] | None:
         if self._costs is None:

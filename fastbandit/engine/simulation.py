@@ -94,11 +94,7 @@ def simulate(
     seed, workers = checks.seed(rng), min(threads, len(numbers))
     driver = driver_for(pairing, Options(seed, limits, threads // workers, history, allocation))
     with reporter as report:
-        played = play_graded(driver, numbers, workers, report)
-    return Trials(
-        played.selected, played.pulls, played.rounds, played.regret, played.correct, played.history,
-        seed, algorithm.guarantee, played.allocation, numbers, played.status,
-    )  # fmt: skip
+        return play_graded(driver, numbers, workers, report)
 
 
 def _trial_numbers(trials: int | range, k: int) -> range:

@@ -29,6 +29,9 @@ class Database:
         self._uri = ":memory:" if path is None else f"{uri_of(Path(path).resolve())}?mode=rw"
         self._lock = threading.RLock()
         self._depth = 0
+        self.has_rolled_back_changes = False
+        """Whether the last transaction failed after it had written something."""
+        self.is_read_only = False
         self._memory = self._connect() if path is None else None
         if self._memory:
             weakref.finalize(self, self._memory.close)
@@ -48,6 +51,8 @@ class Database:
     def transaction(self, write: bool) -> Iterator[None]:
         """All or nothing, and on the disk by the time it ends. An inner one joins the outer."""
         with self._lock:
+            if write and not self._depth and self.is_read_only:
+                raise PermissionError(f"cannot write to {self.name}, and nothing was changed")
             self._depth += 1
             try:
                 if self._depth > 1:
@@ -63,6 +68,7 @@ class Database:
     @contextmanager
     def _outermost(self, write: bool) -> Iterator[None]:
         self._connection = self._memory or self._connect()
+        changes, self.has_rolled_back_changes = self._connection.total_changes, False
         try:
             self._patiently("PRAGMA synchronous = EXTRA")
             self._patiently("PRAGMA fullfsync = ON")  # macOS's plain fsync stops short of the disk.
@@ -71,8 +77,19 @@ class Database:
             self._check_identity()
             yield
             self._patiently("COMMIT")
+        except BaseException:
+            self.has_rolled_back_changes = self._connection.total_changes > changes
+            raise
         finally:
             self._connection.rollback() if self._memory else self._connection.close()
+
+    def move_to_memory(self) -> None:
+        """Work on a copy from now on, for a file that cannot be written."""
+        with closing(self._connect()) as file:
+            self._uri = ":memory:"
+            self._memory = self._connect()
+            weakref.finalize(self, self._memory.close)
+            file.backup(self._memory)
 
     def _check_identity(self) -> None:
         """Refuse a file that has been replaced since it was opened."""
@@ -81,7 +98,7 @@ class Database:
         deadline = time.monotonic() + _SECONDS_TO_WAIT
         while True:
             try:
-                self._one(statement)
+                self.first_row(statement)
             except sqlite3.OperationalError as error:
                 if (
                     error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
@@ -104,9 +121,11 @@ class Database:
         """The error for a file that cannot be trusted."""
         return ValueError(f"{self.name} is damaged ({how}); restore it from a copy")
 
-    def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+    def execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        """Run a statement."""
         return self._connection.execute(statement, values)
 
-    def _one(self, query: str, *values: object) -> Any:
-        with closing(self._execute(query, *values)) as cursor:
+    def first_row(self, query: str, *values: object) -> Any:
+        """A query's first row, or None."""
+        with closing(self.execute(query, *values)) as cursor:
             return cursor.fetchone()

@@ -1,6 +1,7 @@
 """Ask and tell."""
 
 import os
+import secrets
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -12,16 +13,17 @@ from fastbandit.algorithms.catalogue import name_of
 from fastbandit.arms.oracle import Pull, checked_sums
 from fastbandit.contract.algorithm import Algorithm, prepared, resolved
 from fastbandit.engine.results import Result
-from fastbandit.experiment.records import OpenRequest, Progress
-from fastbandit.experiment.result_tables import read_results
+from fastbandit.experiment.facts import Settings
+from fastbandit.experiment.intake.result_tables import read_results
+from fastbandit.experiment.ledger import Ledger
+from fastbandit.experiment.player import described
 from fastbandit.experiment.roster import Roster, check_names
-from fastbandit.experiment.settings import Settings
-from fastbandit.experiment.standing import Standing
-from fastbandit.experiment.state import ExperimentState
+from fastbandit.experiment.standing import OpenRequest, Progress
 from fastbandit.experiment.store import MOST_ARMS
-from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.tables.columns import ColumnNames
+from fastbandit.version import __version__
 
 
 class Experiment:
@@ -42,10 +44,10 @@ class Experiment:
     ('b',)
     """
 
-    def __init__(self, state: ExperimentState) -> None:
-        if not isinstance(state, ExperimentState):
+    def __init__(self, ledger: Ledger) -> None:
+        if not isinstance(ledger, Ledger):
             raise TypeError("make an experiment with Experiment.create or Experiment.open")
-        self._state = state
+        self._ledger = ledger
 
     @classmethod
     def create(
@@ -71,44 +73,36 @@ class Experiment:
             sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation
                 of one pull, as one number or one for each arm.
             minimize: Whether the lowest means are the best.
-            earlier: For `AnytimeRacing`: each arm's pulls and sum of rewards from before.
+            earlier: For `AnytimeRacing`: each arm's pulls and sum of rewards from before. They
+                steer the pulls, and are never evidence.
         """
-        n, names = checks.count_and_names(n_or_names)
-        checks.whole("the number of arms in an experiment", n, 1, MOST_ARMS)
-        if names:
-            check_names(names)
-        sd = checks.in_order_of(names, "sd", sd)
-        rewards = reward_model(n, bounds=bounds, sd=sd, minimize=minimize)
-        procedure = prepared(algorithm, n, rewards)
-        if earlier is not None:
-            if algorithm.k < n and not getattr(procedure, "anytime_bounds", None):
-                raise ValueError(
-                    f"only AnytimeRacing can start from earlier data, not {name_of(algorithm)}"
-                )
-            earlier = _checked_earlier(earlier, Roster(n, names), rewards)
-        settings = Settings(resolved(algorithm, n, rewards), n, rewards, checks.seed(rng), earlier)
-        return cls(ExperimentState.create(path, settings, names))
+        roster = Roster(*checks.count_and_names(n_or_names))
+        sd = checks.in_order_of(roster.names, "sd", sd)
+        rewards = reward_model(roster.n, bounds=bounds, sd=sd, minimize=minimize)
+        totals = None if earlier is None else _checked_earlier(earlier, roster, rewards)
+        settings, algorithm = checked_settings(algorithm, roster, rewards, rng, totals)
+        return cls(Ledger.create(path, settings, roster.names, algorithm))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, algorithm: Algorithm | None = None) -> Self:
-        """Open an experiment, and check it by replaying its rounds. Pass your own `algorithm`."""
-        return cls(ExperimentState.open(path, algorithm))
+        """Open an experiment. Pass your own `algorithm` again if it is to `advance`."""
+        return cls(Ledger.open(path, algorithm))
 
     @property
     def done(self) -> bool:
         """Whether the algorithm has ended, or has been stopped."""
-        with self._state.current() as replay:
-            return replay.done
+        with self._ledger.facts() as facts:
+            return facts.done
 
     @property
     def result(self) -> Result | None:
         """The result, or None until the experiment is done."""
-        with self._state.current() as replay:
-            return self._state.standing().result() if replay.done else None
+        with self._ledger.facts() as facts:
+            return self._ledger.standing().result() if facts.done else None
 
     def ask(self) -> OpenRequest:
         """List the pulls that the open round still needs. Asking changes nothing."""
-        return self._state.ask()
+        return self._ledger.ask()
 
     def tell(
         self,
@@ -137,28 +131,19 @@ class Experiment:
         Returns:
             The batch's label, which is made up if none was given.
         """
-        state = self._state
-        given = [own is not None for own in (arms, pulls, sums)]
+        ledger, rewards = self._ledger, self._ledger.settings.rewards
+        given = [column is not None for column in (arms, pulls, sums)]
         if table is None and round is not None and all(given):
-            batch = state.roster.batch(arms, pulls, sums, state.settings.rewards)
-            return state.tell(round, batch, label)
+            return ledger.tell(round, ledger.roster.batch(arms, pulls, sums, rewards), label)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
-        results = read_results(table, state.roster, state.settings.rewards, ColumnNames())
-        with state.current(write=True) as replay:
-            return state.tell(
-                results.round_for(state, replay, round, label), results.merged(), label
-            )
+        results = read_results(table, ledger.roster, rewards, ColumnNames())
+        with ledger.facts(write=True):
+            return ledger.tell(results.round_for(ledger, round, label), results.merged(), label)
 
     def retract(self, label: str) -> None:
         """Take back a batch of the open round. Its label can then be used again."""
-        with self._state.current(write=True) as replay:
-            found = self._state.store.find(label) if isinstance(label, str) else None
-            if found is None:
-                raise ValueError(f"no batch has the label {label!r}")
-            if found[0] != replay.round or replay.stopped:
-                raise ValueError(f"{label!r} cannot be retracted, as round {found[0]} is closed")
-            self._state.store.retract(label)
+        self._ledger.retract(label)
 
     def advance(self, *, force: bool = False, round: int | None = None) -> None:
         """Close the open round, and let the algorithm decide on the next.
@@ -168,18 +153,19 @@ class Experiment:
                 pulls keeps its mean, and one with none drops out. `AnytimeRacing` needs no force.
             round: The round to close. If it is closed already, nothing changes: a retry is safe.
         """
-        self._state.advance(checks.flag("force", force), round)
+        self._ledger.advance(checks.flag("force", force), round)
 
     def withdraw(self, arms: Any) -> None:
         """Never ask for or choose these arms again. Give names or indices."""
-        self._state.withdraw(
-            self._state.roster.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
+        self._ledger.withdraw(
+            self._ledger.roster.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
         )
 
     def stop(self) -> Result:
         """End the experiment now. The result promises `Progress.certified_epsilon`."""
-        self._state.stop()
-        return self._state.standing().result()
+        with self._ledger.facts(write=True):
+            self._ledger.stop()
+            return self._ledger.standing().result()
 
     def run(self, pull: Pull) -> Result:
         """Ask, call `pull` and tell, until the experiment is done. It may be killed and run again.
@@ -190,6 +176,9 @@ class Experiment:
         """
         if not callable(pull):
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
+        with self._ledger.facts() as facts:
+            if not facts.done:
+                self._ledger.player(facts)  # If it cannot go on, no pull is wasted.
         while (result := self.result) is None:
             owed = self.ask()
             if owed.arms.size:
@@ -200,37 +189,36 @@ class Experiment:
 
     def progress(self) -> Progress:
         """Where the experiment stands."""
-        state = self._state
-        with state.current() as replay:
-            told, labels = state.told(replay)
-            standing = Standing(replay, told, state.roster.names)
-            return Progress(
-                done=replay.done,
-                round=None if replay.done else replay.round,
-                rounds=len(replay.history),
-                pulls=sum(record.pulls for record in replay.history) + sum(told.pulls.tolist()),
-                round_pulls=0 if replay.done else int(replay.wanted().sum()),
-                owed=0 if replay.done else int(state.owed(replay, told).sum()),
-                arms_in_play=int(standing.in_play.sum()),
-                best=state.roster.given_out(standing.best),
-                best_names=state.roster.names_of(standing.best),
-                estimates=standing.estimates,
-                labels=() if replay.done else tuple(labels),
-                guarantee=standing.guarantee(),
-                certified_epsilon=standing.certified_epsilon,
-                delta=standing.delta,
-                table=standing.table(),
-            )
+        with self._ledger.facts():
+            return self._ledger.standing().progress()
 
     def __repr__(self) -> str:
-        settings = self._state.settings
-        return f"<Experiment: {name_of(settings.algorithm)} on {settings.n:,} arms>"
+        settings = self._ledger.settings
+        return f"<Experiment: {settings.algorithm['name']} on {settings.n:,} arms>"
 
 
-def _checked_earlier(earlier: Any, roster: Roster, rewards: RewardModel) -> tuple[Counts, Floats]:
+def checked_settings(
+    algorithm: Algorithm, roster: Roster, rewards: RewardModel, rng: checks.Rng,
+    earlier: Totals | None,
+) -> tuple[Settings, Algorithm]:  # fmt: skip
+    """The settings of a new experiment, and its algorithm with all defaults spelled out."""
+    checks.whole("the number of arms in an experiment", roster.n, 1, MOST_ARMS)
+    if roster.names:
+        check_names(roster.names)
+    procedure = prepared(algorithm, roster.n, rewards)
+    takes_any_pulls = getattr(procedure, "takes_any_pulls", False)
+    if earlier is not None and algorithm.k < roster.n and not takes_any_pulls:
+        raise ValueError(f"only AnytimeRacing can use earlier data, not {name_of(algorithm)}")
+    algorithm, token = resolved(algorithm, roster.n, rewards), secrets.token_hex(8)
+    made_by = f"fastbandit {__version__}"
+    stored = described(algorithm), roster.n, rewards, checks.seed(rng), earlier, token, made_by
+    return Settings(*stored), algorithm
+
+
+def _checked_earlier(earlier: Any, roster: Roster, rewards: RewardModel) -> Totals:
     if not isinstance(earlier, tuple | list) or len(earlier) != 2:
         raise TypeError(f"earlier must be a pair (pulls, sums), got {earlier!r:.80}")
     everyone = np.arange(roster.n)
-    pulls, sums = (checks.aligned("earlier", own, everyone, roster.names) for own in earlier)
+    pulls, sums = (checks.aligned("earlier", column, everyone, roster.names) for column in earlier)
     counts = checks.pull_counts(pulls, roster.n, checks.MOST_PULLS_OF_AN_ARM)
-    return counts.astype(np.int64), checked_sums(sums, counts, rewards, roster.call)
+    return Totals(counts, checked_sums(sums, counts, rewards, roster.call))

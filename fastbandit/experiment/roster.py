@@ -7,8 +7,9 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.oracle import checked_sums
-from fastbandit.experiment.store import Rewards
+from fastbandit.experiment.store import Told
 from fastbandit.kernels.runtime.types import Counts, Ids
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel
 
 _LONGEST_NAME = 32_766  # What a spreadsheet's cell holds, behind an apostrophe.
@@ -89,7 +90,7 @@ class Roster:
             given = checks.wholes("arms", arms, 0, 2**53 - 1).astype(np.int64).tolist()
             named = [self.index_of.get(str(number), -1) for number in given]
             if min(named, default=-1) >= 0 and named != given:
-                number = next(own for own, arm in zip(given, named, strict=True) if own != arm)
+                number = next(it for it, arm in zip(given, named, strict=True) if it != arm)
                 raise ValueError(
                     f"arms has the number {number}, which could be a name or an index; give names "
                     f"as strings, such as '{number}', or indices as the array that ask() gave"
@@ -101,12 +102,11 @@ class Roster:
             raise ValueError(f"no arm is named {str(name)!r:.80}")
         return self.index_of[name]
 
-    def batch(self, arms: Any, pulls: Any, sums: Any, rewards: RewardModel) -> Rewards:
+    def batch(self, arms: Any, pulls: Any, sums: Any, rewards: RewardModel) -> Told:
         """A batch in its one canonical form, whatever the order or grouping that it came in."""
         listed = self.indices(arms)
-        pulls, sums = (
-            self._matched(*own, arms, listed) for own in [("pulls", pulls), ("sums", sums)]
-        )
+        pulls = self._matched("pulls", pulls, arms, listed)
+        sums = self._matched("sums", sums, arms, listed)
         return self.merged(listed, pulls, sums, rewards)
 
     def _matched(self, what: str, values: Any, arms: Any, listed: Ids) -> Any:
@@ -114,19 +114,14 @@ class Roster:
             return values  # They are columns of one table.
         return checks.aligned(what, values, listed, self.names, by_name=_are_names(arms))
 
-    def merged(self, arms: Ids | Counts, pulls: Any, sums: Any, rewards: RewardModel) -> Rewards:
+    def merged(self, arms: Ids | Counts, pulls: Any, sums: Any, rewards: RewardModel) -> Told:
         """Check the pulls and sums of these indices, and add up those of each arm."""
         counts = checks.pull_counts(pulls, arms.size, checks.MOST_PULLS_OF_AN_ARM)
         totals = checked_sums(sums, counts, rewards, lambda at: self.call(arms[at]))
         distinct, places = np.unique(arms, return_inverse=True)
         merged = np.bincount(places, counts)
-        for arm in distinct[merged > MOST_PULLS_TOLD][:1]:
-            raise ValueError(f"{self.call(arm)} must have fewer than 2^53 pulls in a round")
-        return Rewards(
-            distinct.astype(np.int64),
-            merged.astype(np.int64),
-            np.bincount(places, totals).astype(float),
-        )
+        sums = np.bincount(places, totals).astype(float)
+        return Told(distinct.astype(np.int64), Totals(merged.astype(float), sums))
 
 
 def _are_names(arms: Any) -> bool:

@@ -1,120 +1,278 @@
 """Where an experiment stands: its table, its best arms, and what can be promised of them."""
 
 import math
+from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
+from typing import Any
 
 import numpy as np
 
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.contract.outcomes import RoundRecord
 from fastbandit.engine.results import Result
-from fastbandit.experiment.replay import Replay, record_of
-from fastbandit.experiment.store import Rewards
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.roster import Roster
+from fastbandit.experiment.store import Store, Told, exact_sum
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
-from fastbandit.protocol.limits import STATUSES, Status
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.limits import Status
+from fastbandit.protocol.sets import UNKNOWN, ArmSets
+from fastbandit.protocol.streams import trial_streams
+from fastbandit.reporting.text import json_ready
+from fastbandit.statistics.certificates import IntervalCertificate
 from fastbandit.statistics.intervals import AnytimeBounds
+
+RESULT_NOT_STORED = (
+    "this experiment ended before results were stored, and only its algorithm as it was then knows "
+    "which arms it chose. Open it once with Experiment.open(path, algorithm=...), or `stop` it to "
+    "take the arms that the intervals favour"
+)
 
 _USUAL_DELTA = 0.05  # For an algorithm that has none.
 _STATES = np.array(["out", "in play", "leading", "chosen", "withdrawn"], dtype=object)
+_LEADING, _CHOSEN, _WITHDRAWN = 2, 3, 4
+
+
+@dataclass(frozen=True, eq=False)
+class OpenRequest:
+    """The pulls that the open round still needs."""
+
+    round: int
+    """Counted from 1."""
+    arms: Counts
+    """Indices, ascending."""
+    names: tuple[str, ...] | None
+    """The names of `arms`, if the arms have names."""
+    pulls: Counts
+    """For each of `arms`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, ready for JSON."""
+        return dict(json_ready(vars(self)))
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """Where an experiment stands."""
+
+    done: bool
+    round: int | None
+    """The open round, counted from 1, or None at the end."""
+    rounds: int
+    """Rounds closed."""
+    pulls: int
+    """Pulls told so far, in the open round too."""
+    round_pulls: int
+    """What the open round asks for in all."""
+    owed: int
+    """How much of that has not been told."""
+    arms_in_play: int
+    """Arms not yet ruled out."""
+    best: Counts
+    """The best k so far, from the closed rounds. Empty before the first one closes.
+
+    `AnytimeRacing` counts the open round too.
+    """
+    best_names: tuple[str, ...] | None
+    estimates: Floats
+    """The empirical means of `best`."""
+    labels: tuple[str, ...]
+    """The open round's batches, which can still be retracted."""
+    guarantee: str
+    """What the result will promise, or "none". It says nothing of `best` until then."""
+    certified_epsilon: float
+    """The shortfall that `stop` could promise now, for `best` if that is not empty."""
+    delta: float
+    """The chance that this promise, or any interval of the table, is ever wrong."""
+    unsteady: str | None
+    """If an arm's rounds contradict one another, a sentence that says so."""
+    table: dict[str, Array] = field(repr=False)
+    """Columns name, pulls, mean, lower, upper and state, over all pulls told so far.
+
+    With earlier data, `pulls` counts those too, and a column `earlier` says how many they are.
+    They have no part in the mean or the interval.
+
+    A state is "leading", "in play", "out", "withdrawn" or, at the end, "chosen".
+    """
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, ready for JSON. NaN and infinity become None."""
+        return dict(json_ready(vars(self)))
 
 
 class Standing:
-    """All pulls count here, those `told` in the open round too."""
+    """All pulls count here, those of the open round too."""
 
-    def __init__(self, replay: Replay, told: Rewards, names: tuple[str, ...] | None) -> None:
-        self._replay, self._told, self._names = replay, told, names
-        algorithm, n, rewards = replay.settings[:3]
-        delta = getattr(algorithm, "delta", None)
-        self.delta = delta if isinstance(delta, float) and 0 < delta < 1 else _USUAL_DELTA
-        self._pulls, self._sums = replay.totals()
-        self._pulls[told.arms] += told.pulls
-        self._sums[told.arms] += told.sums
-        self._means = np.divide(
-            self._sums, self._pulls, out=np.full(n, np.nan), where=self._pulls > 0
+    def __init__(self, facts: Facts, roster: Roster) -> None:
+        self._facts, self._roster, self._terms = facts, roster, facts.outcome.terms
+        n, self._rewards = facts.settings.n, facts.settings.rewards
+        self.delta = self._terms.delta or _USUAL_DELTA
+        self._everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
+        self._ties = trial_streams(facts.settings.seed, range(1))
+        self._totals, self._unsteady = self._evidence(), self._first_contradiction()
+        self._means = self._totals.means()
+        self._shown = AnytimeBounds.simultaneous(n, self._rewards, self.delta)
+
+        lower, upper = self._certifying_bounds().turned(*self._totals)
+        upper[facts.withdrawn] = -np.inf
+        self.best, self.estimates = self._algorithms_best()
+        if self.best.size:
+            certificate = IntervalCertificate.of_chosen(self.best.astype(np.int32), lower, upper)
+        else:  # A withdrawn arm ranks below even one that has no bound yet.
+            ranks = np.where(facts.withdrawn, -np.inf, np.maximum(lower, -np.finfo(float).max))
+            leaders = self._everyone.scored(ranks, self._ties).top(self._terms.k).column
+            certificate = IntervalCertificate.of_chosen(leaders, lower, upper)
+        self._leaders = certificate.leaders[0].astype(np.int64)
+        bar, rival = float(certificate.bar[0]), float(certificate.rival[0])
+        self.certified_epsilon = 0.0 if rival <= bar else rival - bar
+        if self._unsteady:
+            self.certified_epsilon = math.inf
+
+        self._in_play: Flags = np.zeros(n, dtype=bool)
+        if not facts.done:
+            self._in_play = facts.outcome.in_play & ~facts.withdrawn
+            if self._terms.certificate == "intervals":  # A capacity may leave arms out of a round.
+                self._in_play |= upper > bar + self._terms.epsilon
+                if self._totals.pulls.any():
+                    self.best, self.estimates = self._leaders_by_mean()
+        self._in_play[self.best] = True
+
+    def _evidence(self) -> Totals:
+        return self._facts.totals
+
+    def _first_contradiction(self) -> tuple[int, int] | None:
+        facts = self._facts
+        arm = facts.steadiness.unsteady_arm(*Told.of_all(facts.open))
+        return facts.unsteady or (None if arm is None else (facts.round, arm))
+
+    def _certifying_bounds(self) -> AnytimeBounds:
+        """An algorithm that stops on intervals has tighter ones than the table shows."""
+        if self._terms.certificate != "intervals":
+            return self._shown
+        question = self._terms.k, self._everyone.n, self._rewards, self._terms.epsilon, self.delta
+        return AnytimeBounds.for_top(*question, bool(self._facts.withdrawn.any()))
+
+    def _algorithms_best(self) -> tuple[Counts, Floats]:
+        """Its best arms and their estimates, or none where the intervals are to say."""
+        facts, outcome = self._facts, self._facts.outcome
+        if facts.result is not None:
+            return facts.result.arrays["best"].astype(np.int64), facts.result.arrays[
+                "estimates"
+            ].copy()
+        if self._terms.certificate == "intervals" and not facts.done:
+            return outcome.best[:0], outcome.estimates[:0]
+        arms, estimates = outcome.best, outcome.estimates
+        if (lost := (facts.withdrawn | facts.dropped)[arms]).any():  # The best others step in.
+            means = facts.closed.means()
+            ranks = np.where(facts.dropped | np.isnan(means), UNKNOWN, self._rewards.sign * means)
+            others = self._everyone.scored(ranks, self._ties).keep(~facts.withdrawn)
+            kept = ArmSets.shared(self._everyone.n, arms[~lost].astype(np.int32), 1)
+            (more,), _ = (others - kept).top(lost.sum()).ranked(self._ties)
+            arms, estimates = np.append(arms[~lost], more), np.append(estimates[~lost], means[more])
+        return arms, np.where(self._totals.pulls[arms] > 0, estimates, np.nan)
+
+    def _leaders_by_mean(self) -> tuple[Counts, Floats]:
+        order = np.argsort(-self._rewards.sign * self._means[self._leaders], kind="stable")
+        return self._leaders[order], self._means[self._leaders[order]]
+
+    def unsteady(self) -> str | None:
+        """The sentence for rounds that contradict one another."""
+        if self._unsteady is None:
+            return None
+        round, arm = self._unsteady
+        return (
+            f"The rewards of {self._roster.call(arm)} up to round {round} contradict its earlier "
+            "ones, so the arms are not steady. The intervals are withheld, and so is any "
+            "guarantee that assumes steady arms."
         )
-        self._shown = AnytimeBounds.simultaneous(n, rewards, self.delta)
-        lower, upper = (replay.anytime_bounds or self._shown).turned(self._pulls, self._sums)
-        upper[replay.withdrawn] = -np.inf
-
-        from_the_table = replay.anytime_bounds and replay.asked
-        self.best, self.estimates = (
-            (np.empty(0, np.int64), np.empty(0)) if from_the_table else replay.best()
-        )
-        self._chosen = self.best if self.best.size else self._highest(lower)
-        if replay.stopped or (from_the_table and self._pulls.any()):
-            self.best = self._chosen[
-                np.argsort(-rewards.sign * self._means[self._chosen], kind="stable")
-            ]
-            self.estimates = self._means[self.best]
-
-        bar = lower[self._chosen].min()
-        rival = np.delete(upper, self._chosen).max(initial=-np.inf)
-        self.certified_epsilon = 0.0 if rival <= bar else float(rival - bar)
-        self.in_play: Flags = np.zeros(n, dtype=bool)
-        if not replay.done:
-            epsilon = getattr(algorithm, "epsilon", 0.0)
-            hopeful = replay.runner.in_play()
-            if replay.anytime_bounds:  # A capacity may leave live arms out of a round.
-                hopeful |= upper > bar + epsilon
-            self.in_play = hopeful & ~replay.withdrawn
-        self.in_play[self.best] = True
-
-    def _highest(self, lower: Floats) -> Counts:
-        table, k = self._replay.table, self._replay.settings.algorithm.k
-        best = table.arms.scored(lower, table.streams).keep(~self._replay.withdrawn).top(k)
-        return best.column.astype(np.int64)
-
-    def table(self) -> dict[str, Array]:
-        """The columns of `Progress.table`."""
-        states = self.in_play.astype(np.int8)
-        states[self.best] = 2 + self._replay.done
-        states[self._replay.withdrawn] = 4
-        lower, upper = self._shown.of(self._pulls, self._sums)
-        names = (
-            np.arange(states.size) if self._names is None else np.array(self._names, dtype=object)
-        )
-        return {
-            "name": names, "pulls": self._pulls, "mean": self._means, "lower": lower,
-            "upper": upper, "state": _STATES[states],
-        }  # fmt: skip
 
     def promise_now(self) -> str:
         """What holds of the best k if the experiment stops now."""
-        algorithm, _, rewards = self._replay.settings[:3]
-        if self.certified_epsilon >= (rewards.span if math.isfinite(rewards.worst) else math.inf):
+        widest = self._rewards.span if math.isfinite(self._rewards.worst) else math.inf
+        if self.certified_epsilon >= widest:
             return NO_GUARANTEE
         epsilon = float(Context(3, ROUND_CEILING).create_decimal(repr(self.certified_epsilon)))
-        return self._among_the_rest(guarantees.by_rank(algorithm.k, epsilon, self.delta))
+        return self._among_the_rest(guarantees.by_rank(self._terms.k, epsilon, self.delta))
 
     def _among_the_rest(self, promise: str) -> str:
-        if promise == NO_GUARANTEE or not self._replay.withdrawn.any():
+        if promise == NO_GUARANTEE or not self._facts.withdrawn.any():
             return promise
         return f"{promise} Withdrawn arms do not count."
 
-    def guarantee(self) -> str:
-        """What the result promises, or will."""
-        replay = self._replay
-        if replay.stopped or (replay.done and replay.lost_an_arm_in_play and not replay.was_forced):
+    def _guarantee(self, status: Status | None) -> str:
+        """What a result that ends so promises. Without a status, what it can still come to."""
+        facts = self._facts
+        lost_an_arm = facts.lost_an_arm_in_play
+        if status is Status.STOPPED or (status and lost_an_arm and not facts.was_forced):
             return self.promise_now()
-        if replay.done and replay.runner.outcome().status[0]:
+        if status not in {None, Status.FINISHED} or facts.was_forced or lost_an_arm:
             return NO_GUARANTEE
-        return self._among_the_rest(replay.guarantee)
+        return NO_GUARANTEE if self._unsteady else self._among_the_rest(self._terms.guarantee)
+
+    def store_result(self, store: Store, status: Status) -> None:
+        """End the experiment in its file, with the best arms as they stand."""
+        has_chosen = self.best.size and status is not Status.STOPPED
+        best, estimates = (self.best, self.estimates) if has_chosen else self._leaders_by_mean()
+        arrays = {"best": best, "estimates": estimates}
+        store.add_record("result", arrays, status=status, guarantee=self._guarantee(status))
+
+    def _table(self) -> dict[str, Array]:
+        facts, names, earlier = self._facts, self._roster.names, self._facts.settings.earlier
+        states = self._in_play.astype(np.int8)
+        states[self.best] = _CHOSEN if facts.done else _LEADING
+        states[facts.withdrawn] = _WITHDRAWN
+        lower, upper = self._shown.of(*self._totals)
+        if self._unsteady:
+            lower[:] = upper[:] = np.nan
+        counts = {"pulls": self._totals.pulls.astype(np.int64)}
+        if earlier is not None:
+            counts["earlier"] = earlier.pulls.astype(np.int64)
+            counts["pulls"] += counts["earlier"]
+        return {
+            "name": np.arange(states.size) if names is None else np.array(names, dtype=object),
+            **counts, "mean": self._means, "lower": lower, "upper": upper, "state": _STATES[states],
+        }  # fmt: skip
+
+    def progress(self) -> Progress:
+        """All of it, for the user."""
+        facts, done = self._facts, self._facts.done
+        return Progress(
+            done=done,
+            round=None if done else facts.round,
+            rounds=len(facts.history),
+            pulls=facts.pulls,
+            round_pulls=0 if done else exact_sum(facts.wanted()),
+            owed=0 if done else exact_sum(facts.owed()),
+            arms_in_play=int(self._in_play.sum()),
+            best=self._roster.given_out(self.best),
+            best_names=self._roster.names_of(self.best),
+            estimates=self.estimates,
+            labels=() if done else tuple(facts.labels),
+            guarantee=facts.result.about["guarantee"] if facts.result else self._guarantee(None),
+            certified_epsilon=self.certified_epsilon,
+            delta=self.delta,
+            unsteady=self.unsteady(),
+            table=self._table(),
+        )
 
     def result(self) -> Result:
         """The result of an experiment that is done. It counts the pulls that were really made."""
-        replay, last = self._replay, record_of(self._told)
-        history = (*replay.history, *[last] * (last.pulls > 0))
+        facts, last = self._facts, Told.of_all(self._facts.open)
+        if facts.result is None:
+            raise ValueError(RESULT_NOT_STORED)
+        history = list(facts.history)
+        if last.arms.size:
+            history.append(RoundRecord(last.arms.size, last.pulls))
         return Result(
             selected=self.best,
-            names=self._names and tuple(self._names[arm] for arm in self.best.tolist()),
+            names=self._roster.names_of(self.best),
             estimates=self.estimates,
-            pulls=sum(record.pulls for record in history),
+            pulls=facts.pulls,
             rounds=len(history),
-            status=Status.STOPPED
-            if replay.stopped
-            else STATUSES[replay.runner.outcome().status[0]],
-            history=history,
-            seed=replay.settings.seed,
-            guarantee=self.guarantee(),
-            table=self.table(),
+            status=Status(facts.result.about["status"]),
+            history=tuple(history),
+            seed=facts.settings.seed,
+            guarantee=facts.result.about["guarantee"],
+            table=self._table(),
         )

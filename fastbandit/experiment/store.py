@@ -3,53 +3,89 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastbandit.experiment.database import Database
-from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.kernels.runtime.types import Array, Counts
+from fastbandit.kernels.statistics.totals import Totals
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_ARMS = 4 * 10**7  # A batch takes 20 bytes an arm, and SQLite allows a row 10^9 bytes.
 _MOST_TEXT = 9 * 10**8
 _APPLICATION_ID = int.from_bytes(b"fbEx")
 
-_FIRST_TABLES = (
+TABLES = (
     "CREATE TABLE settings (content TEXT NOT NULL, checksum TEXT NOT NULL)",
     "CREATE TABLE names (content TEXT NOT NULL)",
-    "CREATE TABLE requests (round INTEGER PRIMARY KEY, checksum TEXT NOT NULL, "
-    "arms BLOB NOT NULL, pulls BLOB NOT NULL)",
-    "CREATE TABLE totals (round INTEGER PRIMARY KEY, checksum TEXT NOT NULL, "
-    "pulls BLOB NOT NULL, sums BLOB NOT NULL)",
     "CREATE TABLE batches (id INTEGER PRIMARY KEY, round INTEGER NOT NULL, label TEXT NOT NULL, "
     "retracted INTEGER NOT NULL, checksum TEXT NOT NULL, "
     "arms BLOB NOT NULL, pulls BLOB NOT NULL, sums BLOB NOT NULL)",
     "CREATE UNIQUE INDEX batch_labels ON batches (label) WHERE NOT retracted",
     "CREATE INDEX batch_rounds ON batches (round) WHERE NOT retracted",
+    "CREATE TABLE records (id INTEGER PRIMARY KEY, about TEXT NOT NULL, checksum TEXT NOT NULL, "
+    "arrays BLOB NOT NULL)",
+    "CREATE TABLE attachments (id INTEGER PRIMARY KEY, about TEXT NOT NULL, "
+    "checksum TEXT NOT NULL, arrays BLOB NOT NULL)",
 )
-_ADDED_IN_2 = (
-    "CREATE TABLE events (id INTEGER PRIMARY KEY, round INTEGER NOT NULL, kind TEXT NOT NULL, "
-    "checksum TEXT NOT NULL, arms BLOB NOT NULL)",
-    "CREATE TABLE logs (id INTEGER PRIMARY KEY, about TEXT NOT NULL, checksum TEXT NOT NULL, "
-    "results BLOB NOT NULL, contexts BLOB NOT NULL, batches BLOB NOT NULL)",
-)
-_SCHEMAS = {1: _FIRST_TABLES, 2: _FIRST_TABLES + _ADDED_IN_2}
-_TYPES = {"arms": "<i4", "pulls": "<i8", "sums": "<f8"}
-_TYPES |= {"results": "<u8", "contexts": "<u8", "batches": "<i4"}
+_TYPES = {"arms": "<i4", "best": "<i4", "pulls": "<i8", "in_play": "u1", "keys": "<u8"}
+_USUAL_TYPE = "<f8"
 
 
-class Rewards(NamedTuple):
+class Told(NamedTuple):
     """Pulls of distinct arms, in ascending order, and what they paid."""
 
     arms: Counts
-    pulls: Counts
-    sums: Floats
+    totals: Totals
+
+    @staticmethod
+    def of_all(totals: Totals) -> "Told":
+        """Those arms that have pulls, from totals for every arm."""
+        arms = np.flatnonzero(totals.pulls)
+        return Told(arms, totals.take(arms))
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array]) -> "Told":
+        """The inverse of `arrays`."""
+        columns = (arrays[name].astype(np.float64) for name in Totals._fields)
+        return Told(arrays["arms"].astype(np.int64), Totals(*columns))
+
+    def arrays(self) -> dict[str, Array]:
+        """Its columns by their names."""
+        return {"arms": self.arms, **self.totals._asdict()}
+
+    def of_every_arm(self, n: int) -> Totals:
+        """Totals for all n arms."""
+        totals = Totals.zeros(n)
+        totals.add_at(self.arms, self.totals)
+        return totals
+
+    @property
+    def pulls(self) -> int:
+        """All pulls, exactly."""
+        return exact_sum(self.totals.pulls)
 
 
-def _checksum(*parts: object) -> str:
+def exact_sum(counts: Array) -> int:
+    """The sum of whole numbers, which a float might round."""
+    total = counts.sum(dtype=np.float64)
+    return int(total) if total < 2**53 else sum(map(int, counts.tolist()))
+
+
+class Record(NamedTuple):
+    """Something that came about. Records are only ever added."""
+
+    id: int
+    about: dict[str, Any]
+    """Its "kind", and all else that is not an array."""
+    arrays: dict[str, Array]
+
+
+def checksum(*parts: object) -> str:
+    """A digest of some bytes and texts."""
     digest = hashlib.sha256()
     for part in parts:
         content = part if isinstance(part, bytes) else str(part).encode()
@@ -58,15 +94,13 @@ def _checksum(*parts: object) -> str:
     return digest.hexdigest()
 
 
-def _encoded(key: object, **arrays: Array) -> tuple[Any, ...]:
-    """A checksum of a key, such as the round, and of the arrays, and then each array's bytes."""
-    blobs = [array.astype(_TYPES[name]).tobytes() for name, array in arrays.items()]
-    return _checksum(key, *blobs), *blobs
+def _blobs(arrays: Mapping[str, Array]) -> list[bytes]:
+    return [array.astype(_TYPES.get(name, _USUAL_TYPE)).tobytes() for name, array in arrays.items()]
 
 
-def fingerprint(round: int, rewards: Rewards) -> str:
+def fingerprint(round: int, told: Told) -> str:
     """What two batches with the same content share."""
-    return str(_encoded(round, **rewards._asdict())[0])
+    return checksum(round, *_blobs(told.arrays()))
 
 
 def _exists_already(path: object) -> FileExistsError:
@@ -76,8 +110,7 @@ def _exists_already(path: object) -> FileExistsError:
 class Store(Database):
     """The tables of an experiment."""
 
-    identity = ""
-    """The checksum of the settings, once they have been read or written."""
+    _identity = ""  # The checksum of the settings, once they have been read or written.
 
     @classmethod
     def create(cls, path: str | os.PathLike[str] | None) -> Self:
@@ -93,159 +126,139 @@ class Store(Database):
         return cls(path)
 
     def _check_identity(self) -> None:
-        if self.identity and self._one("SELECT checksum FROM settings") != (self.identity,):
+        if self._identity and self.first_row("SELECT checksum FROM settings") != (self._identity,):
             raise ValueError(f"{self.name} now holds another experiment; open it again")
-
-    def _decoded(self, key: object, row: Sequence[Any], *names: str) -> list[Array]:
-        checksum, *blobs = row
-        if not all(type(blob) is bytes for blob in blobs) or checksum != _checksum(key, *blobs):
-            raise self.damaged("a record fails its checksum")
-        return [np.frombuffer(blob, _TYPES[name]) for name, blob in zip(names, blobs, strict=True)]
-
-    @property
-    def _version(self) -> int:
-        return int(self._one("PRAGMA user_version")[0])
-
-    def _upgrade(self) -> None:
-        """Give a file of format 1 the newer tables, in the transaction that first needs them."""
-        if self._version == 1:
-            for statement in _ADDED_IN_2:
-                self._execute(statement)
-            self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def initialise(self, settings: dict[str, Any], names: Sequence[str] | None) -> None:
         """Lay out an empty file."""
-        if self._one("SELECT count(*) FROM sqlite_master") != (0,):
+        if self.first_row("SELECT count(*) FROM sqlite_master") != (0,):
             raise _exists_already(self.name)
+        self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        for statement in TABLES:
+            self.execute(statement)
+        self.write_settings(settings, names)
+
+    def write_settings(self, settings: dict[str, Any], names: Sequence[str] | None) -> None:
+        """Store the settings and the names, and with them the format."""
         content, listed = json.dumps(settings), json.dumps(names)
         if max(len(content), len(listed)) > _MOST_TEXT:
             raise ValueError("an experiment's names, and its settings, must each be under 900 MB")
-        self._execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        for statement in _SCHEMAS[FORMAT_VERSION]:
-            self._execute(statement)
-        self.identity = _checksum(content, listed)
-        self._execute("INSERT INTO settings VALUES (?, ?)", content, self.identity)
-        self._execute("INSERT INTO names VALUES (?)", listed)
+        self._identity = checksum(content, listed)
+        self.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.execute("INSERT INTO settings VALUES (?, ?)", content, self._identity)
+        self.execute("INSERT INTO names VALUES (?)", listed)
 
-    def inspect(self) -> tuple[dict[str, Any], list[str] | None]:
-        """Make sure that the file is a sound experiment, and return its settings and names."""
-        if self._one("PRAGMA application_id") != (_APPLICATION_ID,):
-            empty = self._one("PRAGMA page_count") == (0,)
-            hint = ": it is empty. If its creation was cut short, create it again" * empty
-            raise ValueError(f"{self.name} is not a fastbandit experiment{hint}")
-        if self._version > FORMAT_VERSION:
+    def version(self) -> int:
+        """The file's format. A foreign or a newer file is refused."""
+        if self.first_row("PRAGMA application_id") != (_APPLICATION_ID,):
+            problem = f"{self.name} is not a fastbandit experiment"
+            if self.first_row("PRAGMA page_count") == (0,):
+                problem += ": it is empty. If its creation was cut short, create it again"
+            raise ValueError(problem)
+        (version,) = self.first_row("PRAGMA user_version")
+        if version > FORMAT_VERSION:
             raise ValueError(
-                f"{self.name} has format {self._version}, from a newer fastbandit than this one, "
+                f"{self.name} has format {version}, from a newer fastbandit than this one, "
                 f"which reads format {FORMAT_VERSION}; upgrade fastbandit"
             )
+        return int(version)
+
+    def read_settings(self, tables: Sequence[str] = TABLES) -> tuple[Any, tuple[str, ...] | None]:
+        """Make sure that the file is sound, and return its settings and names."""
         # This also keeps out triggers and views, which would run SQL from the file.
-        tables = {sql for (sql,) in self._execute("SELECT sql FROM sqlite_master")}
-        if tables != set(_SCHEMAS.get(self._version, ())):
+        if {sql for (sql,) in self.execute("SELECT sql FROM sqlite_master")} != set(tables):
             raise self.damaged("its tables are not those of an experiment")
-        if self._one("PRAGMA integrity_check(1)") != ("ok",):
+        if self.first_row("PRAGMA integrity_check(1)") != ("ok",):
             raise self.damaged("it fails SQLite's integrity check")
-        row = self._one("SELECT settings.content, names.content, checksum FROM settings, names")
-        if row is None or _checksum(*row[:2]) != row[2]:
+        row = self.first_row(
+            "SELECT settings.content, names.content, checksum FROM settings, names"
+        )
+        if row is None or checksum(*row[:2]) != row[2]:
             raise self.damaged("its settings fail their checksum")
-        self.identity = row[2]
-        return json.loads(row[0]), json.loads(row[1])
+        self._identity, names = row[2], json.loads(row[1])
+        return json.loads(row[0]), None if names is None else tuple(names)
 
-    def add_request(self, round: int, arms: Counts, pulls: Counts) -> None:
-        """Record what a round asks for."""
-        row = round, *_encoded(round, arms=arms, pulls=pulls)
-        self._execute("INSERT INTO requests VALUES (?, ?, ?, ?)", *row)
+    def decoded(self, key: object, row: Sequence[Any], *names: str) -> dict[str, Array]:
+        """The arrays in a row of a checksum and blobs."""
+        stored, *blobs = row
+        if not all(type(blob) is bytes for blob in blobs) or stored != checksum(key, *blobs):
+            raise self.damaged("a record fails its checksum")
+        types = [_TYPES.get(name, _USUAL_TYPE) for name in names]
+        return dict(zip(names, map(np.frombuffer, blobs, types), strict=True))
 
-    def request(self, round: int) -> list[Array] | None:
-        """The arms and pulls that a round asked for, if it was ever opened."""
-        row = self._one("SELECT checksum, arms, pulls FROM requests WHERE round = ?", round)
-        return None if row is None else self._decoded(round, row, "arms", "pulls")
+    def add_record(self, kind: str, arrays: Mapping[str, Array] = {}, **about: Any) -> None:
+        """Record something that has come about."""
+        self._add("records", {"kind": kind, **about}, arrays)
 
-    def add_totals(self, round: int, pulls: Counts, sums: Floats) -> None:
-        """Close a round with all that was told of each of its arms."""
-        row = round, *_encoded(round, pulls=pulls, sums=sums)
-        self._execute("INSERT INTO totals VALUES (?, ?, ?, ?)", *row)
+    def records(self, after: int = 0) -> Iterator[Record]:
+        """The records from the id after this one on."""
+        for id, row in enumerate(self._rows("records", ">", after), start=after + 1):
+            if row[0] != id:
+                raise self.damaged("a record is missing")
+            yield self._record(*row)
 
-    def totals(self, round: int) -> list[Array] | None:
-        """The pulls and sums of a round, if it is closed."""
-        row = self._one("SELECT checksum, pulls, sums FROM totals WHERE round = ?", round)
-        return None if row is None else self._decoded(round, row, "pulls", "sums")
+    def attach(self, **arrays: Array) -> int:
+        """Store arrays that are read only on demand, and return the id that a record can cite."""
+        return self._add("attachments", {}, arrays)
 
-    def rounds_stored(self) -> tuple[int, int]:
-        """How many rounds have been opened, and how many closed."""
-        query = "SELECT (SELECT count(*) FROM requests), (SELECT count(*) FROM totals)"
-        counts: tuple[int, int] = self._one(query)
-        return counts
+    def attachment(self, id: int) -> dict[str, Array]:
+        """The arrays with this id."""
+        for row in self._rows("attachments", "=", id):
+            return self._record(*row).arrays
+        raise self.damaged("a record is missing")
 
-    def add_batch(self, round: int, label: str, rewards: Rewards) -> None:
+    def _add(self, table: str, about: dict[str, Any], arrays: Mapping[str, Array]) -> int:
+        (id,) = self.first_row(f"SELECT coalesce(max(id), 0) + 1 FROM {table}")
+        text = json.dumps(about | {"sizes": {name: array.size for name, array in arrays.items()}})
+        content = b"".join(_blobs(arrays))
+        row = id, text, checksum(f"{id} {text}", content), content
+        self.execute(f"INSERT INTO {table} VALUES (?, ?, ?, ?)", *row)
+        return int(id)
+
+    def _rows(self, table: str, relation: str, id: int) -> Iterator[tuple[Any, ...]]:
+        return self.execute(f"SELECT * FROM {table} WHERE id {relation} ? ORDER BY id", id)
+
+    def _record(self, id: int, text: str, stored: str, content: bytes) -> Record:
+        if type(content) is not bytes or stored != checksum(f"{id} {text}", content):
+            raise self.damaged("a record fails its checksum")
+        about, arrays, start = json.loads(text), {}, 0
+        for name, size in about.pop("sizes").items():
+            arrays[name] = np.frombuffer(content, _TYPES.get(name, _USUAL_TYPE), size, start)
+            start += arrays[name].nbytes
+        return Record(id, about, arrays)
+
+    def add_batch(self, round: int, label: str, told: Told) -> None:
         """Record a batch of results."""
-        row = round, label, *_encoded(round, **rewards._asdict())
-        self._execute("INSERT INTO batches VALUES (NULL, ?, ?, 0, ?, ?, ?, ?)", *row)
+        blobs = _blobs(told.arrays())
+        row = round, label, checksum(round, *blobs), *blobs
+        self.execute("INSERT INTO batches VALUES (NULL, ?, ?, 0, ?, ?, ?, ?)", *row)
 
     def batches_ever(self) -> int:
-        """How many batches have been told, retracted ones included."""
-        return int(self._one("SELECT coalesce(max(id), 0) FROM batches")[0])
+        """The last batch's id, which counts retracted ones too."""
+        return int(self.first_row("SELECT coalesce(max(id), 0) FROM batches")[0])
 
     def find(self, label: str) -> tuple[int, str] | None:
         """The round and the fingerprint of the batch with this label."""
         query = "SELECT round, checksum FROM batches WHERE label = ? AND NOT retracted"
-        found: tuple[int, str] | None = self._one(query, label)
+        found: tuple[int, str] | None = self.first_row(query, label)
         return found
 
-    def labels_from(self, prefix: str) -> list[str]:
-        """The labels, in any round, that start with `prefix`."""
-        query = "SELECT label FROM batches WHERE label >= ? AND label < ? AND NOT retracted"
-        return [label for (label,) in self._execute(query, prefix, prefix + "\U0010ffff")]
+    def batches_labelled(self, prefix: str) -> Iterator[tuple[int, str, Told]]:
+        """The id, label and content of each batch whose label starts so, in any round."""
+        return self._batches("label >= ? AND label < ?", prefix, prefix + "\U0010ffff")
 
-    def batch(self, label: str) -> Rewards:
-        """The batch with this label, which must exist."""
-        query = "SELECT round, checksum, arms, pulls, sums FROM batches WHERE label = ?"
-        round, *row = self._one(f"{query} AND NOT retracted", label)
-        return Rewards(*self._decoded(round, row, *Rewards._fields))
+    def batches_of(self, round: int, after: int = 0) -> Iterator[tuple[int, str, Told]]:
+        """The same for a round's batches after some id, in the order they were told."""
+        return self._batches("round = ? AND id > ?", round, after)
 
-    def batches(self, round: int) -> Iterator[tuple[str, Rewards]]:
-        """A round's batches with their labels, in the order they were told."""
-        query = "SELECT label, checksum, arms, pulls, sums FROM batches WHERE round = ?"
-        for label, *row in self._execute(f"{query} AND NOT retracted ORDER BY id", round):
-            yield label, Rewards(*self._decoded(round, row, *Rewards._fields))
+    def _batches(self, condition: str, *values: object) -> Iterator[tuple[int, str, Told]]:
+        query = "SELECT id, label, round, checksum, arms, pulls, sums FROM batches WHERE"
+        for id, label, round, *row in self.execute(
+            f"{query} {condition} AND NOT retracted ORDER BY id", *values
+        ):
+            yield id, label, Told.from_arrays(self.decoded(round, row, "arms", *Totals._fields))
 
     def retract(self, label: str) -> None:
         """Stop counting a batch. It stays in the file."""
-        query = "UPDATE batches SET retracted = 1 WHERE label = ? AND NOT retracted"
-        self._execute(query, label)
-
-    def pulls_after(self, batch: int) -> float:
-        """The pulls of all later batches, retracted ones included."""
-        blobs = self._execute("SELECT pulls FROM batches WHERE id > ?", batch)
-        return sum(np.frombuffer(blob, _TYPES["pulls"]).sum(dtype=float) for (blob,) in blobs)
-
-    def add_event(self, round: int, kind: str, arms: Counts) -> None:
-        """Record something that the user did in a round, such as withdrawing arms."""
-        self._upgrade()
-        row = round, kind, *_encoded(f"{round} {kind}", arms=arms)
-        self._execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", *row)
-
-    def events(self) -> list[tuple[int, str, Counts]]:
-        """The round, the kind and the arms of each event, in order."""
-        query = "SELECT round, kind, checksum, arms FROM events ORDER BY id"
-        return [
-            (round, kind, self._decoded(f"{round} {kind}", row, "arms")[0])
-            for round, kind, *row in (self._execute(query) if self._version > 1 else ())
-        ]
-
-    def add_log(self, about: dict[str, Any], replacing: Sequence[int], **rows: Array) -> None:
-        """Remember a file's rows, in place of the files that it holds whole."""
-        self._upgrade()
-        for log in replacing:
-            self._execute("DELETE FROM logs WHERE id = ?", log)
-        text = json.dumps(about)
-        self._execute(
-            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?)", text, *_encoded(text, **rows)
-        )
-
-    def logs(self) -> Iterator[tuple[int, dict[str, Any], list[Array]]]:
-        """Each remembered file's id, description and rows."""
-        query = "SELECT id, about, checksum, results, contexts, batches FROM logs ORDER BY id"
-        for log, about, *row in self._execute(query) if self._version > 1 else ():
-            rows = self._decoded(about, row, "results", "contexts", "batches")
-            yield log, json.loads(about), rows
+        self.execute("UPDATE batches SET retracted = 1 WHERE label = ? AND NOT retracted", label)
+        self.add_record("retraction", label=label)

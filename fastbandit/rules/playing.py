@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from fastbandit.contract.procedures import Batch, LoopJob, LoopOutcome
+from fastbandit.contract.outcomes import Outcomes
+from fastbandit.contract.procedures import Batch, LoopJob
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
@@ -25,7 +27,7 @@ _WORK_A_CALL_IN_PYTHON = 1 << 12
 _MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
 
 
-def play_on_law(program: Program, job: LoopJob) -> LoopOutcome:
+def play_on_law(program: Program, job: LoopJob) -> Outcomes:
     """Play a batch."""
     batch, compiled = job.batch, runs_compiled(program)
     count, n = batch.everyone.trials, batch.n
@@ -37,7 +39,7 @@ def play_on_law(program: Program, job: LoopJob) -> LoopOutcome:
     played = trials.TrialBatch(
         substreams(batch.streams, Purpose.USER).view(np.int64),
         *program.limits(n, job.limits),
-        table.pulls.reshape(count, n), table.sums.reshape(count, n), scores.reshape(count, n),
+        table.totals, scores,
         np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8),
         np.empty((_LOG_ROWS * job.history, 3), np.int64),
     )  # fmt: skip
@@ -55,7 +57,7 @@ def play_on_law(program: Program, job: LoopJob) -> LoopOutcome:
     if job.limits == Limits() and played.status.any() and not program.is_built_in:
         _warn_of_default_limit(program, n)
     log = np.concatenate(logs) if job.history else None
-    return LoopOutcome(table, scores, played.pulls, played.rounds, played.status, log)
+    return job.outcomes(table, scores, played.pulls, played.rounds, played.status, log)
 
 
 def _warn_of_default_limit(program: Program, n: int) -> None:
@@ -80,7 +82,7 @@ class _SingleTrial:
         step.clear(self._lanes, 0, 0, substreams(batch.streams, Purpose.USER).view(np.int64))
         self._lanes.counts[at.SETTINGS, at.ACTIVE] = 1
         self.table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
-        self.table.pulls, self.table.sums = self._lanes.columns[at.PULLS : at.SUMS + 1, :-1]
+        self.table.totals = Totals(*self._lanes.columns[at.PULLS : at.SUMS + 1, :-1])
 
     def play_round(self, pulls: dict[int, float]) -> Play[None]:
         """Ask for so many pulls of these arms, and count them."""
@@ -93,7 +95,7 @@ class _SingleTrial:
         if answer.withdrawn is not None:
             missed = sweep.pulls * answer.withdrawn
             table.add_sums(Sweep(arms, missed, by_arm=True), missed * self._poor_mean())
-        columns[at.MEANS, arms.arms] = table.sums[arms.arms] / table.pulls[arms.arms]
+        columns[at.MEANS, arms.arms] = table.totals.sums[arms.arms] / table.totals.pulls[arms.arms]
         counts[at.T, 0] += sum(map(int, pulls.values()))
         counts[at.ROUND, 0] += 1
 
@@ -102,8 +104,8 @@ class _SingleTrial:
         counts, numbers, _ = self._lanes
         if not counts[at.SETTINGS, at.IS_GAUSSIAN]:
             return float(numbers[at.SETTINGS, at.WORST])
-        served = ~self.table.withdrawn & (self.table.pulls > 0)
-        means = self.table.sums[served] / self.table.pulls[served]
+        served = ~self.table.withdrawn & (self.table.totals.pulls > 0)
+        means = self.table.totals.sums[served] / self.table.totals.pulls[served]
         return float(means.min() - numbers[at.SETTINGS, at.SPAN])
 
     def next_pulls(self) -> dict[int, float]:

@@ -10,6 +10,7 @@ from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, Lines, empty_memo, find_bounds
 from fastbandit.statistics.rewards import RewardModel, SubGaussian, reward_model
 
+_SPARE = 0.05
 _FIRST_SLOPE = 4.0
 _MOST_LINES = 40  # The last suits more than 2^63 pulls.
 
@@ -43,6 +44,23 @@ class AnytimeBounds:
         """Bounds that all hold together, but for a chance of delta."""
         return cls(n, rewards, delta / (2 * n), delta / (2 * n))
 
+    @classmethod
+    def for_top(
+        cls,
+        k: int,
+        n: int,
+        rewards: RewardModel,
+        epsilon: float,
+        delta: float,
+        after_a_withdrawal: bool = False,
+    ) -> "AnytimeBounds":
+        """What a certificate needs: every lower bound, and the upper bounds of the true best k.
+
+        A withdrawal may make any arm one of those, so a little of delta is kept for all n.
+        """
+        upper = _SPARE / n if after_a_withdrawal else (1 - _SPARE) / k
+        return cls(n, rewards, delta / (4 * n), 3 * delta / 4 * upper, epsilon)
+
     def closing_pulls(self) -> float:
         """The pulls after which no interval is wider than epsilon, by Hoeffding's lemma."""
         lower, upper = self.for_kernels[:2]
@@ -53,8 +71,7 @@ class AnytimeBounds:
     def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
         """The bounds, less the offset and turned so that higher is better."""
         rewards, pulls = self._rewards, pulls.astype(np.float64)
-        zero, span, sign = rewards.units
-        standard = (sign * (sums - rewards.offset * pulls) - zero * pulls) / span
+        span, standard = rewards.span, rewards.standard_sums(pulls, sums)
         lower, upper = np.empty((2, pulls.size))
         find_bounds(pulls, standard, self.for_kernels, empty_memo(pulls.size), lower, upper)
         start = rewards.worst if math.isfinite(rewards.worst) else 0.0

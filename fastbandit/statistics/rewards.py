@@ -72,6 +72,10 @@ class RewardModel(ABC):
         means = self.offset + self.sign * self.units.from_standard(standard)
         return np.where(standard == UNKNOWN, np.nan, means)
 
+    def standard_sums(self, pulls: Floats, sums: Floats) -> Floats:
+        """Sums in the user's own units, in standard ones."""
+        return (self.sign * (sums - self.offset * pulls) - self.units.zero * pulls) / self.span
+
     def check_difference(self, name: str, difference: float) -> None:
         """Refuse a difference between means that these rewards cannot have, or cannot show."""
         if not _LEAST_RESOLUTION < checks.real(name, difference, 0) / self.span < LARGEST_REWARD:
@@ -81,7 +85,8 @@ class RewardModel(ABC):
 
     def impossible_sum(self, sums: Floats, pulls: Array) -> tuple[int, str] | None:
         """The place of the first sum that its pulls cannot give, and what is wrong with it."""
-        for at in np.flatnonzero(np.abs(sums) > pulls * LARGEST_REWARD)[:1]:
+        if (impossible := np.abs(sums) > pulls * LARGEST_REWARD).any():
+            at = impossible.argmax()
             valid = f"at most {LARGEST_REWARD:g} a pull in size" if pulls[at] else "0 without pulls"
             return int(at), f"must be {valid}, got {sums[at]:.15g}"
         return None
@@ -138,7 +143,8 @@ class Bounded(RewardModel):
         """The place of the first sum that its pulls cannot give, and what is wrong with it."""
         least, most = pulls * self.low, pulls * self.high
         slack = _ROUNDING * pulls * max(abs(self.low), abs(self.high))
-        for at in np.flatnonzero((sums < least - slack) | (sums > most + slack))[:1]:
+        if (impossible := (sums < least - slack) | (sums > most + slack)).any():
+            at = impossible.argmax()
             return int(at), (
                 f"must be from {least[at]:.15g} to {most[at]:.15g}, as it has {int(pulls[at]):,} "
                 f"pull(s) with rewards from {self.low:g} to {self.high:g}, got {sums[at]:.15g}"

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
 from fastbandit.kernels.statistics import totals
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, Sweep, Units
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 
@@ -13,8 +14,7 @@ class ArmTable:
 
     def __init__(self, arms: ArmSets, streams: Words) -> None:
         self.arms = arms
-        self.pulls: Floats = np.zeros(arms.entries)
-        self.sums: Floats = np.zeros(arms.entries)
+        self.totals = Totals.zeros(arms.entries)
         self.withdrawn: Flags = np.zeros(arms.entries, dtype=bool)
         """Entries that could not be pulled. They keep their totals, and rank last."""
         self.streams = streams
@@ -41,12 +41,12 @@ class ArmTable:
 
     def add_sums(self, sweep: Sweep, sums: Floats) -> None:
         """Count a sweep's pulls, and a sum for each of its entries."""
-        own, other = self.arms, sweep.arms
-        placed = own is self._in_order and own.entries == own.n * own.trials
+        held, other = self.arms, sweep.arms
+        placed = held is self._in_order and held.entries == held.n * held.trials
         totals.add_round(
-            own.offsets, own.arms, self.pulls, self.sums,
+            held.offsets, held.arms, self.totals,
             other.offsets, other.arms, sweep.pulls, sweep.by_arm, sums,
-            own.arms if placed else np.empty(own.n, dtype=np.int32), placed,
+            held.arms if placed else np.empty(held.n, dtype=np.int32), placed,
         )  # fmt: skip
 
     def withdraw(self, arms: ArmSets) -> None:
@@ -56,22 +56,23 @@ class ArmTable:
     def keep(self, arms: ArmSets) -> None:
         """Forget all other arms."""
         entries = np.flatnonzero(self.arms.within(arms))
-        self.arms, self.withdrawn = self.arms.take(entries), self.withdrawn[entries]
-        self.pulls, self.sums = self.pulls[entries], self.sums[entries]
+        self.keep_entries(self.arms.take(entries), entries)
 
     def keep_best(self, count: int) -> None:
         """Forget all but each trial's best `count` arms. A trial's arms must have equal pulls."""
-        own, sizes = self.arms, self.arms.sizes
+        held, sizes = self.arms, self.arms.sizes
         if self.withdrawn.any() or not (sizes == count + 1).all():
             self.keep(self.top(count))
             return
-        kept = slice(own.entries - own.trials)
+        kept = slice(held.entries - held.trials)
         arms = np.empty(kept.stop, dtype=np.int32)
-        totals.drop_lowest(own.offsets, own.arms, self.pulls, self.sums, self.streams, arms)
-        self.arms = ArmSets(own.n, np.arange(own.trials + 1) * count, arms)
-        self.pulls = self.pulls[kept]
-        self.sums = self.sums[kept]
-        self.withdrawn = self.withdrawn[kept]
+        totals.drop_lowest(held.offsets, held.arms, self.totals, self.streams, arms)
+        self.keep_entries(ArmSets(held.n, np.arange(held.trials + 1) * count, arms), kept)
+
+    def keep_entries(self, arms: ArmSets, entries: Counts | slice) -> None:
+        """Keep these entries of each column, which are those of `arms`."""
+        self.arms, self.totals = arms, self.totals.take(entries)
+        self.withdrawn = self.withdrawn[entries]
 
     def means(self, of: ArmSets | None = None) -> Scores:
         """The means in standard units, of all arms or of some. Without pulls, it is `UNKNOWN`."""
@@ -80,11 +81,14 @@ class ArmTable:
         if of is not None:
             entries = np.flatnonzero(arms.within(of)) if of else np.empty(0, dtype=np.int64)
             arms = arms.take(entries)
-        pulls, means = self.pulls[entries], np.full(arms.entries, UNKNOWN)
-        known = (pulls > 0) & ~self.withdrawn[entries]
-        np.divide(self.sums[entries], pulls, out=means, where=known)
+        means = self.totals.take(entries).means(UNKNOWN)
+        means[self.withdrawn[entries]] = UNKNOWN
         return arms.scored(self.units.to_standard(means), self.streams)
 
     def top(self, counts: PerTrial) -> Scores:
         """Each trial's `counts` arms with the best means."""
         return self.means().top(counts)
+
+    def allocation(self) -> Counts:
+        """(trials, n) each arm's pulls. The table must have all arms."""
+        return self.totals.pulls.astype(np.int64).reshape(self.arms.trials, -1)

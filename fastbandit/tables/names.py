@@ -25,6 +25,11 @@ def is_time(header: str) -> bool:
     return _TIME_NAME.search(normalised(header)) is not None
 
 
+def holds_times(table: Table, at: int) -> bool:
+    """Whether a column's name says so, or its first cell is a date or a time of day."""
+    return is_time(table.header[at]) or bool(_TIME.fullmatch(table.columns[at].texts[0].strip()))
+
+
 def find_names(
     table: Table, given: str | None, taken: list[int], *, needed: bool, row_is_a_pull: bool = False
 ) -> int | None:

@@ -78,7 +78,7 @@ def anytime_racing(n, rounds, k, epsilon, delta):
         for arm, more, gain in zip(*served, strict=True):
             pulls[arm], sums[arm] = pulls[arm] + more, sums[arm] + gain
         lower = [anytime_lower(sums[a], pulls[a], delta / (4 * n), epsilon) for a in range(n)]
-        chance = 3 * delta / (4 * k)
+        chance = 0.95 * 3 * delta / (4 * k)
         upper = [1 - anytime_lower(pulls[a] - sums[a], pulls[a], chance, epsilon) for a in range(n)]
         leaders = sorted(range(n), key=lower.__getitem__)[-k:]
         if max(upper[a] for a in range(n) if a not in leaders) <= lower[leaders[0]] + epsilon:

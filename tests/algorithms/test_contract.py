@@ -25,7 +25,9 @@ EXACT = {
 
 
 def test_the_suite_covers_the_catalogue():
-    assert {type(make(1)) for make in EVERY.values()} >= set(catalogue.CATALOGUE.values())
+    assert {type(make(1)) for make in EVERY.values()} >= {
+        traits.kind for traits in catalogue.CATALOGUE.values()
+    }
 
 
 @every

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbandit as fb
-from fastbandit.algorithms.racing.grid import Problem, limited_schedule, make_grid
+from fastbandit.algorithms.racing.grid import GridInputs, limited_schedule, make_grid
 from tests.laws import within_delta
 
 
@@ -17,7 +17,7 @@ from tests.laws import within_delta
     st.none() | st.integers(1, 1000),
 )
 def test_every_grid_meets_the_proofs_conditions(n, epsilon, delta, rounds):
-    problem = Problem(n, 1, epsilon, delta)
+    problem = GridInputs(n, 1, epsilon, delta)
     pulls, a, b = make_grid(problem, rounds, limited_schedule(problem, rounds) if rounds else ())
     assert pulls.size <= (rounds or 40)
     assert (np.diff([0, *pulls]) >= 1).all()

@@ -72,13 +72,13 @@ def test_a_sheet_counts_once_however_often_and_in_whatever_state_it_comes(cli, s
 @pytest.mark.usefixtures("sheet")
 def test_a_log_that_grows_is_counted_once(cli):
     log = [{"worker": NAMES[at % 4], "correct": at % 2} for at in range(30)]
-    for size, pulls in [(10, 10), (10, 10), (30, 30), (10, 30)]:
+    for size, pulls in [(10, 10), (10, 10), (30, 30), (30, 30)]:
         write("log.csv", log[:size])
-        cli("experiment tell e.db log.csv")
+        cli("experiment tell e.db log.csv --running-totals")
         assert status(cli)["pulls"] == pulls
     for _ in range(2):
         cli("experiment tell e.db log.csv --label more")
-        assert status(cli)["pulls"] == 40
+        assert status(cli)["pulls"] == 60
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_log_that_grows_is_counted_once(cli):
         ({"sum": "lots"}, "line 3, column 'sum': expected a number"),
         ({"arm_index": 6}, "line 3, column 'arm_index': there is no arm '6'"),
         ({"arm_index": 3}, "line 3, column 'name'"),
-        ({"round": 2}, "one round's results only"),
+        ({"round": 2}, "for one round only"),
         ({"sheet": "v1-abcdef-0"}, "wrote no such sheet"),
     ],
 )

@@ -1,8 +1,6 @@
 """Intervals, stopping and withdrawal for every algorithm, and AnytimeRacing under any serving."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,12 +8,14 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics import intervals
+from fastbandit.statistics.rewards import UNIT_INTERVAL
+from fastbandit.statistics.steadiness import FALSE_ALARM, Steadiness
 from tests.helpers import PAC, ROUND_BASED, facts, world
 from tests.laws import ALPHA, evenness
 
 MEANS, NAMES = np.array([0.2, 0.8, 0.5, 0.45]), ["a", "b", "c", "d"]
-SAMPLES = Path(__file__).parent / "samples"
 
 
 def exactly(arms, pulls):
@@ -94,14 +94,16 @@ def test_a_withdrawn_arm_is_never_asked_for_or_chosen(name, rounds_before, tmp_p
 
 def test_arms_come_back_when_their_leader_is_withdrawn():
     algorithm = fb.AnytimeRacing(epsilon=0.01, delta=0.1)
-    earlier = [2000] * 4, [400, 1600, 1000, 1580]
+    earlier = [2000] * 4, [400, 1600, 1000, 900]
     experiment = fb.Experiment.create(None, algorithm, NAMES, earlier=earlier)
-    assert (experiment.ask().names, experiment.progress().pulls) == (("b", "d"), 0)
+    while "a" in experiment.ask().names:
+        serve(experiment)
+        experiment.advance()
     with pytest.raises(ValueError, match="would leave 0 arm"):
         experiment.withdraw(NAMES)
-    experiment.withdraw(["b", "d"])
+    experiment.withdraw(["b", "c"])
     result = experiment.run(exactly)
-    assert (result.names, result.guarantee.startswith(algorithm.guarantee)) == (("c",), True)
+    assert (result.names, result.guarantee.startswith(algorithm.guarantee)) == (("d",), True)
     with pytest.raises(ValueError, match="only AnytimeRacing"):
         fb.Experiment.create(None, fb.Racing(**PAC), NAMES, earlier=earlier)
 
@@ -138,7 +140,7 @@ def broken_promises(trials=150):
             None, fb.AnytimeRacing(epsilon=0.0005, delta=0.5), 2, rng=seed
         )
         pulls, sums = np.zeros(2, dtype=int), np.zeros(2)
-        bounds = experiment._state._replay.anytime_bounds
+        bounds = intervals.AnytimeBounds.for_top(1, 2, UNIT_INTERVAL, 0.0005, 0.5)
         for _ in range(200):  # It looks far more often than it reports.
             estimates = sums / np.maximum(pulls, 1)
             more = (1 + pulls.min() // 20) * np.where(estimates == estimates.max(), 2, 1)
@@ -198,9 +200,84 @@ def test_run_goes_on_where_it_was_cut_short(tmp_path):
     assert facts(result) == facts(fb.run(algorithm, fb.Oracle(4, world(MEANS)), rng=1))
 
 
-def test_a_file_of_format_1_gains_what_it_needs(tmp_path):
-    path = shutil.copy(SAMPLES / "racing.v1.db", tmp_path)
-    before = fb.Experiment.open(path).progress()
-    fb.Experiment.open(path).withdraw([0])
-    result = fb.Experiment.open(path).stop()
-    assert (result.pulls, result.table["state"][0]) == (before.pulls, "withdrawn")
+def test_earlier_data_from_better_days_are_no_evidence():
+    algorithm, rates = fb.AnytimeRacing(epsilon=0.001, delta=0.05, capacity=20_000), [0.02, 0.022]
+    rng, wrong = np.random.default_rng(0), 0
+    for seed in range(20):
+        earlier = [280_000, 0], [7000, 0]
+        experiment = fb.Experiment.create(None, algorithm, 2, rng=seed, earlier=earlier)
+        progress = experiment.progress()
+        assert progress.table["earlier"].tolist() == progress.table["pulls"].tolist() == earlier[0]
+        assert (progress.certified_epsilon, progress.table["upper"].tolist()) == (1, [1, 1])
+        result = experiment.run(lambda arms, pulls: rng.binomial(pulls, np.take(rates, arms)))
+        wrong += result.selected[0] != 1
+    assert stats.binom.sf(wrong - 1, 20, 0.05) > ALPHA
+
+
+def test_earlier_data_steer_the_pulls():
+    def pulls(earlier):
+        experiment = fb.Experiment.create(None, fb.AnytimeRacing(**PAC), 40, earlier=earlier, rng=0)
+        experiment.tell(round=1, arms=range(40), pulls=20, sums=[10] * 40)
+        experiment.advance()
+        return experiment.ask().pulls[experiment.ask().arms == 7].sum()
+
+    assert pulls((100, [50] * 7 + [90] + [50] * 32)) > 2 * pulls((100, [50] * 7 + [10] + [50] * 32))
+
+
+def test_the_bounds_cover_the_new_best_arm_after_each_withdrawal():
+    """Pair j leaves after round j. Its best arm has two pulls, so each pair is a chance to err."""
+    pairs, rng, wrong = 60, np.random.default_rng(0), 0
+    means = np.repeat(-20.0 * np.arange(pairs), 2) - np.tile([0, 1e-3], pairs)
+    pulls, algorithm = np.tile([2, 10**12], pairs), fb.AnytimeRacing(epsilon=0, delta=0.1)
+    for seed in range(100):
+        experiment = fb.Experiment.create(None, algorithm, 2 * pairs, sd=1, rng=seed)
+        sums = rng.normal(pulls * means, np.sqrt(pulls))
+        experiment.tell(round=1, arms=np.arange(2 * pairs), pulls=pulls, sums=sums)
+        for pair in range(pairs - 1):
+            experiment.withdraw([2 * pair, 2 * pair + 1])
+            if experiment.progress().certified_epsilon == 0:
+                wrong += experiment.stop().selected[0] != 2 * pair + 2
+                break
+    assert wrong <= 10
+
+
+def test_a_best_arm_that_ill_luck_puts_out_comes_back():
+    rng, means = np.random.default_rng(0), np.array([0.5] + [0.4] * 9)
+
+    def pull(arms, pulls, calls=[]):  # noqa: B006
+        calls.append(arms)
+        return rng.binomial(pulls, np.where((arms == 0) & (len(calls) < 4), 0, means[arms]))
+
+    result = fb.run(fb.AnytimeRacing(epsilon=0, delta=0.1), fb.Oracle(10, pull), rng=0)
+    assert (result.status, result.selected.tolist()) == ("finished", [0])
+
+
+@pytest.mark.parametrize("model", [{}, {"sd": 0.5}, {"bounds": (0, 1), "minimize": True}])
+@pytest.mark.parametrize("change", [lambda day: 0.2 * (day == 5), lambda day: 0.0015 * day])
+def test_rounds_that_contradict_one_another_void_the_intervals(model, change, tmp_path):
+    algorithm = fb.AnytimeRacing(epsilon=0, delta=0.1)
+    experiment = fb.Experiment.create(tmp_path / "e.db", algorithm, NAMES, **model)
+    for day in range(1, 61):
+        worse = 0.4 + change(day) * (1 if "minimize" in model else -1)  # The others tie.
+        sums = 2000 * np.array([0.4, worse, 0.4, 0.4])
+        experiment.tell(round=day, arms=NAMES, pulls=2000, sums=sums)
+        assert day > 4 or experiment.progress().unsteady is None
+        if experiment.progress().unsteady:
+            break
+        experiment.advance()
+    progress = fb.Experiment.open(tmp_path / "e.db").progress()
+    assert "arm 'b'" in progress.unsteady
+    assert np.isnan([progress.table["lower"], progress.table["upper"]]).all()
+    assert (progress.guarantee, experiment.stop().guarantee) == ("none", "none")
+
+
+def test_steady_arms_are_not_called_unsteady():
+    rng, means, alarms = np.random.default_rng(0), np.array([0.001, 0.02, 0.5, 0.999]), 0
+    for _ in range(300):
+        steadiness, so_far = Steadiness(4, UNIT_INTERVAL), Totals.zeros(4)
+        for _ in range(20):
+            pulls = rng.integers(10 ** rng.integers(1, 6), size=4)
+            day = Totals(pulls * 1.0, rng.binomial(pulls, means) * 1.0)
+            alarms += steadiness.unsteady_arm(np.arange(4), day) is not None
+            steadiness.close_round(so_far := so_far.plus(day))
+    assert stats.binom.sf(alarms - 1, 300, FALSE_ALARM) > ALPHA

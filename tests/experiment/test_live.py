@@ -1,12 +1,14 @@
 import dataclasses
 import json
 import shutil
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fastbandit as fb
+from fastbandit.experiment.store import Store
 from tests.helpers import PAC, ROUND_BASED, facts, python, world
 
 MEANS = np.linspace(0.1, 0.9, 9)
@@ -204,16 +206,38 @@ def test_what_cannot_run_live_leaves_no_file(tmp_path):
 def test_another_algorithm_cannot_take_over(tmp_path, monkeypatch):
     own, path = ROUND_BASED["own"](1), tmp_path / "e.db"
     fb.Experiment.create(path, own, 3)
-    with pytest.raises(ValueError, match=r"'TwoSweeps'.*algorithm="):
-        fb.Experiment.open(path)
     with pytest.raises(ValueError, match="parameters"):
         fb.Experiment.open(path, algorithm=dataclasses.replace(own, pulls=1))
+    fb.Experiment.open(path).tell(round=1, arms=[0, 1, 2], pulls=2000, sums=[9, 1900, 90])
+    with pytest.raises(ValueError, match=r"'TwoSweeps'.*algorithm=.*`stop`"):
+        fb.Experiment.open(path).advance()
     monkeypatch.setattr(type(own), "play", lambda *_: (yield fb.Request([0], 1)))
     with pytest.raises(ValueError, match="no longer asks for what is stored"):
-        fb.Experiment.open(path, algorithm=own)
+        fb.Experiment.open(path, algorithm=own).run(pytest.fail)
     monkeypatch.setattr(type(own), "revision", 2)
     with pytest.raises(ValueError, match="revision 1, not 2"):
-        fb.Experiment.open(path, algorithm=own)
+        fb.Experiment.open(path, algorithm=own).ask()
+    result = fb.Experiment.open(path).stop()
+    assert (result.selected.tolist(), result.guarantee[-12:]) == ([1], "is the best.")
+
+
+def test_a_finished_experiment_needs_no_algorithm(tmp_path):
+    own, path = ROUND_BASED["own"](2), tmp_path / "e.db"
+    result = fb.Experiment.create(path, own, 9, rng=0).run(world(MEANS))
+    assert fb.Experiment.open(path).result.to_dict() == result.to_dict()
+
+
+def test_a_call_reads_only_the_batches_that_are_new(experiment, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(Store, "decoded", partialmethod(noting, Store.decoded, decoded))
+    for _ in range(50):
+        experiment.tell(round=experiment.ask().round, arms=[0], pulls=1, sums=[1])
+    assert (experiment.progress().pulls, len(decoded)) == (50, 50)
+
+
+def noting(self, method, calls, *arguments):
+    calls.append(arguments)
+    return method(self, *arguments)
 
 
 @pytest.mark.parametrize("rounds", [4, None])

@@ -121,9 +121,9 @@ def test_create_never_overwrites_and_open_never_creates(path):
         (lambda path: path.write_text("name,mean\n" * 100), "not a fastbandit experiment"),
         (lambda path: path.write_bytes(b""), "not a fastbandit experiment"),
         (lambda path: sql(path, "PRAGMA application_id = 0"), "not a fastbandit experiment"),
-        (lambda path: sql(path, "PRAGMA user_version = 3"), "newer fastbandit"),
+        (lambda path: sql(path, "PRAGMA user_version = 4"), "newer fastbandit"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "damaged"),
-        (lambda path: sql(path, "UPDATE requests SET pulls = zeroblob(16000)"), "damaged"),
+        (lambda path: sql(path, "UPDATE records SET arrays = zeroblob(24250)"), "damaged"),
         (lambda path: sql(path, "UPDATE settings SET content = '{}'"), "damaged"),
         (
             lambda path: sql(path, "CREATE TRIGGER t AFTER INSERT ON batches BEGIN SELECT 1; END"),
@@ -139,8 +139,8 @@ def test_a_foreign_damaged_or_newer_file_is_refused(path, spoil, message):
 
 def test_a_lost_round_is_noticed(path):
     fb.Experiment.open(path).advance(force=True)
-    sql(path, "DELETE FROM totals")
-    with pytest.raises(ValueError, match="a round is missing"):
+    sql(path, "DELETE FROM records WHERE about LIKE '%forced%'")
+    with pytest.raises(ValueError, match="a record is missing"):
         fb.Experiment.open(path)
 
 
@@ -164,26 +164,33 @@ def test_no_flipped_byte_is_misread(tmp_path):
 
 @posix
 def test_killed_at_every_statement_each_write_is_whole_or_absent(tmp_path):
-    """Creating, and the writes that first migrate a file of format 1."""
+    """Creating, and migrating a file of format 1 on the way to each kind of write."""
     code = """
 import itertools, os, shutil, sys, fastbandit as fb
 from fastbandit.experiment.database import Database
 from fastbandit.cli.application import app
 os.chdir(sys.argv[1])
 open("log.csv", "w").write("arm,reward\\nb,1\\n")
-execute, kills = Database._execute, 0
+execute, kills = Database.execute, 0
 
 def state():
     return fb.Experiment.open("e.db").progress().to_dict()
+
+def copied():
+    shutil.copy(sys.argv[2], "e.db")
+    before = state()
+    shutil.copy(sys.argv[2], "e.db")  # Reading has migrated it.
+    return before
 
 def command(words):
     app(["experiment", *words.split()], standalone_mode=False)
 
 create = "create e.db --arms 3 --algorithm racing --epsilon 0.1 --delta 0.1 --seed 0"
-for words in [create, "withdraw e.db a", "stop e.db", "tell e.db log.csv", "advance e.db --force"]:
+tell = "tell e.db log.csv --new-rows"
+for words in [create, "withdraw e.db a", "stop e.db", tell, "advance e.db --force"]:
     def prepare():
         os.remove("e.db") if os.path.exists("e.db") else None
-        return None if words == create else (shutil.copy(sys.argv[2], "e.db"), state())[1]
+        return None if words == create else copied()
     prepare(), command(words)
     after = state()
     for last in itertools.count():
@@ -192,10 +199,11 @@ for words in [create, "withdraw e.db a", "stop e.db", "tell e.db log.csv", "adva
             def dying(self, statement, *values):
                 execute(self, "PRAGMA cache_size = 1")  # Changes reach the file before the end.
                 cursor = execute(self, statement, *values)
-                if statement.split()[0] in {"INSERT", "CREATE", "COMMIT"} and next(writes) == last:
+                writing = {"INSERT", "CREATE", "DELETE", "DROP", "COMMIT"}
+                if statement.split()[0] in writing and next(writes) == last:
                     os._exit(9)
                 return cursor
-            Database._execute = dying
+            Database.execute = dying
             command(words), os._exit(0)
         if os.wait()[1] == 0:
             break

@@ -37,7 +37,7 @@ def test_a_withdrawn_arm_keeps_its_totals_and_ranks_last():
     table.add(answer_to(sweep, [9, 5, 1, 2, 4, 6]))
     second = answer_to(sweep, [0, 5, 1, 2, 4, 6], withdrawn=np.arange(6) == 0)
     table.add(second)
-    assert (table.pulls.tolist(), table.sums[0]) == ([10, 20, 20, 40, 40, 40], 9)
+    assert (table.totals.pulls.tolist(), table.totals.sums[0]) == ([10, 20, 20, 40, 40, 40], 9)
     assert set(table.top(2).arms[:2]) == set(second.top(2).arms[:2]) == {1, 2}
 
 

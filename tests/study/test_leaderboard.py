@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fastbandit.algorithms.catalogue import CATALOGUE
-from fastbandit.study.leaderboard import page
+from fastbandit.study.leaderboard import page as leaderboard
 from fastbandit.study.leaderboard.entrants import cells_of
 from fastbandit.study.leaderboard.tracks import VERSION, tracks
 from tests.helpers import ROOT
@@ -31,14 +31,14 @@ def test_its_questions_change_only_with_its_version():
 def test_every_algorithm_has_a_place_and_the_best_arms_move():
     cells = [cell for track in tracks() for cell in cells_of(track, [])]
     assert {type(cell.algorithm) for cell in cells} == {
-        kind for name, kind in CATALOGUE.items() if name != "aggressive-elimination"
+        traits.kind for name, traits in CATALOGUE.items() if name != "aggressive-elimination"
     }
     assert len({int(cell.instance.arms.means.argmax()) for cell in cells}) > 10
 
 
 def test_a_users_rule_gets_its_place(cli, monkeypatch):
     small = [track._replace(trials=20, problems=track.problems[-1:]) for track in tracks()]
-    monkeypatch.setattr(page, "tracks", lambda: small)
+    monkeypatch.setattr(leaderboard, "tracks", lambda: small)
     shutil.copy(ROOT / "examples/mine.py", "mine.py")
     cli("leaderboard --out board")
     assert "MyTopTwo is number" in cli("leaderboard --out board --with mine:MyTopTwo").out

@@ -7,7 +7,8 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.contract.algorithm import Algorithm
-from fastbandit.contract.procedures import Goal, LoopJob, LoopOutcome, LoopProcedure, Procedure
+from fastbandit.contract.outcomes import Outcomes
+from fastbandit.contract.procedures import Goal, LoopJob, LoopProcedure, Procedure
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sequential.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE
 from fastbandit.protocol.limits import STATUS_CODES, Status
@@ -20,7 +21,7 @@ _PULLS_ON_TIES, _WORK_ON_TIES = 10**7, 10**9  # A step may have to visit every t
 class LoopAlgorithm(Algorithm):
     """An algorithm with a kernel of its own, whose steps take time in proportion to log n."""
 
-    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+    def _play_trial(self, job: LoopJob) -> Outcomes:
         raise NotImplementedError
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:
@@ -57,12 +58,12 @@ class LoopTrial:
         self.scaling = rewards.sign / rewards.span, -self._zero / rewards.span
         """What to multiply a reward by, and what to add to it then."""
 
-    def run(self, steps: Callable[[], bool], preference: Floats, first_rounds: int) -> LoopOutcome:
+    def run(self, steps: Callable[[], bool], preference: Floats, first_rounds: int) -> Outcomes:
         """Call `steps` until it says that the trial is over. It first pulls every arm."""
         table, rewards = self.table, self._job.batch.rewards
         if self.most_rounds < first_rounds:
             status = Status.ROUND_LIMIT
-        elif self.most_pulls < table.sums.size:
+        elif self.most_pulls < table.totals.sums.size:
             status = Status.PULL_LIMIT
         else:
             while not steps():
@@ -70,7 +71,9 @@ class LoopTrial:
             at_round_limit = self.tally[ROUNDS] >= self.most_rounds
             stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
             status = Status.FINISHED if self.tally[DONE] else stopped
-        table.sums = table.sums * rewards.span + self._zero * table.pulls
+        table.totals.sums[:] = table.totals.sums * rewards.span + self._zero * table.totals.pulls
         table.units = rewards.units
         codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
-        return LoopOutcome(table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes)
+        return self._job.outcomes(
+            table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes
+        )

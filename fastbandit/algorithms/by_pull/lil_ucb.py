@@ -8,7 +8,8 @@ from fastbandit import checks
 from fastbandit.algorithms.by_pull.compiled_loop import LoopAlgorithm, LoopTrial, pulls_for_ties
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import NO_GUARANTEE
-from fastbandit.contract.procedures import LoopJob, LoopOutcome
+from fastbandit.contract.outcomes import Outcomes
+from fastbandit.contract.procedures import LoopJob
 from fastbandit.kernels.sequential import lil_ucb
 from fastbandit.kernels.sequential.tournament import empty_trees
 
@@ -36,7 +37,6 @@ class LilUCB(LoopAlgorithm):
 
     k: ClassVar[int] = 1
     revision: ClassVar[int] = 2
-    _dominance: ClassVar[float] = _PROVED_DOMINANCE
     delta: float
     heuristic: bool = False
 
@@ -57,13 +57,10 @@ class LilUCB(LoopAlgorithm):
             return 0.0, 0.5, 1 + 10 / n, self.delta / 5
         a = 0.01
         c = (2 + a) / a / math.log1p(a) ** (1 + a)
-        return a, 1.0, self._dominance, math.expm1(math.log1p(self.delta) / 2) ** 2 / (4 * c)
+        return a, 1.0, _PROVED_DOMINANCE, math.expm1(math.log1p(self.delta) / 2) ** 2 / (4 * c)
 
-    def _default_pulls(self, job: LoopJob) -> int:
-        return pulls_for_ties(job, 1) or _DEFAULT_MAX_PULLS
-
-    def _play_trial(self, job: LoopJob) -> LoopOutcome:
-        n, trial = job.batch.n, LoopTrial(job, self._default_pulls(job))
+    def _play_trial(self, job: LoopJob) -> Outcomes:
+        n, trial = job.batch.n, LoopTrial(job, pulls_for_ties(job, 1) or _DEFAULT_MAX_PULLS)
         a, b, dominance, d = self._constants(n)
         width = (1 + b) * (1 + math.sqrt(a)) * math.sqrt((1 + a) / 2)
         (tree,), bonuses = empty_trees(1, n), lil_ucb.empty_bonus_table()
@@ -72,23 +69,7 @@ class LilUCB(LoopAlgorithm):
             return lil_ucb.play_steps(
                 job.law, trial.scaling, trial.stream, (width, 1 + a, d), dominance,
                 min(trial.most_pulls, trial.most_rounds),
-                trial.table.sums, trial.table.pulls, bonuses, tree, trial.tally,
+                trial.table.totals.sums, trial.table.totals.pulls, bonuses, tree, trial.tally,
             )  # fmt: skip
 
-        return trial.run(steps, preference=trial.table.pulls, first_rounds=n)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FirstLilUCB(LilUCB):
-    """Revision 1, for stored studies. It stops at λ = 9, which is not proved."""
-
-    revision: ClassVar[int] = 1
-    _dominance: ClassVar[float] = 9.0
-
-    @property
-    def guarantee(self) -> str:
-        """Nothing is promised."""
-        return NO_GUARANTEE
-
-    def _default_pulls(self, job: LoopJob) -> int:  # noqa: ARG002
-        return _DEFAULT_MAX_PULLS
+        return trial.run(steps, preference=trial.table.totals.pulls, first_rounds=n)

@@ -9,7 +9,8 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.algorithms.by_pull.compiled_loop import LoopAlgorithm, LoopTrial, pulls_for_ties
 from fastbandit.contract import guarantees
-from fastbandit.contract.procedures import LoopJob, LoopOutcome
+from fastbandit.contract.outcomes import Outcomes
+from fastbandit.contract.procedures import LoopJob
 from fastbandit.kernels.sequential import lucb
 from fastbandit.kernels.sequential.tournament import empty_trees
 
@@ -52,7 +53,7 @@ class LUCB(LoopAlgorithm):
         """What a finished run promises."""
         return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
 
-    def _play_trial(self, job: LoopJob) -> LoopOutcome:
+    def _play_trial(self, job: LoopJob) -> Outcomes:
         on_ties = None if self.epsilon else pulls_for_ties(job, self.k)
         n, trial = job.batch.n, LoopTrial(job, on_ties or _DEFAULT_MAX_PULLS)
         trees, in_top = empty_trees(lucb.TREES, n), np.zeros(n)
@@ -62,7 +63,7 @@ class LUCB(LoopAlgorithm):
             return lucb.play_steps(
                 job.law, trial.scaling, trial.stream, self.k, epsilon, level,
                 trial.most_pulls, trial.most_rounds,
-                trial.table.sums, trial.table.pulls, in_top, trees, trial.tally,
+                trial.table.totals.sums, trial.table.totals.pulls, in_top, trees, trial.tally,
             )  # fmt: skip
 
         return trial.run(steps, preference=in_top, first_rounds=1)

@@ -9,7 +9,6 @@ from fastbandit import checks
 from fastbandit.algorithms.fixed_budget.budget import FixedBudget
 from fastbandit.algorithms.halving.loops import follow, follow_pooled
 from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import added_later
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
@@ -35,7 +34,7 @@ class SequentialHalving(FixedBudget):
     """
 
     rounds: int | None = None
-    pooled: bool = added_later(False)
+    pooled: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.intervals import AnytimeBounds
-from fastbandit.statistics.rewards import RewardModel
 from fastbandit.statistics.table import ArmTable
 
 # From a search over the benchmarks' instances.
@@ -24,6 +25,7 @@ _PACE = Pace(
     least_growth=1.75,
     most_growth=2.6,
     shared_out=0.65,
+    to_the_beaten=0.02,
     margin=1.2,
     leader_weight=0.6,
 )
@@ -49,6 +51,7 @@ class AnytimeRacing(RoundAlgorithm):
     ([1, 3], 2000)
     """
 
+    revision: ClassVar[int] = 2
     k: int = 1
     epsilon: float
     delta: float
@@ -69,27 +72,31 @@ class AnytimeRacing(RoundAlgorithm):
         """What a finished run promises."""
         return guarantees.by_rank(self.k, self.epsilon, self.delta)
 
-    def _bounds(self, n: int, rewards: RewardModel) -> AnytimeBounds:
-        """The proof needs every lower bound, but the upper bounds of only the true best k."""
-        lower, upper = self.delta / (4 * n), 3 * self.delta / (4 * self.k)
-        return AnytimeBounds(n, rewards, lower, upper, self.epsilon)
-
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
-        return RoundProcedure(goal, self._play_batch, anytime_bounds=self._bounds)
+        return RoundProcedure(goal, self._play_batch, takes_any_pulls=True, certificate="intervals")
+
+    def _race(self, batch: Batch, after_a_withdrawal: bool) -> Race:
+        question = self.k, batch.n, batch.rewards, self.epsilon, self.delta
+        bounds = AnytimeBounds.for_top(*question, after_a_withdrawal)
+        lower, upper = (lines.levels.mean() for lines in bounds.for_kernels[:2])
+        return Race(
+            batch.unit(self.epsilon), bounds.closing_pulls(), float(self.capacity or math.inf),
+            bounds.for_kernels, _PACE._replace(leader_weight=_PACE.leader_weight * lower / upper),
+            batch.standard_earlier(),
+        )  # fmt: skip
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        bounds = self._bounds(batch.n, batch.rewards)
-        lower, upper = (lines.levels.mean() for lines in bounds.for_kernels[:2])
-        pace = _PACE._replace(leader_weight=_PACE.leader_weight * lower / upper)
-        race = Race(
-            batch.unit(self.epsilon), bounds.closing_pulls(), float(self.capacity or math.inf),
-            bounds.for_kernels, pace,
-        )  # fmt: skip
-        table = _RaceTable(batch, self.k, race)
-        while (sweep := table.next_sweep()).arms:
+        table = _RaceTable(batch, self.k, self._race(batch, after_a_withdrawal=False))
+        for round in count():
+            sweep, may_end = table.next_sweep(), round >= batch.rounds_played
+            if may_end and not sweep.arms:
+                break
             (answer,) = yield RoundRequest([sweep], [table])
+            if answer.withdrawn is not None and answer.withdrawn.any() != table.withdrawn.any():
+                table.change_race(self._race(batch, after_a_withdrawal=True))
             table.add(answer.standardised())
-            table.streams, table.ended = answer.sums.streams, table.ended | answer.stopped
+            table.streams = answer.sums.streams
+            table.ended = answer.stopped | (table.ended & may_end)
         return table.top(self.k)
 
 
@@ -103,7 +110,12 @@ class _RaceTable(ArmTable):
         self._race, self._scratch = race, scratch_for(batch.n, k, trials)
         self._leaders = np.tile(np.arange(k, dtype=np.int32), trials)
         self._room = np.empty(entries + 1, dtype=np.int32), np.empty(entries + 1)
-        self._is_opening = True
+        self._is_opening = batch.earlier is None
+
+    def change_race(self, race: Race) -> None:
+        """Go on with other bounds, and forget those that were found."""
+        self._race = race
+        self._scratch = scratch_for(self.arms.n, self._scratch.best.size, self.arms.trials)
 
     def next_sweep(self) -> Sweep:
         """The next pulls of each trial in which a rival may still pass the leaders."""
@@ -113,15 +125,14 @@ class _RaceTable(ArmTable):
             return Sweep.of(self.arms, first)
         offsets, (arms, pulls) = np.empty_like(self.arms.offsets), self._room
         plan_round(
-            race, self.pulls, self.sums, self.withdrawn, self.streams, self._scratch, self.ended,
-            self._leaders, offsets, arms, pulls,
+            race, self.arms.arms, self.totals, self.withdrawn, self.streams, self._scratch,
+            self.ended, self._leaders, offsets, arms, pulls,
         )  # fmt: skip
-        return Sweep(
-            ArmSets(self.arms.n, offsets, arms[: offsets[-1]]), pulls[: offsets[-1]], by_arm=True
-        )
+        listed = ArmSets(self.arms.n, offsets, arms[: offsets[-1]])
+        return Sweep(listed, pulls[: offsets[-1]], by_arm=True)
 
     def top(self, counts: PerTrial) -> Scores:
         """The best of the k arms with the highest lower bounds, once any arm has been pulled."""
         k = self._scratch.best.size
         leaders = ArmSets(self.arms.n, np.arange(self.arms.trials + 1) * k, self._leaders)
-        return self.means(of=leaders).top(counts if self.pulls.any() else 0)
+        return self.means(of=leaders).top(counts if self.totals.pulls.any() else 0)

@@ -9,7 +9,8 @@ from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.statistics import racing as kernels
 from fastbandit.kernels.statistics.racing import Columns, Grid
 from fastbandit.protocol.rounds import Answer, Play, Query, RoundRequest, Sweep, pull
-from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.sets import ArmSets
+from fastbandit.statistics.certificates import IntervalCertificate
 from fastbandit.statistics.table import ArmTable
 
 
@@ -32,7 +33,7 @@ class IntervalTable(ArmTable):
         if ahead:
             front = self.arms.within(self.means().keep(self._live).top(2))
             far = totals[min(step + ahead, totals.size - 1)]
-            pulls = np.where(front, far, totals[step]) - self.pulls
+            pulls = np.where(front, far, totals[step]) - self.totals.pulls
             due = self._live & (pulls > 0)
             sweep = Sweep(self.arms.keep(due), pulls[due], by_arm=True)
         else:
@@ -40,38 +41,27 @@ class IntervalTable(ArmTable):
         (answer,) = yield RoundRequest([sweep], [self])
         self._narrow(answer)
 
-    def lower_bounds(self) -> Scores:
-        """Every arm's lower bound."""
-        return self.arms.scored(self._lower, self.streams)
+    def certificate(self, k: int) -> IntervalCertificate:
+        """Each trial's leaders, bar and rival."""
+        return IntervalCertificate.of(self.arms, self._lower, self._upper, k, self.streams)
 
-    def highest_upper_bound(self, outside: ArmSets) -> Floats:
-        """Each trial's highest upper bound among its other arms, or minus infinity."""
-        own, highest = self.arms, np.empty(self.arms.trials)
-        kernels.find_highest_outside(
-            own.offsets, own.arms, self._upper, outside.offsets, outside.arms, self._marks, highest
-        )
-        return highest
-
-    def retire(self, leaders: ArmSets, bar: Floats, rival: Floats, done: Flags) -> None:
+    def retire(self, certificate: IntervalCertificate, epsilon: float, done: Flags) -> None:
         """Retire the arms that cannot pass the bar or are clear of the rival, and `done` trials."""
-        own = self.arms
-        offsets, arms = np.empty_like(own.offsets), np.empty(own.entries, dtype=np.int32)
+        held, (leaders, bar, rival) = self.arms, certificate
+        offsets, arms = np.empty_like(held.offsets), np.empty(held.entries, dtype=np.int32)
         kernels.retire(
-            own.offsets, own.arms, self._columns, leaders.offsets, leaders.arms,
-            bar, rival, done | self._stopped, self._marks, offsets, arms,
+            held.offsets, held.arms, self._columns, leaders, bar + epsilon, rival,
+            done | self._stopped, self._marks, offsets, arms,
         )  # fmt: skip
         kept = slice(offsets[-1])
-        self.arms = ArmSets(own.n, offsets, arms[kept])
-        self.pulls = self.pulls[kept]
-        self.sums = self.sums[kept]
-        self.withdrawn = self.withdrawn[kept]
+        self.keep_entries(ArmSets(held.n, offsets, arms[kept]), kept)
         self._lower = self._lower[kept]
         self._upper = self._upper[kept]
         self._live = self._live[kept]
 
     @property
     def _columns(self) -> Columns:
-        return Columns(self.pulls, self.sums, self._lower, self._upper, self._live, self.withdrawn)
+        return Columns(self.totals, self._lower, self._upper, self._live, self.withdrawn)
 
     def _narrow(self, answer: Answer) -> None:
         self.add(answer.standardised())

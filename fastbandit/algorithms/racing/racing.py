@@ -82,14 +82,10 @@ class Racing(RoundAlgorithm):
         chosen = batch.nobody
         table = yield from opening_round(batch, grid, self.k, inputs.epsilon)  # 1
         for next_step in count(1):
-            leaders = table.lower_bounds().top(self.k)  # 2
-            bar = leaders.lowest() + inputs.epsilon
-
-            rival = table.highest_upper_bound(outside=leaders)  # 3
-            done = (rival <= bar) | (next_step == grid.pulls.size)
-            chosen = chosen | table.means(of=leaders.where(done))
-
-            table.retire(leaders, bar, rival, done)  # 4
+            certificate = table.certificate(self.k)  # 2
+            done = certificate.holds(inputs.epsilon) | (next_step == grid.pulls.size)  # 3
+            chosen = chosen | table.means(of=certificate.leading(table.arms, done))
+            table.retire(certificate, inputs.epsilon, done)  # 4
             if not table.arms:
                 break
             yield from table.bring_to(next_step, ahead)  # 1

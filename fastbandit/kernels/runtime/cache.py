@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import pickle
 import uuid
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +18,29 @@ import numpy as np
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
+_KERNELS = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _CHANGED_INTERFACE = AttributeError, TypeError  # A numba that has changed costs only time.
 
 
-def _fingerprint() -> bytes:
+@cache
+def _fingerprint(folder: Path) -> bytes:
     """Digest everything that compiled code depends on, apart from the processor."""
     digest = hashlib.sha256(f"{numba.__version__} {np.__version__}".encode())
-    package = Path(__file__).parents[2]
-    for source in sorted([*package.glob("kernels/**/*.py"), *package.glob("rules/**/*.py")]):
+    for source in sorted({*_KERNELS.rglob("*.py"), *folder.rglob("*.py")}):
         digest.update(source.read_bytes())
     return digest.digest()
-
-
-_FINGERPRINT = _fingerprint()
-
-
-def _checksum(payload: bytes) -> bytes:
-    """One comparison of this finds both a damaged file and one built from other sources."""
-    return hashlib.sha256(_FINGERPRINT + payload).digest()
 
 
 class _CheckedFiles:
     """One self-checking file for each signature and processor, replaced atomically."""
 
-    def __init__(self, folder: str, stem: str) -> None:
-        self._folder = Path(folder)
-        self._stem = stem
+    def __init__(self, folder: str, stem: str, fingerprint: bytes) -> None:
+        self._folder, self._stem, self._fingerprint = Path(folder), stem, fingerprint
+
+    def _checksum(self, payload: bytes) -> bytes:
+        """One comparison of this finds both a damaged file and one built from other sources."""
+        return hashlib.sha256(self._fingerprint + payload).digest()
 
     def _path(self, key: tuple[Any, ...]) -> Path:
         signature_and_processor = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:16]
@@ -55,22 +52,23 @@ class _CheckedFiles:
         except OSError:
             return None
         checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        return pickle.loads(payload) if checksum == _checksum(payload) else None
+        return pickle.loads(payload) if checksum == self._checksum(payload) else None
 
     def save(self, key: tuple[Any, ...], compiled: Any) -> None:
         payload = serialize.dumps(compiled)
         draft = self._folder / f"{uuid.uuid4().hex}.tmp"
         try:
-            draft.write_bytes(_checksum(payload) + payload)
+            draft.write_bytes(self._checksum(payload) + payload)
             draft.replace(self._path(key))
         finally:
             draft.unlink(missing_ok=True)
 
 
 class _KernelCache(caching.FunctionCache):
-    def __init__(self, function: Any, variant: str) -> None:
+    def __init__(self, function: Any, variant: str, sources: Path) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base + variant)
+        stem = self._impl.filename_base + variant
+        self._cache_file = _CheckedFiles(self.cache_path, stem, _fingerprint(sources))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba would first import its whole compiler, which takes longer than all else in a start.
@@ -85,10 +83,14 @@ class _KernelCache(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
-def attach(dispatcher: Any, variant: str) -> None:
+def attach(dispatcher: Any, variant: str, sources: Path | None) -> None:
     """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable.
 
-    `variant` must stand for whatever its code depends on outside `kernels` and `rules`.
+    Its code may depend on `kernels` and on the folder `sources`, which is by default its own.
+    `variant` must stand for anything else.
     """
+    function = dispatcher.__wrapped__
+    folder = sources or Path(function.__code__.co_filename).parent
+    folder = _KERNELS if _KERNELS in folder.parents else folder
     with contextlib.suppress(RuntimeError, *_CHANGED_INTERFACE):
-        dispatcher._cache = _KernelCache(dispatcher.__wrapped__, variant)  # noqa: SLF001 - numba has no hook
+        dispatcher._cache = _KernelCache(function, variant, folder)  # noqa: SLF001 - numba has no hook

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -33,10 +34,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def attach_cache(dispatcher: Any, variant: str = "") -> None:
+def attach_cache(dispatcher: Any, variant: str = "", sources: Path | None = None) -> None:
     """Cache `dispatcher` on disk, as `cache.attach` does, or leave it to compile in memory."""
     with contextlib.suppress(ImportError, AttributeError):  # numba's private classes may move.
-        importlib.import_module("fastbandit.kernels.runtime.cache").attach(dispatcher, variant)
+        importlib.import_module("fastbandit.kernels.runtime.cache").attach(
+            dispatcher, variant, sources
+        )
 
 
 def has_feature(name: str) -> bool:

@@ -29,6 +29,8 @@ class Pace(NamedTuple):
     """A rival's pulls grow by a factor between these two, unless its share is more."""
     shared_out: float
     """This part of the live arms' pulls so far is shared by rank, which finds leaders early."""
+    to_the_beaten: float
+    """In an exact race, an arm that is out is pulled again below this share of the mean pulls."""
     margin: float
     """Over the pulls that would just settle an arm if its mean held."""
     leader_weight: float

@@ -1,7 +1,7 @@
 """One step of AnytimeRacing for each trial of a batch. It depends on the per-arm table alone."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.statistics.anytime_allocation import RANK_BINS, LiveArms, Pace, allocate
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
+from fastbandit.kernels.statistics.certificate import bar_and_rival, find_highest
+from fastbandit.kernels.statistics.totals import Totals
+
+_MOST_EARLIER_PULLS = 200.0  # So that data from other days cannot mislead it for long.
 
 
 class Race(NamedTuple):
@@ -21,6 +25,8 @@ class Race(NamedTuple):
     capacity: float
     bounds: Bounds
     pace: Pace
+    earlier: Totals
+    """Empty if there are no earlier data."""
 
 
 class Scratch(NamedTuple):
@@ -39,60 +45,59 @@ def scratch_for(n: int, k: int, trials: int) -> Scratch:
     return Scratch(np.empty(7 * n), *ids, np.empty(RANK_BINS), empty_memo(n * trials))
 
 
-@inline
-def _is_below(values: Floats, stream: np.uint64, first: Any, second: Any) -> bool:
-    if values[first] != values[second]:
-        return values[first] < values[second]
-    return bool(word(stream, np.uint64(first)) < word(stream, np.uint64(second)))
-
-
 @stage
-def _sink(values: Floats, stream: np.uint64, heap: Ids, at: int) -> None:
-    while 2 * at + 1 < heap.size:
-        child = 2 * at + 1
-        if child + 1 < heap.size and _is_below(values, stream, heap[child + 1], heap[child]):
-            child += 1
-        if not _is_below(values, stream, heap[child], heap[at]):
-            break
-        heap[at], heap[child], at = heap[child], heap[at], child
-
-
-@stage
-def _find_highest(values: Floats, stream: np.uint64, heap: Ids) -> None:
-    """Fill `heap` with the places of the highest values, the lowest first. Ties fall at random."""
-    for i in range(heap.size):
-        heap[i] = i
-    for i in range(heap.size // 2, -1, -1):
-        _sink(values, stream, heap, i)
-    least = values[heap[0]]
-    for i in range(np.uint64(heap.size), np.uint64(values.size)):
-        if values[i] >= least and _is_below(values, stream, heap[0], np.int32(i)):
-            heap[0] = i
-            _sink(values, stream, heap, 0)
-            least = values[heap[0]]
-
-
-@stage
-def _find_live(
-    lower: Floats, upper: Floats, leaders: Ids, epsilon: float, out: Ids
+def _list_live(
+    lower: Floats, upper: Floats, leaders: Ids, bar: float, rival: float, epsilon: float, out: Ids
 ) -> tuple[np.int64, np.int64]:
-    """List the rivals that may pass the bar, and then the leaders that are not clear of them.
+    """List the arms that may pass the bar, and then the leaders that are not clear of the rival.
 
-    Return how many rivals there are, and how many arms in all. It overwrites the leaders' `upper`.
+    Return how many of the first there are, and how many in all. It overwrites the leaders' `upper`.
     """
-    bar, rivals, highest = lower[leaders[0]] + epsilon, np.uint64(0), -math.inf
     for leader in leaders:
         upper[leader] = -math.inf
+    rivals = np.uint64(0)
     for arm in range(upper.size):
         out[rivals] = arm
-        rivals += np.uint64(upper[arm] > bar)
-    for i in range(rivals):
-        highest = max(highest, upper[np.uint32(out[i])])
+        rivals += np.uint64(upper[arm] > bar + epsilon)
     size = np.int64(rivals)
     for leader in leaders:
-        if lower[leader] + epsilon < highest:
+        if lower[leader] + epsilon < rival:
             out[size], size = leader, size + 1
     return np.int64(rivals), size
+
+
+@inline
+def _steered_sum(pulls: float, total: float, race: Race, arm: int) -> float:
+    """A sum that is drawn towards the earlier data. Those fade as the arm's own pulls grow."""
+    earlier = race.earlier.pulls[arm]
+    weight = min(earlier, _MOST_EARLIER_PULLS)
+    mean = (total + weight * race.earlier.sums[arm] / max(earlier, 1.0)) / max(pulls + weight, 1.0)
+    return mean * max(pulls, 1.0)
+
+
+@stage
+def _add_the_neglected(
+    pulls: Floats,
+    gone: Flags,
+    pace: Pace,
+    listed: Ids,
+    wanted: Floats,
+    size: np.int64,
+    spare: Floats,
+) -> np.int64:
+    """Double the pulls of each arm that is out and far behind in pulls, and return the new size.
+
+    An arm that ill luck has put out thus comes back. Otherwise the others might tie for ever.
+    """
+    total = 0.0
+    for arm in range(pulls.size):
+        total, spare[arm] = total + pulls[arm], pulls[arm]
+    for i in range(size):
+        spare[listed[i]] = math.inf
+    for arm in range(pulls.size):
+        if spare[arm] < pace.to_the_beaten * total / pulls.size and not gone[arm]:
+            listed[size], wanted[size], size = arm, max(pulls[arm], 1.0), size + 1
+    return size
 
 
 @stage
@@ -111,7 +116,7 @@ def _fit_capacity(wanted: Floats, capacity: float, offset: float) -> None:
 
 @kernel
 def plan_round(
-    race: Race, all_pulls: Floats, all_sums: Floats, withdrawn: Flags, streams: Words,
+    race: Race, everyone: Ids, totals: Totals, withdrawn: Flags, streams: Words,
     scratch: Scratch, ended: Flags, all_leaders: Ids,
     out_offsets: Counts, out_arms: Ids, out_pulls: Floats,
 ) -> None:  # fmt: skip
@@ -123,18 +128,23 @@ def plan_round(
         out_offsets[trial] = listed
         if ended[trial]:
             continue
-        own, leaders = slice(trial * n, (trial + 1) * n), all_leaders[trial * k : (trial + 1) * k]
-        pulls, sums, gone, stream = all_pulls[own], all_sums[own], withdrawn[own], streams[trial]
+        entries, leaders = (
+            slice(trial * n, (trial + 1) * n),
+            all_leaders[trial * k : (trial + 1) * k],
+        )
+        pulls, sums, gone = totals.pulls[entries], totals.sums[entries], withdrawn[entries]
+        stream = streams[trial]
         find_bounds(pulls, sums, bounds, scratch.memo, lower, upper)
         for arm in range(n):  # A withdrawn arm ranks below even one that has no bound yet.
             lower[arm] = -math.inf if gone[arm] else max(lower[arm], -1e300)
             upper[arm] = -math.inf if gone[arm] else upper[arm]
-        _find_highest(lower, stream, leaders)
-        rivals, size = _find_live(lower, upper, leaders, race.epsilon, scratch.live)
-        if rivals == 0:
+        find_highest(lower, everyone, stream, leaders)
+        bar, rival = bar_and_rival(lower, upper, leaders, room[2 * n :])
+        if rival <= bar + race.epsilon:
             ended[trial] = True
             continue
 
+        rivals, size = _list_live(lower, upper, leaders, bar, rival, race.epsilon, scratch.live)
         live = LiveArms(
             room[2 * n : 2 * n + size], room[3 * n : 3 * n + size], room[4 * n : 4 * n + size],
             room[5 * n : 5 * n + size], room[6 * n : 6 * n + size],
@@ -142,18 +152,25 @@ def plan_round(
         for i in range(size):
             at = np.uint32(scratch.live[i])
             live.pulls[i], live.means[i], live.sds[i] = pulls[at], sums[at], bounds.sds[at]
+        for i in range(size if race.earlier.pulls.size else 0):
+            live.means[i] = _steered_sum(live.pulls[i], live.means[i], race, scratch.live[i])
         for i in range(size):
             m, total = live.pulls[i], live.means[i]
             live.means[i] = (
                 total / max(m, 1.0) if gaussian else (total - bounds.worst * m + 0.5) / (m + 1.0)
             )
         best = scratch.best[: size - rivals]
-        _find_highest(live.means, word(stream, np.uint64(n + 1)), best)  # With lots of its own.
+        find_highest(live.means, everyone, word(stream, np.uint64(n + 1)), best)  # With new lots.
         allocate(live, best, race.epsilon, bounds, race.pace, scratch.shares)
 
         wanted = live.targets
         for i in range(size):  # A rival always gets a pull, so rounding cannot stall a race.
             wanted[i] = max(min(wanted[i], race.closing_pulls) - live.pulls[i], 1.0 * (i < rivals))
+        if race.epsilon == 0:
+            size = _add_the_neglected(
+                pulls, gone, race.pace, scratch.live, room[6 * n :], size, upper
+            )
+            wanted = room[6 * n : 6 * n + size]
         if race.capacity < math.inf:
             _fit_capacity(wanted, race.capacity, uniform(word(stream, np.uint64(n))))
         for i in range(size):

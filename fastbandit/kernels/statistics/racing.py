@@ -11,6 +11,7 @@ from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
 from fastbandit.kernels.sampling.pmf import divergence
 from fastbandit.kernels.selection.ragged import members
 from fastbandit.kernels.statistics.bounds import lower_bound
+from fastbandit.kernels.statistics.totals import Totals
 
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 _HASH_SHIFT = np.uint64(52)
@@ -30,8 +31,7 @@ class Grid(NamedTuple):
 class Columns(NamedTuple):
     """The table, with a value for each entry."""
 
-    pulls: Floats
-    sums: Floats
+    totals: Totals
     lower: Floats
     upper: Floats
     live: Flags
@@ -57,23 +57,24 @@ def narrow(table: Columns, grid: Grid, worst: float, memo: Floats) -> None:
 
     KL bounds depend only on the pulls and the sum, and few sums are common, so `memo` has most.
     """
+    pulls, sums = table.totals
     m = below = above = 0.0
     step, last_slot = 0, np.uint64(memo.shape[0] - 1)
-    for i in range(table.sums.size):
+    for i in range(sums.size):
         if table.withdrawn[i]:
             table.lower[i] = table.upper[i] = -math.inf
-        elif table.live[i] and table.pulls[i] > 0:
-            if table.pulls[i] != m:
-                m = table.pulls[i]
+        elif table.live[i] and pulls[i] > 0:
+            if pulls[i] != m:
+                m = pulls[i]
                 step = _step_with(grid, m)
                 below = math.sqrt(grid.lower_level[step] / (2.0 * m))
                 above = math.sqrt(grid.upper_level[step] / (2.0 * m))
             if worst == -math.inf:
-                lower, upper = table.sums[i] / m - below, table.sums[i] / m + above
+                lower, upper = sums[i] / m - below, sums[i] / m + above
             else:
-                total = min(max(table.sums[i] - worst * m, 0.0), m)  # Rounding may pass the ends.
+                total = min(max(sums[i] - worst * m, 0.0), m)  # Rounding may pass the ends.
                 if worst == 0:
-                    table.sums[i] = total
+                    sums[i] = total
                 slot = (bits_of_float(total + m) * _HASH_MULTIPLIER >> _HASH_SHIFT) & last_slot
                 if memo[slot, 0] != total or memo[slot, 1] != m:
                     memo[slot, 0], memo[slot, 1] = total, m
@@ -120,54 +121,35 @@ def find_opening_bars(kth: Floats, grid: Grid, worst: float, epsilon: float, out
             out[trial] = min(mean, hopeless + worst) - _SAFETY
 
 
-@inline
-def _mark(marks: Flags, arms: Ids, mark: bool) -> None:
-    for i in range(arms.size):
-        marks[np.uint32(arms[i])] = mark
-
-
-@kernel
-def find_highest_outside(
-    offsets: Counts, arms: Ids, values: Floats, other_offsets: Counts, others: Ids,
-    marks: Flags, out: Floats,
-) -> None:  # fmt: skip
-    """Each trial's highest value outside its other set. `marks` is false for every arm."""
-    for trial in range(out.size):
-        own, own_values = members(offsets, arms, trial), values[offsets[trial] :]
-        _mark(marks, members(other_offsets, others, trial), True)
-        highest = -math.inf
-        for i in range(own.size):
-            if own_values[i] > highest and not marks[np.uint32(own[i])]:
-                highest = own_values[i]
-        out[trial] = highest
-        _mark(marks, members(other_offsets, others, trial), False)
-
-
 @kernel
 def retire(
-    offsets: Counts, arms: Ids, table: Columns, leader_offsets: Counts, leaders: Ids,
-    bars: Floats, rivals: Floats, ended: Flags, marks: Flags, out_offsets: Counts, out_arms: Ids,
+    offsets: Counts, arms: Ids, table: Columns, leaders: Ids, bars: Floats, rivals: Floats,
+    ended: Flags, leads: Flags, out_offsets: Counts, out_arms: Ids,
 ) -> None:  # fmt: skip
     """Retire arms, and move the entries that still count to the front of each column.
 
-    The bar only rises, so an arm that neither leads nor may pass it is out for good.
+    The bar only rises, so an arm that neither leads nor may pass it is out for good. `leads` is
+    false for every arm, before and after.
     """
+    pulls, sums = table.totals
     kept = np.uint64(0)
     out_offsets[0] = 0
     for trial in range(bars.size):
+        held, bar, rival = members(offsets, arms, trial), bars[trial], rivals[trial]
         if not ended[trial]:
-            own, bar, rival = members(offsets, arms, trial), bars[trial], rivals[trial]
-            _mark(marks, members(leader_offsets, leaders, trial), True)
-            for j in range(own.size):
+            for place in leaders[trial]:
+                leads[place] = True
+            for j in range(held.size):
                 i = np.uint64(offsets[trial] + j)
                 hopeful = table.upper[i] > bar
-                if hopeful or marks[np.uint32(own[j])]:
-                    out_arms[kept] = own[j]
+                if hopeful or leads[j]:
+                    out_arms[kept] = held[j]
                     table.live[kept] = table.live[i] & hopeful & (table.lower[i] <= rival)
                     if kept != i:
-                        table.pulls[kept], table.sums[kept] = table.pulls[i], table.sums[i]
+                        pulls[kept], sums[kept] = pulls[i], sums[i]
                         table.lower[kept], table.upper[kept] = table.lower[i], table.upper[i]
                         table.withdrawn[kept] = table.withdrawn[i]
                     kept += np.uint64(1)
-            _mark(marks, members(leader_offsets, leaders, trial), False)
+            for place in leaders[trial]:
+                leads[place] = False
         out_offsets[trial + 1] = kept

@@ -1,6 +1,7 @@
-"""The loops of the per-arm table."""
+"""The record of what each arm has paid so far, and the loops over it."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,40 @@ from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.ragged import members
+
+
+class Totals(NamedTuple):
+    """All that is kept of some arms' rewards, as columns with a value for each entry."""
+
+    pulls: Floats
+    sums: Floats
+
+    @staticmethod
+    def zeros(entries: int) -> "Totals":
+        """Before any pull."""
+        return Totals(*[np.zeros(entries) for _ in Totals._fields])
+
+    def take(self, entries: Any) -> "Totals":
+        """Only these entries. A slice gives views."""
+        return Totals(*[column[entries] for column in self])
+
+    def add_at(self, entries: Any, more: "Totals") -> None:
+        """Count further pulls of these distinct entries."""
+        for column, gains in zip(self, more, strict=True):
+            column[entries] += gains
+
+    def plus(self, more: "Totals") -> "Totals":
+        """The totals of both."""
+        return Totals(*map(np.add, self, more))
+
+    def minus(self, some: "Totals") -> "Totals":
+        """The totals without some of their pulls."""
+        return Totals(*map(np.subtract, self, some))
+
+    def means(self, unpulled: float = math.nan) -> Floats:
+        """Each entry's mean, or `unpulled`."""
+        means = np.full(self.pulls.size, unpulled)
+        return np.divide(self.sums, self.pulls, out=means, where=self.pulls > 0)
 
 
 @inline
@@ -22,7 +57,7 @@ def _are_equal(arms: Ids, others: Ids) -> bool:
 
 @kernel
 def add_round(
-    offsets: Counts, arms: Ids, total_pulls: Floats, total_sums: Floats,
+    offsets: Counts, arms: Ids, totals: Totals,
     round_offsets: Counts, round_arms: Ids, pulls: Floats, by_arm: bool, sums: Floats,
     places: Ids, placed: bool,
 ) -> None:  # fmt: skip
@@ -30,6 +65,7 @@ def add_round(
 
     `places` is overwritten, unless it is `placed`: it then has each arm's place in every trial.
     """
+    total_pulls, total_sums = totals
     shared = placed or arms.size < total_sums.size
     for trial in range(offsets.size - 1):
         first = round_offsets[trial]
@@ -53,10 +89,9 @@ def add_round(
 
 
 @kernel
-def drop_lowest(
-    offsets: Counts, arms: Ids, pulls: Floats, sums: Floats, streams: Words, out_arms: Ids
-) -> None:
+def drop_lowest(offsets: Counts, arms: Ids, totals: Totals, streams: Words, out_arms: Ids) -> None:
     """Take each trial's lowest sum out of the columns. Ties fall as they do in `select_top`."""
+    pulls, sums = totals
     for trial in range(streams.size):
         own, start = members(offsets, arms, trial), np.uint64(offsets[trial])
         size, lowest, place, tied = np.uint64(own.size), math.inf, np.uint64(0), 0

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
+from pathlib import Path
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -145,7 +146,7 @@ def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> Any:
     entry.__qualname__ = f"rule_{digest}"  # Code from the disk must not share a symbol's name.
     compiled = CFunc(entry, _SIGNATURE, locals={}, options={"error_model": "numpy"})
     if on_disk:
-        attach_cache(compiled, digest)
+        attach_cache(compiled, digest, Path(__file__).parents[1])
     phases = with_globals(run_phase, {"RuleState": state_type()[1], "USES": uses})
     entry.__globals__["run_phase"] = numba.njit(inline="always")(phases)
     entry.__globals__["_load_rule"] = load_rule

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastbandit.kernels.runtime.compiler import inline, stage
 from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import Lanes, place
 from fastbandit.rules.engine.step import clear, is_kept, score
@@ -27,9 +28,8 @@ class TrialBatch(NamedTuple):
     streams: Counts
     most_pulls: int
     most_rounds: int
-    arm_pulls: Floats
-    """(trials, n), like the next two."""
-    arm_sums: Floats
+    totals: Totals
+    """Each trial's n arms in turn, as in `scores`."""
     scores: Floats
     pulls: Counts
     rounds: Counts
@@ -95,10 +95,10 @@ def finish(rule: int, batch: TrialBatch, lanes: Lanes, lane: int, status: int) -
     batch.pulls[trial], batch.rounds[trial] = counts[at.T, lane], counts[at.ROUND, lane]
     batch.status[trial] = status
     for arm in range(n if counts[at.T, lane] else 0):
-        own = place(lanes, arm, lane)
-        batch.arm_pulls[trial, arm] = columns[at.PULLS, own]
-        batch.arm_sums[trial, arm] = columns[at.SUMS, own]
-        batch.scores[trial, arm] = columns[at.VALUES, own]
+        source, entry = place(lanes, arm, lane), trial * n + arm
+        batch.totals.pulls[entry] = columns[at.PULLS, source]
+        batch.totals.sums[entry] = columns[at.SUMS, source]
+        batch.scores[entry] = columns[at.VALUES, source]
 
     counts[at.SETTINGS, at.ACTIVE] = last
     for row in range(at.TRIAL, at.COUNT_ROWS):

@@ -9,15 +9,8 @@ from fastbandit.reporting.figures import BLACK, COLOURS
 from fastbandit.study.analysis.findings import QUESTION, described, grouped
 from fastbandit.study.analysis.summary import CONDITIONS, Row, parameter_names, settings_of, varied
 
-# Algorithms that are often seen together come first, where the colours are most distinct.
-_USUAL_FIRST = ["track-and-stop", "top-two", "kl-lucb", "kl-racing", "racing", "anytime-racing"]
-_USUAL_FIRST += ["delta-elimination", "round-limited-elimination", "median-elimination"]
 _BUILT_IN_STYLES = dict(
-    zip(
-        dict.fromkeys([*_USUAL_FIRST, *CATALOGUE]),
-        (at for at in range(len(COLOURS)) if at != BLACK),
-        strict=False,
-    )
+    zip(CATALOGUE, (at for at in range(len(COLOURS)) if at != BLACK), strict=False)
 )
 
 

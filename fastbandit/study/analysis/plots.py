@@ -146,8 +146,8 @@ class Plots:
     def _shares(self, rows: list[Row], hue: str, panel: str | None) -> Figure:
         if not (rows := list(filter(self.has_shares, rows))):
             raise ValueError(
-                f"shares are kept only for up to {MOST_ARMS_WITH_SHARES} arms, and not in trials "
-                "that were stored by version 0.1"
+                f"shares are kept only for up to {MOST_ARMS_WITH_SHARES} arms, and only where a "
+                "part's footer has them"
             )
         panels = []
         for title, lines in PlotLayout(rows, self._everything, "", hue, panel).panels():

@@ -100,7 +100,8 @@ def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
 
 def provenance(manifest: Manifest) -> Iterator[str]:
     """What it takes to repeat a study."""
-    streams = sorted({cell["stream_revision"] for cell in manifest.cells.values()})
+    makers = [maker for cell in manifest.cells.values() for maker in cell["makers"]]
+    streams = sorted({maker["stream_revision"] for maker in makers})
     facts = [("item", "value"), ("seed", str(manifest.seed))]
     facts += [("random stream", f"revision {stream}") for stream in streams]
     for environment in manifest.environments:

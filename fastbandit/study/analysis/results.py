@@ -85,7 +85,7 @@ class Results:
     def _one_cell(self, wanted: object, where: Where) -> Row:
         if isinstance(wanted, Algorithm):
             name, parameters = catalogue.name_of(wanted), catalogue.parameters_of(wanted)
-            wanted = {"algorithm": name, **catalogue.left_out_parameters(name), **parameters}
+            wanted = {"algorithm": name, **parameters}
         elif isinstance(wanted, str):
             wanted = {"cell" if wanted in self._trials else "algorithm": wanted}
         if not isinstance(wanted, Mapping):

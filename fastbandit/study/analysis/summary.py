@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.catalogue import left_out_parameters
 from fastbandit.comparison.bound import evidence_needed
 from fastbandit.engine.results import error_interval
 from fastbandit.reporting.text import duration, rounded
@@ -84,7 +83,6 @@ def settings_of(row: Row) -> dict[str, Any]:
     }
     return {
         **row["attributes"],
-        **left_out_parameters(row["algorithm"]),
         **row["parameters"],
         **own,
     }

@@ -3,7 +3,7 @@
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
-from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.algorithms.catalogue import CATALOGUE, variant_of
 from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.reporting.text import duration, rounded
 from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped
@@ -44,14 +44,7 @@ def figure_of(track: Track) -> str:
 
 
 def _name(row: Row) -> str:
-    given = row["parameters"] if row["algorithm"] in CATALOGUE else {}
-    heuristic = given.get("threshold") == "heuristic" or given.get("heuristic")
-    notes = [
-        given.get("leader"),
-        "heuristic" if heuristic else None,
-        "pooled" if given.get("pooled") else None,
-    ]
-    return ", ".join([row["algorithm"], *filter(None, notes)])
+    return variant_of(row["algorithm"], row["parameters"])
 
 
 def _division(rows: list[Row], problems: int) -> str:

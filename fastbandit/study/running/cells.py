@@ -18,7 +18,6 @@ from fastbandit.contract.algorithm import Algorithm, checked_algorithm, resolved
 from fastbandit.contract.code_reading import digest_of_users_code
 from fastbandit.engine.drivers import Driver, Options, driver_for, paired
 from fastbandit.protocol.limits import Limits
-from fastbandit.version import STREAM_REVISION
 
 _BOUND_DELTA = 0.1  # T* and w* are the same for any delta.
 
@@ -138,7 +137,6 @@ class Cell:
             "attributes": dict(instance.attributes),
             "conditions": {name: value for name, value in conditions.items() if value is not None},
             "bound": self._bound(),
-            "stream_revision": STREAM_REVISION,
         }
 
     def _bound(self) -> dict[str, Any] | None:

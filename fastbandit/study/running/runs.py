@@ -1,12 +1,16 @@
 """Runs what a study still lacks, in parts of about a second each."""
 
 import heapq
+import math
 import os
+import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import AbstractContextManager
 from typing import Any
+
+import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.base import Arms
@@ -15,10 +19,10 @@ from fastbandit.protocol.limits import Limits
 from fastbandit.reporting.progress import ProgressOption, Reporter, progress_reporter
 from fastbandit.study.analysis.results import Results, save_summary
 from fastbandit.study.running.cells import Cell, grid, instances_of
+from fastbandit.study.running.enrolment import EnrolledCell, enrol
 from fastbandit.study.running.executors import workers_for
 from fastbandit.study.running.workers import Workers
 from fastbandit.study.storage.folder import Folder
-from fastbandit.study.storage.manifest import EnrolledCell
 from fastbandit.study.storage.parts import PartSummary, Task
 
 _SECONDS_A_PART = 0.7
@@ -30,12 +34,10 @@ _MOST_TRIALS, _MOST_SELECTED = 1 << 19, 1 << 22  # These bound a part's memory.
 class Backlog:
     """The trials that no part has. How they are cut changes no number."""
 
-    def __init__(
-        self, cell: EnrolledCell, trials: int, parts: Sequence[tuple[range, PartSummary]]
-    ) -> None:
-        self.cell, self.trials = cell, trials
-        starts = [0, *(done.stop for done, _ in parts)]
-        stops = [*(min(done.start, trials) for done, _ in parts), trials]
+    def __init__(self, cell: EnrolledCell) -> None:
+        self.cell, trials = cell, cell.trials
+        starts = [0, *(done.stop for done in cell.done)]
+        stops = [*(min(done.start, trials) for done in cell.done), trials]
         self._gaps = deque(filter(None, map(range, starts, stops)))
         self.unstarted = sum(map(len, self._gaps))
         self.done = trials - self.unstarted
@@ -72,6 +74,7 @@ class Backlog:
 
 _PARTS_IN_FLIGHT_A_SLOT = 2
 _SECONDS_BETWEEN_REPORTS = 0.25
+_SECONDS_A_CELL = 2e-4
 
 
 class CellError(RuntimeError):
@@ -131,7 +134,7 @@ def run_cells(
     """Give each cell its trials. However it ends, the folder keeps every finished part."""
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
     with workers_context as workers, folder.locked(), reporter as report:
-        backlogs = _enrol(folder, cells, seed, spec, afresh)
+        backlogs = list(map(Backlog, enrol(folder, cells, seed, spec, afresh)))
         try:
             failures = _work_off(backlogs, seed, workers, folder, report)
         except KeyboardInterrupt:
@@ -139,7 +142,8 @@ def run_cells(
             raise
         results = Results(out)
         save_summary(results)
-    for failed, error in failures.items():
+    if failures:
+        failed, error = next(iter(failures.items()))
         raise CellError(
             f"{len(failures)} cell(s) failed, and all other work is kept in {out}. The first was "
             f"{failed}: {type(error).__name__}: {error}"
@@ -147,45 +151,30 @@ def run_cells(
     return results
 
 
-def _enrol(
-    folder: Folder, cells: Mapping[Cell, int], seed: int, spec: str | None, afresh: bool
-) -> list[Backlog]:
-    """Add the cells to the folder, all or none, and return what each has left to do."""
-    finished, manifest = folder.parts(), folder.manifest_or_new(seed)
-    manifest.note_run(seed, spec)
-    enrolled: dict[str, tuple[EnrolledCell, int]] = {}
-    for cell, trials in zip(manifest.relabelled(list(cells)), cells.values(), strict=True):
-        done = sum(len(part) for part, _ in finished[manifest.id_of(cell)])
-        own = manifest.enrol(cell, trials, done, afresh)
-        enrolled.setdefault(own.id, (own, trials))
-    for own, _ in enrolled.values():
-        if own.afresh:
-            folder.set_aside(own.id)
-            finished[own.id].clear()
-    folder.write_manifest(manifest)
-    return [Backlog(own, trials, finished[own.id]) for own, trials in enrolled.values()]
-
-
 def _work_off(
     backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter
 ) -> dict[Cell, BaseException]:
     """Start parts of the cell that is least far along, so that a partial study shows them all."""
-    queue = [(-own.unstarted, at) for at, own in enumerate(backlogs) if own.unstarted]
+    queue = [(-backlog.unstarted, at) for at, backlog in enumerate(backlogs) if backlog.unstarted]
     heapq.heapify(queue)
     pending: dict[Future[Any], tuple[Backlog, range]] = {}
     failures: dict[Cell, BaseException] = {}
+    reported = -math.inf
     try:
         while True:
             while queue and len(pending) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
                 _, at = heapq.heappop(queue)
-                backlog, (id, record, cell, _) = backlogs[at], backlogs[at].cell
+                backlog, (id, record, cell, *_) = backlogs[at], backlogs[at].cell
                 if cell not in failures:
                     trials = backlog.next_part(workers.slots())
                     task = Task(id, record, cell.algorithm, seed, trials)
                     pending[workers.submit(task, cell.instance)] = backlog, trials
                     if backlog.unstarted:
                         heapq.heappush(queue, (-backlog.unstarted, at))
-            _report(backlogs, report)
+            # A report visits every cell, so reports are rarer the more cells there are.
+            if not pending or time.monotonic() > reported + _SECONDS_A_CELL * len(backlogs):
+                _report(backlogs, report)
+                reported = time.monotonic()
             if not pending:
                 return failures
             for future in wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED).done:
@@ -207,8 +196,8 @@ def _work_off(
 
 def _report(backlogs: list[Backlog], report: Reporter) -> None:
     """Weigh each cell by its measured cost, so that the time left is about right."""
-    costs = [own.seconds_a_trial for own in backlogs]
-    usual = max((cost for cost in costs if cost), default=1.0)
-    weighed = [(own, cost or usual) for own, cost in zip(backlogs, costs, strict=True)]
-    share = sum(own.done * w for own, w in weighed) / sum(own.trials * w for own, w in weighed)
-    report(sum(own.done for own in backlogs), sum(own.trials for own in backlogs), share)
+    usual = max((backlog.seconds_a_trial or 0 for backlog in backlogs), default=0) or 1.0
+    costs = np.array([backlog.seconds_a_trial or usual for backlog in backlogs])
+    done = [backlog.done for backlog in backlogs]
+    planned = [backlog.cell.trials for backlog in backlogs]
+    report(sum(done), sum(planned), float(costs @ done / (costs @ planned)))

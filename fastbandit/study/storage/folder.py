@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -93,12 +93,15 @@ class Folder:
             earlier.append((range(int(name[2]), int(name[3])), totals))
         return found
 
-    def set_aside(self, cell: str) -> None:
-        """Move a cell's parts out of the study, into a new folder under `replaced`."""
-        (self.path / "replaced").mkdir(exist_ok=True)
-        place = tempfile.mkdtemp(prefix=f"{cell}-", dir=self.path / "replaced")
-        for file in self.path.glob(f"trials/{cell}-*.parquet"):
-            file.replace(Path(place) / file.name)
+    def set_aside(self, cells: Collection[str]) -> None:
+        """Move each of these cells' parts out of the study, into a new folder under `replaced`."""
+        places = {}
+        for cell in cells:
+            (self.path / "replaced").mkdir(exist_ok=True)
+            places[cell] = Path(tempfile.mkdtemp(prefix=f"{cell}-", dir=self.path / "replaced"))
+        for file in list(self.path.glob("trials/*.parquet")) if places else ():
+            if place := places.get(file.name.partition("-")[0]):
+                file.replace(place / file.name)
 
     def manifest(self) -> Manifest:
         """What the study is."""

@@ -14,13 +14,14 @@ import pyarrow.parquet as pq
 
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
-from fastbandit.engine.batches import GradedTrials, play_graded
+from fastbandit.engine.batches import play_graded
 from fastbandit.engine.drivers import Options, driver_for, paired
+from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.runtime.watch import WorkStopwatch
 from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
-from fastbandit.version import PLAYABLE_STREAMS
+from fastbandit.version import STREAM_REVISION
 
 FOOTER_KEY, ALLOCATION_KEY = b"fastbandit", b"fastbandit.allocation"
 
@@ -35,6 +36,7 @@ class Task(NamedTuple):
     algorithm: Algorithm
     seed: int
     trials: range
+    stream_revision: int = STREAM_REVISION
 
 
 class PartSummary(NamedTuple):
@@ -54,8 +56,8 @@ def play_part(
     task: Task, arms: Arms, cancelled: threading.Event | None = None
 ) -> tuple[bytes, PartSummary]:
     """Simulate and encode a part. This runs on the worker, which needs no access to the folder."""
-    record, stream = task.record, task.record["stream_revision"]
-    if stream not in PLAYABLE_STREAMS or record["revision"] != task.algorithm.revision:
+    record = task.record
+    if task.stream_revision != STREAM_REVISION or record["revision"] != task.algorithm.revision:
         raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
     stopwatch = WorkStopwatch()
     pairing = paired(
@@ -63,9 +65,7 @@ def play_part(
     )
     limits = Limits(*map(record["conditions"].get, ["max_pulls", "max_rounds"]))
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
-    driver = driver_for(
-        pairing, Options(task.seed, limits, allocation=shares, stream_revision=stream)
-    )
+    driver = driver_for(pairing, Options(task.seed, limits, allocation=shares))
     driver.cancelled = cancelled or driver.cancelled
     trials = play_graded(driver, task.trials, 1, lambda *_: None)
     seconds = stopwatch.seconds()
@@ -73,7 +73,7 @@ def play_part(
         seconds=seconds,
         trials=len(task.trials),
         errors=len(task.trials) - int(np.count_nonzero(trials.correct)),
-        unfinished=int(np.count_nonzero(trials.status)),
+        unfinished=int(np.count_nonzero(trials.status_codes)),
         pulls=_exact_sum(trials.pulls),
         rounds=_exact_sum(trials.rounds),
         regret=float(trials.regret.sum()),
@@ -102,7 +102,7 @@ def _coded(codes: Array, texts: list[str]) -> Any:
     return pa.DictionaryArray.from_arrays(_arrow(codes), words, safe=False)
 
 
-def _encoded(task: Task, trials: GradedTrials, totals: PartSummary) -> bytes:
+def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
     size, k = trials.selected.shape
     same = np.zeros(size, dtype=np.int8)
     starts = np.arange(0, size * k + 1, k, dtype=np.int32)
@@ -113,7 +113,7 @@ def _encoded(task: Task, trials: GradedTrials, totals: PartSummary) -> bytes:
         "trial": _arrow(np.arange(task.trials.start, task.trials.stop)),
         "pulls": _arrow(trials.pulls),
         "rounds": _arrow(trials.rounds),
-        "status": _coded(trials.status.view(np.int8), list(STATUSES)),
+        "status": _coded(trials.status_codes.view(np.int8), list(STATUSES)),
         "regret": _arrow(trials.regret),
         "correct": _arrow(trials.correct),
         "selected": pa.ListArray.from_arrays(_arrow(starts), _arrow(trials.selected.ravel())),

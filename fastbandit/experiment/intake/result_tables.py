@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastbandit.experiment.replay import Replay
+from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.roster import Roster
-from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import Rewards
+from fastbandit.experiment.store import Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.reporting.text import shielded
 from fastbandit.statistics.rewards import RewardModel
 from fastbandit.tables.columns import ColumnNames, find_shape
@@ -31,8 +31,8 @@ class ResultTable:
     roster: Roster
     rewards: RewardModel
     arms: Counts
-    pulls: Floats
-    sums: Floats
+    totals: Totals
+    """Like `arms`, with an entry for each row."""
     row_is_a_pull: bool
     number_columns: list[int]
     arm_columns: list[int]
@@ -40,12 +40,10 @@ class ResultTable:
     sheet_at: int | None
     """The column that names our sheet, if this is one."""
 
-    def merged(self, rows: Flags | slice = slice(None)) -> Rewards:
+    def merged(self, rows: Flags | Counts | slice = slice(None)) -> Told:
         """These rows, added up for each arm. Only the totals must be possible."""
         arms, places = np.unique(self.arms[rows], return_inverse=True)
-        pulls, sums = (
-            np.bincount(places, own[rows]).astype(float) for own in (self.pulls, self.sums)
-        )
+        pulls, sums = (np.bincount(places, column[rows]).astype(float) for column in self.totals)
         if fault := self.rewards.impossible_sum(sums, pulls):
             row = np.arange(self.arms.size)[rows][(places == fault[0]).argmax()]
             raise self.table.error(row, self.number_columns[0], f"the sum {fault[1]}")
@@ -59,20 +57,24 @@ class ResultTable:
         return self.table.numbers(self.round_at, Kind.COUNT)
 
     def round_for(
-        self, state: ExperimentState, replay: Replay, given: int | None, label: str | None
+        self,
+        ledger: Ledger,
+        given: int | None,
+        label: str | None,
+        rows: Counts | slice = slice(None),
     ) -> int:
         """The round to tell it in: the one given, its own, that of its label, or the open one."""
-        rounds = self.rounds
-        if not replay.anytime_bounds:  # That takes late results too.
-            for row in np.flatnonzero(np.diff(rounds))[:1] + 1:
-                raise self.table.error(
-                    row, self.round_at or 0, "a file must hold one round's results only"
-                )
-        own = int(rounds.max())
-        if given is not None and own not in {0, given}:
-            raise ValueError(f"{self.table.name} is for round {own}, not round {given}")
-        known = state.store.find(label) if isinstance(label, str) else None
-        return given if given is not None else own or (known[0] if known else replay.round)
+        with ledger.facts() as facts:
+            rounds, open_round = self.rounds[rows], facts.round
+            if not facts.outcome.terms.takes_any_pulls and (rounds != rounds[0]).any():
+                row = np.arange(self.arms.size)[rows][(rounds != rounds[0]).argmax()]
+                problem = "a file must hold new results for one round only"
+                raise self.table.error(row, self.round_at or 0, problem)
+            stated = int(rounds.max())
+            if given is not None and stated not in {0, given}:
+                raise ValueError(f"{self.table.name} is for round {stated}, not round {given}")
+            known = ledger.store.find(label) if isinstance(label, str) else None
+        return given if given is not None else stated or (known[0] if known else open_round)
 
 
 def read_results(
@@ -125,8 +127,7 @@ def read_results(
         roster,
         rewards,
         arms,
-        pulls,
-        sums,
+        Totals(pulls, sums),
         is_log,
         shape.columns,
         arm_columns,
@@ -141,7 +142,8 @@ def _arms(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
         arms = cells.mapped(lambda text: _named(roster, text), np.int64)
     else:
         arms = table.numbers(column, Kind.COUNT).astype(np.int64)
-    for row in np.flatnonzero((arms < 0) | (arms >= roster.n))[:1]:
+    if (unknown := (arms < 0) | (arms >= roster.n)).any():
+        row = int(unknown.argmax())
         refuse_rounded_ids(table, column, cells.codes, cells.texts)
         raise table.error(row, column, f"there is no arm {cells.cell(row)!r:.80}")
     return arms

@@ -7,22 +7,22 @@ from typing import TextIO
 
 import numpy as np
 
-from fastbandit.experiment.records import OpenRequest
-from fastbandit.experiment.result_tables import SHEET_COLUMNS, SHEET_NAME, ResultTable
-from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import Rewards, fingerprint
+from fastbandit.experiment.intake.result_tables import SHEET_COLUMNS, SHEET_NAME, ResultTable
+from fastbandit.experiment.ledger import Ledger
+from fastbandit.experiment.standing import OpenRequest
+from fastbandit.experiment.store import Told, fingerprint
 from fastbandit.kernels.runtime.types import Flags
 from fastbandit.reporting.text import printable, write_csv
 
 _FORMAT = "v1"
 
 
-def prepare_sheet(state: ExperimentState) -> tuple[OpenRequest, str]:
+def prepare_sheet(ledger: Ledger) -> tuple[OpenRequest, str]:
     """What is owed, and the name of the sheet that asks for it."""
-    with state.current() as replay:
+    with ledger.facts() as facts:
         # The number rises with every batch and every round, so a new request has a new sheet.
-        number = state.store.batches_ever() + len(replay.history)
-        return state.ask(), f"{_FORMAT}-{state.store.identity[:6]}-{number}"
+        number = ledger.store.batches_ever() + len(facts.history)
+        return ledger.ask(), f"{_FORMAT}-{ledger.settings.token[:6]}-{number}"
 
 
 def write_sheet(file: TextIO, owed: OpenRequest, sheet: str, terminal: bool) -> None:
@@ -50,33 +50,30 @@ def save_sheet(path: Path, owed: OpenRequest, sheet: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def new_in_sheets(state: ExperimentState, results: ResultTable, round: int) -> dict[str, Flags]:
+def new_in_sheets(ledger: Ledger, results: ResultTable, round: int) -> dict[str, Flags]:
     """The rows that have not been recorded, under a label for each sheet that they are from."""
     assert results.sheet_at is not None
-    store, batches, column = state.store, {}, results.table.columns[results.sheet_at]
+    store, batches, column = ledger.store, {}, results.table.columns[results.sheet_at]
     for sheet in dict.fromkeys(text.strip() for text in column.texts):
         rows = column.mapped(lambda text, sheet=sheet: text.strip() == sheet)  # type: ignore[misc]
         match = SHEET_NAME.fullmatch(sheet)
-        if match is None or match.groups() != (_FORMAT, store.identity[:6]):
+        if match is None or match.groups() != (_FORMAT, ledger.settings.token[:6]):
             raise results.table.error(
                 int(rows.argmax()), results.sheet_at, "this experiment wrote no such sheet"
             )
         now = results.merged(rows)
         new = np.ones(now.arms.size, dtype=bool)
-        for label in store.labels_from(f"{sheet}-"):
-            before = store.batch(label)
+        for _, label, before in store.batches_labelled(f"{sheet}-"):
             arms, here, there = np.intersect1d(now.arms, before.arms, True, return_indices=True)
-            changed = (now.pulls[here] != before.pulls[there]) | (
-                now.sums[here] != before.sums[there]
-            )
-            for arm in arms[changed][:1]:
+            changed = np.any(now.totals.take(here).minus(before.totals.take(there)), axis=0)
+            if changed.any():
                 raise ValueError(
                     f"{results.table.name}: this sheet gave other numbers for "
-                    f"{state.roster.call(arm)} before. To correct them, retract {label} first. To "
-                    "add further pulls, ask for a new sheet."
+                    f"{ledger.roster.call(arms[changed][0])} before. To correct them, retract "
+                    f"{label} first. To add further pulls, ask for a new sheet."
                 )
             new[here] = False
         if new.any():
-            content = fingerprint(round, Rewards(now.arms[new], now.pulls[new], now.sums[new]))
+            content = fingerprint(round, Told(now.arms[new], now.totals.take(new)))
             batches[f"{sheet}-{content[:6]}"] = rows & np.isin(results.arms, now.arms[new])
     return batches

@@ -1,0 +1,220 @@
+"""What an experiment's file says. None of it needs the algorithm, or changes if that does."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbandit.contract.outcomes import RoundRecord
+from fastbandit.experiment.store import Record, Store, Told
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.rewards import RewardModel, reward_model
+from fastbandit.statistics.steadiness import Steadiness
+
+
+class Settings(NamedTuple):
+    """What an experiment was created with."""
+
+    algorithm: dict[str, Any]
+    """Its name, its parameters and its revision."""
+    n: int
+    rewards: RewardModel
+    seed: int
+    earlier: Totals | None
+    """Each arm's totals from before the experiment."""
+    token: str
+    """Tells apart experiments that are otherwise alike. Sheets carry it."""
+    created_by: str
+
+    def to_json(self) -> dict[str, Any]:
+        """The settings as they are stored."""
+        earlier = self.earlier and [column.tolist() for column in self.earlier]
+        return self._asdict() | {"rewards": self.rewards.arguments(), "earlier": earlier}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Settings":
+        """The inverse of `to_json`."""
+        earlier = stored["earlier"] and Totals(*np.array(stored["earlier"], dtype=np.float64))
+        rewards = reward_model(stored["n"], **stored["rewards"])
+        return Settings(**stored)._replace(rewards=rewards, earlier=earlier)
+
+
+class Terms(NamedTuple):
+    """What the algorithm promises, and how it is to be served. `RoundProcedure` explains them."""
+
+    k: int
+    epsilon: float
+    delta: float | None
+    guarantee: str
+    opaque: bool
+    takes_any_pulls: bool
+    certificate: str | None
+
+
+class Outcome(NamedTuple):
+    """What the algorithm made of the closed rounds, and what it asks for next."""
+
+    terms: Terms
+    status: str | None
+    """How it has ended, if it has."""
+    arms: Counts
+    pulls: Counts
+    best: Counts
+    """The best k so far. It is empty if they are not known."""
+    estimates: Floats
+    in_play: Flags
+
+    def store(self, store: Store) -> None:
+        """Add it to the file."""
+        arrays = {name: value for name, value in self._asdict().items() if hasattr(value, "dtype")}
+        arrays["in_play"] = np.packbits(self.in_play)
+        store.add_record("outcome", arrays, terms=self.terms._asdict(), status=self.status)
+
+    @staticmethod
+    def of(record: Record, n: int) -> "Outcome":
+        """The inverse of `store`."""
+        arrays: dict[str, Array] = {
+            name: array.astype(np.int64 if array.dtype.kind == "i" else array.dtype)
+            for name, array in record.arrays.items()
+        }
+        arrays["in_play"] = np.unpackbits(arrays["in_play"], count=n).astype(bool)
+        return Outcome(Terms(**record.about["terms"]), record.about["status"], **arrays)
+
+
+class Facts:
+    """The file's records, added up. `catch_up` reads only those that are new."""
+
+    outcome: Outcome
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self.settings, n = store, settings, settings.n
+        self._last_record = self._last_batch = 0
+        self.history: list[RoundRecord] = []
+        self.closed = Totals.zeros(n)
+        """Every arm's totals in the closed rounds."""
+        self.open = Totals.zeros(n)
+        """And in the open round."""
+        self.pulls = self._closed_pulls = 0
+        """In all rounds."""
+        self.labels: list[str] = []
+        """Of the open round's batches."""
+        self.withdrawn = np.zeros(n, dtype=bool)
+        self.dropped = np.zeros(n, dtype=bool)
+        """Arms that a forced round left without pulls."""
+        self.was_forced = self.lost_an_arm_in_play = False
+        self.steadiness = Steadiness(n, settings.rewards)
+        self.unsteady: tuple[int, int] | None = None
+        """The first round that contradicted those before it, and the arm."""
+        self.files: list[dict[str, Any]] = []
+        """What is known of each file that was handed in, unless it has been retracted."""
+        self.result: Record | None = None
+
+    @property
+    def round(self) -> int:
+        """The number of the open round, from 1."""
+        return len(self.history) + 1
+
+    @property
+    def done(self) -> bool:
+        """Whether the algorithm has ended, or the user has stopped it."""
+        return self.result is not None or self.outcome.status is not None
+
+    @property
+    def totals(self) -> Totals:
+        """Every arm's totals in all rounds. Earlier data are not among them."""
+        return self.closed.plus(self.open)
+
+    def wanted(self) -> Counts:
+        """The pulls of each arm in the open round's request, and none of a withdrawn one."""
+        wanted: Counts = self.outcome.pulls * ~self.withdrawn[self.outcome.arms]
+        return wanted
+
+    def owed(self) -> Counts:
+        """What each arm of the open round's request still needs."""
+        return np.maximum(self.wanted() - self.open.pulls[self.outcome.arms].astype(np.int64), 0)
+
+    def require_open(self) -> None:
+        """Refuse to go on with an experiment that is done."""
+        if self.done:
+            raise ValueError(
+                "the experiment is done: it needs nothing more, and its result is ready"
+            )
+
+    def catch_up(self) -> None:
+        """Read what anyone has added to the file."""
+        for record in self._store.records(after=self._last_record):
+            self._apply(record)
+            self._last_record = record.id
+        if not self._last_record:
+            raise self._store.damaged("a record is missing")
+        for id, label, told in self._store.batches_of(self.round, after=self._last_batch):
+            self.open.add_at(told.arms, told.totals)
+            self.pulls += told.pulls
+            self.labels.append(label)
+            self._last_batch = id
+
+    def _apply(self, record: Record) -> None:
+        about, arrays = record.about, record.arrays
+        match about["kind"]:
+            case "outcome":
+                self.outcome = Outcome.of(record, self.settings.n)
+            case "round":
+                self._close_round(Told.from_arrays(arrays), about)
+            case "answer":
+                self.dropped[self.outcome.arms[np.isnan(arrays["sums"])]] = True
+            case "withdrawal":
+                self.withdrawn[arrays["arms"]] = True
+                self.lost_an_arm_in_play |= about["in_play"]
+            case "retraction":
+                self.files = [file for file in self.files if file["label"] != about["label"]]
+                self._empty_the_open_round()
+            case "file":
+                self.files.append(about)
+            case "result":
+                self.result = record
+
+    def _close_round(self, told: Told, about: dict[str, Any]) -> None:
+        if about["unsteady_arm"] is not None and self.unsteady is None:
+            self.unsteady = self.round, about["unsteady_arm"]
+        self.was_forced |= about["forced"]
+        self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
+        self._closed_pulls += told.pulls
+        self.closed = self.closed.plus(told.of_every_arm(self.settings.n))
+        self.steadiness.close_round(self.closed)
+        self._empty_the_open_round()
+
+    def _empty_the_open_round(self) -> None:
+        self.open, self.labels = Totals.zeros(self.settings.n), []
+        self.pulls, self._last_batch = self._closed_pulls, 0
+
+    def answer_to_request(self, told: Totals) -> Floats:
+        """What an algorithm that insists on its request hears, given the totals of those arms.
+
+        Sums are scaled to the pulls that were asked for. An arm that has none gets NaN.
+        """
+        arms, asked, rewards = self.outcome.arms, self.outcome.pulls, self.settings.rewards
+        missing = self.withdrawn[arms]
+        if told.pulls.any():
+            sums = rewards.clipped(told.sums * (asked / np.maximum(told.pulls, 1)), asked)
+            missing = missing | (told.pulls == 0)
+        else:  # Nothing has been learnt, so each arm keeps the mean that it has.
+            unknown = rewards.offset + rewards.sign * rewards.units.zero
+            sums = self.closed.take(arms).means(unknown) * asked
+        return np.where(missing, math.nan, sums)
+
+    def store_round(self, told: Told, answer: Floats | None) -> None:
+        """Close the open round in the file. `answer` is for the arms of its request."""
+        forced = False
+        if answer is not None:
+            forced = bool((told.totals.pulls < self.wanted()).any())
+            if not np.array_equal(answer, told.totals.sums):
+                self._store.add_record("answer", {"sums": answer})
+        unsteady_arm = self.steadiness.unsteady_arm(*told)
+        self._store.add_record("round", told.arrays(), forced=forced, unsteady_arm=unsteady_arm)
+
+    def store_withdrawal(self, arms: Counts) -> None:
+        """Withdraw arms in the file. Others may have been ruled out for being worse than they."""
+        terms = self.outcome.terms
+        in_play = not terms.takes_any_pulls and (terms.opaque or self.outcome.in_play[arms].any())
+        self._store.add_record("withdrawal", {"arms": arms}, in_play=bool(in_play))

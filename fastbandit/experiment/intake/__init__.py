@@ -1,0 +1,1 @@
+"""Takes in files of results, and counts each result once."""

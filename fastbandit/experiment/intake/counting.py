@@ -1,0 +1,298 @@
+"""Counts what is certain in a file of results. Otherwise it refuses, and names the flag."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.intake import identity
+from fastbandit.experiment.intake.result_tables import ResultTable
+from fastbandit.experiment.intake.sheets import new_in_sheets
+from fastbandit.experiment.ledger import Ledger
+from fastbandit.experiment.store import Told
+from fastbandit.kernels.runtime.types import Counts, Words
+from fastbandit.kernels.statistics.totals import Totals
+
+_ASK = (
+    "If all its rows are further pulls, add --new-rows. If it holds everything so far, as totals "
+    "or as a log that has grown, add --running-totals. If a column has an id for each row, name "
+    "it with --id-column. The flag is remembered for files with these columns"
+)
+_ROUNDING = 1e-9
+
+
+class Way(NamedTuple):
+    """How the user has said that a file is to be counted."""
+
+    new_rows: bool = False
+    running_totals: bool = False
+    id_columns: tuple[str, ...] = ()
+    since_start: bool = False
+    """With running totals: they leave out the earlier data."""
+
+
+class Receipt(NamedTuple):
+    """What came of handing in a file."""
+
+    labels: list[str]
+    rows: int
+    """Rows recorded now."""
+    repeated: int
+    """Rows that had been recorded before."""
+    counted: Told
+
+
+def hand_in(
+    ledger: Ledger, results: ResultTable, way: Way, round: int | None, label: str | None
+) -> Receipt:
+    """Record what is new in a file. Under a `label`, all of it is."""
+    if way.running_totals and (way.new_rows or way.id_columns or label):
+        raise ValueError(
+            "--running-totals cannot be combined with --new-rows, --id-column or --label"
+        )
+    if way.since_start and not way.running_totals:
+        raise ValueError("--since-start goes with --running-totals")
+    with ledger.facts(write=True) as facts:
+        file = _File(ledger, facts, results)
+        if label:
+            return file.count_under(label, way, results.round_for(ledger, round, label))
+        if results.sheet_at is not None and not way.running_totals:
+            round = results.round_for(ledger, round, None)
+            batches = new_in_sheets(ledger, results, round)
+            labels = [ledger.tell(round, results.merged(batches[name]), name) for name in batches]
+            recorded = np.any([np.zeros(results.arms.size, dtype=bool), *batches.values()], axis=0)
+            return file.receipt(labels, np.flatnonzero(recorded))
+        return file.count(way, round)
+
+
+def note_earlier(ledger: Ledger, results: ResultTable) -> None:
+    """Remember the file that gave the earlier data, so that its rows are not counted again."""
+    with ledger.facts(write=True) as facts:
+        file, names = _File(ledger, facts, results), identity.plain_id_column(results)
+        file.remember(None, np.arange(results.arms.size), names)
+
+
+class _File:
+    """A user's own file, beside those that came before it."""
+
+    def __init__(self, ledger: Ledger, facts: Facts, results: ResultTable) -> None:
+        self._ledger, self._facts, self._results = ledger, facts, results
+        self._about, self._name = identity.described(results), results.table.name
+        self._every_row = np.arange(results.arms.size)
+
+    def receipt(self, labels: list[str], rows: Counts) -> Receipt:
+        left_out = self._every_row.size - rows.size
+        return Receipt(labels, rows.size, left_out, self._results.merged(rows))
+
+    def count_under(self, label: str, way: Way, round: int) -> Receipt:
+        is_new = self._ledger.store.find(label) is None
+        self._ledger.tell(round, self._results.merged(), label)  # This refuses other content.
+        if not is_new:
+            return self.receipt([], self._every_row[:0])
+        names = list(way.id_columns) or identity.plain_id_column(self._results)
+        self.remember(label, self._every_row, names)
+        return self.receipt([label], self._every_row)
+
+    def count(self, given: Way, round: int | None) -> Receipt:
+        alike = [file for file in self._facts.files if file.get("header") == self._about["header"]]
+        remembered = next((Way(*file["way"]) for file in reversed(alike) if "way" in file), Way())
+        remembered = remembered._replace(id_columns=tuple(remembered.id_columns))
+        way = given if given != Way() else remembered
+        if given not in {Way(), remembered}:
+            self._ledger.store.add_record("file", label=None, header=self._about["header"], way=way)
+        if way.running_totals:
+            return self._count_increase(way, round)
+        names = list(way.id_columns)
+        if names := names if way != Way() else identity.plain_id_column(self._results):
+            return self._count_by_ids(names, way, round)
+
+        twins = [file for file in self._facts.files if file.get("digest") == self._about["digest"]]
+        stamps = {(file["written"], file.get("path")) for file in twins}
+        if (self._about["written"], self._about["path"]) in stamps:
+            return self.receipt([], self._every_row[:0])
+        # It may have been moved, or have been told before times of writing were kept.
+        may_be_old = any(written in {None, self._about["written"]} for written, _ in stamps)
+        if twins and (not way.new_rows or (may_be_old and not given.new_rows)):
+            raise ValueError(f"{self._name} has just the results of an earlier file. {_ASK}")
+        if not way.new_rows:
+            self._refuse_unless_new(self._facts.files, self._all_so_far(with_earlier=True))
+        return self._count_rows(self._every_row, round, [])
+
+    def _all_so_far(self, with_earlier: bool) -> Totals:
+        totals, earlier = self._facts.totals, self._facts.settings.earlier
+        return totals.plus(earlier) if earlier and with_earlier else totals
+
+    def _refuse_unless_new(self, files: list[dict[str, Any]], had: Totals) -> None:
+        """Rows are surely new if they are the first, or cannot be the old ones with more added."""
+        if not had.pulls.any():
+            return
+        facts, store, (arms, totals) = self._facts, self._ledger.store, self._results.merged()
+        times = identity.time_keys(self._results)
+        shares_a_time = times.size and any(
+            np.isin(times, store.attachment(file["times"])["keys"]).any()
+            for file in files
+            if file.get("times")
+        )
+        owed = facts.owed()
+        is_what_is_owed = (
+            np.array_equal(arms, facts.outcome.arms[owed > 0])
+            and np.array_equal(totals.pulls, owed[owed > 0])
+            and np.any(totals.minus(had.take(arms)))
+        )
+        times_are_known = all(file.get("written", 0) is not None for file in files)
+        has_fewer = times_are_known and (totals.pulls < had.pulls[arms]).any()
+        if shares_a_time or not (is_what_is_owed or has_fewer):
+            why = "shares a time with" if shares_a_time else "could hold"
+            raise ValueError(f"{self._name} {why} results that were told before. {_ASK}")
+
+    def _count_rows(self, rows: Counts, round: int | None, id_names: list[str]) -> Receipt:
+        if not rows.size:
+            return self.receipt([], rows)
+        round = self._results.round_for(self._ledger, round, None, rows)
+        label = self._ledger.tell(round, self._results.merged(rows), self._ledger.new_label("rows"))
+        self.remember(label, rows, id_names)
+        return self.receipt([label], rows)
+
+    def remember(self, label: str | None, rows: Counts, id_names: list[str]) -> None:
+        """Store what later files are compared with."""
+        results, store, about = self._results, self._ledger.store, dict(self._about)
+        if (times := identity.time_keys(results)).size:
+            about["times"] = store.attach(keys=times)
+        if id_names:
+            keys = identity.id_keys(results, id_names)[rows]
+            about |= self._stored_ids(keys, Told(results.arms[rows], results.totals.take(rows)))
+            about["id_columns"] = sorted(map(str.casefold, id_names))
+        store.add_record("file", label=label, **about)
+
+    def _stored_ids(self, keys: Words, rows: Told) -> dict[str, Any]:
+        store, order = self._ledger.store, np.argsort(keys)
+        by_key = Told(rows.arms[order], rows.totals.take(order))
+        ids = {"ids": store.attach(keys=keys[order]), "rows": store.attach(**by_key.arrays())}
+        return ids | {"pulls": rows.pulls}
+
+    def _count_by_ids(self, names: list[str], way: Way, round: int | None) -> Receipt:
+        results, store = self._results, self._ledger.store
+        keys, rows = self._distinct_rows(names, is_plain=not way.id_columns)
+        columns = sorted(map(str.casefold, names))
+        with_ids = [file for file in self._facts.files if file.get("id_columns") == columns]
+        had = self._all_so_far(with_earlier=True)
+        if not way.new_rows and sum(file["pulls"] for file in with_ids) < had.pulls.sum():
+            for file in with_ids:  # Some pulls have no ids, so they may be among its rows.
+                old = Told.from_arrays(store.attachment(file["rows"]))
+                np.subtract.at(had.pulls, old.arms, old.totals.pulls)
+            self._refuse_unless_new([it for it in self._facts.files if it not in with_ids], had)
+
+        is_new = np.ones(keys.size, dtype=bool)
+        for file in with_ids:
+            old_keys = store.attachment(file["ids"])["keys"]
+            places = np.minimum(np.searchsorted(old_keys, keys), old_keys.size - 1)
+            if (seen := old_keys[places] == keys).any():
+                is_new &= ~seen
+                now = Told(results.arms[rows[seen]], results.totals.take(rows[seen]))
+                self._correct(file, old_keys, places[seen], now, is_plain=not way.id_columns)
+        return self._count_rows(np.sort(rows[is_new]), round, names)
+
+    def _distinct_rows(self, names: list[str], is_plain: bool) -> tuple[Words, Counts]:
+        """The sorted keys, and a row for each. A line that is repeated counts once."""
+        results = self._results
+        keys, rows, places = np.unique(identity.id_keys(results, names), True, True)
+        firsts = rows[places]
+        differs = results.arms != results.arms[firsts]
+        differs |= np.any(results.totals.minus(results.totals.take(firsts)), axis=0)
+        if (unclear := firsts != self._every_row if is_plain else differs).any():
+            row = int(unclear.argmax())
+            raise results.table.error(
+                row, results.table.named(names[0]),
+                f"this id is on {results.table.place(firsts[row])} too. To count each id once, "
+                "name its column with --id-column, and repeat that flag for any other column that "
+                "tells such rows apart. To count every row, add --new-rows",
+            )  # fmt: skip
+        return keys, rows
+
+    def _correct(
+        self, file: dict[str, Any], keys: Words, places: Counts, now: Told, is_plain: bool
+    ) -> None:
+        """Put changed results right in an open round, and report them for a closed one."""
+        ledger, label = self._ledger, file["label"]
+        rows = Told.from_arrays(ledger.store.attachment(file["rows"]))
+        moved = rows.arms[places] != now.arms
+        changed = np.count_nonzero(
+            moved | np.any(now.totals.minus(rows.totals.take(places)), axis=0)
+        )
+        if is_plain and moved.any():
+            raise ValueError(
+                f"{self._name} has ids that belonged to other arms before, so they may start again "
+                "in each file. If they do, add --new-rows; if not, name them with --id-column"
+            )
+        said = f"{self._name}: {changed:,} id(s) have another result than before"
+        if changed and label in self._facts.labels and not self._facts.done:
+            rows.arms[places] = now.arms
+            for column, values in zip(rows.totals, now.totals, strict=True):
+                column[places] = values
+            ledger.retract(label)
+            told = ledger.roster.merged(rows.arms, *rows.totals, ledger.settings.rewards)
+            ledger.tell(self._facts.round, told, label)
+            about = {key: value for key, value in file.items() if key != "kind"}
+            ledger.store.add_record("file", **about | self._stored_ids(keys, rows))
+            warnings.warn(f"{said}, and {label} has been corrected", stacklevel=2)
+        elif changed:
+            warnings.warn(
+                f"{said}. Their round is closed, so they count as they were", stacklevel=2
+            )
+
+    def _count_increase(self, way: Way, round: int | None) -> Receipt:
+        results, ledger, rewards = self._results, self._ledger, self._results.rewards
+        since_start = way.since_start or any("since_start" in file for file in self._facts.files)
+        arms, totals = results.merged(self._rows_of_totals())
+        before = self._all_so_far(with_earlier=not since_start).take(arms)
+        pulls, sums = totals.minus(before)
+        if (pulls < 0).any():
+            at = int((pulls < 0).argmax())
+            arm = ledger.roster.call(arms[at])
+            problem = (
+                f"{self._name} has {totals.pulls[at]:,.0f} pull(s) of {arm}, but "
+                f"{before.pulls[at]:,.0f} have been told, so it cannot hold everything so far"
+            )
+            if self._facts.settings.earlier and not since_start:
+                problem += ". If it leaves out the earlier data, add --since-start"
+            raise ValueError(problem)
+        possible = np.where(pulls > 0, rewards.clipped(sums, pulls), 0.0)
+        waits = np.abs(possible - sums) > _ROUNDING * np.abs(totals.sums)
+        if waits.any():
+            warnings.warn(
+                f"{self._name}: the sum of {ledger.roster.call(arms[waits][0])} has changed by "
+                f"more than its new pulls explain. {waits.sum():,} such arm(s) wait for more pulls",
+                stacklevel=2,
+            )
+        new = (pulls > 0) & ~waits
+        told, labels = Told(arms[new], Totals(pulls, possible).take(new)), []
+        if new.any():
+            last = self._every_row[results.rounds == results.rounds.max()]
+            round = results.round_for(ledger, round, None, last)
+            labels = [ledger.tell(round, told, ledger.new_label("totals"))]
+            self.remember(labels[0], self._every_row, [])
+        rows = int(np.isin(results.arms, told.arms).sum())
+        return Receipt(labels, rows, results.arms.size - rows, told)
+
+    def _rows_of_totals(self) -> Counts:
+        """All rows, unless several rows of an arm could each be its total up to then."""
+        results, arms = self._results, self._results.arms
+        follows = np.diff(np.sort(arms)) == 0
+        if results.row_is_a_pull or not follows.any():
+            return self._every_row
+        steps = np.diff(results.totals.pulls[np.argsort(arms, kind="stable")])[follows]
+        rising = results.totals.take(np.lexsort((*results.totals[::-1], arms)))
+        pulls, sums = (np.diff(column)[follows] for column in rising)
+        if (
+            (steps > 0).all()
+            or (steps < 0).all()
+            or not results.rewards.impossible_sum(sums, pulls)
+        ):
+            raise ValueError(
+                f"{self._name} has several rows for an arm, and each could be its total up to "
+                "then. If so, keep only the latest, as with --where date=DATE. If the rows add "
+                "up, name the columns that tell them apart with --id-column, as in --id-column "
+                "date --id-column arm"
+            )
+        return self._every_row

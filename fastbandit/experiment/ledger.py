@@ -1,0 +1,255 @@
+"""The steps of an experiment. Each is one transaction on its file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.experiment import migration
+from fastbandit.experiment.facts import Facts, Settings
+from fastbandit.experiment.player import (
+    CannotGoOnError,
+    Player,
+    algorithm_for,
+    check_is_the_stored_one,
+)
+from fastbandit.experiment.roster import MOST_PULLS_TOLD, Roster
+from fastbandit.experiment.standing import OpenRequest, Standing
+from fastbandit.experiment.store import FORMAT_VERSION, Store, Told, exact_sum, fingerprint
+from fastbandit.kernels.runtime.types import Counts
+from fastbandit.protocol.limits import Status
+
+
+class Ledger:
+    """What `Experiment` and the commands both work on."""
+
+    def __init__(
+        self, store: Store, settings: Settings, names: tuple[str, ...] | None,
+        algorithm: Algorithm | None,
+    ) -> None:  # fmt: skip
+        self.store, self.settings, self.roster = store, settings, Roster(settings.n, names)
+        self._given = algorithm
+        self._facts: Facts | None = None
+        self._player: Player | None = None
+        self._round_seen = 1
+
+    @classmethod
+    def create(
+        cls, path: str | os.PathLike[str] | None, settings: Settings,
+        names: tuple[str, ...] | None, algorithm: Algorithm,
+    ) -> Self:  # fmt: skip
+        """Write a new file. If that is cut short, the file stays empty and can be created again."""
+        player = Player(algorithm, settings)
+        self = cls(Store.create(path), settings, names, algorithm)
+        with self.store.transaction(write=True):
+            self.store.initialise(settings.to_json(), names)
+            self._store_outcome(player)
+        return self
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], algorithm: Algorithm | None = None) -> Self:
+        """Read a file, after bringing an earlier format forward."""
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"there is no experiment at {path}")
+        store = Store(path)
+        with store.transaction(write=False):
+            is_current = store.version() == FORMAT_VERSION
+        if not is_current:
+            migration.migrate(path, store, algorithm)
+        with store.transaction(write=False):
+            stored, names = store.read_settings()
+        self = cls(store, Settings.from_json(stored), names, algorithm)
+        if algorithm is not None:
+            check_is_the_stored_one(algorithm, self.settings, store.name)
+        with self.facts() as facts:
+            is_incomplete = migration.is_incomplete(facts)
+        if is_incomplete and algorithm is not None and not store.is_read_only:
+            with self.facts(write=True) as facts:
+                migration.recover(store, facts, algorithm)
+        return self
+
+    @contextmanager
+    def facts(self, write: bool = False) -> Iterator[Facts]:
+        """A transaction, and all that anyone has added to the file."""
+        try:
+            with self.store.transaction(write):
+                facts, self._facts = self._facts or Facts(self.store, self.settings), None
+                facts.catch_up()
+                self._facts, self._round_seen = facts, facts.round
+                yield facts
+        except BaseException:
+            if self.store.has_rolled_back_changes:  # What is in memory may hold those changes.
+                self._facts = self._player = None
+            raise
+
+    def standing(self) -> Standing:
+        """The table and the best arms, from all that has been told."""
+        with self.facts() as facts:
+            return Standing(facts, self.roster)
+
+    def ask(self) -> OpenRequest:
+        """The pulls that the open round still needs."""
+        with self.facts() as facts:
+            facts.require_open()
+            self._check_revision(facts)  # Or a whole round might be served in vain.
+            owed = facts.owed()
+            arms = facts.outcome.arms[owed > 0]
+            names = self.roster.names_of(arms)
+            return OpenRequest(facts.round, self.roster.given_out(arms), names, owed[owed > 0])
+
+    def tell(self, round: int, told: Told, label: str | None) -> str:
+        """Record a checked batch, and return its label."""
+        if label is not None and not (isinstance(label, str) and label):
+            raise TypeError(f"label must be a string that is not empty, got {label!r}")
+        round = checks.whole("round", round, 1)
+        with self.facts(write=True) as facts:
+            takes_any = facts.outcome.terms.takes_any_pulls
+            if label is not None and (found := self.store.find(label)):
+                if found[1] == fingerprint(found[0] if takes_any else round, told):
+                    return label
+                raise ValueError(
+                    f"the label {label!r} was told in round {found[0]} with other content; use a "
+                    "new label, or retract that batch first"
+                )
+            facts.require_open()
+            if round > facts.round or (round < facts.round and not takes_any):
+                raise ValueError(
+                    f"these results are for round {round}, but round {facts.round} is open"
+                )
+            if not takes_any:
+                self._refuse_unasked(facts, told.arms)
+            self._refuse_overflow(facts, told)
+            label = label or self.new_label("batch")
+            self.store.add_batch(facts.round, label, told)
+        return label
+
+    def _refuse_unasked(self, facts: Facts, arms: Counts) -> None:
+        asked = facts.outcome.arms
+        unasked = arms[asked[np.minimum(np.searchsorted(asked, arms), asked.size - 1)] != arms]
+        if unasked.size:
+            raise ValueError(f"round {facts.round} did not ask for {self.roster.call(unasked[0])}")
+
+    def _refuse_overflow(self, facts: Facts, told: Told) -> None:
+        too_many = told.arms[facts.open.pulls[told.arms] + told.totals.pulls > MOST_PULLS_TOLD]
+        if too_many.size:
+            arm = self.roster.call(too_many[0])
+            raise ValueError(f"{arm} must have fewer than 2^53 pulls in a round")
+        if (total := facts.pulls + told.pulls) > checks.MOST_PULLS:
+            raise ValueError(
+                f"an experiment must have fewer than 2^63 pulls, and this makes {total:,}"
+            )
+
+    def new_label(self, stem: str) -> str:
+        """A label that no batch has."""
+        label = f"{stem}-{self.store.batches_ever() + 1}"
+        while self.store.find(label):
+            label += "+"
+        return label
+
+    def retract(self, label: object) -> None:
+        """Take back a batch of the open round."""
+        with self.facts(write=True) as facts:
+            if not isinstance(label, str) or (found := self.store.find(label)) is None:
+                raise ValueError(f"no batch has the label {label!r}")
+            if found[0] != facts.round or facts.done:
+                raise ValueError(f"{label!r} cannot be retracted, as round {found[0]} is closed")
+            self.store.retract(label)
+
+    def advance(self, force: bool, round: int | None = None) -> None:
+        """Close the open round, unless `round` is given and is closed already."""
+        seen = self._round_seen
+        with self.facts(write=True) as facts:
+            if round is not None and checks.whole("round", round, 1) < facts.round:
+                return
+            facts.require_open()
+            if round is not None and round != facts.round:
+                raise ValueError(f"round {round} cannot be closed, as round {facts.round} is open")
+            outcome, owed = facts.outcome, facts.owed()
+            if owed.any() and not outcome.terms.takes_any_pulls:
+                if not force:
+                    raise ValueError(
+                        f"round {facts.round} is still owed {exact_sum(owed):,} pull(s) of "
+                        f"{np.count_nonzero(owed):,} arm(s), such as "
+                        f"{self.roster.call(outcome.arms[(owed > 0).argmax()])}; tell them, or "
+                        "advance by force and lose the guarantee"
+                    )
+                if round is None and seen != facts.round:
+                    raise ValueError(
+                        f"someone else has closed round {seen}; round {facts.round} is now open"
+                    )
+            player = self.player(facts)
+            self._player = None  # If anything fails from here on, the next call replays the file.
+            if outcome.terms.takes_any_pulls:
+                told = Told.of_all(facts.open)
+                facts.store_round(told, None)
+                player.hear_any(told, facts.withdrawn)
+            else:
+                told = Told(outcome.arms, facts.open.take(outcome.arms))
+                answer = facts.answer_to_request(told.totals)
+                facts.store_round(told, answer)
+                player.hear_answer(answer, outcome.pulls)
+            self._store_outcome(player)
+
+    def _store_outcome(self, player: Player) -> None:
+        outcome = player.outcome()
+        outcome.store(self.store)
+        with self.facts() as facts:
+            if outcome.status is not None:
+                Standing(facts, self.roster).store_result(self.store, Status(outcome.status))
+        self._player = player
+
+    def player(self, facts: Facts) -> Player:
+        """The algorithm, brought to the open round."""
+        if self._player is None or self._player.rounds != len(facts.history):
+            if (algorithm := algorithm_for(self.settings, self._given)) is None:
+                raise CannotGoOnError(
+                    self.store.name,
+                    f"it runs {self.settings.algorithm['name']!r}, which is not built into this "
+                    "fastbandit. If it is your own, open the file in Python with "
+                    "Experiment.open(path, algorithm=...)",
+                )
+            self._check_revision(facts)
+            player = Player(algorithm, self.settings, facts.round)
+            if (round := player.replay(self.store)) is not None:
+                raise CannotGoOnError(
+                    self.store.name,
+                    f"in round {round} the algorithm no longer asks for what is stored. Its code "
+                    "has changed, or it uses randomness other than its rng",
+                )
+            self._player = player
+        return self._player
+
+    def _check_revision(self, facts: Facts) -> None:
+        name, stored = (self.settings.algorithm[key] for key in ("name", "revision"))
+        now = getattr(
+            CATALOGUE[name].kind if name in CATALOGUE else self._given, "revision", stored
+        )
+        if stored != now and not facts.outcome.terms.takes_any_pulls:
+            raise CannotGoOnError(
+                self.store.name,
+                f"{self.settings.created_by} made it with the algorithm's revision {stored}, "
+                f"not {now}",
+            )
+
+    def withdraw(self, arms: Counts) -> None:
+        """Take arms out of the experiment. A repeat changes nothing."""
+        with self.facts(write=True) as facts:
+            arms = np.unique(arms[~facts.withdrawn[arms]])
+            if arms.size:
+                facts.require_open()
+                left, k = np.count_nonzero(~facts.withdrawn) - arms.size, facts.outcome.terms.k
+                if left < k:
+                    raise ValueError(f"that would leave {left:,} arm(s), and k is {k:,}")
+                facts.store_withdrawal(arms)
+
+    def stop(self) -> None:
+        """End the experiment, unless it has its result."""
+        with self.facts(write=True) as facts:
+            if facts.result is None:
+                Standing(facts, self.roster).store_result(self.store, Status.STOPPED)

@@ -1,0 +1,146 @@
+"""Decides which cells may be added to a folder, and which stored ones may be continued."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from fastbandit.algorithms import catalogue
+from fastbandit.study.running.cells import Cell, Instance
+from fastbandit.study.storage.folder import Folder
+from fastbandit.study.storage.manifest import Manifest
+from fastbandit.version import STREAM_REVISION, __version__
+
+
+class EnrolledCell(NamedTuple):
+    """A cell as the folder knows it."""
+
+    id: str
+    record: dict[str, Any]
+    cell: Cell
+    trials: int
+    done: list[range]
+    """The trials that it has."""
+
+
+def enrol(
+    folder: Folder, cells: Mapping[Cell, int], seed: int, spec: str | None, afresh: bool
+) -> list[EnrolledCell]:
+    """Add the cells to the folder with so many trials each, all of them or none."""
+    parts, manifest = folder.parts(), folder.manifest_or_new(seed)
+    manifest.note_run(seed, spec)
+    stored_ids, enrolled, replaced = _StoredIds(manifest), {}, []
+    for cell, trials in zip(_relabelled(manifest, list(cells)), cells.values(), strict=True):
+        manifest.note_arms(cell.instance.label, cell.instance.digest)
+        if (id := stored_ids.id_of(cell)) in enrolled:
+            continue
+        old, done = manifest.cells.get(id, {}), _joined(part for part, _ in parts[id])
+        record: dict[str, Any] = cell.record | {
+            "trials": max(trials, old.get("trials", 0)),
+            "makers": [],
+        }
+        if old and done:
+            conflict = _conflict(cell.record, old)
+            if conflict is None:
+                record |= {key: old[key] for key in ("parameters", "resolved", "makers")}
+            elif afresh:
+                replaced.append(id)
+                done = []
+            else:
+                raise ValueError(
+                    f"in {folder.path}, {cell} was played with {conflict}, and the two must not be "
+                    "mixed. To play such cells afresh, add --afresh (afresh=True in Python); "
+                    "their old trials are then moved to the folder 'replaced'. To keep both, give "
+                    "the new algorithm another name, or use another folder"
+                )
+        if not done or done[0].start > 0 or done[0].stop < trials:
+            _note_maker(record["makers"], done)
+        manifest.cells[id] = record
+        enrolled[id] = EnrolledCell(id, record, cell, trials, done)
+    folder.set_aside(replaced)
+    folder.write_manifest(manifest)
+    return list(enrolled.values())
+
+
+def _joined(parts: Iterable[range]) -> list[range]:
+    joined: list[range] = []
+    for part in parts:
+        start = joined.pop().start if joined and joined[-1].stop == part.start else part.start
+        joined.append(range(start, part.stop))
+    return joined
+
+
+def _note_maker(makers: list[dict[str, Any]], done: list[range]) -> None:
+    """A maker has played every trial that is not among those it came `after`, until the next."""
+    maker = {"stream_revision": STREAM_REVISION, "fastbandit": __version__}
+    if not makers or not maker.items() <= makers[-1].items():
+        makers.append(maker | {"after": [[part.start, part.stop] for part in done]})
+
+
+def _conflict(now: dict[str, Any], old: dict[str, Any]) -> str | None:
+    """What has changed since the stored trials were played. A newer stream has the same law."""
+    if old["revision"] != now["revision"]:
+        return f"revision {old['revision']} of its algorithm, not {now['revision']}"
+    before, after = old["code"], now["code"]
+    if before and after and before["python"] == after["python"] and before != after:
+        return "code that has been edited since"
+    if any(now["resolved"].get(name) != value for name, value in old["resolved"].items()):
+        return f"the parameters {old['resolved']!s:.200}, not {now['resolved']!s:.200}"
+    return None
+
+
+class _StoredIds:
+    """Finds a cell's id in the folder, also if its algorithm has since gained a field."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._ids: dict[str, str] = {}
+        self._field_lists: dict[str, set[frozenset[str]]] = defaultdict(set)
+        for id, record in manifest.cells.items():
+            self._ids[self._key(record, record["parameters"])] = id
+            self._field_lists[record["algorithm"]].add(frozenset(record["parameters"]))
+
+    @staticmethod
+    def _key(record: dict[str, Any], parameters: dict[str, Any]) -> str:
+        settings = [record["algorithm"], parameters, record["instance"], record["conditions"]]
+        return json.dumps(settings, sort_keys=True)
+
+    def id_of(self, cell: Cell) -> str:
+        for fields in sorted(self._field_lists[cell.record["algorithm"]], key=len, reverse=True):
+            key = self._key(cell.record, catalogue.as_stored_beside(cell.algorithm, fields))
+            if key in self._ids:
+                return self._ids[key]
+        return cell.id
+
+
+def _relabelled(manifest: Manifest, cells: Sequence[Cell]) -> list[Cell]:
+    """The cells, in which arms that the folder already has take the label they have there."""
+    stored = {digest: label for label, digest in reversed(manifest.instances.items())}
+    families = {record["instance"]: record["family"] for record in manifest.cells.values()}
+    known: dict[Instance, Instance] = {}
+    taken = dict(manifest.instances)
+    for instance in dict.fromkeys(cell.instance for cell in cells):
+        label, family, digest = instance.label, instance.family, instance.digest
+        if instance.label_is_made_up and digest not in stored:
+            numbered = (f"{instance.label} ({number})" for number in count(2))
+            label = next(
+                name for name in chain([label], numbered) if taken.get(name, digest) == digest
+            )
+        elif digest in stored and (
+            label not in manifest.instances
+            or (instance.label_is_made_up and taken[label] != digest)
+        ):
+            label = stored[digest]
+            family = families.get(label) or family
+        if label not in manifest.instances and taken.setdefault(label, digest) != digest:
+            raise ValueError(f"different arms share the label {label!r}")
+        known[instance] = (
+            instance if label == instance.label else replace(instance, label=label, family=family)
+        )
+    return [
+        cell
+        if known[cell.instance] is cell.instance
+        else replace(cell, instance=known[cell.instance])
+        for cell in cells
+    ]

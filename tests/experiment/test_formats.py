@@ -1,0 +1,103 @@
+"""Stored files show what they showed when they were made, however the algorithms are retuned."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastbandit as fb
+from fastbandit.algorithms.by_pull import stopping
+from fastbandit.algorithms.racing import anytime_racing, grid
+from fastbandit.contract.procedures import Batch
+from tests.helpers import ROUND_BASED
+
+SAMPLES = Path(__file__).parent / "samples"
+HALF_DONE = json.loads((SAMPLES / "expected.v2.json").read_text())
+FINISHED = json.loads((SAMPLES / "finished.json").read_text())
+MEANS = np.array([0.25, 0.75, 0.5, 0.5, 0.875, 0.125])
+
+
+def opened(name, folder, with_algorithm=True):
+    folder.mkdir(exist_ok=True)
+    algorithm = ROUND_BASED["own"](2) if name.startswith("own") and with_algorithm else None
+    return fb.Experiment.open(shutil.copy(SAMPLES / f"{name}.db", folder), algorithm=algorithm)
+
+
+def so_far(experiment):
+    progress = experiment.progress()
+    return [progress.round, list(progress.labels), progress.table["pulls"].tolist()]
+
+
+def end_of(result):
+    estimates = np.round(result.estimates, 9).tolist()
+    return [
+        list(result.names),
+        estimates,
+        result.pulls,
+        result.rounds,
+        result.status,
+        result.guarantee,
+    ]
+
+
+def retune(monkeypatch):
+    """Every algorithm that is told an epsilon or a gap now pulls more, and constants move."""
+    pace = anytime_racing._PACE._replace(most_growth=2.5, first_pulls=12.0)
+    monkeypatch.setattr(anytime_racing, "_PACE", pace)
+    monkeypatch.setattr(grid, "_DIVISORS", {2: [9], 3: [9, 99], 4: [3, 9]})
+    monkeypatch.setattr(grid, "_OPEN_GROWTH", 5)
+    monkeypatch.setattr(Batch, "unit", lambda self, gap: 0.9 * gap / self.rewards.span)
+    monkeypatch.setattr(stopping, "heuristic_threshold", lambda _t, _delta: 99.0)
+    for kind in (fb.KLRacing, fb.TopTwo, fb.UCBE, fb.SequentialHalving, fb.ExactElimination):
+        monkeypatch.setattr(kind, "revision", 99)
+
+
+@pytest.mark.parametrize("name", HALF_DONE)
+def test_a_half_done_sample_of_format_2_goes_on(name, tmp_path):
+    """The rewards have no noise and two arms tie, so the end rests on the stored random choices."""
+    experiment, (before, (names, *rest)) = opened(f"{name}.v2", tmp_path), HALF_DONE[name]
+    assert so_far(experiment) == before
+    result = experiment.run(lambda arms, pulls: pulls * MEANS[arms])
+    if name == "anytime-racing":  # It has changed, but takes any pulls. Arms c and d tie.
+        assert result.names in {("b", "c"), ("b", "d")}
+    else:
+        assert [list(result.names), result.pulls, result.rounds, result.status] == [names, *rest]
+
+
+@pytest.mark.parametrize("retuned", [False, True])
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_sample_has_the_result_that_it_had(name, retuned, tmp_path, monkeypatch):
+    if retuned:
+        retune(monkeypatch)
+    assert end_of(opened(name, tmp_path).result) == FINISHED[name]
+    assert end_of(fb.Experiment.open(tmp_path / f"{name}.db").result) == FINISHED[name]
+
+
+@pytest.mark.parametrize("name", [file.stem for file in SAMPLES.glob("*.db")])
+def test_every_sample_opens_whole_after_retuning_and_can_be_stopped(name, tmp_path, monkeypatch):
+    before = opened(name, tmp_path / "before")
+    retune(monkeypatch)
+    after = opened(name, tmp_path / "after", with_algorithm=False)
+    assert so_far(after) == so_far(before)
+    np.testing.assert_equal(after.progress().table["mean"], before.progress().table["mean"])
+    assert after.stop().pulls == before.progress().pulls
+
+
+def test_a_result_that_only_a_users_algorithm_knows_waits_for_it(tmp_path):
+    experiment = opened("own-finished.v2", tmp_path, with_algorithm=False)
+    with pytest.raises(ValueError, match=r"algorithm=.*`stop`"):
+        experiment.result  # noqa: B018
+    fb.Experiment.open(tmp_path / "own-finished.v2.db", algorithm=ROUND_BASED["own"](2))
+    assert end_of(experiment.result) == FINISHED["own-finished.v2"]
+
+
+def test_an_old_file_that_cannot_be_written_is_read_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    experiment = opened("racing.v1", tmp_path)
+    assert experiment.progress().labels == ("early",)
+    with pytest.raises(PermissionError, match="nothing was changed"):
+        experiment.stop()
+    assert (tmp_path / "racing.v1.db").read_bytes() == (SAMPLES / "racing.v1.db").read_bytes()
