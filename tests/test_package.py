@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 import sys
 
 import pytest
@@ -111,3 +112,9 @@ with contextlib.redirect_stderr(sys.stdout), contextlib.suppress(SystemExit):
     main()
 """
     assert 'pip install ".[study]"' in python(code, *command.split(), cwd=tmp_path)
+
+
+def test_scipy_is_imported_only_under_the_compilers_lock():
+    """Two threads that import its parts at once can deadlock."""
+    for file in (ROOT / "fastbandit").rglob("*.py"):
+        assert not re.search(r"^ +(from|import) scipy", file.read_text("utf-8"), re.M), file

@@ -2,7 +2,11 @@
 
 from importlib.util import find_spec
 
-_PACKAGES = {"study": ["filelock", "matplotlib", "pyarrow"], "dask": ["distributed"]}
+_PACKAGES = {
+    "parquet": ["pyarrow"],
+    "study": ["cloudpickle", "filelock", "matplotlib", "pyarrow"],
+    "dask": ["distributed"],
+}
 
 
 def require(extra: str) -> None:

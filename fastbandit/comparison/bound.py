@@ -27,22 +27,25 @@ class LowerBound:
     weights: Floats
     """(n,) w*: each arm's share of the pulls."""
     pulls: float
-    """time * kl(delta, 1 - delta): the least that an algorithm can take on average."""
+    """The least mean pulls of any algorithm. At epsilon = 0, time * kl(delta, 1 - delta)."""
     time_at_most: float
     """An upper bound on T*."""
     asymptotic: bool
-    """True for epsilon > 0, where the bound on the pulls holds only as delta goes to 0."""
+    """True for epsilon > 0, where T* bounds the pulls only as delta goes to 0. `pulls` then comes
+    from another argument, which holds at any delta but is often far too low."""
 
     @property
     def exact(self) -> bool:
-        """False for k > 1 on many arms, where T* is only known to lie up to `time_at_most`."""
+        """Whether `time` is T*. For k > 1 it is not, on many arms or with epsilon > 0."""
         return self.time == self.time_at_most
 
     def __str__(self) -> str:
-        notes = [" as delta goes to 0"] * self.asymptotic
+        text = f"{rounded(self.pulls)} pulls on average, for any algorithm"
         if not self.exact:
-            notes.append(f" (T* is between {rounded(self.time)} and {rounded(self.time_at_most)})")
-        return f"{rounded(self.pulls)} pulls on average, for any algorithm{''.join(notes)}"
+            return f"{text} (T* is between {rounded(self.time)} and {rounded(self.time_at_most)})"
+        return (
+            f"{text} (T* is {rounded(self.time)} as delta goes to 0)" if self.asymptotic else text
+        )
 
 
 def evidence_needed(delta: float) -> float:
@@ -94,13 +97,19 @@ def lower_bound(
     pulls, at_most = lower_bounds.solve(pairs, k)
     time, weights = float(pulls.sum()), np.empty(n)
     weights[order] = pulls / time
-    return LowerBound(time, weights, time * evidence_needed(delta), max(at_most, time), epsilon > 0)
+    at_most, at_any_delta = max(at_most, time), time
+    if epsilon:
+        at_any_delta = lower_bounds.time_to_rule_out(pairs, k)
+        time = time if k == 1 else at_any_delta  # Other answers may be cheaper than the top k.
+    return LowerBound(time, weights, at_any_delta * evidence_needed(delta), at_most, epsilon > 0)
 
 
 def bound_if_any(
     arms: Arms, k: int, epsilon: float, delta: object, minimize: bool
 ) -> LowerBound | None:
-    """The bound to show beside a simulation, if there is one and it is quick to find."""
+    """The bound to show beside a simulation, if there is one that guides and is quick to find."""
+    if epsilon:
+        return None
     if not isinstance(delta, float) or len(arms) > MOST_ARMS_IN_PASSING or k == len(arms):
         return None
     try:

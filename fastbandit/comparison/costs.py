@@ -178,10 +178,7 @@ def _cheaper_racing(racing: Racing, pulls: float, play: Callable[..., Trials]) -
     """Racing's grid is fixed beforehand, so a nearby setting may suit these arms much better."""
     changes: list[tuple[str, float, str]] = []
     if racing.epsilon:
-        changes += [
-            ("epsilon", racing.epsilon / 2, "the stricter"),
-            ("epsilon", racing.epsilon * 2, "the looser"),
-        ]
+        changes.append(("epsilon", racing.epsilon / 2, "the stricter"))
     if racing.rounds and racing.rounds > 1:
         changes.append(("rounds", racing.rounds - 1, "only"))
     for name, value, kind in changes:

@@ -1,7 +1,8 @@
 """The contract that every algorithm meets."""
 
+import inspect
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
 NO_GUARANTEE = "none"
+_HARMLESS = {"compiled", "revision", "_abc_impl"}
 
 
 class Algorithm:
     """The base of all algorithms. Subclass it, and write `play`, to add your own.
 
     A subclass needs an attribute `k`. It may declare `epsilon` (what `Trials.correct` allows),
-    `guarantee` (a sentence) and `revision` (raise it when the algorithm's behaviour changes, so
+    `guarantee` (a sentence, which is lost to a subclass that overrides anything but a field's
+    default) and `revision` (raise it when the algorithm's behaviour changes, so
     that stored studies and experiments are not continued by different rules).
 
     >>> from dataclasses import dataclass
@@ -46,6 +49,18 @@ class Algorithm:
 
     _promises_each_rank: ClassVar[bool] = True
     """If false, the promise is only that each chosen mean is within epsilon of the k-th best."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A guarantee is about one behaviour, so a subclass that changes that starts without it."""
+        super().__init_subclass__(**options)
+        depth = next(at for at, base in enumerate(cls.__mro__) if "guarantee" in vars(base))
+        promising = cls.__mro__[depth]
+        older = [base for base in cls.__mro__ if issubclass(promising, base) or _is_ours(base)]
+        fields = {name for base in older for name in vars(base).get("__dataclass_fields__", ())}
+        members = {name for base in older if base is not object for name in _names_in(base)}
+        for base in cls.__mro__[:depth]:
+            if base not in older and _names_in(base) & (members - fields - _HARMLESS):
+                cls.guarantee = NO_GUARANTEE  # type: ignore[method-assign, assignment]
 
     @property
     def guarantee(self) -> str:
@@ -94,6 +109,15 @@ class Algorithm:
         """Replace fields of a frozen dataclass with their checked values, as it is made."""
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("fastbandit.")
+
+
+def _names_in(kind: type) -> set[str]:
+    names = {*vars(kind), *inspect.get_annotations(kind)}
+    return {name for name in names if name == "__post_init__" or not name.startswith("__")}
 
 
 def _choose_everyone(batch: Batch) -> Play[Scores]:

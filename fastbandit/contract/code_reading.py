@@ -1,25 +1,36 @@
-"""Reads what a user's methods depend on: other methods, helper functions and global values."""
+"""Reads what a user's methods depend on: other methods, helpers, classes and global values."""
 
+import dataclasses
 import dis
+import enum
 import hashlib
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _LIBRARIES = {"numpy", "numba", "scipy", "pandas", *sys.stdlib_module_names} - {"__main__"}
 _LOADS_OF_NAMES = {"LOAD_GLOBAL", "LOAD_DEREF"}
-_LOADS_OF_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+LOADS_OF_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_STORES_INTO = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_ATTR"}
+_MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
+_SPECIAL_METHODS = {"__init__", "__post_init__", "__call__", "__getitem__"}
 
 
 class _Names(NamedTuple):
     paths: tuple[tuple[str, ...], ...]
     """Each global or enclosed name that is read, with the attributes that follow it."""
     attributes: frozenset[str]
+    """Every name that follows a dot or is imported, and every string, as `getattr` takes those."""
+    inherited: frozenset[str]
+    """The names that follow `super()`."""
+    written: frozenset[str]
+    """The global or enclosed names whose content it changes, such as a memo's."""
     instructions: str
     """What the code does, without its docstring or its place in a file."""
 
@@ -27,35 +38,49 @@ class _Names(NamedTuple):
 @lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> _Names:
     paths: list[tuple[str, ...]] = []
-    attributes: set[str] = set()
-    instructions, on_a_path = [], False
+    attributes, inherited, written, loaded_at = set[str](), set[str](), set[str](), {}
+    instructions = [repr(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])]
+    on_a_path = after_super = False
     for instruction in dis.get_instructions(code):
         kind, value = instruction.opname, instruction.argval
+        start = instruction.positions and instruction.positions[::2]  # Its line and column.
         if isinstance(value, CodeType):
             inner = _names_in(value)
-            paths = [*paths, *inner.paths]
-            attributes = attributes | inner.attributes
-            value = inner.instructions
+            paths, value = [*paths, *inner.paths], inner.instructions
+            attributes, written = attributes | inner.attributes, written | inner.written
         elif kind in _LOADS_OF_NAMES:
             paths.append((value,))
-        elif kind in _LOADS_OF_ATTRIBUTES:
-            attributes.add(value)
-            if on_a_path:
+            loaded_at[start], after_super = value, after_super or value == "super"
+        elif kind in LOADS_OF_ATTRIBUTES:
+            (inherited if after_super else attributes).add(value)
+            if on_a_path and not after_super:
                 paths[-1] += (value,)
+            after_super = False
+        elif kind == "KW_NAMES":
+            value = code.co_consts[instruction.arg or 0]
+        elif kind.startswith("IMPORT_") or (kind == "LOAD_CONST" and isinstance(value, str)):
+            attributes.add(value if kind == "LOAD_CONST" else f"import {value}")
+        elif kind == "STORE_GLOBAL" or (kind in _STORES_INTO and start in loaded_at):
+            written.add(value if kind == "STORE_GLOBAL" else loaded_at[start])
         if kind != "EXTENDED_ARG":
-            on_a_path = kind in _LOADS_OF_NAMES or (on_a_path and kind in _LOADS_OF_ATTRIBUTES)
-        instructions.append(
-            f"{kind} {sorted(map(repr, value)) if isinstance(value, frozenset) else value!r}"
-        )
-    return _Names(tuple(dict.fromkeys(paths)), frozenset(attributes), ";".join(instructions))
+            on_a_path = kind in _LOADS_OF_NAMES or (on_a_path and kind in LOADS_OF_ATTRIBUTES)
+        shown = sorted(map(repr, value)) if isinstance(value, frozenset) else value
+        instructions.append(f"{kind} {shown!r}")
+    written |= {path[0] for path in paths if path[-1] in _MUTATORS}
+    sets = map(frozenset, (attributes, inherited, written))
+    return _Names(tuple(dict.fromkeys(paths)), *sets, ";".join(instructions))  # type: ignore[call-arg, arg-type]
 
 
-def own_function(value: object) -> FunctionType | None:
-    """The function of a user's own that `value` is, or that numba made `value` from."""
+def _package_of(value: object) -> str:
+    return (getattr(value, "__module__", None) or "").partition(".")[0]
+
+
+def users_function(value: object) -> FunctionType | None:
+    """The plain function that `value` is, or that `numba.njit` made it from, unless a library's."""
     function = getattr(value, "py_func", value) if callable(value) else None
-    if not isinstance(function, FunctionType):
-        return None
-    return None if (function.__module__ or "").partition(".")[0] in _LIBRARIES else function
+    if isinstance(function, FunctionType) and _package_of(function) not in _LIBRARIES:
+        return function
+    return None
 
 
 def do_the_same(first: FunctionType, second: FunctionType) -> bool:
@@ -63,13 +88,26 @@ def do_the_same(first: FunctionType, second: FunctionType) -> bool:
     return _names_in(first.__code__).instructions == _names_in(second.__code__).instructions
 
 
+def names_used_by(function: FunctionType) -> set[str]:
+    """The globals, built-ins and attributes that a function names."""
+    names = _names_in(function.__code__)
+    return {*names.attributes, *(path[0] for path in names.paths)}
+
+
+def _enclosed_by(function: FunctionType) -> dict[str, Any]:
+    enclosed = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The name has no value yet.
+            enclosed[name] = cell.cell_contents
+    return enclosed
+
+
 def values_read_by(function: FunctionType) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each global or enclosed value, by its path through modules, as ("math", "log")."""
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    enclosed = {name: cell.cell_contents for name, cell in cells if name != "__class__"}
+    enclosed = _enclosed_by(function)
     for path in _names_in(function.__code__).paths:
         scope = enclosed if path[0] in enclosed else function.__globals__
-        if path[0] in scope:
+        if path[0] in scope and path[0] != "__class__":
             value, length = scope[path[0]], 1
             while (
                 isinstance(value, ModuleType | type)
@@ -80,72 +118,127 @@ def values_read_by(function: FunctionType) -> Iterator[tuple[tuple[str, ...], An
             yield path[:length], value
 
 
-def _is_ours(value: object) -> bool:
-    return (value.__module__ or "").partition(".")[0] == "fastbandit"
-
-
 def digest_of_users_code(algorithm: object) -> str | None:
     """Changes if a user edits an algorithm's methods or constants. A built-in one has none."""
-    fields = getattr(algorithm, "__dataclass_fields__", {})
+    ignored = {*getattr(algorithm, "__dataclass_fields__", {}), "guarantee", "revision", "compiled"}
+    if dataclasses.is_dataclass(algorithm):
+        ignored.add("__init__")  # It changes when a field is added.
+    members = {name: it for name, it in _members_of(type(algorithm)).items() if name not in ignored}
+    return Code(algorithm, {}, members, with_ours=False).digest() if members else None
+
+
+def _members_of(kind: type) -> dict[str, Any]:
+    """The methods and constants that users have given a class and its bases."""
     members = {
         name: getattr(value, "fget", None) or getattr(value, "__func__", value)
-        for kind in reversed(type(algorithm).__mro__[:-1])
-        if not _is_ours(kind)
-        for name, value in vars(kind).items()
-        if name not in {*fields, "guarantee", "revision", "compiled"}
-        and (name == "__post_init__" or not name.startswith("__"))
+        for base in reversed(kind.__mro__)
+        if _package_of(base) not in {"fastbandit", *_LIBRARIES}
+        for name, value in vars(base).items()
+        if name in _SPECIAL_METHODS or not name.startswith("__")
     }
-    methods = {name: own for name in sorted(members) if (own := own_function(members[name]))}
-    constants = [(name, _described(members[name])) for name in sorted(members.keys() - methods)]
-    return Code(algorithm, methods, with_ours=False).digest(constants) if members else None
+    return dict(sorted(members.items()))
 
 
 class Code:
-    """All that some methods of an object reach."""
+    """All that some methods of an object reach, and any `more` values."""
 
     def __init__(
-        self, owner: object, methods: Mapping[str, FunctionType], with_ours: bool = True
-    ) -> None:
+        self, owner: object, methods: Mapping[str, FunctionType], more: object = None,
+        with_ours: bool = True,
+    ) -> None:  # fmt: skip
+        self._owner, self._with_ours = owner, with_ours
         self.methods = dict(methods)
         self.functions: list[FunctionType] = []
         """The methods, and the helper functions that they call."""
         self.attributes: set[str] = set()
-        """Every name that follows a dot."""
-        waiting = list(methods.values())
-        while waiting:
-            if (function := waiting.pop(0)) in self.functions:
-                continue
-            if not with_ours and _is_ours(function):
-                continue
-            self.functions.append(function)
-            self.attributes |= (attributes := _names_in(function.__code__).attributes)
-            waiting += filter(None, (own_function(value) for _, value in values_read_by(function)))
-            for name in sorted(attributes - self.methods.keys()):
-                if method := own_function(inspect.getattr_static(owner, name, None)):
-                    self.methods[name] = method
-                    waiting.append(method)
+        self.inherited: dict[FunctionType, dict[str, str]] = {}
+        """For each function, the names among `methods` of what it reaches through `super()`."""
+        self.opaque: list[object] = []
+        """The values whose content cannot be read."""
+        self._seen: set[int] = set()
+        self._described: list[Any] = [self._describe(more), self._describe(dict(methods))]
+        for function in self.functions:  # The list grows as it is read.
+            self._read(function)
+        written = {name for f in self.functions for name in _names_in(f.__code__).written}
+        for function in self.functions:  # And again, for what containers hold.
+            self._read_containers(function, written)
+
+    def _read(self, function: FunctionType) -> None:
+        names = _names_in(function.__code__)
+        self.attributes |= names.attributes
+        defaults = function.__defaults__, function.__kwdefaults__
+        self._described += [names.instructions, self._describe(defaults)]
+        self._described += [
+            self._describe(it) for _, it in values_read_by(function) if callable(it)
+        ]
+        for name in sorted(names.attributes - self.methods.keys()):
+            self._add_method(name, inspect.getattr_static(self._owner, name, None))
+        kind, lineage = _enclosed_by(function).get("__class__"), type(self._owner).__mro__
+        for name in sorted(names.inherited) if kind in lineage else ():
+            alias = f"{name}_after_class_{lineage.index(kind)}"
+            self.inherited.setdefault(function, {})[name] = alias
+            self._add_method(alias, getattr(super(kind, self._owner), name, None))
+
+    def _add_method(self, name: str, member: object) -> None:
+        if method := users_function(member.__func__ if isinstance(member, MethodType) else member):
+            self.methods[name] = method
+            self._described.append((name, self._describe(method)))
+
+    def _read_containers(self, function: FunctionType, written: set[str]) -> None:
+        known = len(self.functions)
+        for path, value in values_read_by(function):
+            if not callable(value) and path[0] not in written:
+                self._described.append(self._describe(value))
+        while known < len(self.functions):
+            self._read(self.functions[known])
+            known += 1
+
+    def _describe(self, value: Any) -> Any:
+        """A value by its content, as far as it has a stable one."""
+        if isinstance(value, enum.Enum):
+            return type(value).__name__, value.name, self._describe(value.value)
+        if isinstance(value, int | float | complex | str | bytes | range | np.generic | None):
+            return repr(value)
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if function := users_function(value):
+            if _package_of(function) == "fastbandit" and not self._with_ours:
+                return function.__name__
+            if function not in self.functions:
+                self.functions.append(function)
+            return self.functions.index(function)
+        if id(value) in self._seen:  # It holds itself.
+            return "..."
+        self._seen.add(id(value))
+        described = self._describe_parts(value)
+        self._seen.remove(id(value))
+        return described
+
+    def _describe_parts(self, value: Any) -> Any:
+        if isinstance(value, tuple | list | np.ndarray):
+            return [getattr(value, "_fields", None), *map(self._describe, value)]
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self._describe(item)) for item in value)
+        if isinstance(value, Mapping):
+            return self._describe(list(value.items()))
+        if isinstance(value, partial):
+            return self._describe((value.func, value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return self._describe((value.__func__, value.__self__))
+        self.opaque.append(value)
+        kind = value if isinstance(value, type) else type(value)
+        parts = [] if isinstance(value, ModuleType) else [getattr(value, "__wrapped__", None)]
+        if self._is_users_class(kind):
+            parts.append(_members_of(kind))
+            if kind is not value and dataclasses.is_dataclass(value):
+                parts += [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return str(getattr(value, "__name__", kind.__name__)), self._describe(parts)
+
+    def _is_users_class(self, kind: type) -> bool:
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+        is_near = _package_of(kind) == _package_of(type(self._owner)) or "-packages" not in file
+        return is_near and _package_of(kind) not in {"fastbandit", *_LIBRARIES}
 
     def digest(self, *more: object) -> str:
         """Changes if what the code does may have. Comments, docstrings and layout do not count."""
-        digest = hashlib.sha256(
-            repr(
-                [[name for name, own in self.methods.items() if own in self.functions], more]
-            ).encode()
-        )
-        for function in self.functions:
-            digest.update(_names_in(function.__code__).instructions.encode())
-            digest.update(_described(function.__defaults__))
-            for _, value in values_read_by(function):
-                digest.update(_described(value))
-        return digest.hexdigest()[:20]
-
-
-def _described(value: Any) -> bytes:
-    """A constant by its content. Anything else goes by its name, as it has no stable content."""
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
-    if isinstance(value, tuple):
-        return b"(%b)" % b",".join(map(_described, value))
-    if isinstance(value, int | float | complex | str | bytes | np.generic | None):
-        return repr(value).encode()
-    return str(getattr(value, "__name__", type(value).__name__)).encode()
+        return hashlib.sha256(repr([self._described, more]).encode()).hexdigest()[:20]

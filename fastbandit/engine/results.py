@@ -9,6 +9,7 @@ import numpy as np
 
 from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.contract.outcomes import Outcomes, RoundRecord
+from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.protocol.limits import STATUSES, Status
 from fastbandit.reporting.text import json_ready
@@ -64,8 +65,7 @@ def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float
     """The Clopper-Pearson interval for a rate, which misses with at most this chance."""
     if not errors:  # The usual case has a closed form.
         return [0.0, -math.expm1(math.log(chance / 2) / trials)]
-    from scipy.special import betaincinv  # noqa: PLC0415 - slow to load, and seldom needed
-
+    betaincinv = load_module("scipy.special").betaincinv
     return [
         float(betaincinv(errors, trials - errors + 1, chance / 2)),
         float(betaincinv(errors + 1, trials - errors, 1 - chance / 2)) if errors < trials else 1.0,

@@ -97,7 +97,8 @@ class Ledger:
         """The pulls that the open round still needs."""
         with self.facts() as facts:
             facts.require_open()
-            self._check_revision(facts)  # Or a whole round might be served in vain.
+            if self._revision() != self.settings.algorithm["revision"]:
+                self.player(facts)  # Or a whole round might be served in vain.
             owed = facts.owed()
             arms = facts.outcome.arms[owed > 0]
             names = self.roster.names_of(arms)
@@ -214,7 +215,11 @@ class Ledger:
                     "fastbandit. If it is your own, open the file in Python with "
                     "Experiment.open(path, algorithm=...)",
                 )
-            self._check_revision(facts)
+            name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]
+            # If a newer built-in algorithm asks for the same rounds, they are a run of that one.
+            if name not in CATALOGUE and algorithm.revision != stored:
+                reason = f"it was made with the algorithm's revision {stored}"
+                raise CannotGoOnError(self.store.name, f"{reason}, not {algorithm.revision}")
             player = Player(algorithm, self.settings, facts.round)
             if (round := player.replay(self.store)) is not None:
                 raise CannotGoOnError(
@@ -225,17 +230,10 @@ class Ledger:
             self._player = player
         return self._player
 
-    def _check_revision(self, facts: Facts) -> None:
-        name, stored = (self.settings.algorithm[key] for key in ("name", "revision"))
-        now = getattr(
-            CATALOGUE[name].kind if name in CATALOGUE else self._given, "revision", stored
-        )
-        if stored != now and not facts.outcome.terms.takes_any_pulls:
-            raise CannotGoOnError(
-                self.store.name,
-                f"{self.settings.created_by} made it with the algorithm's revision {stored}, "
-                f"not {now}",
-            )
+    def _revision(self) -> int:
+        name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]
+        now = CATALOGUE[name].kind if name in CATALOGUE else self._given
+        return int(getattr(now, "revision", stored))
 
     def withdraw(self, arms: Counts) -> None:
         """Take arms out of the experiment. A repeat changes nothing."""

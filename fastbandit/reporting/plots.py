@@ -44,6 +44,8 @@ class Series(NamedTuple):
     """Tells apart series of one colour, by their lines and their markers."""
     joined: bool = True
     marked: bool = True
+    cut_short: Sequence[bool] = ()
+    """Which points come from trials of which some met a limit."""
 
 
 class Axis(NamedTuple):
@@ -94,6 +96,14 @@ def _look(series: Series) -> dict[str, Any]:
     }  # fmt: skip
 
 
+def _mark_cut_short(axes: Axes, series: Series, x: Any, y: Any) -> dict[str, Any]:
+    """Cross out those points, and return the legend's entry for that."""
+    if not any(series.cut_short):
+        return {}
+    x, y = (np.asarray(values)[list(series.cut_short)] for values in (x, y))
+    return {"some trials met a limit": axes.plot(x, y, "x", color="black", markersize=11)[0]}
+
+
 def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
     """Panels side by side, above one legend. They share their scale if their values overlap."""
     (rows, columns), log = _grid_for(len(panels)), _can_be_log(y, panels)
@@ -108,6 +118,9 @@ def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
             rows, columns, at + 1, sharey=figure.axes[0] if at and shared else None
         )
         handles |= _draw_panel(axes, panel, x, log)
+        for series in panel.series:
+            tops = np.where(_shown(series, log)[2], series.high or series.y, series.y)
+            handles |= _mark_cut_short(axes, series, series.x, tops)
         axes.set_ylabel(y.label if at % columns == 0 else "")
     for axes in figure.axes:
         if log:
@@ -223,13 +236,15 @@ def draw_dots(panels: Sequence[Panel], axis: Axis, groups: Sequence[str] = ()) -
     labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
     names = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in labels]
     (rows, columns), log = _grid_for(len(panels)), _can_be_log(axis, panels)
-    figure, handles = ShownFigure(layout="constrained"), {}
+    figure = ShownFigure(layout="constrained")
+    handles: dict[str, Any] = {}
     for at, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, at + 1)
         for series in panel.series:
             look, line = _look(series._replace(joined=False)), labels.index(series.label)
             values, limits, is_limit = _shown(series, log)
             axes.plot(values, [line] * values.size, **look)
+            handles |= _mark_cut_short(axes, series, series.y, [line] * values.size)
             if series.low is not None and series.high is not None:
                 ends = [np.array(end)[~is_limit] for end in (series.low, series.high)]
                 axes.hlines([line] * ends[0].size, *ends, color=look["color"], linewidth=1.2)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import JIT_DISABLED
+from fastbandit import checks
+from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.intrinsics import BLOCK, C_FUNCTION
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import Lanes
@@ -16,6 +17,21 @@ from fastbandit.rules.program import METHODS, Program, located
 from fastbandit.rules.state import RuleError
 
 _MOST_LINES = 10**6  # In one call of a method that is being repeated, besides those for each arm.
+_BEYOND_THE_MACHINE = (
+    "compiled code cannot follow Python here{}. It needs whole numbers below 2^63, powers below "
+    "2^53 where their last digits matter, and no division by zero. Use floats, or set "
+    "compiled = False on the class"
+)
+
+
+def run_in_python(
+    program: Program, lanes: Lanes, phase: int, lane: int, most_arms: int = checks.MOST_ARMS
+) -> None:
+    """Run a phase of one lane, with the rule's methods as they are written."""
+    blocks = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
+    arrays = lanes.counts.ravel(), lanes.numbers.ravel(), lanes.columns.ravel()
+    with np.errstate(all="ignore"):
+        run_phase(program.rule, phase, lane, lane + 1, *arrays, *blocks, most_arms)
 
 
 class RuleCaller:
@@ -28,15 +44,12 @@ class RuleCaller:
         self.address: int
         if compiled:
             # Loading numba's compiler takes half a second, so only those who need it do.
-            from fastbandit.rules.compiler.translation import compiled_entry  # noqa: PLC0415
-
-            fields = program.fields()
-            self.address = compiled_entry(program, fields).address
-            for number, value in enumerate(fields.values()):
-                if isinstance(value, int | float):
-                    (lanes.numbers if isinstance(value, float) else lanes.counts)[
-                        at.FIELDS, number
-                    ] = value
+            compiled_entry = load_module("fastbandit.rules.compiler.translation").compiled_entry
+            variables, constants = program.fields()
+            self.address = compiled_entry(program, variables, constants).address
+            for number, value in enumerate(variables.values()):
+                row = lanes.numbers if isinstance(value, float) else lanes.counts
+                row[at.FIELDS, number] = value
         else:  # Python code may read anything, so no index of its is taken to be local.
             lanes.counts[at.SETTINGS, at.USES] &= ~at.HAS_LOCAL_INDEX
             self._callback = C_FUNCTION(self._called_back)
@@ -45,20 +58,11 @@ class RuleCaller:
     def _called_back(self, phase: int, first: int, last: int, *_arrays: int) -> int:
         try:
             for self._lane in range(first, last):
-                self._run(phase, self._lane)
+                run_in_python(self._program, self._lanes, phase, self._lane)
         except BaseException as error:  # noqa: BLE001 - it cannot pass through compiled code
             self._raised = error
             return at.FAULT
         return 0
-
-    def _run(self, phase: int, lane: int) -> None:
-        counts, numbers, columns = self._lanes
-        wholes, row, flags = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
-        with np.errstate(all="ignore"):
-            run_phase(
-                self._program.rule, phase, lane, lane + 1,
-                counts.ravel(), numbers.ravel(), columns.ravel(), wholes, row, flags,
-            )  # fmt: skip
 
     def failure(self) -> BaseException:
         """The error for a phase that has failed. It is run again in Python, to find the line."""
@@ -69,15 +73,18 @@ class RuleCaller:
         suspects = range(*counts[at.SETTINGS, [at.FIRST_LANE, at.LAST_LANE]])
         tracer = _LineTracer(self._program, _MOST_LINES + 100 * n)
         code, line = self._program.code.methods[METHODS[phase]].__code__, None
-        problem = self._raised.args if self._raised else ("it failed when compiled{}", "")
+        problem = self._raised.args if self._raised else (_BEYOND_THE_MACHINE, "")
+        marks = int(counts[at.SETTINGS, at.FLAGS]) >> at.FIRST_LINE_BIT
+        if marks and not self._raised:  # Python may well go on, as its whole numbers have no limit.
+            code, line = self._program.lines[(marks & -marks).bit_length() - 1]
         previous = sys.gettrace()
         sys.settrace(tracer)
         try:
             for lane in [self._lane] if self._raised else suspects:
-                self._run(phase, lane)
+                run_in_python(self._program, self._lanes, phase, lane)
         except RuleError as error:
             (code, line), problem = tracer.place or (code, line), error.args
-        except Exception as error:  # noqa: BLE001 - the user's own, or Python's for what gave NaN
+        except Exception as error:  # noqa: BLE001 - the user's own, or Python's
             code, line = tracer.place or (code, line)
             said = f"{type(error).__name__}: {error}"
             failure = ValueError(located(self._program, code, line, said))

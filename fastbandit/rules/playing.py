@@ -19,6 +19,7 @@ from fastbandit.rules.engine.in_rounds import play_rounds
 from fastbandit.rules.engine.lanes import Lanes
 from fastbandit.rules.engine.pull_by_pull import play_pulls
 from fastbandit.rules.program import Program, located
+from fastbandit.rules.spot_check import SpotCheck
 from fastbandit.statistics.table import ArmTable
 
 _LOG_ROWS = 1 << 14
@@ -45,16 +46,23 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
     )  # fmt: skip
 
     play, logs = play_rounds if program.in_rounds else play_pulls, []
-    work, state = trials.WORK_A_CALL if compiled else _WORK_A_CALL_IN_PYTHON, trials.MORE_TO_DO
+    spot_check = SpotCheck(program, caller.address, lanes, job.law.kind) if compiled else None
+    most_work, state = trials.WORK_A_CALL if compiled else _WORK_A_CALL_IN_PYTHON, trials.MORE_TO_DO
+    # The first calls are short and double in length, so that the spot check sees early steps.
+    work = 0 if spot_check and spot_check.is_new else most_work
+    a_step = n * job.k * (int(lanes.counts[at.SETTINGS, at.STRIDE]) + 8)
     while state == trials.MORE_TO_DO:
         job.checkpoint()
         state = play(caller.address, job.law, played, lanes, work)
+        work = min(2 * work or a_step, most_work)
+        if spot_check and state == trials.MORE_TO_DO:
+            spot_check.run_if_due()
         if job.history:
             logs.append(played.log[: lanes.counts[at.SETTINGS, at.LOGGED]].copy())
             lanes.counts[at.SETTINGS, at.LOGGED] = 0
     if state == trials.FAILED:
         raise caller.failure()
-    if job.limits == Limits() and played.status.any() and not program.is_built_in:
+    if job.limits == Limits() and played.status.any():
         _warn_of_default_limit(program, n)
     log = np.concatenate(logs) if job.history else None
     return job.outcomes(table, scores, played.pulls, played.rounds, played.status, log)

@@ -2,15 +2,23 @@
 
 import copy
 import dataclasses
+import enum
 import linecache
 import math
 import numbers
-from types import CodeType
+from functools import cached_property
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from fastbandit.contract.code_reading import Code, do_the_same, own_function
+from fastbandit.contract.code_reading import (
+    Code,
+    do_the_same,
+    names_used_by,
+    users_function,
+    values_read_by,
+)
 from fastbandit.contract.procedures import Batch, Goal
 from fastbandit.protocol.limits import Limits
 from fastbandit.rules.engine import lanes as at
@@ -63,6 +71,8 @@ _BEYOND_ONE_ARM = vars(RuleState).keys() - {
     "upper",
     "lower",
 }
+_RANDOM_MODULES = {"random", "_random", "secrets", "numpy.random"}
+_RANDOM_NAMES = {"rvs", "urandom", *(f"import {module}" for module in _RANDOM_MODULES)}
 
 # A step takes time in proportion to n, so these default limits are reached within seconds.
 _DEFAULT_STEPS, _DEFAULT_WORK, _DEFAULT_ROUNDS = 10**7, 4 * 10**8, 10**6
@@ -74,12 +84,17 @@ class Program:
 
     def __init__(self, rule: Any, base: Any, goal: Goal) -> None:
         if constants := rule.setup(goal.n):
+            if Code(None, {}, constants).digest() != Code(None, {}, rule.setup(goal.n)).digest():
+                raise TypeError(
+                    f"{type(rule).__name__}.setup gives other numbers each time, which the seed "
+                    "would not repeat; take random choices from state.random()"
+                )
             rule = copy.copy(rule)
             vars(rule).update(constants)
         self.rule, self.goal, self.name = rule, goal, type(rule).__name__
         methods = {name: self._method(name) for name in ["done", *METHODS.values()]}
         self.written = {
-            name: own for name, own in methods.items() if own is not getattr(base, name)
+            name: method for name, method in methods.items() if method is not getattr(base, name)
         }
         """The methods that the rule does not leave to their defaults."""
         if do_the_same(methods["index"], base.index):  # The best mean is found in any case.
@@ -91,6 +106,7 @@ class Program:
             raise TypeError(f"{self.name} would never stop: give it a method done(self, state)")
         self.code = Code(rule, self.written)
         self.code.methods = methods | self.code.methods
+        self._refuse_other_randomness()
         self.uses = 0 if self.in_rounds else at.USES_LEADER
         for name in self.written:
             self.uses |= _USES_OF_METHODS.get(name, 0)
@@ -108,7 +124,7 @@ class Program:
 
     def _method(self, name: str) -> Any:
         """The function behind a method, which a property may have chosen."""
-        method = own_function(getattr(getattr(self.rule, name), "__func__", None))
+        method = users_function(getattr(getattr(self.rule, name), "__func__", None))
         wanted = ["self", "state", "arm"][: 2 + (name in METHODS_OF_AN_ARM)]
         if method is None and name in getattr(self.rule, "__dataclass_fields__", ()):
             raise TypeError(
@@ -123,33 +139,55 @@ class Program:
         """Whether it is one of the library's own."""
         return type(self.rule).__module__.startswith("fastbandit.")
 
-    def fields(self) -> dict[str, Any]:
-        """The numbers and strings that the methods read from `self`, properties included.
+    def _refuse_other_randomness(self) -> None:
+        for function in self.code.functions:
+            names = names_used_by(function)
+            read = {".".join(path): value for path, value in values_read_by(function)}
+            read |= {f"self.{name}": vars(self.rule).get(name) for name in names}
+            found = [name for name, value in read.items() if _is_random(value)]
+            if found := found + sorted(names & _RANDOM_NAMES):
+                problem = f"use state.random(), not {found[0]}, which the seed would not repeat"
+                raise TypeError(located(self, function.__code__, None, problem))
+
+    def fields(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the methods read from `self`: numbers, which may change, and constants.
 
         A field that is declared as a float is one, so that a sweep over it compiles once.
         """
         declared = dataclasses.fields(self.rule) if dataclasses.is_dataclass(self.rule) else ()
-        reals = {own.name for own in declared if "float" in str(own.type)}
-        found: dict[str, Any] = {}
+        reals = {field.name for field in declared if "float" in str(field.type)}
+        variables: dict[str, Any] = {}
+        constants: dict[str, Any] = {}
         for name in sorted(self.code.attributes - self.code.methods.keys()):
-            value = getattr(self.rule, name, self)
+            value: Any = getattr(self.rule, name, self)
             if isinstance(value, bool | np.bool_):
-                found[name] = bool(value)
+                variables[name] = bool(value)
             elif (
-                isinstance(value, numbers.Integral)
+                isinstance(value, int | np.integer)
                 and name not in reals
                 and abs(int(value)) < 2**63
             ):
-                found[name] = int(value)
+                variables[name] = int(value)
             elif isinstance(value, numbers.Real):
-                found[name] = float(value)
-            elif isinstance(value, str | None):
-                found[name] = value
-        if len(found) > at.MOST_LANES:
+                variables[name] = float(value)
+            elif isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+                are_real = all(isinstance(item, numbers.Real) for item in value)
+                is_mixed = are_real and len(set(map(type, value))) > 1
+                constants[name] = tuple(map(float, value) if is_mixed else value)
+            elif isinstance(value, str | tuple | enum.Enum | np.ndarray | None):
+                constants[name] = value
+        if len(variables) > at.MOST_LANES:
             raise TypeError(
-                f"{self.name} reads {len(found)} fields, but the most is {at.MOST_LANES}"
+                f"{self.name} reads {len(variables)} numbers, but the most is {at.MOST_LANES}"
             )
-        return found
+        return variables, constants
+
+    @cached_property
+    def lines(self) -> list[tuple[CodeType, int]]:
+        """Every line of its code. Compiled code marks a fault by its line's place in this list."""
+        codes = [function.__code__ for function in self.code.functions]
+        found = ((code, line) for code in codes for *_, line in code.co_lines() if line)
+        return list(dict.fromkeys(found))
 
     def limits(self, n: int, given: Limits) -> tuple[int, int]:
         """The most pulls and rounds. A limit of the user's, or a `budget`, lifts the default."""
@@ -176,8 +214,17 @@ class Program:
         settings[[at.EPSILON, at.SIGN]] = self.goal.epsilon, rewards.sign
         settings[[at.SPAN, at.PER_SPAN]] = rewards.span, 1 / rewards.span
         settings[at.WORST] = rewards.worst if math.isfinite(rewards.worst) else 0.0
-        lanes.columns[at.SDS, : batch.n] = getattr(rewards, "sd", rewards.span / 2)
+        sds = lanes.columns[at.SDS, : batch.n]
+        sds[:] = getattr(rewards, "sd", rewards.span / 2)
+        settings[at.SHARED_SD] = sds[0] if sds.min() == sds.max() else 0.0
         return lanes
+
+
+def _is_random(value: object) -> bool:
+    """Whether it is a module, a function or a generator that makes random numbers."""
+    homes = [getattr(value, "__module__", None), type(getattr(value, "__self__", value)).__module__]
+    homes += [value.__name__] if isinstance(value, ModuleType) else []
+    return any(".".join(str(home).split(".")[:2]) in _RANDOM_MODULES for home in homes)
 
 
 def located(program: Program, code: CodeType, line: int | None, problem: str) -> str:

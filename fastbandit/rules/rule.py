@@ -27,7 +27,8 @@ class Rule(Algorithm):
 
     Every arm is first pulled once. Then, at each step, the library finds `state.leader` and
     `state.rival`, asks `done`, and pulls what `choose` returns. A rule that works in rounds has
-    `allocate` in place of `choose`, and gets no first pulls. Fields are numbers. `k` is 1 unless
+    `allocate` in place of `choose`, and gets no first pulls. Fields are numbers, strings,
+    tuples or None. `k` is 1 unless
     declared, and `epsilon`, `guarantee` and `revision` are as for `Algorithm`.
 
     >>> import math

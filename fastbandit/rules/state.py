@@ -16,6 +16,15 @@ from fastbandit.rules.engine.lanes import MOST_LANES
 NO_SUCH_ARM = "there is no arm {}"
 NOT_FOR_AN_ARM = -(2**62)
 
+_TOO_EARLY = (
+    "state.{} is not known yet. A step finds the level, the indices, the leader, the rival indices "
+    "and the rival, in that order"
+)
+_UNFORESEEN = (
+    "state.{0} was not computed, as the rule's code does not show that it is used. Write it out as "
+    "state.{0} in one of the rule's methods"
+)
+
 
 class RuleError(ValueError):
     """A rule has asked for or returned something that cannot be."""
@@ -50,11 +59,12 @@ def _uniform_at(stream: int, index: int) -> float:
 class RuleState:
     """One trial so far. Means are in the rewards' units, turned so that higher is better."""
 
-    def __init__(self, phase: tuple[Any, ...], lane: int, own_arm: int, own_slot: int) -> None:
+    def __init__(self, phase: tuple[Any, ...], lane: int, this_arm: int, this_slot: int) -> None:
         self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
-        self._n, self._stride, self._gaussian, self._has_bounds = phase[5:9]
-        self._epsilon, self._worst, self._span, self._per_span = phase[9:]
-        self._lane, self._own_arm, self._own_slot = lane, own_arm, own_slot
+        self._n, self._stride, self._gaussian, self._foreseen, self._ready = map(int, phase[5:10])
+        """The last two are bits of `USES`: what the engine finds, and what it has found by now."""
+        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[10:])
+        self._lane, self._this_arm, self._this_slot = lane, this_arm, this_slot
         """In `index`: the arm that it is about, and which arm's place has that one's totals."""
 
     @property
@@ -80,32 +90,38 @@ class RuleState:
     @property
     def leader(self) -> int:
         """The arm with the highest `index`."""
+        self._need(at.USES_LEADER, "leader")
         return int(self._counts[at.LEADER * MOST_LANES + self._lane])
 
     @property
     def leader_index(self) -> float:
         """The leader's `index`."""
-        return self._numbers[at.LEADER_INDEX * MOST_LANES + self._lane]
+        self._need(at.USES_LEADER, "leader_index")
+        return self._number(at.LEADER_INDEX)
 
     @property
     def rival(self) -> int:
         """The other arm with the highest `rival_index`."""
+        self._need(at.USES_RIVAL, "rival")
         return int(self._counts[at.RIVAL * MOST_LANES + self._lane])
 
     @property
     def rival_index(self) -> float:
         """The rival's `rival_index`."""
-        return self._numbers[at.RIVAL_INDEX * MOST_LANES + self._lane]
+        self._need(at.USES_RIVAL, "rival_index")
+        return self._number(at.RIVAL_INDEX)
 
     @property
     def level(self) -> float:
         """The rule's `level` at this step."""
-        return self._numbers[at.LEVEL * MOST_LANES + self._lane]
+        insist(self._flags, self._ready & at.USES_LEVEL != 0, _TOO_EARLY, "level")
+        return self._number(at.LEVEL)
 
     @property
     def glr(self) -> float:
         """The least `cost` of an arm in the empirical top k against one outside."""
-        return self._numbers[at.GLR * MOST_LANES + self._lane]
+        self._need(at.USES_GLR, "glr")
+        return self._number(at.GLR)
 
     def pulls(self, arm: int) -> float:
         """How often an arm has been pulled."""
@@ -117,31 +133,35 @@ class RuleState:
 
     def sd(self, arm: int) -> float:
         """An arm's sd, or half the range of bounded rewards."""
-        return self._columns[at.SDS * (self._n + 1) * self._stride + self._arm(arm)]
+        return float(self._columns[at.SDS * (self._n + 1) * self._stride + self._arm(arm)])
 
     def in_top(self, arm: int) -> bool:
         """Whether an arm is among the k with the best means."""
-        return bool(self._columns[self._place(at.IN_TOP, arm)] != 0)
+        self._need(at.USES_TOP, "in_top")
+        return self._value(at.IN_TOP, arm) != 0
 
     def in_lead(self, arm: int) -> bool:
         """Whether an arm is among the k with the highest `index`."""
-        column = at.IN_LEAD if self._counts[at.USES] & at.USES_INDEX else at.IN_TOP
-        return bool(self._columns[self._place(column, arm)] != 0)
+        self._need(at.USES_LEAD, "in_lead")
+        return self._value(at.IN_LEAD if self._foreseen & at.USES_INDEX else at.IN_TOP, arm) != 0
 
     def posterior_draw(self, arm: int) -> float:
         """A draw of an arm's mean from its posterior, which is new at each step."""
-        return self._columns[self._place(at.POSTERIOR, arm)]
+        self._need(at.USES_POSTERIOR, "posterior_draw")
+        return self._value(at.POSTERIOR, arm)
 
     def optimal_share(self, arm: int) -> float:
         """An arm's share w* of the pulls, for k = 1 and epsilon = 0, if the means were true."""
-        return self._columns[self._place(at.SHARES, arm)]
+        self._need(at.USES_SHARES, "optimal_share")
+        return self._value(at.SHARES, arm)
 
-    def kl(self, x: float, y: float) -> float:
-        """The divergence between two means. For Gaussian arms, it takes the largest sd."""
-        worst, per_span = self._worst, self._per_span
+    def kl(self, x: float, y: float, arm: int = NOT_FOR_AN_ARM) -> float:
+        """The divergence between two means. Where the arms' sds differ, say whose it is."""
         if self.gaussian:
-            return 2.0 * ((x - y) * per_span) ** 2
-        return divergences.kl(self._chance(x), (y - worst) / self._span)
+            sd = self._sd if arm == NOT_FOR_AN_ARM else self.sd(arm)
+            insist(self._flags, sd > 0, "the arms' sds differ, so write {}", "state.kl(x, y, arm)")
+            return (x - y) * (x - y) / (2.0 * sd * sd)
+        return float(divergences.kl(self._chance(x), (y - self._worst) / self._span))
 
     def upper(self, arm: int, level: float) -> float:
         """The highest mean q with pulls(arm) * kl(mean(arm), q) <= level."""
@@ -153,37 +173,37 @@ class RuleState:
 
     def cost(self, a: int, b: int) -> float:
         """The evidence against arm b beating arm a by the rule's epsilon."""
-        if a == self.leader:  # The engine has these ready.
-            insist(self._flags, a != at.NO_ARM, "index cannot use the leader, got {}", a)
-            return self._columns[self._place(at.COSTS, b)]
+        if self._ready & at.USES_COSTS and a == self._counts[at.LEADER * MOST_LANES + self._lane]:
+            return self._value(at.COSTS, b)
         epsilon, n_a, n_b = self._epsilon, self.pulls(a), self.pulls(b)
         if a == b:
             return 0.0
         if self.gaussian:
             lead = self.mean(a) - self.mean(b) + epsilon
-            return divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
+            return float(
+                divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
+            )
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
-        return divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._per_span)
+        return float(divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._per_span))
 
     def cost_share(self, a: int, b: int) -> float:
         """The share of `cost(a, b)` that comes from arm a's pulls."""
         n_a, n_b, cost = self.pulls(a), self.pulls(b), self.cost(a, b)
         if self.gaussian or cost == 0:
-            own = self.sd(a) ** 2 * n_b
-            return own / (own + self.sd(b) ** 2 * n_a)
+            part, whole = self.sd(a) ** 2 * n_b, self.sd(a) ** 2 * n_b + self.sd(b) ** 2 * n_a
+            return part / whole if whole else 0.5
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
         epsilon = self._epsilon * self._per_span
-        return (
-            n_a * divergences.kl(p_a, divergences.cheapest_mean(n_a, p_a, n_b, p_b, epsilon)) / cost
-        )
+        cheapest = divergences.cheapest_mean(n_a, p_a, n_b, p_b, epsilon)
+        return float(n_a * divergences.kl(p_a, cheapest) / cost)
 
     def random(self) -> float:
         """A new uniform number between 0 and 1."""
+        self._need(at.USES_RANDOM, "random")
         drawn = self._uniforms[self._lane]
         self._uniforms[self._lane] = drawn + 1
-        return _uniform_at(
-            self._counts[at.STREAM * MOST_LANES + self._lane], at.UNIFORM_WORDS + drawn
-        )
+        stream = self._counts[at.STREAM * MOST_LANES + self._lane]
+        return float(_uniform_at(stream, at.UNIFORM_WORDS + drawn))
 
     def request(self, arm: int, pulls: float) -> None:
         """In `allocate`, ask for so many pulls of an arm in the next round. Requests add up."""
@@ -203,22 +223,32 @@ class RuleState:
 
     def arm_memory(self, arm: int, slot: int = 0) -> float:
         """One of 4 numbers that the rule may keep for each arm. They start at 0."""
-        return self._columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)]
+        self._need(at.USES_MEMORY, "arm_memory")
+        return self._value(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)
 
     def set_arm_memory(self, arm: int, value: float, slot: int = 0) -> None:
         """Keep a number for an arm."""
+        self._need(at.USES_MEMORY, "set_arm_memory")
         self._columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)] = value
 
     def trial_memory(self, slot: int = 0) -> float:
         """One of 8 numbers that the rule may keep for the trial. They start at 0."""
-        return self._numbers[
-            (at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS)) * MOST_LANES + self._lane
-        ]
+        return self._number(at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS))
 
     def set_trial_memory(self, value: float, slot: int = 0) -> None:
         """Keep a number for the trial."""
         row = at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS)
         self._numbers[row * MOST_LANES + self._lane] = value
+
+    def _need(self, bit: int, name: str) -> None:
+        insist(self._flags, self._foreseen & bit != 0, _UNFORESEEN, name)
+        insist(self._flags, self._ready & bit != 0, _TOO_EARLY, name)
+
+    def _number(self, row: int) -> float:
+        return float(self._numbers[row * MOST_LANES + self._lane])
+
+    def _value(self, column: int, arm: int) -> float:
+        return float(self._columns[self._place(column, arm)])
 
     def _arm(self, arm: int) -> int:
         return index_below(self._flags, arm, self.n, NO_SUCH_ARM)
@@ -230,26 +260,25 @@ class RuleState:
         return (column * (self._n + 1) + self._arm(arm)) * self._stride + self._lane
 
     def _total(self, column: int, arm: int) -> float:
-        if arm == self._own_arm:
-            return self._columns[
-                (column * (self._n + 1) + self._own_slot) * self._stride + self._lane
-            ]
+        if arm == self._this_arm:
+            place = (column * (self._n + 1) + self._this_slot) * self._stride + self._lane
+            return float(self._columns[place])
         self._flags[0] |= at.READ_OTHER_ARM
-        return self._columns[self._place(column, arm)]
+        return self._value(column, arm)
 
     def _chance(self, mean: float) -> float:
         return min(max((mean - self._worst) * self._per_span, 0.0), 1.0)
 
     def _bound(self, arm: int, level: float, side: float) -> float:
         insist(self._flags, level >= 0, "a level must be 0 or more, got {}", level)
-        if self._has_bounds and _are_identical(level, self.level):  # The engine has these ready.
-            return self._columns[self._place(at.UPPER if side > 0 else at.LOWER, arm)]
+        if self._ready & at.USES_BOUNDS and _are_identical(level, self._number(at.LEVEL)):
+            return self._value(at.UPPER if side > 0 else at.LOWER, arm)
         mean, pulls = self.mean(arm), self.pulls(arm)
         each = min(level / pulls, 1e100) if pulls > 0 else math.inf
         if self.gaussian:
             return mean + side * self.sd(arm) * math.sqrt(2.0 * each)
         p = self._chance(mean) if side > 0 else 1.0 - self._chance(mean)
-        q = divergences.kl_upper(p, min(each, 1e100))
+        q = float(divergences.kl_upper(p, min(each, 1e100)))
         return self._worst + self._span * (q if side > 0 else 1.0 - q)
 
 

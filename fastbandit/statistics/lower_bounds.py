@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Floats
 
 _MOST_ARMS_SOLVED = 40  # For k > 1. Beyond this, T* is bracketed.
@@ -45,26 +46,26 @@ class GaussianPairs(Pairs):
     """Everything has a closed form."""
 
     def __init__(self, means: Floats, variances: Floats, epsilon: float) -> None:
-        self.means, self._variances, self.epsilon = means, variances, epsilon
+        self.means, self.variances, self.epsilon = means, variances, epsilon
 
     def parts(self, a: Array, b: Array, ratios: Floats) -> tuple[Floats, Floats]:
         """See `Pairs`."""
-        v_a, v_b = self._variances[a], self._variances[b]
+        v_a, v_b = self.variances[a], self.variances[b]
         scale = ((self.means[a] - self.means[b] + self.epsilon) / (v_b + ratios * v_a)) ** 2 / 2
         return scale * ratios**2 * v_a, scale * v_b
 
     def needed(self, a: int, pulls: float, b: Array) -> Floats:
         """See `Pairs`."""
-        room = (self.means[a] - self.means[b] + self.epsilon) ** 2 / 2 - self._variances[a] / pulls
-        return np.where(room > 0, self._variances[b] / room, np.inf)
+        room = (self.means[a] - self.means[b] + self.epsilon) ** 2 / 2 - self.variances[a] / pulls
+        return np.where(room > 0, self.variances[b] / room, np.inf)
 
     def divergences(self, levels: Floats) -> Floats:
         """See `Pairs`."""
-        return (self.means - levels) ** 2 / (2 * self._variances)
+        return (self.means - levels) ** 2 / (2 * self.variances)
 
     def mirrored(self) -> Pairs:
         """See `Pairs`."""
-        return GaussianPairs(-self.means[::-1], self._variances[::-1], self.epsilon)
+        return GaussianPairs(-self.means[::-1], self.variances[::-1], self.epsilon)
 
 
 def _kl(p: Floats, q: Floats) -> Floats:
@@ -110,8 +111,8 @@ class BernoulliPairs(Pairs):
 
         def excess(x: Floats) -> tuple[Floats, Floats]:
             ratio, slope = self._ratio(x, p_a, p_b)
-            own = ratio * _kl(p_b, x + self.epsilon)
-            return _kl(p_a, x) + own - 1 / pulls, slope * own
+            part = ratio * _kl(p_b, x + self.epsilon)
+            return _kl(p_a, x) + part - 1 / pulls, slope * part
 
         x = _falling_root(excess, low[open_], high[open_])
         needed[open_] = np.maximum(1 - pulls * _kl(p_a, x), 0) / _kl(p_b, x + self.epsilon)
@@ -167,9 +168,45 @@ class Solution(NamedTuple):
 
 def solve(pairs: Pairs, k: int) -> Solution:
     """The means at rank k must differ, unless epsilon > 0."""
+    if k == 1 and pairs.epsilon and isinstance(pairs, GaussianPairs):
+        return _cheapest_answer(pairs)
+    return _certifying_the_first(pairs, k)
+
+
+def time_to_rule_out(pairs: Pairs, k: int) -> float:
+    """A bound that holds at any delta, for epsilon > 0.
+
+    Raised to more than epsilon above the best, an arm would have to be chosen. So one that is too
+    far behind to be chosen needs the pulls that tell those two cases apart.
+    """
+    means, raised = pairs.means, pairs.means[0] + pairs.epsilon
+    if isinstance(pairs, BernoulliPairs) and raised >= 1:
+        return 0.0
+    too_far_behind = means < means[k - 1] - pairs.epsilon * (1 + _EDGE)
+    return float((1 / pairs.divergences(np.full(means.size, raised))[too_far_behind]).sum())
+
+
+def _cheapest_answer(pairs: GaussianPairs) -> Solution:
+    """Any arm within epsilon of the best will do (Degenne and Koolen, 2019).
+
+    Where all arms have one law but for their means, the best is the cheapest to certify.
+    """
+    means, sds, best = pairs.means, np.sqrt(pairs.variances), _certifying_the_first(pairs, 1)
+    good = np.flatnonzero(means > means[0] - pairs.epsilon)
+    for arm in good[1:] if sds.min() < sds.max() else ():
+        order = np.concatenate([[arm], np.delete(np.arange(means.size), arm)])
+        leads = means[arm] - means[order[1:]] + pairs.epsilon
+        if 2 * (sds[order[1:]] ** 2 / leads**2).sum() < best.at_most:  # It needs more than that.
+            reordered = GaussianPairs(means[order], pairs.variances[order], pairs.epsilon)
+            pulls, total = _certifying_the_first(reordered, 1)
+            best = Solution(pulls[np.argsort(order)], total) if total < best.at_most else best
+    return best
+
+
+def _certifying_the_first(pairs: Pairs, k: int) -> Solution:
     n = pairs.means.size
     if 1 < k == n - 1:
-        pulls, at_most = solve(pairs.mirrored(), 1)
+        pulls, at_most = _certifying_the_first(pairs.mirrored(), 1)
         return Solution(pulls[::-1], at_most)
     with np.errstate(all="ignore"):
         enough = _enough_pulls(pairs, k)
@@ -212,23 +249,22 @@ def _against_the_edges(pairs: Pairs, k: int, most: float, tolerance: float) -> F
 
 def _all_pairs(pairs: Pairs, k: int, start: Floats) -> Floats:
     """The convex problem itself, in the logarithms of the pulls."""
-    from scipy.optimize import minimize  # noqa: PLC0415 - slow to load, and seldom needed
-
+    minimize = load_module("scipy.optimize").minimize
     n = start.size
     a, b = (side.ravel() for side in np.meshgrid(np.arange(k), np.arange(k, n)))
     rows, scale = np.arange(a.size), start.sum()
 
     def shares(logs: Floats) -> tuple[Floats, Floats]:
-        own, other = pairs.parts(a, b, np.exp(logs[b] - logs[a]))
-        return scale * np.exp(logs[a]) * own, scale * np.exp(logs[b]) * other
+        part, other = pairs.parts(a, b, np.exp(logs[b] - logs[a]))
+        return scale * np.exp(logs[a]) * part, scale * np.exp(logs[b]) * other
 
     def log_costs(logs: Floats) -> Floats:
         costs: Floats = np.log(np.add(*shares(logs)))
         return costs
 
     def slopes(logs: Floats) -> Floats:
-        (own, other), matrix = shares(logs), np.zeros((a.size, n))
-        matrix[rows, a], matrix[rows, b] = own / (own + other), other / (own + other)
+        (part, other), matrix = shares(logs), np.zeros((a.size, n))
+        matrix[rows, a], matrix[rows, b] = part / (part + other), other / (part + other)
         return matrix
 
     found = minimize(

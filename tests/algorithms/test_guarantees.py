@@ -94,3 +94,36 @@ def test_the_check_fails_every_algorithm_that_gets_a_hundredth_of_its_pulls(name
     n = 2 if name in PROVED_RESOLUTION and "gap" not in name else 300
     runs = hard_runs(name, n, 1, arms, PROVED_RESOLUTION.get(name, 1.0), max_rounds=10**5)
     assert within_delta(runs, 0.1, exact=True) == (factor == 1)
+
+
+@pytest.mark.parametrize("name", sorted(set(PROMISING) - {"me-as"}))
+@pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.parametrize(
+    "sds", [[1, 1, 100, 1], [1, 1, 100, 20], [100, 1, 1, 1], [100, 100, 1, 100]]
+)
+def test_errors_stay_within_delta_where_sds_differ_a_hundredfold(name, k, sds):
+    algorithm = EVERY[name](k)
+    gap = 1.001 * getattr(algorithm, "epsilon", 0) or 0.1
+    means = [-gap, 0 if algorithm.k == 2 else -1.1 * gap, 0, -2 * gap]
+    arms = fb.Gaussian(means, sd=np.array(sds) / 500)
+    assert within_delta(fb.simulate(algorithm, arms, trials=TRIALS, rng=0), 0.1)
+
+
+@pytest.mark.parametrize("name", PROMISING)
+def test_a_subclass_that_changes_behaviour_does_not_inherit_a_guarantee(name):
+    algorithm = EVERY[name](1)
+    kind, hook = type(algorithm), "done" if isinstance(algorithm, fb.Rule) else "_check_against"
+
+    def guarantee_of(*mixins, **members):
+        return type("Mine", (*mixins, kind), members)(**vars(algorithm)).guarantee
+
+    change = {hook: lambda *_: True}
+    assert guarantee_of(**change) == guarantee_of(type("Mixin", (), change)) == "none"
+    assert guarantee_of(compiled=False, delta=0.1, describe=print) == algorithm.guarantee
+    assert guarantee_of(**change, guarantee="Mine.") == "Mine."
+
+
+def test_kl_racing_takes_its_own_papers_threshold():
+    arms = fb.Bernoulli([0.5, 0.45, 0.43, 0.4])
+    pulls = fb.simulate(fb.KLRacing(delta=0.1), arms, trials=500, rng=0).pulls
+    assert abs(pulls.mean() - 35_400) < 4.5 * pulls.std() / 500**0.5 + 500  # That figure's error.

@@ -101,7 +101,8 @@ def test_ties_end_at_the_default_limit(name, monkeypatch):
     exact = type(algorithm)(
         **vars(algorithm) | ({"epsilon": 0} if "epsilon" in vars(algorithm) else {})
     )
-    result = fb.run(exact, fb.Bernoulli([0.5, 0.5, 0.1]), rng=0)
+    with pytest.warns(UserWarning, match="default limit"):
+        result = fb.run(exact, fb.Bernoulli([0.5, 0.5, 0.1]), rng=0)
     assert (result.status != "finished", result.guarantee) == (True, "none")
     assert result.pulls <= 10**7 + 3
 

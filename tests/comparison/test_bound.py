@@ -40,7 +40,8 @@ def test_known_values(arms, options, time, weights):
     bound = fb.lower_bound(arms, **options)
     assert (bound.time, bound.exact) == (pytest.approx(time, rel=2e-5), True)
     np.testing.assert_allclose(bound.weights, weights, atol=6e-5)
-    assert bound.pulls == pytest.approx(time * 0.8 * np.log(9), rel=2e-5)
+    if "epsilon" not in options:
+        assert bound.pulls == pytest.approx(time * 0.8 * np.log(9), rel=2e-5)
     assert ("as delta goes to 0" in str(bound)) == bound.asymptotic == ("epsilon" in options)
 
 
@@ -50,18 +51,17 @@ def test_an_arm_that_nothing_can_be_below_needs_no_pulls():
     )
 
 
-@pytest.mark.parametrize("epsilon", [0, 0.03])
 @pytest.mark.parametrize("seed", range(6))
-def test_the_bracket_for_many_arms_holds_the_true_time(seed, epsilon, monkeypatch):
+def test_the_bracket_for_many_arms_holds_the_true_time(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     arms = (
         fb.Gaussian(rng.random(12), rng.uniform(0.2, 1, 12))
         if seed % 2
         else fb.Bernoulli(rng.random(12))
     )
-    exact = fb.lower_bound(arms, 2 + seed, epsilon)
+    exact = fb.lower_bound(arms, 2 + seed)
     monkeypatch.setattr(lower_bounds, "_MOST_ARMS_SOLVED", 5)
-    bracket = fb.lower_bound(arms, 2 + seed, epsilon)
+    bracket = fb.lower_bound(arms, 2 + seed)
     assert 0.8 * exact.time < bracket.time <= exact.time * (1 + 1e-4) < bracket.time_at_most
     assert (bracket.exact, "T* is between" in str(bracket)) == (False, True)
 
@@ -80,4 +80,21 @@ def test_top_two_for_two_arms_stays_above_the_bound_and_near_its_shares():
     assert bound.pulls < runs.pulls.mean() < 1.3 * bound.pulls
     np.testing.assert_allclose(
         runs.allocation.mean(axis=0) / runs.pulls.mean(), bound.weights, atol=0.02
+    )
+
+
+def test_with_an_epsilon_the_time_is_that_of_the_cheapest_good_answer():
+    arms = fb.Gaussian([1e-4, 0, 0], sd=[1, 0.01, 1])
+    bound = fb.lower_bound(arms, epsilon=0.1)
+    assert (round(bound.time), bound.exact, bound.weights.argmin()) == (406, True, 1)
+    assert not fb.lower_bound(arms, k=2, epsilon=0.1).exact
+
+
+def test_with_an_epsilon_the_pulls_hold_at_the_delta_given():
+    assert fb.lower_bound(fb.Gaussian([0, 0]), epsilon=0.1).pulls == 0  # Either arm will do.
+    bound = fb.lower_bound(fb.Gaussian([0, -0.05, -0.4]), epsilon=0.1, delta=0.1)
+    assert bound.pulls == pytest.approx(0.8 * np.log(9) / (0.5**2 / 2))
+    assert fb.lower_bound(fb.Bernoulli([0.95, 0.1]), epsilon=0.1).pulls == 0
+    assert "Lower bound" not in repr(
+        fb.compare(fb.Bernoulli(MU1), epsilon=0.1, delta=0.1, trials=5)
     )

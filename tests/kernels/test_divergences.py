@@ -98,7 +98,7 @@ class Probe(fb.Rule):
 
 def look_at(pulls, means, look, k=1, epsilon=0.0, lanes=1, steps=1, **model):
     n = len(means)
-    program = Program(Probe(k, epsilon, look), fb.Rule, Goal(n, k, epsilon, True))
+    program = Program(Probe(k, epsilon, look), fb.Rule, Goal(n, k, epsilon, True, "none"))
     arrays = program.lanes_for(single_batch(n, reward_model(n, **model), 0), lanes)
     for lane in range(lanes):
         step.clear(arrays, lane, lane, np.arange(lanes))

@@ -2,6 +2,7 @@
 
 import math
 import random
+from random import uniform
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import fastbandit as fb
 from fastbandit.rules import program
 
 ARMS = fb.Bernoulli([0.2, 0.5, 0.8])
-TABLE = np.zeros(3)
+TABLE, GENERATOR = np.zeros(3), np.random.default_rng(0)
 
 
 def far_entry(t):
@@ -70,7 +71,7 @@ class FaultyInRounds(fb.Rule):
         (1, r"Faulty.index .*there is no arm -1\n.*# negative"),
         (2, r"Faulty.index .*must return a number, got nan\n.*# nan"),
         (3, r"Faulty.index .*no slot 4\n.*# slot"),
-        (4, r"Faulty.index .*cannot use the leader.*\n.*# early"),
+        (4, r"Faulty.index .*state.leader is not known yet.*\n.*# early"),
         (5, r"Faulty.choose .*there is no arm 3\n.*# past"),
         (6, r"Faulty.choose .*there is no arm 0.5\n.*# fraction"),
         (7, r"Faulty.choose .*only allocate may request.*\n.*# request"),
@@ -144,6 +145,8 @@ def forgets(_self, state, arm):
         (lambda _self, _state, _arm: "best", "must always return a number"),
         (lambda _self, _state, arm: factorial(arm), "factorial, in Mine .*calls itself"),
         (lambda _self, _state, _arm: random.random(), r"use state.random\(\), not random.random"),
+        (lambda _self, _state, _arm: uniform(0, 1), "not uniform, which the seed"),
+        (lambda _self, _state, _arm: GENERATOR.random(), "not GENERATOR"),
         (lambda _self, _state, _arm: np.random.rand(), r"use state.random\(\)"),  # noqa: NPY002
         (lambda _self, state, arm: state._columns[arm], "uses _columns, which is not part"),
         (lambda _self, _state: 0, r"must be a method index\(self, state, arm\)"),

@@ -22,7 +22,7 @@ def results(tmp_path_factory):
     algorithms = [
         kind(epsilon=epsilon, delta=delta)
         for kind in (fb.Racing, fb.AnytimeRacing)
-        for epsilon in (0.02, 0.1) for delta in (0.2, 0.001)
+        for epsilon in (0, 0.1) for delta in (0.2, 0.001)
     ]  # fmt: skip
     algorithms += [
         fb.SequentialHalving(budget=b, pooled=p) for b in (60, 6000) for p in (False, True)
@@ -37,14 +37,14 @@ def legend(figure):
 def test_the_summary_has_errors_quantiles_and_the_bound(results):
     row, runs = (
         results.summary()[0],
-        fb.simulate(fb.Racing(epsilon=0.02, delta=0.2), CLOSE, trials=1500, rng=0),
+        fb.simulate(fb.Racing(epsilon=0, delta=0.2), CLOSE, trials=1500, rng=0),
     )
     for name, values in [("pulls", runs.pulls), ("rounds", runs.rounds)]:
         assert row[f"{name}_se"] == pytest.approx(values.std(ddof=1) / 1500**0.5)
         quantiles = np.quantile(values, [0.05, 0.5, 0.95], method="inverted_cdf")
         assert [row[f"{name}_{key}"] for key in ("p05", "median", "p95")] == quantiles.tolist()
     assert row["bound_ratio"] == pytest.approx(
-        runs.pulls.mean() / fb.lower_bound(CLOSE, 1, 0.02, 0.2).pulls
+        runs.pulls.mean() / fb.lower_bound(CLOSE, 1, 0, 0.2).pulls
     )
 
 
@@ -81,13 +81,17 @@ def test_a_difference_pairs_the_trials(results):
 
 def test_settings_get_colours_panels_and_line_styles(results):
     figure = results.plot("pulls", "delta")
-    assert [axes.get_title()[-6:] for axes in figure.axes] == ["ε=0.02", " ε=0.1"]
+    assert [axes.get_title().split()[-1] for axes in figure.axes] == ["ε=0.0", "ε=0.1"]
     assert legend(figure) == ["racing", "anytime-racing", "lower bound"]
     alone = results.plot("pulls", "delta", where={"algorithm": "anytime-racing"})
     first, second, *_ = alone.axes[0].lines
     assert first.get_color() == second.get_color() == figure.axes[0].lines[1].get_color()
     assert first.get_linestyle() != second.get_linestyle()
-    assert legend(results.plot(x="delta", hue="epsilon", panel="algorithm")) == ["ε=0.02", "ε=0.1"]
+    assert legend(results.plot(x="delta", hue="epsilon", panel="algorithm")) == [
+        "ε=0.0",
+        "ε=0.1",
+        "lower bound",
+    ]
     assert len(set(styles_of([*CATALOGUE, "Mine"]).values())) == len(CATALOGUE) + 1
     with pytest.raises(ValueError, match=r"no cell has delta = 0.5; it has the values 0.2, 0.001"):
         results.plot(where={"delta": 0.5})
@@ -101,13 +105,13 @@ def test_no_errors_are_drawn_as_an_upper_limit_on_a_log_axis(results):
 
 
 def test_shares_stand_beside_the_optimal_ones_and_figures_save(results, tmp_path):
-    where = {"algorithm": "racing", "epsilon": 0.02, "delta": 0.2}
+    where = {"algorithm": "racing", "epsilon": 0, "delta": 0.2}
     shares, optimal = results.plot("shares", where=where).axes[0].lines
     pulls = fb.simulate(
-        fb.Racing(epsilon=0.02, delta=0.2), CLOSE, trials=1000, rng=0, allocation=True
+        fb.Racing(epsilon=0, delta=0.2), CLOSE, trials=1000, rng=0, allocation=True
     ).allocation
     np.testing.assert_allclose(shares.get_ydata(), pulls.sum(axis=0) / pulls.sum())
-    np.testing.assert_allclose(optimal.get_ydata(), fb.lower_bound(CLOSE, 1, 0.02).weights)
+    np.testing.assert_allclose(optimal.get_ydata(), fb.lower_bound(CLOSE, 1, 0).weights)
     figure = results.plot("distribution", where=where)
     assert figure.axes[0].lines[0].get_ydata()[[0, -1]].tolist() == [0, 1]
     assert figure._repr_png_().startswith(b"\x89PNG")
@@ -175,3 +179,16 @@ def test_the_report_opens_with_what_was_found(tmp_path):
     assert "Error rate" not in study.run(
         algorithms[:2], [CLOSE], trials=9, out=tmp_path / "b"
     ).report().read_text("utf-8")
+
+
+def test_cells_that_met_a_limit_are_marked(tmp_path):
+    algorithms = [fb.Racing(epsilon=epsilon, delta=0.1) for epsilon in (0.01, 0.4)]
+    arms = {"β λ Ω Α µ": fb.Bernoulli([0.5, 0.5]), "other": fb.Bernoulli([0, 1])}  # noqa: RUF001
+    results = study.run(algorithms, arms, trials=9, out=tmp_path, max_pulls=5000)
+    for figure in (results.plot(), results.plot(hue="epsilon"), results.plot("distribution")):
+        texts = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
+        assert any("some trials met a limit" in text for text in texts)
+    with pytest.warns(UserWarning, match="9 trial.* met a limit"):
+        difference = results.difference(*algorithms, where={"instance": next(iter(arms))})
+    assert difference["unfinished"] == [9, 0]
+    assert r"$\beta$ $\lambda$ $\Omega$ $\mathrm{A}$ $\mu$" in results.latex()

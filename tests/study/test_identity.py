@@ -1,9 +1,12 @@
 """Arms are known by their law, and a user's algorithm by its code."""
 
+import importlib
 import json
+import multiprocessing
 import os
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -58,6 +61,63 @@ def test_edited_code_is_noticed_and_comments_are_not(mine, edit):
     )
     assert "code that has been edited since" in mine(MINE.replace(*edit), status=2)
     assert mine(MINE.replace(*edit), "--afresh") == 42
+
+
+@pytest.mark.parametrize(
+    ("helper", "call"),
+    [
+        ("SETTINGS = {'m': 20}", "SETTINGS['m']"),
+        ("STEPS = [20, 1]", "STEPS[0]"),
+        ("@dataclass\nclass Config:\n    m: int = 20\nCONFIG = Config()", "CONFIG.m"),
+        ("def f(*, m=20): return m", "f()"),
+        ("import functools\n@functools.cache\ndef f(): return 20", "f()"),
+        ("import functools\nf = functools.partial(max, 20)", "f(1)"),
+        ("class Helper:\n    def m(self): return 20", "Helper().m()"),
+    ],
+)
+def test_an_edit_to_what_the_code_reaches_is_noticed(mine, helper, call):
+    source = MINE.replace("def pulls():\n    return 20", f"{helper}\ndef pulls(): return {call}")
+    assert mine(source) == mine(source) == 40
+    assert "code that has been edited since" in mine(source.replace("20", "21"), status=2)
+
+
+def test_a_change_that_no_reading_can_see_is_caught_by_playing_again(mine, monkeypatch):
+    source = "import os\n" + MINE.replace("return 20", "return int(os.getenv('PULLS'))")
+    monkeypatch.setenv("PULLS", "20")
+    assert mine(source) == mine(source) == 40
+    monkeypatch.setenv("PULLS", "21")
+    assert "stored trials now end in another way" in mine(source, status=2)
+    assert mine(source, "--afresh") == 42
+
+
+def test_a_memo_that_fills_as_it_plays_is_no_edit(tmp_path):
+    names = {"__name__": "__main__"}
+    exec(MINE.replace("    return 20", "    MEMO[0] = 20\n    return MEMO[0]") + "MEMO = {}", names)
+    for trials in (2, 4):
+        study.run([names["Mine"]()], [fb.Bernoulli([0, 1])], trials=trials, out=tmp_path)
+
+
+def test_workers_that_live_long_never_play_old_code(mine, tmp_path, monkeypatch):
+    def pulls(algorithm, out):
+        results = study.run([algorithm], [fb.Bernoulli([0, 1])], trials=3, out=out, executor=pool)
+        return results.summary()[0]["pulls_mean"]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("library.py").write_text(MINE)
+    library, notebook = importlib.import_module("library"), {"__name__": "__main__"}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pulls(library.Mine(), "a") == 40
+        monkeypatch.setattr(library.Mine, "EXTRA", 5)
+        with pytest.raises(RuntimeError, match="start the workers again"):
+            pulls(library.Mine(), "b")
+        for number in (20, 21):
+            exec(MINE.replace("20", str(number)), notebook)
+            assert pulls(notebook["Mine"](), f"out{number}") == 2 * number
+
+        Path("work/helper.py").write_text("def pulls(): return 7")  # No worker can import this.
+        assert mine("import helper\n" + MINE.replace("return 20", "return helper.pulls()")) == 14
+        assert pulls(sys.modules["mine"].Mine(), "c") == 14
+    del sys.modules["library"]
 
 
 def test_a_stored_study_imports_nothing_and_a_bad_module_is_named(mine):

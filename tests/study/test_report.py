@@ -26,14 +26,11 @@ def test_a_plot_shows_the_summarys_numbers(results):
     (axes,) = results.plot("pulls", x="epsilon").axes
     drawn = {tuple(point) for line in axes.lines for point in line.get_xydata()}
     rows = [row for row in results.summary() if row["trials"] and row["algorithm"] == "racing"]
-    assert drawn == {
-        (row["parameters"]["epsilon"], row[y])
-        for row in rows
-        for y in ("pulls_mean", "lower_bound")
-    }
+    assert drawn == {(row["parameters"]["epsilon"], row["pulls_mean"]) for row in rows}
+    assert {row["lower_bound"] for row in rows} == {None}  # It is shown only at epsilon = 0.
     bars = [bar[:, 1].tolist() for own in axes.collections for bar in own.get_segments()]
     assert [rows[0]["pulls_mean"] + side * 1.96 * rows[0]["pulls_se"] for side in (-1, 1)] in bars
-    assert (len(axes.lines), axes.get_yscale()) == (3, "log")
+    assert (len(axes.lines), axes.get_yscale()) == (2, "log")
     with pytest.raises(ValueError, match="did you mean 'epsilon'"):
         results.plot(x="epsilom")
 

@@ -1,6 +1,7 @@
 """Runs the loops of lil'UCB and LUCB, a moment at a time, so that they can be interrupted."""
 
 import math
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -71,6 +72,12 @@ class LoopTrial:
             at_round_limit = self.tally[ROUNDS] >= self.most_rounds
             stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
             status = Status.FINISHED if self.tally[DONE] else stopped
+        if status is Status.PULL_LIMIT and self._job.limits.pulls is None:
+            warnings.warn(
+                f"a trial had not stopped at the default limit of {self.most_pulls:,} pulls. If "
+                "that is to be expected, as on tied arms, set max_pulls",
+                stacklevel=2,
+            )
         table.totals.sums[:] = table.totals.sums * rewards.span + self._zero * table.totals.pulls
         table.units = rewards.units
         codes = np.array([STATUS_CODES[status]], dtype=np.uint8)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fastbandit.algorithms.by_pull import stopping
 from fastbandit.algorithms.by_pull.stopping import KLBoundsRule
 from fastbandit.rules.state import RuleState
 
@@ -23,6 +24,12 @@ class KLLUCB(KLBoundsRule):
     >>> fb.run(KLLUCB(k=2, delta=0.1), fb.Bernoulli([0.3, 0.7, 0.5]), rng=0).selected.tolist()
     [1, 2]
     """
+
+    def level(self, state: RuleState) -> float:
+        """The evidence that a bound demands."""
+        if self.threshold == "heuristic":
+            return stopping.heuristic_threshold(max(state.t, 1), self.delta)
+        return stopping.exploration_rate(state.t, state.n, self.delta)
 
     def index(self, state: RuleState, arm: int) -> float:
         """The leader has the lowest lower bound inside the empirical top k."""

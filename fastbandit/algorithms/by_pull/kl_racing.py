@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fastbandit.algorithms.by_pull import stopping
 from fastbandit.algorithms.by_pull.stopping import KLBoundsRule
 from fastbandit.rules.state import RuleState
 
@@ -28,6 +29,12 @@ class KLRacing(KLBoundsRule):
     [1, 2]
     """
 
+    def level(self, state: RuleState) -> float:
+        """The evidence that a bound demands. An arm gets one pull a round, so rounds count here."""
+        if self.threshold == "heuristic":
+            return stopping.heuristic_threshold(max(state.t, 1), self.delta)
+        return stopping.racing_rate(state.round, state.n, self.delta)
+
     def index(self, state: RuleState, arm: int) -> float:
         """The leading k are the accepted arms, and the best of the live ones."""
         return (
@@ -51,7 +58,7 @@ class KLRacing(KLBoundsRule):
                 state.request(arm, int(state.arm_memory(arm) == _LIVE))
 
     def _settle_one(self, state: RuleState) -> None:
-        # All live arms have equally many pulls, so their bounds are in the order of their means.
+        # Arms go by their bounds, which are not in the order of their means where sds differ.
         best, worst = _extreme(state, True, 1), _extreme(state, False, -1)
         if state.lower(best, state.level) + self.epsilon <= state.upper(worst, state.level):
             return  # No two bounds are clear of each other.
@@ -66,10 +73,10 @@ class KLRacing(KLBoundsRule):
 
 
 def _extreme(state: RuleState, leading: bool, sign: int) -> int:
-    """The live arm on one side whose mean times `sign` is highest, with ties at random."""
+    """The live arm on one side whose inner bound times `sign` is highest, with ties at random."""
     found, highest, tied = 0, -math.inf, 0
     for arm in range(state.n):
-        value = sign * state.mean(arm)
+        value = sign * (state.lower(arm, state.level) if leading else state.upper(arm, state.level))
         if state.arm_memory(arm) == _LIVE and state.in_lead(arm) == leading and value >= highest:
             tied = tied + 1 if value == highest else 1
             if tied == 1 or tied * state.random() < 1:

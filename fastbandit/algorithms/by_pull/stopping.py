@@ -10,6 +10,7 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
 
@@ -34,10 +35,9 @@ def glr_constants(n: int, k: int, delta: float) -> dict[str, float]:
 
 def calibration(x: float) -> float:
     """The function G of Kaufmann and Koolen (2021), for Gaussian mixture martingales."""
-    from scipy.special import zeta  # noqa: PLC0415 - slow to load, and seldom needed
-
-    own = 2 * _GRID * (1 - np.log(4 * _GRID)) + np.log(zeta(2 * _GRID)) - np.log(1 - _GRID) / 2
-    return float(((own + x) / _GRID).min())
+    zeta = load_module("scipy.special").zeta
+    terms = 2 * _GRID * (1 - np.log(4 * _GRID)) + np.log(zeta(2 * _GRID)) - np.log(1 - _GRID) / 2
+    return float(((terms + x) / _GRID).min())
 
 
 def bounded_glr_threshold(t: int, constant: float) -> float:
@@ -51,9 +51,14 @@ def gaussian_glr_threshold(t: int, constant: float) -> float:
 
 
 def exploration_rate(t: int, n: int, delta: float) -> float:
-    """The level at which all KL bounds hold at once (Kaufmann and Kalyanakrishnan, 2013)."""
+    """The level at which all of KL-LUCB's bounds hold (Kaufmann and Kalyanakrishnan, 2013)."""
     z = math.log(405.5 * n / delta) + 1.1 * math.log(max(t, 1))
     return z + math.log(z)
+
+
+def racing_rate(rounds: int, n: int, delta: float) -> float:
+    """The same for KL-Racing: their Theorem 1."""
+    return math.log(11.1 * n / delta) + 1.1 * math.log(max(rounds, 1))
 
 
 class ConfidenceRule(Rule):
@@ -109,10 +114,5 @@ class KLBoundsRule(ConfidenceRule):
     delta: float
     threshold: str = "proved"
 
+    revision: ClassVar[int] = 2
     _promises_each_rank: ClassVar[bool] = False
-
-    def level(self, state: RuleState) -> float:
-        """The evidence that a bound demands."""
-        if self.threshold == "heuristic":
-            return heuristic_threshold(max(state.t, 1), self.delta)
-        return exploration_rate(state.t, state.n, self.delta)

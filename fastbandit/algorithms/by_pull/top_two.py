@@ -39,6 +39,7 @@ class TopTwo(GLRRule):
     leader: str = "empirical"
     threshold: str = "proved"
 
+    revision: ClassVar[int] = 2
     pairs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -50,8 +51,8 @@ class TopTwo(GLRRule):
     @property
     def index(self) -> Callable[..., Any]:
         """What makes a leader."""
-        own = {"thompson": self._posterior_draw, "ucb": self._upper_bound}
-        return own.get(self.leader, super().index)
+        others = {"thompson": self._posterior_draw, "ucb": self._upper_bound}
+        return others.get(self.leader, super().index)
 
     @property
     def rival_index(self) -> Callable[..., Any]:

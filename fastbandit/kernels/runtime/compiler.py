@@ -42,6 +42,16 @@ def attach_cache(dispatcher: Any, variant: str = "", sources: Path | None = None
         )
 
 
+def load_module(name: str) -> Any:
+    """Import a module that is slow to load, at its first use.
+
+    numba imports parts of SciPy while it compiles. Two threads that import those parts in different
+    orders can deadlock, so this takes the compiler's lock too.
+    """
+    with global_compiler_lock:
+        return importlib.import_module(name)
+
+
 def has_feature(name: str) -> bool:
     """Whether the processor that kernels are compiled for has a feature, such as "avx512f"."""
     features = numba.config.CPU_FEATURES

@@ -1,60 +1,272 @@
-"""Makes a user's `while` loop raise if it never ends, as Ctrl-C cannot reach compiled code."""
+"""The passes that are added to numba's compiler, so that a rule means what its Python says.
 
-from typing import Any
+They run before numba has found any type. A function brings its `Plan` along as an attribute.
+"""
+
+import dis
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from numba.core import compiler, ir
-from numba.core.analysis import compute_cfg_from_blocks
+from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
 from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.ir_utils import build_definitions
 from numba.core.postproc import PostProcessor
-from numba.core.untyped_passes import IRProcessing
+from numba.core.untyped_passes import InlineClosureLikes
 
+from fastbandit.contract.code_reading import LOADS_OF_ATTRIBUTES
 from fastbandit.kernels.runtime.compiler import inline
+from fastbandit.rules.compiler import arithmetic
+
+FLAGS_NAME = "fault_flags_"
+"""A helper's added first parameter, and the member of a rule that its methods use instead."""
 
 MOST_TURNS = 1 << 29
 """Of all `while` loops in one call of a function."""
 
-
-@inline
-def _count_turn(turns: int) -> int:
-    if turns > MOST_TURNS:
-        raise RuntimeError
-    return turns + 1
+_ROUNDERS = int, round, math.floor, math.ceil, math.trunc
+_ON_BITS = {operator.lshift, operator.rshift, operator.and_, operator.or_, operator.xor}
+_UNKNOWN = object()
 
 
-def _is_for_loop(header: Any) -> bool:
-    return any(header.find_exprs("iternext"))
+class Plan(NamedTuple):
+    """What the passes need to know of one function."""
+
+    is_method: bool
+    mark_of_line: Callable[[int], int]
+    constants: Mapping[str, Any]
+    """The fields that are known now, such as strings."""
+    inherited: Mapping[str, str]
+    """The method that each name after `super()` stands for."""
+    takes_flags: Callable[[object], bool]
+    usual_of: Mapping[Any, Any]
+    """The function that each stand-in replaces."""
+    has_powers: bool
+    """Whether any part of the rule has `**`, so that a float may be a whole number in Python."""
+
+
+def _resolve_super(code: Any, inherited: Mapping[str, str]) -> None:
+    """Turn the instructions of `super().name` into those of `self.alias`."""
+    after_super = False
+
+    def change(instruction: Any, name: str, argument: int | None) -> None:
+        instruction.opname, instruction.opcode = name, dis.opmap[name]
+        instruction.arg = argument
+
+    for instruction in code.table.values() if inherited else ():
+        name, argument = instruction.opname, instruction.arg
+        if name == "LOAD_GLOBAL" and code.co_names[argument >> 1] == "super":
+            change(instruction, "LOAD_FAST", 0)
+            after_super = True
+        elif after_super and name not in LOADS_OF_ATTRIBUTES:
+            change(instruction, "NOP", None)
+        elif after_super:
+            place, is_newer = len(code.co_names), name == "LOAD_SUPER_ATTR"  # From Python 3.12.
+            code.co_names += (inherited[code.co_names[argument >> 2 if is_newer else argument]],)
+            if is_newer:
+                change(instruction, "LOAD_ATTR", place << 1 | argument & 1)
+            else:
+                instruction.arg = place
+            after_super = False
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
-class _CountTurns(FunctionPass):
-    _name = "fastbandit_count_turns"
+class _FollowPython(FunctionPass):
+    _name = "fastbandit_follow_python"
 
     def __init__(self) -> None:
         FunctionPass.__init__(self)
 
     def run_pass(self, state: Any) -> bool:
-        blocks = state.func_ir.blocks
-        graph = compute_cfg_from_blocks(blocks)
-        headers = [blocks[label] for label in graph.loops() if not _is_for_loop(blocks[label])]
-        if not headers:
-            return False
-        entry = blocks[graph.entry_point()]
-        turns, count = (entry.scope.redefine(name, entry.loc) for name in ("$turns", "$count"))
-        for header in headers:
-            call = ir.Expr.call(count, (turns,), (), header.loc)
-            header.prepend(ir.Assign(call, turns, header.loc))
-        entry.prepend(ir.Assign(ir.Const(0, entry.loc), turns, entry.loc))
-        entry.prepend(ir.Assign(ir.Global("count", _count_turn, entry.loc), count, entry.loc))
+        _Rewriter(state.func_ir, state.func_id.func.plan).rewrite()
+        state.func_ir._definitions = build_definitions(state.func_ir.blocks)  # noqa: SLF001
         PostProcessor(state.func_ir).run()
         return True
 
 
-class GuardingCompiler(compiler.CompilerBase):
-    """numba's usual pipeline, with that one pass more."""
+@inline
+def _count_turn(turns: int) -> int:
+    if turns > MOST_TURNS:  # Ctrl-C cannot reach compiled code.
+        raise RuntimeError
+    return turns + 1
+
+
+class _Rewriter:
+    """Copies each block, with checks after the statements that need them."""
+
+    def __init__(self, function: Any, plan: Plan) -> None:
+        self._blocks, self._plan, self._arguments = function.blocks, plan, function.arg_names
+        self._graph = compute_cfg_from_blocks(self._blocks)
+        self._entry = self._blocks[self._graph.entry_point()]
+        self._scope, self._loc = self._entry.scope, self._entry.loc
+        assignments = [it for block in self._blocks.values() for it in block.find_insts(ir.Assign)]
+        self._times_set = Counter(assignment.target.name for assignment in assignments)
+        self._known: dict[str, Any] = {}
+        """The values of the variables that are set once, to something that is known now."""
+        self._body: list[Any] = []
+
+    def rewrite(self) -> None:
+        unset = self._read_before_set()
+        first = self._new(ir.Arg(self._arguments[0], 0, self._loc))
+        is_method = self._plan.is_method
+        self._flags = (
+            self._new(ir.Expr.getattr(first, FLAGS_NAME, self._loc)) if is_method else first
+        )
+        turns = self._constant(0)
+        is_set = {name: self._constant(False) for name in sorted(unset) if "$" not in name}
+        opening, loops = self._body, self._graph.loops()
+        for label, block in sorted(self._blocks.items()):
+            self._body, self._loc = opening if block is self._entry else [], block.loc
+            if label in loops and not any(block.find_exprs("iternext")):  # It is no `for` loop.
+                self._body.append(ir.Assign(self._call(_count_turn, turns), turns, self._loc))
+            for statement in block.body:
+                self._loc = statement.loc
+                target = (
+                    getattr(statement, "target", None) if isinstance(statement, ir.Assign) else None
+                )
+                for variable in statement.list_vars():
+                    if variable.name in is_set and variable is not target:
+                        self._check(arithmetic.IS_FALSE, *[is_set[variable.name]] * 3)
+                self._rewrite(statement)
+                if target is not None and target.name in is_set:
+                    truth = ir.Const(True, self._loc)
+                    self._body.append(ir.Assign(truth, is_set[target.name], self._loc))
+            block.body = self._body
+
+    def _read_before_set(self) -> set[str]:
+        """The variables that some path reads before it has set them."""
+        live, sets = compute_use_defs(self._blocks)
+        pending = list(self._blocks)
+        while pending:
+            label = pending.pop()
+            for before, _ in self._graph.predecessors(label):
+                if more := live[label] - sets[before] - live[before]:
+                    live[before] |= more
+                    pending.append(before)
+        return set(live[self._graph.entry_point()])
+
+    def _new(self, value: Any) -> Any:
+        variable = self._scope.redefine("$added", self._loc)
+        self._body.append(ir.Assign(value, variable, self._loc))
+        return variable
+
+    def _constant(self, value: Any) -> Any:
+        return self._new(ir.Const(value, self._loc))
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        callee = self._new(ir.Global("added", function, self._loc))
+        return ir.Expr.call(callee, arguments, (), self._loc)
+
+    def _check(self, check: Any, *variables: Any) -> Any:
+        mark = self._constant(self._plan.mark_of_line(self._loc.line))
+        return self._new(self._call(check, self._flags, mark, *variables))
+
+    def _as_whole(self, variable: Any) -> Any:
+        return self._check(arithmetic.AS_WHOLE, variable) if self._plan.has_powers else variable
+
+    def _rewrite(self, statement: Any) -> None:
+        if isinstance(statement, ir.SetItem):
+            statement.index = self._as_whole(statement.index)
+        if not isinstance(statement, ir.Assign):
+            self._body.append(statement)
+            return
+        value, target, check, operands = statement.value, statement.target, None, []
+        if (known := self._value_of(value)) is not _UNKNOWN:
+            if self._times_set[target.name] == 1:
+                self._known[target.name] = known
+            if isinstance(known, frozenset):  # A literal set after `in`.
+                statement.value = ir.Const(tuple(known), self._loc)
+            elif isinstance(value, ir.Expr) and isinstance(known, str | bool | None):
+                statement.value = ir.Const(known, self._loc)
+        elif isinstance(value, ir.Expr) and value.op in {"binop", "inplace_binop"}:
+            function = value.fn if value.op == "binop" else value.immutable_fn
+            if function is operator.pow:
+                value.lhs = self._check(arithmetic.AS_REAL, value.lhs)
+            elif function in _ON_BITS:
+                value.lhs, value.rhs = self._as_whole(value.lhs), self._as_whole(value.rhs)
+            check, operands = arithmetic.AFTER_OPERATOR.get(function), [value.lhs, value.rhs]
+        elif isinstance(value, ir.Expr) and value.op == "unary" and value.fn is not operator.not_:
+            value.value = self._check(arithmetic.AS_NUMBER, value.value)
+        elif isinstance(value, ir.Expr) and value.op == "getitem":
+            value.index = self._as_whole(value.index)
+        elif isinstance(value, ir.Expr) and value.op == "call":
+            check, operands = self._rewrite_call(statement), list(value.args)
+        if check is None or not operands:
+            self._body.append(statement)
+        else:  # The target may be an operand, so it is set only after the check.
+            result = self._new(statement.value)
+            self._check(check, result, operands[0], operands[-1])
+            self._body.append(ir.Assign(result, target, self._loc))
+
+    def _rewrite_call(self, statement: Any) -> Any:
+        """Change the call's arguments if need be, and return the check for its result."""
+        call, plan = statement.value, self._plan
+        callee = self._known.get(call.func.name, _UNKNOWN)
+        if plan.takes_flags(callee) or call.func.name in self._arguments:  # Or a helper passed on.
+            call.args = [self._flags, *call.args]
+            return None
+        callee = next((usual for it, usual in plan.usual_of.items() if it is callee), callee)
+        is_math = getattr(callee, "__module__", None) == "math"
+        if is_math or callee in (abs, round):
+            call.args = [self._check(arithmetic.AS_NUMBER, argument) for argument in call.args]
+        if callee is range:
+            call.args = list(map(self._as_whole, call.args))
+        elif callee in (max, min) and call.args[1:]:
+            extreme, *others = call.args
+            for other in others:
+                extreme = self._new(self._call(arithmetic.EXTREMES[callee], extreme, other))
+            statement.value = extreme
+        elif callee in _ROUNDERS:
+            return arithmetic.NOT_EXACT if plan.has_powers else arithmetic.NOT_WHOLE
+        elif callee is divmod:
+            self._check(arithmetic.AFTER_OPERATOR[operator.mod], call.args[0], *call.args)
+        elif callee is math.sqrt:
+            return arithmetic.NEGATIVE
+        elif callee is math.log and not call.args[1:]:
+            return arithmetic.NOT_POSITIVE
+        elif callee is pow or is_math:
+            if callee is pow:
+                call.args = [self._check(arithmetic.AS_REAL, call.args[0]), *call.args[1:]]
+            if callee is math.log:
+                self._check(arithmetic.NOT_POSITIVE, *[call.args[1]] * 3)
+            return arithmetic.OUT_OF_RANGE
+        return None
+
+    def _value_of(self, value: Any) -> Any:
+        """An expression's value, if it is a name, a constant field, or a test of one."""
+        if isinstance(value, ir.Const | ir.Global | ir.FreeVar):
+            return value.value
+        if isinstance(value, ir.Var):
+            return self._known.get(value.name, _UNKNOWN)
+        if not isinstance(value, ir.Expr) or value.op not in {"getattr", "binop", "unary"}:
+            return _UNKNOWN
+        operands = [self._known.get(variable.name, _UNKNOWN) for variable in value.list_vars()]
+        if value.op == "getattr":
+            if self._plan.is_method and value.value.name == self._arguments[0]:
+                return self._plan.constants.get(value.attr, _UNKNOWN)
+            is_module = isinstance(operands[0], ModuleType)
+            return getattr(operands[0], value.attr, _UNKNOWN) if is_module else _UNKNOWN
+        if value.op == "binop":
+            operands = [self._known.get(side.name, _UNKNOWN) for side in (value.lhs, value.rhs)]
+        is_test = value.fn is operator.not_ or any(isinstance(it, str | None) for it in operands)
+        if is_test and not any(it is _UNKNOWN for it in operands):
+            with suppress(TypeError):  # It may stand in a branch that is never taken.
+                return value.fn(*operands)
+        return _UNKNOWN
+
+
+class PythonicCompiler(compiler.CompilerBase):
+    """numba's usual pipeline, with those passes more."""
 
     def define_pipelines(self) -> list[Any]:
         """The only pipeline."""
+        _resolve_super(self.state.bc, self.state.func_id.func.plan.inherited)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.add_pass_after(_CountTurns, IRProcessing)
+        pipeline.add_pass_after(_FollowPython, InlineClosureLikes)
         pipeline.finalize()
         return [pipeline]

@@ -1,7 +1,6 @@
 """Gives Python classes a twin in compiled code, so that their methods are written only once."""
 
 import inspect
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,7 +10,6 @@ from numba.extending import (
     intrinsic,
     make_attribute_wrapper,
     models,
-    overload,
     overload_attribute,
     overload_method,
     register_model,
@@ -28,9 +26,9 @@ def record_type(name: str, members: Mapping[str, Any]) -> tuple[Any, Any]:
 
     @register_model(kind)
     class Model(models.StructModel):
-        def __init__(self, manager: Any, own_type: Any) -> None:
+        def __init__(self, manager: Any, its_type: Any) -> None:
             super().__init__(
-                manager, own_type, [(f"member{key}", own) for key, own in members.items()]
+                manager, its_type, [(f"member{key}", it) for key, it in members.items()]
             )
 
     for member in members:
@@ -75,29 +73,3 @@ def add_property(
     overload_attribute(type(record), name, strict=False, jit_options=dict(flags))(
         _typer_of(function)
     )
-
-
-class Text(types.Dummy):
-    """A string that is known when compiling. Comparing it with another is a constant."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(f"Text({text!r})")
-        self.text = text
-
-
-register_model(Text)(models.OpaqueModel)
-
-
-def _compare_as_constant(relation: Any) -> None:
-    def typer(a: Any, b: Any) -> Any:
-        texts = [getattr(side, "text", getattr(side, "literal_value", None)) for side in (a, b)]
-        if Text not in {type(a), type(b)} or None in texts:
-            return None
-        holds = relation(*texts)
-        return lambda _a, _b: holds
-
-    overload(relation, prefer_literal=True, strict=False, jit_options={"forceinline": True})(typer)
-
-
-_compare_as_constant(operator.eq)
-_compare_as_constant(operator.ne)

@@ -1,204 +1,143 @@
-"""Compiles `run_phase` for one rule, into a C function that the engine's loops can call."""
+"""Hands a rule's methods to numba, and explains in a few words what numba cannot take."""
 
+import dis
+import inspect
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
-from functools import cache
-from pathlib import Path
-from types import CellType, FunctionType, ModuleType
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
 
-from fastbandit.contract.code_reading import own_function, values_read_by
+from fastbandit.contract.code_reading import Code, names_used_by, users_function, values_read_by
 from fastbandit.kernels.runtime import elementary
-from fastbandit.kernels.runtime.compiler import INLINE_FLAGS, attach_cache, compiled_as, inline
-from fastbandit.kernels.runtime.intrinsics import block_of
-from fastbandit.rules.compiler.passes import GuardingCompiler
-from fastbandit.rules.compiler.records import Text, add_method, add_property, record_type
+from fastbandit.kernels.runtime.compiler import compiled_as, inline
+from fastbandit.rules.compiler import entry
+from fastbandit.rules.compiler.passes import FLAGS_NAME, Plan
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine.phases import run_phase
 from fastbandit.rules.program import METHODS_OF_AN_ARM, Program, located
 from fastbandit.rules.state import RuleState
 
-_WHOLES, _REALS = types.CPointer(types.int64), types.CPointer(types.float64)
-_SIGNATURE = (types.int64, types.int64, types.int64, _WHOLES, _REALS, _REALS), types.int64
-
-# Users' code may allocate, and an index past the end of one of their arrays must raise.
-USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class": GuardingCompiler}
-
-STATE_MEMBERS = {
-    "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
-    "_uniforms": _WHOLES, "_flags": _WHOLES,
-    **dict.fromkeys(["_n", "_stride", "_gaussian", "_has_bounds"], types.int64),
-    **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span"], types.float64),
-    **dict.fromkeys(["_lane", "_own_arm", "_own_slot"], types.int64),
-}  # fmt: skip
-FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
-
-
-def _vectorising(usual: Callable[..., Any], own: Callable[[float], float]) -> Callable[..., Any]:
-    def stand_in(x: Any) -> Any:
-        return usual(x)
-
-    def of_number(x: Any) -> float:
-        return own(float(x))
-
-    def of_array(x: Any) -> Any:
-        return usual(x)
-
-    return compiled_as(lambda x: of_array if isinstance(x, types.Array) else of_number)(stand_in)
-
-
-_LOG, _EXP = _vectorising(np.log, elementary.any_log), _vectorising(np.exp, elementary.any_exp)
-STAND_INS = {math.log: _LOG, np.log: _LOG, math.exp: _EXP, np.exp: _EXP}
-"""What compiled rules call in place of the C library, which would stop their loops vectorising."""
-
-
-@cache
-def state_type() -> tuple[Any, Any]:
-    """The compiled twin of `RuleState`, and its constructor."""
-    record, make = record_type("RuleState", STATE_MEMBERS)
-    for name, member in vars(RuleState).items():
-        if isinstance(member, property) and member.fget:
-            add_property(record, name, member.fget, INLINE_FLAGS)
-        elif isinstance(member, FunctionType) and not name.startswith("__"):
-            add_method(record, name, member, INLINE_FLAGS)
-
-    def new_state(shared: tuple[Any, ...], lane: int, own_arm: int, own_slot: int) -> Any:
-        return make(shared + (lane, own_arm, own_slot))  # noqa: RUF005 - numba's way to join tuples
-
-    return record, inline(new_state)
-
-
-def rule_type(
-    name: str, fields: Mapping[str, type | str], methods: Mapping[str, Callable[..., Any]]
-) -> tuple[Any, Any]:
-    """The compiled twin of a rule, and a function that loads one from the lanes' `FIELDS`.
-
-    A field is given by its type or, if it is a string, by its value.
-    """
-    kinds = {
-        key: Text(own) if isinstance(own, str) else FIELD_TYPES[own] for key, own in fields.items()
-    }
-    record, _ = record_type(name, kinds)
-    for key, method in methods.items():
-        add_method(record, key, method, USER_FLAGS)
-
-    def load(_context: Any, counts: Any, numbers: Any) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            rule = context.get_constant_null(record)
-            for number, kind in enumerate(kinds.values()):
-                if isinstance(kind, types.Number | types.Boolean):
-                    is_real = kind == types.float64
-                    place = context.get_constant(types.intp, at.FIELDS * at.MOST_LANES + number)
-                    value = builder.load(builder.gep(arguments[is_real], [place]))
-                    value = context.cast(builder, value, kind if is_real else types.int64, kind)
-                    rule = builder.insert_value(rule, value, number)
-            return rule
-
-        return record(counts, numbers), generate
-
-    return record, intrinsic(load)
-
-
-def _first_item(_context: Any, array: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return context.make_array(array)(context, builder, arguments[0]).data
-
-    return types.CPointer(array.dtype)(array), generate
-
-
-_address_of = intrinsic(_first_item)
-_load_rule: Any = None  # Each rule's copy of `_entry` has its own, and its own `run_phase`.
-
-
-def _entry(phase: int, first: int, last: int, counts: Any, numbers: Any, columns: Any) -> int:
-    wholes, row = _address_of(block_of(np.int64)), _address_of(block_of(np.float64))
-    flags = _address_of(block_of(np.int64))
-    try:
-        rule = _load_rule(counts, numbers)
-        return run_phase(rule, phase, first, last, counts, numbers, columns, wholes, row, flags)
-    except Exception:  # noqa: BLE001 - it is raised again when the phase is repeated in Python
-        return at.FAULT
-
-
-def with_globals(function: Any, changes: Mapping[str, Any]) -> FunctionType:
-    """A copy of a function that sees other values for some global or enclosed names."""
-    code = function.__code__
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    closure = tuple(CellType(changes[name]) if name in changes else cell for name, cell in cells)
-    seen = {**function.__globals__, **changes}
-    copy = FunctionType(code, seen, function.__name__, function.__defaults__, closure)
-    copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
-    return copy
-
-
-def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> Any:
-    """The C function for the rule whose code has this digest. It has an `address`."""
-    entry = with_globals(_entry, {})
-    entry.__qualname__ = f"rule_{digest}"  # Code from the disk must not share a symbol's name.
-    compiled = CFunc(entry, _SIGNATURE, locals={}, options={"error_model": "numpy"})
-    if on_disk:
-        attach_cache(compiled, digest, Path(__file__).parents[1])
-    phases = with_globals(run_phase, {"RuleState": state_type()[1], "USES": uses})
-    entry.__globals__["run_phase"] = numba.njit(inline="always")(phases)
-    entry.__globals__["_load_rule"] = load_rule
-    compiled.compile()
-    return compiled
-
-
 _UNCOMPILED = "To run it as plain Python, set compiled = False on the class, or NUMBA_DISABLE_JIT=1"
-_STATE_INTERNALS = STATE_MEMBERS.keys() | {
+_STATE_INTERNALS = entry.STATE_MEMBERS.keys() | {
     name for name in vars(RuleState) if name.startswith("_") and not name.startswith("__")
 }
 _NUMBAS_PREAMBLE = re.compile(r"Failed in \w+ mode|During:|File |[-\s]*$|\x1b")
+_ROUNDING_NAMES = {"int", "round", "floor", "ceil", "trunc"}
 
-_ENTRIES: dict[str, Any] = {}  # By digest, so code that has changed is compiled afresh.
+_ENTRIES: dict[str, tuple[Any, Code]] = {}  # By digest, so code that has changed is compiled anew.
+
+
+def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Callable[..., Any]:
+    def stand_in(x: Any, base: Any = None) -> Any:
+        return usual(x) if base is None else usual(x, base)
+
+    def of_number(x: Any, base: Any = None) -> float:
+        return quick(float(x)) if base is None else quick(float(x)) / quick(float(base))
+
+    def of_array(x: Any, base: Any = None) -> Any:  # noqa: ARG001
+        return usual(x)
+
+    def choose(x: Any, base: Any = None) -> Any:  # noqa: ARG001
+        return of_array if isinstance(x, types.Array) else of_number
+
+    return compiled_as(choose)(stand_in)
+
+
+@inline
+def _log_of_libm(x: float) -> float:
+    return math.log(x)
+
+
+# The C library would stop a loop vectorising. But the quick ones may differ in their last bit, so
+# a function that rounds to whole numbers keeps the library's. numba's `math.log` takes no base.
+_QUICK = {
+    usual: _stand_in(usual, quick)
+    for usuals, quick in [
+        ((math.log, np.log), elementary.any_log),
+        ((math.exp, np.exp), elementary.any_exp),
+    ]
+    for usual in usuals
+}
+_EXACT = {math.log: _stand_in(math.log, _log_of_libm)}
+_USUAL_OF = {stand_in: usual for some in (_QUICK, _EXACT) for usual, stand_in in some.items()}
+
+
+def _has_powers(code: CodeType) -> bool:
+    return any(
+        it.argrepr in {"**", "**="} or it.argval == "pow" or (
+            isinstance(it.argval, CodeType) and _has_powers(it.argval)
+        )
+        for it in dis.get_instructions(code)
+    )  # fmt: skip
 
 
 class _Translator:
     """Copies functions so that all they call is compiled too, with the same precautions."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, constants: dict[str, Any]) -> None:
+        self._program, self._constants = program, constants
+        self._has_powers = any(_has_powers(it.__code__) for it in program.code.functions)
         self._helpers: dict[FunctionType, Any] = {}
         self._path: list[FunctionType] = []
 
-    def copy(self, function: FunctionType) -> FunctionType:
+    def copy(self, function: FunctionType, is_method: bool) -> FunctionType:
         if function in self._path:
-            raise self._refusal(function, "it calls itself, which could overflow the stack")
+            problem = "it calls itself, which could overflow the stack"
+            raise _refusal(self._program, function, None, problem)
         self._path.append(function)
+        stand_ins = _EXACT if names_used_by(function) & _ROUNDING_NAMES else _QUICK
         changes: dict[str, Any] = {}
         for path, value in values_read_by(function):
-            if "random" in path[:-1]:
-                raise self._refusal(function, f"use state.random(), not {'.'.join(path)}")
             scope = changes
             for name in path[:-1]:  # A module stands in for each one on the way.
                 scope = vars(scope.setdefault(name, ModuleType(name)))
-            scope[path[-1]] = self._stand_in(value)
+            known = (stand_in for usual, stand_in in stand_ins.items() if value is usual)
+            scope[path[-1]] = self._helper(value) if users_function(value) else next(known, value)
         self._path.pop()
-        return with_globals(function, changes)
+        copy = entry.with_globals(function, changes)
+        vars(copy)["plan"] = self._plan(function, is_method)
+        return copy
 
-    def _stand_in(self, value: Any) -> Any:
-        if helper := own_function(value):
-            if helper not in self._helpers:
-                self._helpers[helper] = _jit(self.copy(helper))
-            return self._helpers[helper]
-        return next((own for usual, own in STAND_INS.items() if value is usual), value)
+    def _helper(self, value: Any) -> Any:
+        """A compiled copy that takes the flags first."""
+        function = users_function(value)
+        assert function is not None
+        if function not in self._helpers:
+            copy, signature = self.copy(function, is_method=False), inspect.signature(function)
+            flags = inspect.Parameter(FLAGS_NAME, inspect.Parameter.POSITIONAL_ONLY)
+            parameters = [flags, *signature.parameters.values()]
+            vars(copy)["__signature__"] = signature.replace(parameters=parameters)
+            self._helpers[function] = _jit(copy)
+        return self._helpers[function]
 
-    def _refusal(self, function: FunctionType, problem: str) -> TypeError:
-        return _refusal(self._program, function, None, problem)
+    def _plan(self, function: FunctionType, is_method: bool) -> Plan:
+        lines, code = self._program.lines, function.__code__
+
+        def mark_of_line(line: int) -> int:
+            place = lines.index((code, line)) if (code, line) in lines else 0
+            return at.FAULT | 1 << (at.FIRST_LINE_BIT + place % at.LINE_BITS)
+
+        def takes_flags(callee: object) -> bool:
+            return any(callee is helper for helper in self._helpers.values())
+
+        inherited = self._program.code.inherited.get(function, {})
+        if inherited and not is_method:
+            problem = "a method that uses super() must be called on self, or through super()"
+            raise _refusal(self._program, function, None, problem)
+        return Plan(
+            is_method, mark_of_line, self._constants, inherited, takes_flags, _USUAL_OF,
+            self._has_powers,
+        )  # fmt: skip
 
 
 def _jit(function: FunctionType) -> Any:
-    return numba.njit(no_cpython_wrapper=True, **USER_FLAGS)(function)
+    return numba.njit(no_cpython_wrapper=True, **entry.USER_FLAGS)(function)
 
 
 def _refusal(program: Program, function: FunctionType, line: int | None, problem: str) -> TypeError:
@@ -207,29 +146,32 @@ def _refusal(program: Program, function: FunctionType, line: int | None, problem
     )
 
 
-def compiled_entry(program: Program, fields: dict[str, Any]) -> Any:
-    """The C function that runs the rule's phases, with its `fields` in this order."""
-    kinds = {name: own if isinstance(own, str) else type(own) for name, own in fields.items()}
-    digest = program.code.digest(kinds, program.uses)
+def compiled_entry(program: Program, variables: dict[str, Any], constants: dict[str, Any]) -> Any:
+    """The C function that runs the rule's phases, with its `variables` in this order."""
+    kinds, code = {name: type(value) for name, value in variables.items()}, program.code
+    lines = [(it.co_name, line - it.co_firstlineno) for it, line in program.lines]
+    # What cannot be read goes by its identity. The entry keeps it alive, so that stays its own.
+    identities = [] if program.is_built_in else list(map(id, code.opaque))
+    digest = code.digest(kinds, Code(None, {}, constants).digest(), program.uses, lines, identities)
     with global_compiler_lock:
         if digest not in _ENTRIES:
-            _ENTRIES[digest] = _compile(program, kinds, digest)
-        return _ENTRIES[digest]
+            _ENTRIES[digest] = _compile(program, kinds, constants, digest), code
+        return _ENTRIES[digest][0]
 
 
-def _compile(program: Program, kinds: dict[str, Any], digest: str) -> Any:
-    if (
-        internal := program.code.attributes
-        & _STATE_INTERNALS - program.code.methods.keys() - kinds.keys()
-    ):
+def _compile(
+    program: Program, kinds: dict[str, type], constants: dict[str, Any], digest: str
+) -> Any:
+    code = program.code
+    if internal := code.attributes & _STATE_INTERNALS - {*code.methods, *kinds, *constants}:
         raise TypeError(f"{program.name} uses {min(internal)}, which is not part of the state")
-    translator = _Translator(program)
-    methods = {name: translator.copy(own) for name, own in program.code.methods.items()}
-    record, load = rule_type(f"{program.name}_{digest}", kinds, methods)
+    translator = _Translator(program, constants)
+    methods = {name: translator.copy(it, is_method=True) for name, it in code.methods.items()}
+    record, load = entry.rule_type(f"{program.name}_{digest}", kinds, constants, methods)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)
         try:
-            return compile_entry(digest, load, program.uses, on_disk=program.is_built_in)
+            return entry.compile_entry(digest, load, program.uses, on_disk=program.is_built_in)
         except Exception:
             # That error is about our loop. Compiling each method alone finds the user's own line.
             for name in program.written:
@@ -239,7 +181,8 @@ def _compile(program: Program, kinds: dict[str, Any], digest: str) -> Any:
 
 def _compile_alone(program: Program, name: str, method: FunctionType, record: Any) -> None:
     function, alone = program.written[name], _jit(method)
-    arguments = (record, state_type()[0], *[types.int64] * (name in METHODS_OF_AN_ARM))
+    arm = [types.int64] if name in METHODS_OF_AN_ARM else []
+    arguments = (record, entry.state_type()[0], *arm)
     try:
         alone.compile(arguments)
     except Exception as error:  # noqa: BLE001 - numba raises many kinds
@@ -248,7 +191,7 @@ def _compile_alone(program: Program, name: str, method: FunctionType, record: An
     returned = alone.overloads[arguments].signature.return_type
     parts = returned if name == "choose" and isinstance(returned, types.BaseTuple) else [returned]
     if name != "allocate" and not all(
-        isinstance(own, types.Number | types.Boolean) for own in parts
+        isinstance(part, types.Number | types.Boolean) for part in parts
     ):
         raise _refusal(
             program, function, None, f"it must always return a number, not {returned}"
@@ -263,7 +206,7 @@ def _culprit(
         for function in program.code.functions:
             code = function.__code__
             if code.co_filename.endswith(file.lstrip("./")) and any(
-                int(line) == own for *_, own in code.co_lines()
+                int(line) == its_line for *_, its_line in code.co_lines()
             ):
                 return function, int(line)
     return method, getattr(place, "line", None)

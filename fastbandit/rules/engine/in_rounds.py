@@ -122,12 +122,14 @@ def play_rounds(rule: int, law: Law, batch: TrialBatch, lanes: Lanes, most_work:
     """Play on for a moment, and say why it has returned."""
     counts, statuses, pulls = lanes.counts, block_of(np.int64), block_of(np.int64)
     work = 0
-    while work < most_work and not trials.log_is_full(batch, lanes):
+    while not trials.log_is_full(batch, lanes):
         while trials.start_next(batch, lanes):
             pass
         active = counts[at.SETTINGS, at.ACTIVE]
         if active == 0:
             return trials.ALL_DONE
+        if work >= most_work:
+            break
         if not decide(rule, lanes):
             return trials.FAILED
 

@@ -18,15 +18,15 @@ ARM_SLOTS, TRIAL_SLOTS = 4, 8
 COUNT_ROWS = REQUESTS + 1
 (
     N, K, STRIDE, ACTIVE, IS_GAUSSIAN, USES, NEXT_TRIAL, LOGGED, INDEXED, PHASE,
-    FIRST_LANE, LAST_LANE,
-) = range(12)  # fmt: skip
+    FIRST_LANE, LAST_LANE, FLAGS,
+) = range(13)  # fmt: skip
 """The places in its row of `SETTINGS`. The first `INDEXED` lanes have all indices but one."""
 
 # The rows of `numbers`, after its own `SETTINGS` and `FIELDS`.
 GLR, LEVEL, LEADER_INDEX, RIVAL_INDEX, PICKED_VALUE, PULLS_REQUESTED, TRIAL_MEMORY = range(2, 9)
 NUMBER_ROWS = TRIAL_MEMORY + TRIAL_SLOTS
-EPSILON, WORST, SPAN, PER_SPAN, SIGN = range(5)
-"""The places in its row of `SETTINGS`."""
+EPSILON, WORST, SPAN, PER_SPAN, SIGN, SHARED_SD = range(6)
+"""The places in its row of `SETTINGS`. The last is 0 if the arms' sds differ."""
 
 # The rows of `columns`. Each has arm a's value for a lane at a * stride + lane, but for `SDS`.
 # As arm n, `PULLS` and `MEANS` repeat those of the arm that was pulled last.
@@ -50,7 +50,8 @@ INDEX_PHASE, REFRESH_PHASE, RIVAL_PHASE, CHOOSE_PHASE, ALLOCATE_PHASE, SCORE_PHA
 """Choosing and allocating start by asking `done`."""
 
 FAULT, READ_OTHER_ARM = 1, 2
-"""The bits of what a phase returns."""
+"""The low bits of what a phase returns. Each of the next `LINE_BITS` marks a fault's line."""
+FIRST_LINE_BIT, LINE_BITS = 2, 61
 
 NO_ARM = -1
 

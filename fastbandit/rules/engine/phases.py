@@ -21,6 +21,8 @@ from fastbandit.rules.state import NO_SUCH_ARM, NOT_FOR_AN_ARM, RuleState, index
 _FIRST, _SECOND = MOST_LANES, 2 * MOST_LANES
 """Where the block of whole numbers has each lane's choices, after its count of uniform numbers."""
 
+_AFTER_THE_INDEX = at.USES_LEADER | at.USES_LEAD | at.USES_COSTS | at.USES_RIVAL
+
 USES = -1
 """The bits of what the rule may use. A compiled copy has its own, and leaves out all the rest."""
 
@@ -62,20 +64,26 @@ def _taken(flags: Counts) -> int:
 
 def run_phase(
     rule: Any, phase: int, first: int, last: int, counts: Counts, numbers: Floats, columns: Floats,
-    wholes: Counts, row: Floats, flags: Counts,
+    wholes: Counts, row: Floats, flags: Counts, most_arms: int,
 ) -> int:  # fmt: skip
     """Run a phase for the lanes from `first` up to `last`, and return the flags that it set.
 
-    The arrays are flat. The last three are blocks to write on.
+    The arrays are flat. `wholes`, `row` and `flags` are blocks to write on. A spot check asks
+    about only the first `most_arms` arms.
     """
     n, stride = counts[at.N], counts[at.STRIDE]
     raised = flags[0] = 0
     known_uses = counts[at.USES] if USES == -1 else USES
-    has_bounds = 0 if phase == at.LEVEL_PHASE else known_uses & at.USES_BOUNDS
+    missing = _AFTER_THE_INDEX if known_uses & at.USES_INDEX else _AFTER_THE_INDEX & ~at.USES_LEAD
+    if phase == at.LEVEL_PHASE:
+        missing |= at.USES_LEVEL | at.USES_BOUNDS
+    elif phase > at.REFRESH_PHASE:
+        missing = at.USES_RIVAL if phase == at.RIVAL_PHASE else 0
     # Read inside a branch of the rule's, a setting would be fetched again for every lane.
     shared = (
-        counts, numbers, columns, wholes, flags, n, stride, counts[at.IS_GAUSSIAN], has_bounds,
-        numbers[at.EPSILON], numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN],
+        counts, numbers, columns, wholes, flags, n, stride, counts[at.IS_GAUSSIAN],
+        known_uses, (known_uses | at.USES_LEVEL) & ~missing, numbers[at.EPSILON],
+        numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN], numbers[at.SHARED_SD],
     )  # fmt: skip
     lanes = range(max(first, 0), min(last, MOST_LANES))
     if USES & at.USES_RANDOM:
@@ -122,7 +130,7 @@ def run_phase(
                 counts[at.DONE * MOST_LANES + lane] = idle
 
     if USES & at.USES_INDEX and phase == at.INDEX_PHASE:
-        for arm in range(n):
+        for arm in range(min(n, most_arms)):
             for lane in lanes:
                 row[lane] = _as_number(flags, rule.index(RuleState(shared, lane, arm, arm), arm))
                 raised |= _taken(flags)
@@ -141,10 +149,10 @@ def run_phase(
             columns[(at.INDICES * (n + 1) + arm) * stride + lane] = row[lane]
 
     if USES & at.USES_RIVAL and phase == at.RIVAL_PHASE:
-        for arm in range(n):
+        for arm in range(min(n, most_arms)):
             for lane in lanes:
                 state, value = RuleState(shared, lane, arm, arm), math.nan
-                if arm != state.leader:
+                if arm != counts[at.LEADER * MOST_LANES + lane]:
                     value = _as_number(flags, rule.rival_index(state, arm))
                 row[lane] = value
                 raised |= _taken(flags)
@@ -153,7 +161,7 @@ def run_phase(
                 columns[(at.VALUES * (n + 1) + arm) * stride + lane] = row[lane]
 
     if USES & at.USES_SCORE and phase == at.SCORE_PHASE:  # Of one lane.
-        for arm in range(n):
+        for arm in range(min(n, most_arms)):
             value = _as_number(flags, rule.score(RuleState(shared, first, arm, arm), arm))
             columns[(at.VALUES * (n + 1) + arm) * stride + first] = value
 

@@ -88,12 +88,14 @@ def play_pulls(rule: int, law: Law, batch: TrialBatch, lanes: Lanes, most_work: 
     counts, settings, statuses = lanes.counts, lanes.counts[at.SETTINGS], block_of(np.int64)
     first, second, spent = block_of(np.int64), block_of(np.int64), block_of(np.int64)
     work, any_ended = 0, True
-    while work < most_work and not trials.log_is_full(batch, lanes):
+    while not trials.log_is_full(batch, lanes):
         if any_ended:
             _start_trials(rule, law, batch, lanes)
         active = settings[at.ACTIVE]
         if active == 0:
             return trials.ALL_DONE
+        if work >= most_work:
+            break
         if not decide(rule, lanes):
             return trials.FAILED
 

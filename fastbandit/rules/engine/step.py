@@ -20,6 +20,7 @@ def ask_rule(rule: int, phase: int, lanes: Lanes, first: int, last: int) -> bool
     settings = lanes.counts[at.SETTINGS]
     settings[at.PHASE], settings[at.FIRST_LANE], settings[at.LAST_LANE] = phase, first, last
     flags = call_at(rule, phase, first, last, lanes.counts, lanes.numbers, lanes.columns)
+    settings[at.FLAGS] = flags
     if flags & at.READ_OTHER_ARM and phase <= at.REFRESH_PHASE:
         settings[at.USES] &= ~at.HAS_LOCAL_INDEX
     return not flags & at.FAULT
@@ -46,13 +47,15 @@ def _find_pair(rule: int, lanes: Lanes) -> bool:
     counts, numbers, settings = lanes.counts, lanes.numbers, lanes.counts[at.SETTINGS]
     n, active = settings[at.N], settings[at.ACTIVE]
     leading = at.IN_LEAD if uses(lanes, at.USES_INDEX) else at.IN_TOP
+    indices = at.INDICES if uses(lanes, at.USES_INDEX) else at.MEANS
     leader, rival = block_of(np.int64), block_of(np.int64)
     highest, tied = block_of(np.float64), block_of(np.float64)
     for rank in range(settings[at.K]):
         if rank:
             listed = of_arm(lanes, at.TOP_ARMS, rank)
             for lane in range(active):
-                counts[at.LEADER, lane] = int(listed[lane])
+                counts[at.LEADER, lane] = arm = int(listed[lane])
+                numbers[at.LEADER_INDEX, lane] = lanes.columns[indices, place(lanes, arm, lane)]
             if uses(lanes, at.USES_COSTS):
                 fill_costs(lanes, at.LEADER, at.COSTS)
         if not ask_rule(rule, at.RIVAL_PHASE, lanes, 0, active):
@@ -70,7 +73,6 @@ def _find_pair(rule: int, lanes: Lanes) -> bool:
                 if tied[lane] == 1 or tie_to_take(counts[at.STREAM, lane], index, tied[lane]) == 0:
                     leader[lane], rival[lane] = counts[at.LEADER, lane], counts[at.RIVAL, lane]
                 highest[lane] = value
-    indices = at.INDICES if uses(lanes, at.USES_INDEX) else at.MEANS
     for lane in range(active):
         counts[at.LEADER, lane], counts[at.RIVAL, lane] = leader[lane], rival[lane]
         numbers[at.LEADER_INDEX, lane] = lanes.columns[indices, place(lanes, leader[lane], lane)]
@@ -93,8 +95,6 @@ def decide(rule: int, lanes: Lanes) -> bool:
         fill_bounds(lanes)
 
     if uses(lanes, at.USES_INDEX):
-        for lane in range(active):
-            leaders[lane] = at.NO_ARM
         indexed = counts[at.SETTINGS, at.INDEXED]
         if indexed and not ask_rule(rule, at.REFRESH_PHASE, lanes, 0, indexed):
             return False

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from itertools import groupby
 
@@ -13,14 +14,33 @@ _SYMBOLS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$", "k": "$k$"}
 _SPECIAL = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
-    "δ": r"$\delta$", "ε": r"$\varepsilon$", "μ": r"$\mu$", "σ": r"$\sigma$", "Δ": r"$\Delta$",
     **{character: "\\" + character for character in "&%$#_{}"},
 }  # fmt: skip
 _PLAIN_BELOW = 1e7
+_GREEK_NAME = re.compile(r"GREEK (SMALL|CAPITAL) LETTER (?:FINAL )?(\w+)")
+_GREEK_COMMANDS = {
+    "epsilon": r"\varepsilon",
+    "lamda": r"\lambda",
+    "Lamda": r"\Lambda",
+    "omicron": "o",
+}
+_LIKE_LATIN = "Alpha Beta Epsilon Zeta Eta Iota Kappa Mu Nu Omicron Rho Tau Chi"  # These have none.
+_GREEK_COMMANDS |= dict(
+    zip(_LIKE_LATIN.split(), (rf"\mathrm{{{it}}}" for it in "ABEZHIKMNOPTX"), strict=True)
+)
+
+
+def _character(character: str) -> str:
+    letter = unicodedata.normalize("NFKD", character)[0]  # Without an accent, and micro as mu.
+    if greek := _GREEK_NAME.fullmatch(unicodedata.name(letter, "")):
+        name = greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
+        command = _GREEK_COMMANDS.get(name, "\\" + name)
+        return f"${command}$"
+    return _SPECIAL.get(character, character)
 
 
 def _text(value: object) -> str:
-    return printable(str(value)).translate(str.maketrans(_SPECIAL))
+    return "".join(map(_character, printable(str(value))))
 
 
 def _number(value: float, digits: int) -> str:

@@ -44,6 +44,10 @@ def _interval(row: Row, y: str) -> tuple[float, float] | None:
     return max(mean - half, mean / 10), mean + half
 
 
+def _noting_limits(label: str, row: Row) -> str:
+    return f"{label} (some trials met a limit)" if row["unfinished"] else label
+
+
 def swept(rows: list[Row]) -> list[str]:
     """The numeric settings that take several values for some algorithm and family, n first."""
     values = defaultdict(set)
@@ -114,6 +118,7 @@ class Plots:
                     label, style, [*map(place, points)], [row[column] for row in points],
                     [low for low, _ in ends] or None, [high for _, high in ends] or None,
                     variant, joined=x != ROUNDS_USED,
+                    cut_short=[row["unfinished"] > 0 for row in points],
                 ))  # fmt: skip
             panels.append(Panel(title, series, _limit(lines, y, place)))
         if y == "rounds" and _is_wide([row[column] for row in rows]):
@@ -133,7 +138,9 @@ class Plots:
                     np.searchsorted(shares, np.linspace(0, 1, _CURVE_POINTS) * shares[-1])
                 )
                 steps = values[kept].repeat(2).tolist(), [0, *shares[kept].repeat(2)[:-1].tolist()]
-                series.append(Series(label, style, *steps, variant=variant, marked=False))
+                series.append(
+                    Series(_noting_limits(label, row), style, *steps, variant=variant, marked=False)
+                )
             panels.append(Panel(title, series))
         return draw(
             panels, Axis("pulls", log=True), Axis("share of trials within so many", from_zero=True)
@@ -158,7 +165,7 @@ class Plots:
                 beside = np.arange(shares.size) + 0.5 * ((at + 0.5) / len(lines) - 0.5)
                 series.append(
                     Series(
-                        label,
+                        _noting_limits(label, row),
                         style,
                         beside.tolist(),
                         shares.tolist(),

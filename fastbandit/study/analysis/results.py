@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -72,7 +73,8 @@ class Results:
             where: Settings that both must have, if `a` and `b` alone fit several cells.
 
         Returns:
-            `trials`, `pulls`, `pulls_se`, `pulls_interval`, `error_rate` and `error_interval`.
+            `trials`, `pulls`, `pulls_se`, `pulls_interval`, `error_rate` and `error_interval`, and
+            `unfinished`: how many trials of each cell met a limit.
         """
         first, second = (self._one_cell(own, where) for own in (a, b))
         if len({self._manifest.instances[row["instance"]] for row in (first, second)}) > 1:
@@ -80,7 +82,15 @@ class Results:
                 f"a difference needs two cells on the same arms, not on {first['instance']!r} and "
                 f"{second['instance']!r}"
             )
-        return paired_difference(self._trials[first["cell"]], self._trials[second["cell"]])
+        unfinished = [first["unfinished"], second["unfinished"]]
+        if any(unfinished):
+            warnings.warn(
+                f"{unfinished[0]:,} trial(s) of {first['algorithm']} and {unfinished[1]:,} of "
+                f"{second['algorithm']} met a limit, so their pulls were cut short",
+                stacklevel=2,
+            )
+        paired = paired_difference(self._trials[first["cell"]], self._trials[second["cell"]])
+        return paired | {"unfinished": unfinished}
 
     def _one_cell(self, wanted: object, where: Where) -> Row:
         if isinstance(wanted, Algorithm):

@@ -10,6 +10,7 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.comparison.bound import evidence_needed
 from fastbandit.engine.results import error_interval
+from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.reporting.text import duration, rounded
 from fastbandit.study.storage.parts import PartSummary, StoredTrials
 
@@ -147,8 +148,7 @@ def flattened(rows: list[Row]) -> list[Row]:
 
 def paired_difference(first: StoredTrials, second: StoredTrials) -> dict[str, Any]:
     """The first's mean pulls and error rate less the second's, on the trials that both have."""
-    from scipy.special import stdtrit  # noqa: PLC0415 - slow to load, and seldom needed
-
+    stdtrit = load_module("scipy.special").stdtrit
     (numbers, pulls, correct), (other_numbers, other_pulls, other_correct) = (
         [
             np.concatenate(parts)

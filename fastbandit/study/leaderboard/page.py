@@ -14,7 +14,14 @@ from fastbandit.reporting.text import csv_bytes
 from fastbandit.study.analysis.layout import styles_of
 from fastbandit.study.analysis.report import provenance
 from fastbandit.study.leaderboard.entrants import cells_of
-from fastbandit.study.leaderboard.ranking import Entry, figure_of, ranked, records_of, table_of
+from fastbandit.study.leaderboard.ranking import (
+    FIGURE_NAMES,
+    Entry,
+    figure_of,
+    ranked,
+    records_of,
+    table_of,
+)
 from fastbandit.study.leaderboard.tracks import SEED, VERSION, Track, tracks
 from fastbandit.study.running.runs import run_cells
 from fastbandit.study.running.users_algorithms import Finder
@@ -48,8 +55,8 @@ def run_leaderboard(
 
 
 _HOW_TO_READ = (
-    "The bound is the fewest pulls that any algorithm with the guarantee needs on average. For "
-    "ε > 0 it holds only as δ goes to 0, and a setting without a guarantee is not bound by it. "
+    "The bound is the fewest pulls that any algorithm with the guarantee needs on average. It is "
+    "shown only where ε is 0, and a setting without a guarantee is not bound by it. "
     "Pulls, rounds and times are geometric means over a track's instances, and the columns that "
     "are named after instances give the ranked figure on each. A guarantee is as its algorithm "
     "states it. Times depend on the machine; all else is the same everywhere."
@@ -68,8 +75,11 @@ def picture_of(track: Track, entries: list[Entry]) -> Figure:
     ]
     if figure == "error_rate":
         return draw_dots([Panel("", series)], Axis("error rate on each instance", from_zero=True))
-    panel = Panel("", series, Series("lower bound", 0, [0], [1.0]))
-    axis = Axis("pulls over the bound, on each instance", log=True)
+    bound = Series("lower bound", 0, [0], [1.0]) if figure == "bound_ratio" else None
+    panel, axis = (
+        Panel("", series, bound),
+        Axis(f"{FIGURE_NAMES[figure]}, on each instance", log=True),
+    )
     return draw_dots([panel], axis, [entry.division for entry in ranked])
 
 

@@ -15,6 +15,12 @@ UNPROVED = "Without a guarantee"
 INCOMPLETE = "Not ranked: some trials were unfinished, or some arms were refused"
 BROKEN = "Not ranked: wrong more often than it promises"
 
+FIGURE_NAMES = {
+    "error_rate": "mean error rate",
+    "pulls_mean": "mean pulls",
+    "bound_ratio": "pulls over the bound",
+}
+
 
 class Entry(NamedTuple):
     """One algorithm in one track."""
@@ -23,7 +29,7 @@ class Entry(NamedTuple):
     division: str
     rank: int | None
     score: float
-    """The geometric mean of its pulls over the lower bound, or its mean error rate."""
+    """The geometric mean of its pulls or of those over the lower bound, or its mean error rate."""
     rows: dict[str, Row]
     """By the problem's name."""
 
@@ -40,7 +46,10 @@ class Entry(NamedTuple):
 
 def figure_of(track: Track) -> str:
     """What a track is ranked by."""
-    return "error_rate" if track.key == "budget" else "bound_ratio"
+    question = track.problems[0].question
+    if "budget" in question:
+        return "error_rate"
+    return "pulls_mean" if question.get("epsilon") else "bound_ratio"
 
 
 def _name(row: Row) -> str:
@@ -87,7 +96,7 @@ def table_of(track: Track, entries: list[Entry], each_problem: bool) -> list[lis
     def shown(value: float) -> str:
         return f"{value:.3f}" if by_error else f"{value:.1f}" if value < 100 else rounded(value)
 
-    score = "mean error rate" if by_error else "pulls over the bound"
+    score = FIGURE_NAMES[figure]
     table = [
         [
             "rank",

@@ -19,10 +19,9 @@ import cloudpickle  # noqa: E402
 import distributed  # noqa: E402
 
 from fastbandit.arms.base import Arms  # noqa: E402
-from fastbandit.study.running import users_algorithms  # noqa: E402
 from fastbandit.study.running.cells import Instance  # noqa: E402
-from fastbandit.study.running.workers import Workers  # noqa: E402
-from fastbandit.study.storage.parts import PartSummary, Task, play_part  # noqa: E402
+from fastbandit.study.running.workers import Workers, play_sent_part  # noqa: E402
+from fastbandit.study.storage.parts import PartSummary, Task  # noqa: E402
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 2
@@ -66,8 +65,7 @@ def _set_allocator(trim_from: int, map_from: int) -> None:
 
 
 def _play_on_sent_arms(task: bytes, plugin: str) -> tuple[bytes, PartSummary]:
-    """Unpacked here, an algorithm that cannot be imported fails its part, and not the worker."""
-    return play_part(cloudpickle.loads(task), distributed.get_worker().plugins[plugin].arms)
+    return play_sent_part(task, distributed.get_worker().plugins[plugin].arms)
 
 
 def _despite_lost_workers(call: Callable[[], object]) -> None:
@@ -103,8 +101,6 @@ class Cluster(Workers):
             _despite_lost_workers(
                 partial(self._client.register_plugin, _ArmsPlugin(instance.arms), name=name)
             )
-        if module := users_algorithms.module_beside_a_file(type(task.algorithm)):
-            cloudpickle.register_pickle_by_value(module)  # The workers cannot import it.
         plugin = self._plugins[instance.digest]
         return self._executor.submit(_play_on_sent_arms, cloudpickle.dumps(task), plugin)
 

@@ -5,13 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastbandit.algorithms import catalogue
 from fastbandit.study.running.cells import Cell, Instance
+from fastbandit.study.running.workers import Workers
 from fastbandit.study.storage.folder import Folder
 from fastbandit.study.storage.manifest import Manifest
+from fastbandit.study.storage.parts import PartSummary, Task, first_outcomes
 from fastbandit.version import STREAM_REVISION, __version__
+
+_SECONDS_TO_REPEAT, _FEWEST_REPEATS, _MOST_REPEATS = 0.1, 3, 1000
 
 
 class EnrolledCell(NamedTuple):
@@ -26,7 +31,12 @@ class EnrolledCell(NamedTuple):
 
 
 def enrol(
-    folder: Folder, cells: Mapping[Cell, int], seed: int, spec: str | None, afresh: bool
+    folder: Folder,
+    cells: Mapping[Cell, int],
+    seed: int,
+    spec: str | None,
+    afresh: bool,
+    workers: Workers,
 ) -> list[EnrolledCell]:
     """Add the cells to the folder with so many trials each, all of them or none."""
     parts, manifest = folder.parts(), folder.manifest_or_new(seed)
@@ -43,6 +53,10 @@ def enrol(
         }
         if old and done:
             conflict = _conflict(cell.record, old)
+            if conflict is None and cell.record["code"]:
+                task = Task(id, cell.record, cell.algorithm, seed, _to_repeat(parts[id], old))
+                stored = folder.part_file(id, parts[id][-1][0])
+                conflict = _conflict_in_play(task, cell.instance, stored, workers)
             if conflict is None:
                 record |= {key: old[key] for key in ("parameters", "resolved", "makers")}
             elif afresh:
@@ -89,6 +103,33 @@ def _conflict(now: dict[str, Any], old: dict[str, Any]) -> str | None:
     if any(now["resolved"].get(name) != value for name, value in old["resolved"].items()):
         return f"the parameters {old['resolved']!s:.200}, not {now['resolved']!s:.200}"
     return None
+
+
+def _to_repeat(parts: list[tuple[range, PartSummary]], old: dict[str, Any]) -> range:
+    """A moment's worth of the last part's trials, or none if another stream made them."""
+    trials, summary = parts[-1]
+    makers = [
+        maker
+        for maker in old["makers"]
+        if not any(start <= trials.start < stop for start, stop in maker["after"])
+    ]
+    fitting = int(_SECONDS_TO_REPEAT * summary.trials / max(summary.seconds, 1e-9))
+    is_comparable = makers and makers[-1]["stream_revision"] == STREAM_REVISION
+    return trials[: min(max(fitting, _FEWEST_REPEATS), _MOST_REPEATS) if is_comparable else 0]
+
+
+def _conflict_in_play(task: Task, instance: Instance, stored: Path, workers: Workers) -> str | None:
+    """Reading code cannot catch every edit, so some trials are played again by a worker."""
+    if not task.trials:
+        return None
+    again = workers.submit(task, instance)
+    if again.exception() is not None:  # The cell will fail with this, if it has more to do.
+        return None
+    if first_outcomes(again.result()[0], len(task.trials)) == first_outcomes(
+        stored, len(task.trials)
+    ):
+        return None
+    return "code or data that have changed since, as its stored trials now end in another way"
 
 
 class _StoredIds:

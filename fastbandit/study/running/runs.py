@@ -134,7 +134,7 @@ def run_cells(
     """Give each cell its trials. However it ends, the folder keeps every finished part."""
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
     with workers_context as workers, folder.locked(), reporter as report:
-        backlogs = list(map(Backlog, enrol(folder, cells, seed, spec, afresh)))
+        backlogs = list(map(Backlog, enrol(folder, cells, seed, spec, afresh, workers)))
         try:
             failures = _work_off(backlogs, seed, workers, folder, report)
         except KeyboardInterrupt:

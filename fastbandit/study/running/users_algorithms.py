@@ -6,10 +6,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+
 from fastbandit import checks
 from fastbandit.contract.algorithm import Algorithm
 
-_LOADED: dict[str, ModuleType] = {}
+_LOADED: set[str] = set()
 
 
 class Finder:
@@ -27,8 +29,8 @@ class Finder:
         if module not in self._modules:
             self._modules[module] = self._load(module)
         classes = {
-            key: own for key, own in vars(self._modules[module]).items()
-            if isinstance(own, type) and issubclass(own, Algorithm)
+            key: value for key, value in vars(self._modules[module]).items()
+            if isinstance(value, type) and issubclass(value, Algorithm)
         }  # fmt: skip
         if not classes:
             raise ValueError(f"{module} has no subclass of fb.Rule or fb.Algorithm")
@@ -36,8 +38,13 @@ class Finder:
 
     def _load(self, name: str) -> ModuleType:
         file = self._folder / (name if name.endswith(".py") else f"{name}.py")
-        place = str((file.parent if file.is_file() else self._folder).resolve())
-        sys.path.insert(0, place)
+        place = (file.parent if file.is_file() else self._folder).resolve()
+        if not self._modules:  # Helpers that an earlier study imported may have been edited since.
+            for known in [it for it in sys.modules if it.partition(".")[0] in _LOADED]:
+                del sys.modules[known]
+            _LOADED.clear()
+        before = set(sys.modules)
+        sys.path.insert(0, str(place))
         try:
             return _run_afresh(file.resolve()) if file.is_file() else importlib.import_module(name)
         except Exception as error:
@@ -45,7 +52,18 @@ class Finder:
                 f"cannot load {name} from {place}: {type(error).__name__}: {error}"
             ) from error
         finally:
-            sys.path.remove(place)
+            sys.path.remove(str(place))
+            for key, module in list(sys.modules.items()):
+                if getattr(module, "__file__", None) in _files_for(key, place):
+                    cloudpickle.register_pickle_by_value(module)  # No worker could import it.
+                    _LOADED.update({key} - before)
+
+
+def _files_for(name: str, folder: Path) -> list[str]:
+    """Where a user's module or package of this name would lie in a folder."""
+    if "." in name or name in {"__main__", "fastbandit"}:
+        return []
+    return [str(folder / f"{name}.py"), str(folder / name / "__init__.py")]
 
 
 def _run_afresh(file: Path) -> ModuleType:
@@ -53,12 +71,7 @@ def _run_afresh(file: Path) -> ModuleType:
     known = sys.modules.get(file.stem)
     if known and file.stem not in _LOADED and getattr(known, "__file__", None) != str(file):
         raise ImportError("Python already has another module of that name; rename the file")
-    sys.modules[file.stem] = _LOADED[file.stem] = module = ModuleType(file.stem)
+    sys.modules[file.stem] = module = ModuleType(file.stem)
     module.__file__ = str(file)
     exec(compile(file.read_bytes(), file, "exec"), vars(module))
     return module
-
-
-def module_beside_a_file(kind: type) -> ModuleType | None:
-    """The module of a class, if it was found in a folder that other processes do not look in."""
-    return _LOADED.get(kind.__module__)

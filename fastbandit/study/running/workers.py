@@ -1,16 +1,37 @@
 """Plays parts on local threads or on a user's executor."""
 
 import ctypes
+import sys
 import threading
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 
+import cloudpickle
+
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.code_reading import digest_of_users_code
 from fastbandit.engine.batches import worker_count
 from fastbandit.study.running.cells import Instance
 from fastbandit.study.storage.parts import PartSummary, Task, play_part
 
 _SECONDS_TO_STOP = 0.5
+
+
+def play_sent_part(packed: bytes, arms: Arms) -> tuple[bytes, PartSummary]:
+    """Play a part in another process.
+
+    Code from a script, a notebook or beside a study file comes along with the task. Any other is
+    imported here, perhaps long ago. Unpacked here, what cannot be imported fails only its part.
+    """
+    task: Task = cloudpickle.loads(packed)
+    code = task.record["code"]
+    is_comparable = code and code["python"] == sys.implementation.cache_tag
+    if is_comparable and digest_of_users_code(task.algorithm) != code["digest"]:
+        raise RuntimeError(
+            f"a worker has other code for {task.record['algorithm']} than this process. If a "
+            "module has been edited since the worker imported it, start the workers again"
+        )
+    return play_part(task, arms)
 
 
 class Workers:
@@ -25,7 +46,7 @@ class Workers:
 
     def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
         """Start a part."""
-        return self._executor.submit(play_part, task, instance.arms)
+        return self._executor.submit(play_sent_part, cloudpickle.dumps(task), instance.arms)
 
     def close(self) -> None:
         """Take back whatever was sent ahead, and stop what can be stopped."""
@@ -42,7 +63,7 @@ class Threads(Workers):
 
     def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
         """Start a part."""
-        self._running = {own for own in self._running if not own.done()}
+        self._running = {part for part in self._running if not part.done()}
         self._running.add(future := self._executor.submit(self._play, task, instance.arms))
         return future
 
@@ -60,7 +81,7 @@ class Threads(Workers):
     def close(self) -> None:
         """Parts stop at their next round. A user's code that never gets there is interrupted."""
         self._cancelled.set()
-        wait([own for own in self._running if not own.cancel()], _SECONDS_TO_STOP)
+        wait([part for part in self._running if not part.cancel()], _SECONDS_TO_STOP)
         with self._lock:
             for thread in self._in_users_python:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(

@@ -14,6 +14,8 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
             record |= {"attributes": {}, "bound": None}
         if _MADE_UP_LABEL.fullmatch(record["instance"]):
             record["family"] = ""
+        if record["parameters"].get("epsilon"):  # What was stored as its bound is none.
+            record["bound"] = None
         if record["algorithm"] == "sequential-halving":  # This was left out while it was false.
             record["parameters"].setdefault("pooled", False)
         if (record["algorithm"], record["revision"]) == ("lil-ucb", 1):

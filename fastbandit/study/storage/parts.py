@@ -137,6 +137,12 @@ def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
 _ROWS_AT_A_TIME = 1 << 15
 
 
+def first_outcomes(part: Path | bytes, trials: int) -> Any:
+    """What the first trials of a part took and chose, as a table that can be compared."""
+    with pq.ParquetFile(pa.BufferReader(part) if isinstance(part, bytes) else part) as file:
+        return file.read(["pulls", "rounds", "selected"], use_threads=False)[:trials]
+
+
 class Distribution(NamedTuple):
     """How often each value came."""
 

@@ -1,0 +1,197 @@
+"""Checks that compiled code makes after an operation, where Python would raise or go on exactly.
+
+Each takes the flags and a mark for its line, and sets that mark if the check fails. None branches,
+so loops still vectorise. On anything but plain numbers they do nothing.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+LARGEST_WHOLE = 9.2e18  # So far below 2^63 that adding small numbers never passes that.
+LARGEST_EXACT = 2.0**53
+_SMALL = 1 << 16
+
+
+def _plain(kind: Any) -> Any:
+    return types.unliteral(kind.type if isinstance(kind, types.Optional) else kind)
+
+
+def _is_number(kind: Any) -> bool:
+    return isinstance(_plain(kind), types.Integer | types.Float | types.Boolean)
+
+
+def _is_real(kind: Any) -> bool:
+    return isinstance(_plain(kind), types.Float)
+
+
+class _Double:
+    """A number in the code that is being generated, with the tests that the checks need."""
+
+    def __init__(self, builder: Any, value: Any, kind: Any = types.float64) -> None:
+        self.builder, self.value, self.kind = builder, value, kind
+
+    def compared(self, relation: str, number: float) -> Any:
+        return self.builder.fcmp_ordered(relation, self.value, ir.DoubleType()(number))
+
+    def reaches(self, size: float) -> Any:
+        """Whether it is at least so far from 0, or is NaN."""
+        absolute = self.builder.module.declare_intrinsic("llvm.fabs", [ir.DoubleType()])
+        value = self.builder.call(absolute, [self.value])
+        return self.builder.fcmp_unordered(">=", value, ir.DoubleType()(size))
+
+    def is_nan(self) -> Any:
+        return self.builder.fcmp_unordered("uno", self.value, self.value)
+
+
+def _mark(builder: Any, flags: Any, mark: Any, fails: Any) -> None:
+    builder.store(
+        builder.or_(builder.load(flags), builder.select(fails, mark, mark.type(0))), flags
+    )
+
+
+def _check(fails: Callable[..., Any]) -> Any:
+    """A check of (result, first operand, last operand). `fails` may give None to skip it."""
+
+    def typer(_context: Any, flags: Any, _line_mark: Any, result: Any, a: Any, b: Any) -> Any:
+        kinds = result, a, b
+
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            if all(map(_is_number, kinds)):
+                numbers = [
+                    _Double(builder, context.cast(builder, value, kind, types.float64), kind)
+                    for value, kind in zip(arguments[2:], kinds, strict=True)
+                ]
+                if (failed := fails(builder, *numbers)) is not None:
+                    _mark(builder, arguments[0], arguments[1], failed)
+            return context.get_dummy_value()
+
+        return types.none(flags, types.int64, *kinds), generate
+
+    return intrinsic(prefer_literal=True)(typer)
+
+
+def _overflows(instruction: str) -> Any:
+    def is_small(number: _Double) -> bool:
+        size = abs(getattr(number.kind, "literal_value", math.inf))
+        return isinstance(number.kind, types.Boolean) or size < _SMALL
+
+    def fails(builder: Any, result: _Double, a: _Double, b: _Double) -> Any:
+        if _is_real(result.kind) or (instruction != "fmul" and (is_small(a) or is_small(b))):
+            return None
+        exact = getattr(builder, instruction)(a.value, b.value)
+        return _Double(builder, exact).reaches(LARGEST_WHOLE)
+
+    return _check(fails)
+
+
+def _bad_shift(builder: Any, _result: _Double, _a: _Double, b: _Double) -> Any:
+    return builder.or_(b.compared("<", 0), b.compared(">", 63))
+
+
+def _bad_left_shift(builder: Any, result: _Double, a: _Double, b: _Double) -> Any:
+    power = builder.module.declare_intrinsic("llvm.exp2", [ir.DoubleType()])
+    exact = _Double(builder, builder.fmul(a.value, builder.call(power, [b.value])))
+    return builder.or_(_bad_shift(builder, result, a, b), exact.reaches(LARGEST_WHOLE))
+
+
+def _bad_remainder(builder: Any, _result: _Double, a: _Double, b: _Double) -> Any:
+    """A large power is a float here, whose last digits are not Python's."""
+    by_zero = b.compared("==", 0)
+    return builder.or_(by_zero, a.reaches(LARGEST_EXACT)) if _is_real(a.kind) else by_zero
+
+
+def _out_of_range(builder: Any, result: _Double, a: _Double, b: _Double) -> Any:
+    """The test of Python's `math`: NaN that came from numbers, or infinity from finite ones."""
+    if not _is_real(result.kind):
+        return None
+    new_nan = builder.and_(result.is_nan(), builder.not_(builder.or_(a.is_nan(), b.is_nan())))
+    were_finite = builder.not_(builder.or_(a.reaches(math.inf), b.reaches(math.inf)))
+    return builder.or_(new_nan, builder.and_(result.reaches(math.inf), were_finite))
+
+
+def _too_large_from(size: float) -> Any:
+    def fails(_builder: Any, result: _Double, a: _Double, _b: _Double) -> Any:
+        return a.reaches(size) if _is_real(a.kind) and not _is_real(result.kind) else None
+
+    return _check(fails)
+
+
+OUT_OF_RANGE = _check(_out_of_range)
+NEGATIVE = _check(lambda _builder, _result, a, _b: a.compared("<", 0))
+NOT_POSITIVE = _check(lambda _builder, _result, a, _b: a.compared("<=", 0))
+IS_FALSE = _check(lambda _builder, result, _a, _b: result.compared("==", 0))
+NOT_WHOLE, NOT_EXACT = _too_large_from(LARGEST_WHOLE), _too_large_from(LARGEST_EXACT)
+AFTER_OPERATOR = {
+    operator.add: _overflows("fadd"),
+    operator.sub: _overflows("fsub"),
+    operator.mul: _overflows("fmul"),
+    operator.truediv: _check(lambda _builder, _result, _a, b: b.compared("==", 0)),
+    operator.floordiv: _check(_bad_remainder),
+    operator.mod: _check(_bad_remainder),
+    operator.pow: OUT_OF_RANGE,
+    operator.lshift: _check(_bad_left_shift),
+    operator.rshift: _check(_bad_shift),
+}
+
+
+def _conversion(applies: Callable[[Any], bool], to: Any, must_be_exact: bool = False) -> Any:
+    def typer(_context: Any, flags: Any, _line_mark: Any, value: Any) -> Any:
+        converts = _is_number(value) and applies(_plain(value))
+
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            if not converts:
+                context.nrt.incref(builder, value, arguments[2])
+                return arguments[2]
+            if must_be_exact:
+                number = _Double(builder, context.cast(builder, arguments[2], value, types.float64))
+                floor = builder.module.declare_intrinsic("llvm.floor", [ir.DoubleType()])
+                whole = builder.fcmp_ordered(
+                    "==", builder.call(floor, [number.value]), number.value
+                )
+                fails = builder.or_(builder.not_(whole), number.reaches(LARGEST_EXACT))
+                _mark(builder, arguments[0], arguments[1], fails)
+                return builder.fptosi(
+                    builder.select(fails, number.value.type(0), number.value), ir.IntType(64)
+                )
+            return context.cast(builder, arguments[2], value, to)
+
+        return (to if converts else value)(flags, types.int64, value), generate
+
+    return intrinsic(prefer_literal=True)(typer)
+
+
+AS_REAL = _conversion(lambda kind: not _is_real(kind), types.float64)
+"""For the base of a power, which then neither wraps nor drops its fraction."""
+AS_WHOLE = _conversion(_is_real, types.int64, must_be_exact=True)
+"""For a power that serves as an index or a count."""
+AS_NUMBER = _conversion(lambda kind: isinstance(kind, types.Boolean), types.int64)
+"""For a sign, `~` or a function of numbers, which Python applies to True as it does to 1."""
+
+
+def _extreme(relation: str) -> Any:
+    def typer(context: Any, a: Any, b: Any) -> Any:
+        if not (_is_number(a) and _is_number(b)):
+            return None
+        kind = context.unify_types(_plain(a), _plain(b))
+
+        def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            compare = (
+                builder.icmp_signed if getattr(kind, "signed", False) else builder.icmp_unsigned
+            )
+            compare = builder.fcmp_ordered if _is_real(kind) else compare
+            first, second = arguments
+            return builder.select(compare(relation, second, first), second, first)
+
+        return kind(kind, kind), generate
+
+    return intrinsic(typer)
+
+
+EXTREMES = {max: _extreme(">"), min: _extreme("<")}
+"""For two numbers. As in Python, the first stays if either is NaN."""

@@ -1,0 +1,131 @@
+"""The compiled twins of a rule and its state, and the C function that the engine's loops call."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from types import CellType, FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+from fastbandit.kernels.runtime.compiler import INLINE_FLAGS, attach_cache, inline
+from fastbandit.kernels.runtime.intrinsics import block_of
+from fastbandit.rules.compiler.passes import FLAGS_NAME, PythonicCompiler
+from fastbandit.rules.compiler.records import add_method, add_property, record_type
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine.phases import run_phase
+from fastbandit.rules.state import RuleState
+
+_WHOLES, _REALS = types.CPointer(types.int64), types.CPointer(types.float64)
+_SIGNATURE = (types.int64, types.int64, types.int64, _WHOLES, _REALS, _REALS), types.int64
+
+# Users' code may allocate, and an index past the end of one of their arrays must raise.
+USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class": PythonicCompiler}
+
+STATE_MEMBERS = {
+    "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
+    "_uniforms": _WHOLES, "_flags": _WHOLES,
+    **dict.fromkeys(["_n", "_stride", "_gaussian", "_foreseen", "_ready"], types.int64),
+    **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span", "_sd"], types.float64),
+    **dict.fromkeys(["_lane", "_this_arm", "_this_slot"], types.int64),
+}  # fmt: skip
+FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean}
+
+
+@cache
+def state_type() -> tuple[Any, Any]:
+    """The compiled twin of `RuleState`, and its constructor."""
+    record, make = record_type("RuleState", STATE_MEMBERS)
+    for name, member in vars(RuleState).items():
+        if isinstance(member, property) and member.fget:
+            add_property(record, name, member.fget, INLINE_FLAGS)
+        elif isinstance(member, FunctionType) and not name.startswith("__"):
+            add_method(record, name, member, INLINE_FLAGS)
+
+    def new_state(shared: tuple[Any, ...], lane: int, this_arm: int, this_slot: int) -> Any:
+        return make(shared + (lane, this_arm, this_slot))  # noqa: RUF005 - numba's way to join tuples
+
+    return record, inline(new_state)
+
+
+def rule_type(
+    name: str, variables: Mapping[str, type], constants: Mapping[str, Any],
+    methods: Mapping[str, Callable[..., Any]],
+) -> tuple[Any, Any]:  # fmt: skip
+    """The compiled twin of a rule, and a function that loads one from the lanes' `FIELDS`."""
+    kinds = {key: FIELD_TYPES[kind] for key, kind in variables.items()}
+    record, _ = record_type(name, kinds | {FLAGS_NAME: _WHOLES})
+    for key, method in methods.items():
+        add_method(record, key, method, USER_FLAGS)
+    for key, constant in constants.items():
+        add_property(record, key, _giving(constant), INLINE_FLAGS)
+
+    def load(_context: Any, counts: Any, numbers: Any, flags: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            rule = builder.insert_value(context.get_constant_null(record), arguments[2], len(kinds))
+            for number, kind in enumerate(kinds.values()):
+                is_real = kind == types.float64
+                place = context.get_constant(types.intp, at.FIELDS * at.MOST_LANES + number)
+                value = builder.load(builder.gep(arguments[is_real], [place]))
+                value = context.cast(builder, value, kind if is_real else types.int64, kind)
+                rule = builder.insert_value(rule, value, number)
+            return rule
+
+        return record(counts, numbers, flags), generate
+
+    return record, intrinsic(load)
+
+
+def _giving(constant: Any) -> Callable[[Any], Any]:
+    return lambda _rule: constant
+
+
+def _first_item(_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+_address_of = intrinsic(_first_item)
+_load_rule: Any = None  # Each rule's copy of `_entry` has its own, and its own `run_phase`.
+
+
+def _entry(phase: int, first: int, last: int, counts: Any, numbers: Any, columns: Any) -> int:
+    wholes, row = _address_of(block_of(np.int64)), _address_of(block_of(np.float64))
+    flags = _address_of(block_of(np.int64))
+    try:
+        rule = _load_rule(counts, numbers, flags)
+        n = counts[at.N]
+        return run_phase(rule, phase, first, last, counts, numbers, columns, wholes, row, flags, n)
+    except Exception:  # noqa: BLE001 - it is raised again when the phase is repeated in Python
+        return at.FAULT
+
+
+def with_globals(function: Any, changes: Mapping[str, Any]) -> FunctionType:
+    """A copy of a function that sees other values for some global or enclosed names."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(changes[name]) if name in changes else cell for name, cell in cells)
+    seen = {**function.__globals__, **changes}
+    copy = FunctionType(code, seen, function.__name__, function.__defaults__, closure)
+    copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
+    return copy
+
+
+def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> Any:
+    """The C function for the rule whose code has this digest. It has an `address`."""
+    entry = with_globals(_entry, {})
+    entry.__qualname__ = f"rule_{digest}"  # Code from the disk must not share a symbol's name.
+    compiled = CFunc(entry, _SIGNATURE, locals={}, options={"error_model": "numpy"})
+    if on_disk:
+        attach_cache(compiled, digest, Path(__file__).parents[1])
+    phases = with_globals(run_phase, {"RuleState": state_type()[1], "USES": uses})
+    entry.__globals__["run_phase"] = numba.njit(inline="always")(phases)
+    entry.__globals__["_load_rule"] = load_rule
+    compiled.compile()
+    return compiled
