@@ -56,12 +56,14 @@ class Categorical(KnownArms):
         self._name(names, weights)
 
     @classmethod
-    def _from_log(cls, arms: Array, rewards: Floats, names: Iterable[object]) -> Self:
+    def _from_log(
+        cls, arms: Array, rewards: Floats, names: Iterable[object], span: Bounded
+    ) -> Self:
         values, codes = np.unique(rewards, return_inverse=True)
         pairs, counts = np.unique(arms.astype(np.int64) * values.size + codes, return_counts=True)
         self = cls.__new__(cls)
         weights = counts.astype(np.float64)
-        self._lay_out(pairs // values.size, values[pairs % values.size], weights, _range_of(values))
+        self._lay_out(pairs // values.size, values[pairs % values.size], weights, span)
         self._name(names, None)
         return self
 
@@ -91,9 +93,9 @@ class Categorical(KnownArms):
         return ["categorical", ends, self._starts, self._values, self._chances]
 
 
-def replaying(arms: Array, rewards: Floats, names: Iterable[object]) -> Categorical:
+def replaying(arms: Array, rewards: Floats, names: Iterable[object], span: Bounded) -> Categorical:
     """Arms that replay a log with replacement. Nothing of size n by c is built."""
-    return Categorical._from_log(arms, rewards, names)  # noqa: SLF001 - a second, inner constructor
+    return Categorical._from_log(arms, rewards, names, span)  # noqa: SLF001 - a second constructor
 
 
 def _range_of(rewards: Floats) -> Bounded:

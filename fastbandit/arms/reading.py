@@ -11,13 +11,14 @@ from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.categorical import Categorical, replaying
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
-from fastbandit.tables import wide as wide_tables
-from fastbandit.tables.columns import ColumnNames, Shape, find_shape
+from fastbandit.statistics.rewards import Bounded, reward_model
+from fastbandit.tables.columns import ColumnNames, Shape, find_shape, refuse_second_outcome
 from fastbandit.tables.layout import list_layout, wide_layout
-from fastbandit.tables.names import find_names, grouped
+from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
-from fastbandit.tables.table import Table, TableSource
+from fastbandit.tables.table import ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
+from fastbandit.tables.wide import read_pulls
 
 
 def read_arms(
@@ -32,15 +33,19 @@ def read_arms(
     sd: float | None = None,
     sd_column: str | None = None,
     wide: bool = False,
+    where: Mapping[str, object] | None = None,
+    bounds: tuple[float, float] | None = None,
     blank_is_zero: bool = False,
+    skip_blank: bool = False,
+    encoding: str | None = None,
 ) -> Bernoulli | Categorical | Gaussian:
-    """Read arms from delimited text, JSON Lines or a DataFrame. Obvious columns need not be named.
+    """Read arms from a table. Columns need be named only where another could change the answer.
 
     Counts and logs are summed by name, in the order in which names first come. Arms without
     pulls are left out, with a warning.
 
     Args:
-        path: The file, or a pandas or Polars DataFrame.
+        path: A file of delimited text, JSON, Parquet or a workbook, or else a DataFrame.
         name_column: The arms' names.
         mean_column: A mean in [0, 1] for each arm. A bare list of numbers is read as means.
         successes_column: With `pulls_column`, the successes of each arm.
@@ -52,40 +57,56 @@ def read_arms(
         sd: Makes the arms `Gaussian`, with this standard deviation and any real means.
         sd_column: The same, with a standard deviation for each arm.
         wide: Each column is an arm, and each cell a pull. `name_column` then names the rows.
-        blank_is_zero: A blank cell among the numbers means 0.
+        where: Keeps the rows with these values, as in {"metric": "purchase"}. A list keeps any of
+            its values, and "*" all.
+        bounds: For a log or a wide table, the least and the greatest reward that a pull could pay.
+        blank_is_zero: A blank cell or an NA among the numbers means 0.
+        skip_blank: Such a cell means that there is no result.
+        encoding: The text's encoding, if it is neither Unicode nor Windows-1252.
     """
     given = ColumnNames(name_column, mean_column, successes_column, pulls_column, reward_column)
-    if sum(own is not None for own in (rating_columns, sd, sd_column)) > 1:
+    options = ReadOptions(where, encoding, blank_is_zero, skip_blank)
+    if sum(choice is not None for choice in (rating_columns, sd, sd_column)) > 1:
         raise ValueError("give rating columns, or an sd, or an sd column: not two")
-    blank_is_zero = checks.flag("blank_is_zero", blank_is_zero)
+    span = None if bounds is None else reward_model(1, bounds=bounds, sd=None)
+    assert isinstance(span, Bounded | None)
     if checks.flag("wide", wide):
         if given != ColumnNames(name_column) or rating_columns or sd_column:
             raise ValueError("in a wide table every column is an arm, so name no column of numbers")
-        table = Table(path, (), wide_layout, blank_is_zero)
-        return _from_pulls(table, *wide_tables.read_pulls(table, name_column), sd)
+        table = Table(path, (), options, wide_layout)
+        return _from_pulls(table, *read_pulls(table, name_column, span is not None), sd, span)
     if rating_columns is not None:
-        return _from_ratings(path, given, rating_columns, blank_is_zero)
+        if span is not None:
+            raise ValueError("rating columns state the rewards' range, so give no bounds")
+        return _from_ratings(path, given, rating_columns, options)
 
-    table = Table(path, given.expected(), blank_is_zero=blank_is_zero)
+    table = Table(path, given.expected(), options)
     shape, gaussian = find_shape(table, given), sd is not None or sd_column is not None
     taken = shape.columns + ([table.named(sd_column)] if sd_column else [])
     is_log = shape.reward is not None
-    named_by = find_names(table, name_column, taken, needed=is_log, row_is_a_pull=is_log)
+    if span is not None and (gaussian or not is_log):
+        raise ValueError("bounds are for a log or a wide table, and take the place of an sd")
+    named_by = find_names(table, name_column, shape, taken, needed=is_log)
+    refuse_second_outcome(table, shape, given, [*taken, named_by])
+    table.skip_blanks(shape.columns, named_by)
     sums, pulls = _sums_and_pulls(table, shape, named_by, gaussian)
     arms, names = grouped(table, named_by)
+    refuse_mixed_rows(table, arms, [*taken, named_by], is_log)
     made: Bernoulli | Categorical | Gaussian
-    if shape.mean is not None and named_by is not None:
-        for row in np.flatnonzero(arms != np.arange(arms.size))[:1]:
-            problem = f"this name is on {table.place(arms[row])} too, and means cannot be added up"
-            raise table.error(row, named_by, problem)
+    if shape.mean is not None and named_by is not None and arms.max() + 1 < arms.size:
+        row = int((arms != np.arange(arms.size)).argmax())
+        problem = f"this name is on {table.place(arms[row])} too, and means cannot be added up"
+        raise table.error(row, named_by, f"{problem}; --where (in Python, where=) keeps some rows")
     if is_log and not gaussian:
-        made = _from_pulls(table, arms, sums, names or [], None)
+        made = _from_pulls(table, arms, sums, names or [], None, span)
     else:
         sums, pulls = np.bincount(arms, sums), np.bincount(arms, pulls)
-        for arm in np.flatnonzero((sums > pulls) & (not gaussian))[:1]:
+        if not gaussian and (sums > pulls).any():
+            arm = (sums > pulls).argmax()
             problem = f"{sums[arm]:,.15g} successes cannot come from {pulls[arm]:,.0f} pulls"
             rows = np.flatnonzero(arms == arm)
-            problem += f", over this arm's {rows.size:,} rows" * (rows.size > 1)
+            if rows.size > 1:
+                problem += f", over this arm's {rows.size:,} rows"
             raise table.error(rows[0], shape.columns[0], problem)
         pulled, names = _pulled(table, pulls, names)
         means = sums[pulled] / pulls[pulled]
@@ -104,9 +125,8 @@ def _sums_and_pulls(
         return table.numbers(shape.mean, Kind.REAL if gaussian else Kind.MEAN), np.ones(len(table))
     if shape.counts is None:
         rewards = table.numbers(shape.columns[0], Kind.REAL)
-        return rewards[drop_totals(table, named_by, [rewards], row_is_a_pull=True)], np.ones(
-            len(table)
-        )
+        rows = drop_totals(table, named_by, [rewards], row_is_a_pull=True)
+        return rewards if rows.all() else rewards[rows], np.broadcast_to(1.0, len(table))
     # Counts come first: they show which mark groups thousands, which sums may leave open.
     pulls = table.numbers(shape.counts[1], Kind.COUNT)
     sums = table.numbers(shape.counts[0], Kind.REAL if gaussian else Kind.SUCCESSES)
@@ -115,49 +135,65 @@ def _sums_and_pulls(
 
 
 def _from_pulls(
-    table: Table, arms: Counts, rewards: Floats, names: list[str], sd: float | None
-) -> Bernoulli | Categorical | Gaussian:
+    table: Table, arms: Counts, rewards: Floats, names: list[str], sd: float | None,
+    span: Bounded | None,
+) -> Bernoulli | Categorical | Gaussian:  # fmt: skip
+    low, high = float(rewards.min()), float(rewards.max())
+    if span is not None and not span.low <= low <= high <= span.high:
+        at = rewards.argmin() if low < span.low else rewards.argmax()
+        raise ValueError(
+            f"in {table.name}, {names[arms[at]]!r} has a reward of {rewards[at]:g}, outside the "
+            f"bounds {span.low:g} and {span.high:g}"
+        )
     pulled, kept = _pulled(table, np.bincount(arms, minlength=len(names)), names)
     arms = arms if pulled.all() else (np.cumsum(pulled) - 1)[arms]
     means = np.bincount(arms, rewards) / np.bincount(arms)
     if sd is not None:
         return Gaussian(means, sd, kept)
-    if ((rewards == 0) | (rewards == 1)).all():
+    if ((rewards == 0) | (rewards == 1)).all() and (not span or (span.low, span.high) == (0, 1)):
         return Bernoulli(means, kept)
-    if rewards.min() == rewards.max():
-        raise ValueError(f"in {table.name} every reward is {rewards[0]:g}, so no arm is best")
-    return replaying(arms, rewards, kept or ())
+    if low == high:
+        raise ValueError(f"in {table.name} every reward is {low:g}, so no arm is best")
+    if span is None:
+        warnings.warn(
+            f"{table.name}: these arms pay {low:g} to {high:g}, as its pulls did. If real pulls "
+            "can pay less or more, the costs will be too low. State the range with --bounds "
+            "LOW HIGH (in Python, bounds=)",
+            stacklevel=3,
+        )
+    return replaying(arms, rewards, kept or (), span or Bounded.between(low, high))
 
 
 def _sds(table: Table, column: int, arms: Counts) -> Floats:
     sds = np.empty(arms.max() + 1)
     sds[arms] = by_row = table.numbers(column, Kind.REAL)
-    for row in np.flatnonzero((by_row <= 0) | (by_row != sds[arms]))[:1]:
-        raise table.error(row, column, "an arm needs one sd, which is above 0")
+    if (bad := (by_row <= 0) | (by_row != sds[arms])).any():
+        raise table.error(int(bad.argmax()), column, "an arm needs one sd, which is above 0")
     return sds
 
 
-def read_names(path: TableSource, column: str | None, wide: bool = False) -> list[str]:
+def read_names(
+    path: TableSource, column: str | None, wide: bool, options: ReadOptions
+) -> list[str]:
     """The distinct names in a table's column, in a bare list, or in a wide table's header."""
     if wide:
-        return wide_tables.read_pulls(Table(path, (), wide_layout), column)[2]
-    table = Table(path, ColumnNames(column).expected_for_names(), list_layout)
+        return read_pulls(Table(path, (), options, wide_layout), column)[2]
+    table = Table(path, ColumnNames(column).expected_for_names(), options, list_layout)
     try:  # A table of results has numbers, which show what its totals are.
         shape = find_shape(table, ColumnNames()) if len(table.used_columns) > 1 else Shape()
         summed = [table.numbers(at, Kind.REAL) for at in shape.columns if shape.mean is None]
     except ValueError:
         shape, summed = Shape(), []
-    is_log = shape.reward is not None
-    named_by = find_names(table, column, shape.columns, needed=True, row_is_a_pull=is_log)
+    named_by = find_names(table, column, shape, shape.columns, needed=True)
     assert named_by is not None
-    drop_totals(table, named_by, summed, row_is_a_pull=is_log)
+    drop_totals(table, named_by, summed, row_is_a_pull=shape.reward is not None)
     names = grouped(table, named_by)[1] or []
     table.note_reading(len(names), {"names": [named_by]})
     return names
 
 
 def _from_ratings(
-    path: TableSource, given: ColumnNames, ratings: Mapping[str, float], blank_is_zero: bool
+    path: TableSource, given: ColumnNames, ratings: Mapping[str, float], options: ReadOptions
 ) -> Categorical:
     if not isinstance(ratings, Mapping):
         raise TypeError(f"rating_columns must map column names to rewards, got {ratings!r}")
@@ -165,13 +201,15 @@ def _from_ratings(
         raise ValueError("rating columns cannot be combined with other columns of numbers")
     if len(set(checks.reals("rating_columns", list(ratings.values())).tolist())) < 2:
         raise ValueError(f"rating_columns must have two or more different rewards, got {ratings!r}")
-    table = Table(path, [*given.expected(), *map(str, ratings)], blank_is_zero=blank_is_zero)
+    table = Table(path, [*given.expected(), *map(str, ratings)], options)
     columns = [table.named(name) for name in ratings]
-    named_by = find_names(table, given.name, columns, needed=False)
+    named_by = find_names(table, given.name, Shape(), columns, needed=False)
+    table.skip_blanks(columns, named_by)
     counts = [table.numbers(at, Kind.COUNT) for at in columns]
     rows = drop_totals(table, named_by, counts)
     arms, names = grouped(table, named_by)
-    votes = np.column_stack([np.bincount(arms, own[rows]) for own in counts])
+    refuse_mixed_rows(table, arms, [*columns, named_by], is_log=False)
+    votes = np.column_stack([np.bincount(arms, count[rows]) for count in counts])
     pulled, names = _pulled(table, votes.sum(axis=1), names)
     table.note_reading(
         int(pulled.sum()), {"names": [] if named_by is None else [named_by], "votes": columns}

@@ -43,12 +43,15 @@ def labels_of(values: object) -> list[Any] | None:
     if index is None or not hasattr(index, "is_unique"):
         return None
     counts_rows = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
-    return None if counts_rows else list(index)
+    return None if counts_rows and index.name is None else list(index)
 
 
 def in_order_of(names: Sequence[str] | None, what: str, values: Any) -> Any:
     """Values that have labels, put in the order of the arms' `names`. Others stay as they are."""
     labels = labels_of(values)
+    if labels is None and names and hasattr(values, "iloc"):
+        counted = list(map(str, range(len(values))))
+        labels = counted if set(counted) == set(names) else None
     if labels is None:
         return values
     items = list(values.values() if isinstance(values, Mapping) else values)

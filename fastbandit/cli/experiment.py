@@ -2,6 +2,7 @@
 
 import io
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -48,10 +49,7 @@ def create(
     earlier: Annotated[
         Path | None, Option(metavar="FILE", help="For anytime-racing: results from before.")
     ] = None,
-    bounds: Annotated[
-        tuple[float, float] | None,
-        Option(metavar="LOW HIGH", help="The range of one pull's reward. By default 0 1."),
-    ] = None,
+    bounds: options.Bounds = None,
     sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,
     minimize: options.Minimize = False,
     seed: options.Seed = None,
@@ -59,12 +57,15 @@ def create(
 ) -> None:
     """Start an experiment in a new file, and show what its first round will cost."""
     algorithm = chosen.build()
-    n_or_names = int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide)
+    reading = columns.reading()
+    # With a file of earlier results, --where is about its rows.
+    for_names = replace(reading, where=None) if earlier and Path(arms) != earlier else reading
+    n_or_names = (
+        int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide, for_names)
+    )
     roster = Roster(*checks.count_and_names(n_or_names))
     rewards = reward_model(roster.n, bounds=bounds, sd=sd, minimize=minimize)
-    before = earlier and read_results(
-        earlier, roster, rewards, columns.names(), columns.blank_is_zero
-    )
+    before = earlier and read_results(earlier, roster, rewards, columns.names(), reading)
     totals = before.merged().of_every_arm(roster.n) if before else None
     settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals)
     ledger = Ledger.create(file, settings, roster.names, algorithm)
@@ -129,7 +130,12 @@ def tell(
     """Record results. Where rows may have been told before, it asks for a flag."""
     ledger = Ledger.open(file)
     table = read_results(
-        results, ledger.roster, ledger.settings.rewards, columns.names(), columns.blank_is_zero
+        results,
+        ledger.roster,
+        ledger.settings.rewards,
+        columns.names(),
+        columns.reading(),
+        id_column or (),
     )
     way = counting.Way(new_rows, running_totals, tuple(id_column or ()), since_start)
     experiment_status.show_receipt(ledger, counting.hand_in(ledger, table, way, round, label), json)

@@ -18,6 +18,7 @@ from fastbandit.arms.base import Arms
 from fastbandit.arms.reading import read_arms
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.tables.columns import ColumnNames
+from fastbandit.tables.table import ReadOptions
 
 
 def _count(text: str | int) -> int:
@@ -51,7 +52,9 @@ Capacity: TypeAlias = Annotated[int | None, count_option(help="The most pulls in
 Budget: TypeAlias = Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")]
 NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
 Wide: TypeAlias = Annotated[bool, Option("--wide", help="The table has a column for each arm.")]
-BlankIsZero: TypeAlias = Annotated[bool, Option("--blank-is-zero", help="A blank number means 0.")]
+Bounds: TypeAlias = Annotated[
+    tuple[float, float] | None, Option(metavar="LOW HIGH", help="The range of one pull's reward.")
+]
 
 
 @dataclass
@@ -96,7 +99,23 @@ class ResultColumns:
     successes_column: Annotated[str | None, Option(help="The column of summed rewards.")] = None
     pulls_column: Annotated[str | None, Option(help="The column of pulls.")] = None
     reward_column: Annotated[str | None, Option(help="For a log with a row for each pull.")] = None
-    blank_is_zero: BlankIsZero = False
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Keep only these rows; * keeps all. Can be repeated."),
+    ] = None
+    blank_is_zero: Annotated[bool, Option("--blank-is-zero", help="A blank number is 0.")] = False
+    skip_blank: Annotated[bool, Option("--skip-blank", help="A blank is no result.")] = False
+    encoding: Annotated[str | None, Option(help="Of a text file, such as cp1251.")] = None
+
+    def reading(self) -> ReadOptions:
+        """Which rows count, and how cells are read."""
+        where: dict[str, list[str]] = {}
+        for condition in self.where or ():
+            column, equals, value = condition.partition("=")
+            if not equals:
+                raise ValueError(f"--where must look like metric=purchase, got {condition!r}")
+            where.setdefault(column, []).append(value)
+        return ReadOptions(where, self.encoding, self.blank_is_zero, self.skip_blank)
 
     def names(self) -> ColumnNames:
         """The columns that were named."""
@@ -116,12 +135,13 @@ class ArmsOptions(ResultColumns):
     sd: Annotated[float | None, Option(help="Makes the arms Gaussian, with this sd.")] = None
     sd_column: Annotated[str | None, Option(help="The same, with an sd for each arm.")] = None
     wide: Wide = False
+    bounds: Bounds = None
     redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
 
     def load(self, arms: str, k: int, seed: int) -> Arms:
         """Read the file, or make the instance."""
         given = {key: value for key, value in vars(self).items() if key not in {"redraw", "sd"}}
-        columns = {key: value for key, value in given.items() if value}
+        columns = {key: value for key, value in given.items() if value or value == ""}
         family, colon, n = arms.partition(":")
         if not Path(arms).exists() and (
             family in synthetic.FAMILIES or re.fullmatch(r"\w\w+:\d+", arms)
@@ -135,6 +155,7 @@ class ArmsOptions(ResultColumns):
             raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
         if self.rating_columns:
             columns["rating_columns"] = _ratings(self.rating_columns)
+        columns["where"] = self.reading().where
         return read_arms(arms, sd=self.sd, **columns)
 
 

@@ -8,6 +8,7 @@ from typer import Option
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.arms.base import info_of
+from fastbandit.arms.categorical import Categorical
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
@@ -78,7 +79,7 @@ def simulate(
         "unfinished": f"{cut:,} (stopped by a limit, so with no guarantee)" if cut else 0,
     })  # fmt: skip
     if not reading.redraw:
-        rows = [[str(own["name"] or own["arm"]), f"{own['share']:.1%}"] for own in favourites]
+        rows = [[str(row["name"] or row["arm"]), f"{row['share']:.1%}"] for row in favourites]
         print("\n" + aligned([["most chosen", "of trials"], *rows], right=[1]))
 
 
@@ -122,7 +123,10 @@ def compare(
         ])  # fmt: skip
         return
     print(costs)
-    best, rewards = next((own for own in costs if own.round_pulls), None), info_of(instance).rewards
+    best, rewards = (
+        next((cost for cost in costs if cost.round_pulls), None),
+        info_of(instance).rewards,
+    )
     if best is None:
         return
     flags = [
@@ -132,9 +136,12 @@ def compare(
     ]
     if not isinstance(rewards, Bounded):
         flags.append(f"--sd {_shortest(rewards.span / 2)}")
+    elif isinstance(instance, Categorical) and not (reading.bounds or reading.rating_columns):
+        flags.append("--bounds LOW HIGH")  # A pilot's extremes need not be those of real pulls.
     elif (rewards.low, rewards.high) != (0, 1):
         flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
-    flags += ["--minimize"] * minimize
+    if minimize:
+        flags.append("--minimize")
     print(f"\nTo run {best.name} on real arms:")
     print("  fastbandit experiment create FILE --arms NAMES --algorithm", best.name, *flags)
 

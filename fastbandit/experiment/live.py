@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from fastbandit.experiment.store import MOST_ARMS
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.tables.columns import ColumnNames
+from fastbandit.tables.table import ReadOptions
 from fastbandit.version import __version__
 
 
@@ -114,6 +115,13 @@ class Experiment:
         pulls: Any = None,
         sums: Any = None,
         label: str | None = None,
+        name_column: str | None = None,
+        successes_column: str | None = None,
+        pulls_column: str | None = None,
+        reward_column: str | None = None,
+        where: Mapping[str, object] | None = None,
+        blank_is_zero: bool = False,
+        skip_blank: bool = False,
     ) -> str:
         """Record results for the open round, or any part of it: all of them, or on an error none.
 
@@ -127,6 +135,13 @@ class Experiment:
             sums: The sum of each one's rewards. A dict or a pandas Series, here or as `pulls`, is
                 matched to the arms by its labels.
             label: Makes a retry safe: told again with the same content, it changes nothing.
+            name_column: This and the keywords below say how to read `table`, as in `read_arms`.
+            successes_column: The summed rewards.
+            pulls_column: The pulls.
+            reward_column: The reward of each pull.
+            where: The values of the rows that count.
+            blank_is_zero: A missing number means 0.
+            skip_blank: A missing number means that there is no result.
 
         Returns:
             The batch's label, which is made up if none was given.
@@ -137,7 +152,9 @@ class Experiment:
             return ledger.tell(round, ledger.roster.batch(arms, pulls, sums, rewards), label)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
-        results = read_results(table, ledger.roster, rewards, ColumnNames())
+        columns = ColumnNames(name_column, None, successes_column, pulls_column, reward_column)
+        options = ReadOptions(where, None, blank_is_zero, skip_blank)
+        results = read_results(table, ledger.roster, rewards, columns, options)
         with ledger.facts(write=True):
             return ledger.tell(results.round_for(ledger, round, label), results.merged(), label)
 

@@ -110,8 +110,11 @@ class Roster:
         return self.merged(listed, pulls, sums, rewards)
 
     def _matched(self, what: str, values: Any, arms: Any, listed: Ids) -> Any:
-        if hasattr(arms, "iloc") and hasattr(values, "iloc") and arms.index.equals(values.index):
-            return values  # They are columns of one table.
+        if hasattr(arms, "iloc") and hasattr(values, "iloc"):  # Perhaps columns of one table.
+            if arms.index.equals(values.index):
+                return values
+            if arms.index.is_unique and arms.index.sort_values().equals(values.index.sort_values()):
+                return values.loc[arms.index]
         return checks.aligned(what, values, listed, self.names, by_name=_are_names(arms))
 
     def merged(self, arms: Ids | Counts, pulls: Any, sums: Any, rewards: RewardModel) -> Told:

@@ -10,6 +10,13 @@ import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Ids
 
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell says that a number is missing."""
+    return text.strip().lower() in _MISSING
+
 
 class Column(NamedTuple):
     """Most cells of a long file repeat, so each is stored and parsed once."""
@@ -36,6 +43,11 @@ class Column(NamedTuple):
     def blank(self) -> Flags:
         """The rows that have nothing in this column."""
         return self.mapped(lambda text: not text.strip())
+
+    @property
+    def missing(self) -> Flags:
+        """The rows that have nothing, or a mark such as NA, where a number should be."""
+        return self.mapped(is_missing)
 
     def take(self, rows: Flags | Counts) -> "Column":
         """Only these rows."""
@@ -69,12 +81,16 @@ class Cells(NamedTuple):
 
     header: list[str]
     columns: list[Column]
-    lines: Counts
+    lines: Ids
     """Where each row stands, for messages."""
     separator: str = ","
     """A comma means that 1.234 has a decimal point."""
     may_be_cut_short: bool = False
     """Whether the last row has no line end, as when its writer has not finished it."""
+    row_word: str = "line"
+    label_columns: int = 0
+    """How many of the first columns are known to label the rows, as a data frame's index does."""
+    is_workbook: bool = False
 
 
 def cells_from(
@@ -82,4 +98,4 @@ def cells_from(
 ) -> Cells:
     """Cells from plain columns of text."""
     built = [ColumnBuilder(cells).built() for cells in columns]
-    return Cells(list(header), built, np.fromiter(lines, np.int64))
+    return Cells(list(header), built, np.fromiter(lines, np.int32))

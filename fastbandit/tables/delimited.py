@@ -2,26 +2,38 @@
 
 import csv
 from array import array
+from collections.abc import Collection
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from fastbandit.tables.cells import Cells, ColumnBuilder, cells_from
-from fastbandit.tables.layout import NO_HEADER, WIDE_HINT, TextRow, filled, reader_of, rows_of
+from fastbandit.tables.layout import (
+    NO_HEADER,
+    WIDE_HINT,
+    LayoutFinder,
+    TextRow,
+    filled,
+    reader_of,
+    rows_of,
+    with_whole_header,
+)
 
 _ROWS_AT_ONCE = 500  # Few enough not to wake the garbage collector.
 
 
-def read_delimited(text: str, name: str, separator: str, header_at: int) -> Cells:
-    """The rows below the header, which is row `header_at` of those that are not blank."""
+def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collection[str]) -> Cells:
+    """The rows below the header."""
+    text = with_whole_header(text)
+    separator, header_at = layout(text, expected)
     if header_at == NO_HEADER:
         return _bare_list(list(rows_of(text, separator, name)), name)._replace(separator=separator)
     reader = reader_of(text, separator, strict=True)
     try:
         above = list(islice(filter(filled, reader), header_at + 1))
         header = [" ".join(cell.split()) for cell in above[-1]]
-        builders, lines = [ColumnBuilder() for _ in header], array("q")
+        builders, lines = [ColumnBuilder() for _ in header], array("i")
         while rows := _next_rows(reader, lines):
             if set(map(len, rows)) != {len(header)}:
                 _even_out(rows, lines[-len(rows) :], len(header), name, separator)
@@ -40,10 +52,11 @@ def read_delimited(text: str, name: str, separator: str, header_at: int) -> Cell
             if same.any():
                 same &= column.mapped(lambda text, cell=cell: text.strip() == cell)  # type: ignore[misc]
         wanted &= ~same
+    places = np.frombuffer(lines, np.int32)
     if not wanted.all():
-        columns = [column.take(wanted) for column in columns]
+        columns, places = [column.take(wanted) for column in columns], places[wanted]
     cut_short = not text.endswith(("\n", "\r"))
-    return Cells(header, columns, np.frombuffer(lines, np.int64)[wanted], separator, cut_short)
+    return Cells(header, columns, places, separator, cut_short)
 
 
 def _next_rows(reader: Any, lines: "array[int]") -> list[list[str]]:

@@ -5,17 +5,18 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from fastbandit.tables.numbers import is_number, looks_numeric
 
 _SEPARATORS = "\t;|, "  # On a tie the earlier wins, as a comma may also be a decimal mark.
 _ROWS_TO_INSPECT = 100
+_HEAD = 1 << 18  # Characters in which to look for the header.
 _LONGEST_CELL = 2**31 - 1
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)  # Excel's own.
 
-PERCENT = re.compile(r"%|\bpercent\b|\bpct\b", re.IGNORECASE)
+PERCENT = re.compile(r"%|(?i:(?<![a-z])(percent(age)?|pct)(?![a-z]))|(?<=[a-z])(Percent|Pct)\b")
 NO_HEADER = -1
 WIDE_HINT = "If it has a column for each arm, add --wide (in Python, wide=True)"
 
@@ -35,13 +36,26 @@ def normalised(name: str) -> str:
     return re.sub(r"[\W_]+", "", PERCENT.sub("", name).casefold()) or name.strip()
 
 
+def last_word(name: str) -> str:
+    """The end of a column's name, as the "id" of doc_id, "Doc ID" and docId."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    return next((word.casefold() for word in reversed(words) if word), "")
+
+
 def reader_of(text: str, separator: str, strict: bool) -> Any:
     """A `csv.reader` that takes cells of any length."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LONGEST_CELL)))
-    lines = io.TextIOWrapper(
-        io.BytesIO(text.encode()), "utf-8", newline=""
-    )  # StringIO is 4 times as large.
+    lines = chain.from_iterable(io.StringIO(part, newline="") for part in _parts(text))
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Whole lines, a few at a time, since a StringIO is four times as large as its text."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _HEAD) + 1 or len(text)
+        yield text[start:end]
+        start = end
 
 
 def rows_of(text: str, separator: str, path: str | None = None) -> Iterator[TextRow]:
@@ -61,6 +75,28 @@ def rows_of(text: str, separator: str, path: str | None = None) -> Iterator[Text
 def filled(cells: list[str]) -> int:
     """How many cells are not blank."""
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def with_whole_header(text: str) -> str:
+    """R writes no name over its rows' names. Here that column gets a blank one."""
+    for separator in _SEPARATORS:
+        rows = list(islice(rows_of(text[:_HEAD], separator), _ROWS_TO_INSPECT))
+        if len(text) > _HEAD:
+            rows = rows[:-1]
+        width = len(rows[-1].cells) if rows else 0
+        at = max((at for at, row in enumerate(rows) if len(row.cells) != width), default=None)
+        if at is None or len(rows[at].cells) != width - 1 or any(map(is_number, rows[at].cells)):
+            continue
+        lines = io.StringIO(text[:_HEAD], newline="").readlines()
+        header, body = lines[rows[at].line - 1], [row.cells for row in rows[at + 1 :]]
+        numbered = [cells[0] for cells in body] == [str(row + 1) for row in range(len(body))]
+        # A slip, such as a comma in a name, also makes a row too long. These signs rule that out.
+        is_from_r = separator == "\t" or header.startswith('"') or (numbered and separator == " ")
+        is_data = any(map(is_number, body[0][1:])) and any(cells[-1].strip() for cells in body)
+        if is_from_r and is_data and (width > 2 or numbered):
+            start = sum(map(len, lines[: rows[at].line - 1]))
+            return f'{text[:start]}""{separator}{text[start:]}'
+    return text
 
 
 def _likeness(row: TextRow, expected: Collection[str]) -> int:
@@ -127,7 +163,7 @@ def list_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     Any name may look like a title or a header. So in a list, a header must come first, or be set
     off from the lines above it by a gap or by their being comments.
     """
-    head, separator = text[: 1 << 18], "\t"
+    head, separator = text[:_HEAD], "\t"
     for mark in "\t;,":
         rows = list(rows_of(head, mark))
         if any(filled(row.cells) > 1 for row in rows):

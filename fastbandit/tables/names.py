@@ -3,88 +3,127 @@
 import re
 import unicodedata
 import warnings
+from shlex import quote
 
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts
-from fastbandit.tables.cells import Column
-from fastbandit.tables.columns import NAMES, NUMBER_NAMES, WEAK_NAMES
-from fastbandit.tables.layout import normalised
-from fastbandit.tables.numbers import is_number, looks_numeric
-from fastbandit.tables.table import Table
+from fastbandit.tables.cells import Column, is_missing
+from fastbandit.tables.columns import NAMES, NUMBER_NAMES, TIMES, WEAK_NAMES, Shape
+from fastbandit.tables.layout import last_word, normalised
+from fastbandit.tables.numbers import is_number
+from fastbandit.tables.table import ANY_VALUE, Table
 
 _HOW_TO_SAY = "say which names the arms with --name-column (in Python, name_column=)"
-_TIME_NAME = re.compile(r"(date|day|hour|week|month|year|time|stamp|round)s?\Z")
 _TIME = re.compile(r"\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*")
+_METRIC = re.compile(r"(metric|measure|kpi|goal|event|action|stat|statistic|variable)(name|type)?")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")
 _SPREADSHEET_DIGITS = 15
 
 
-def is_time(header: str) -> bool:
-    """Whether a column's name says that it holds times."""
-    return _TIME_NAME.search(normalised(header)) is not None
-
-
 def holds_times(table: Table, at: int) -> bool:
     """Whether a column's name says so, or its first cell is a date or a time of day."""
-    return is_time(table.header[at]) or bool(_TIME.fullmatch(table.columns[at].texts[0].strip()))
+    word = last_word(table.header[at]).removesuffix("s")
+    named_so = word in TIMES or word.endswith(("time", "stamp", "weekday"))
+    return named_so or bool(_TIME.fullmatch(table.columns[at].texts[0].strip()))
 
 
 def find_names(
-    table: Table, given: str | None, taken: list[int], *, needed: bool, row_is_a_pull: bool = False
+    table: Table, given: str | None, shape: Shape, taken: list[int], *, needed: bool
 ) -> int | None:
     """The column that names the arms, or None if each row is an arm without a name."""
-    if given:
+    if given is not None:
         return table.named(given)
     for usual in NAMES:
         if (found := table.like(usual, _HOW_TO_SAY)) is not None and found not in taken:
             return found
-    free = [at for at in table.used_columns if at not in taken]
+    free = [at for at in table.used_columns if at not in [*taken, *table.filtered_by]]
+    if len(table.used_columns) == 1:
+        return free[0] if free else None
+    words = [at for at in free if _has_words(table.columns[at])]
+    if 0 in words and normalised(table.header[0]) in {"", "unnamed0"} and shape.reward is None:
+        return 0  # A data frame's index.
     found = table.like(WEAK_NAMES, _HOW_TO_SAY)
-    is_weak = found is not None and found not in taken
-    if not is_weak:
-        texts = [at for at in free if len(table.used_columns) == 1 or _has_text(table.columns[at])]
-        if len(texts) > 1 or (needed and not texts):
+    usable = [found] if found in free else sorted(words, key=lambda at: holds_times(table, at))
+    rivals = [at for at in table.left_out(taken) if _could_name_arms(table, at, shape)]
+    times = [table.columns[at] for at in free if holds_times(table, at)]
+    if not usable and (needed or rivals or any(1 < len(it.texts) < len(table) for it in times)):
+        raise ValueError(
+            f"cannot tell the arms of {table.name} apart: {table.listing()}; {_HOW_TO_SAY}"
+        )
+    found = next((at for at in usable if at in rivals), usable[0] if usable else None)
+    for at in rivals:
+        if found is not None and not np.array_equal(
+            table.columns[at].codes, table.columns[found].codes
+        ):
             raise ValueError(
-                f"cannot tell the arms of {table.name} apart: {table.listing()}; {_HOW_TO_SAY}"
+                f"in {table.name}, both {table.called(found)} and {table.called(at)} could name "
+                f"the arms; {table.listing()}; {_HOW_TO_SAY}"
             )
-        found = texts[0] if texts else None
-    if found is not None:
-        for at in free:
-            if _is_rival(table, at, found, row_is_a_pull, numbers_too=is_weak and row_is_a_pull):
-                raise ValueError(
-                    f"in {table.name}, both {table.called(found)} and {table.called(at)} could "
-                    f"name the arms; {_HOW_TO_SAY}"
-                )
     return found
 
 
-def _has_text(column: Column) -> bool:
+def _has_words(column: Column) -> bool:
     """Mostly blank, it would be a column of notes."""
-    has_words = any(text.strip() and not looks_numeric(text) for text in column.texts)
+    has_words = any(
+        any(map(str.isalpha, text)) and not is_number(text) and not _TIME.fullmatch(text)
+        for text in column.texts
+        if not is_missing(text)
+    )
     return has_words and column.blank.mean() <= 0.5
 
 
-def _is_rival(table: Table, at: int, chosen: int, row_is_a_pull: bool, numbers_too: bool) -> bool:
-    """Whether a column could name the arms too, and would group the rows in another way."""
-    column, header = table.columns[at], table.header[at]
-    if (
-        len(column.texts) < 2
-        or (row_is_a_pull and len(column.texts) == len(table))
-        or np.array_equal(column.codes, table.columns[chosen].codes)
-        or is_time(header)
-        or normalised(header) in map(normalised, NUMBER_NAMES)
-        or column.blank.mean() > 0.5
-    ):
+def _has_labels(table: Table, at: int) -> bool:
+    """Whether a column has words, or whole numbers that repeat, other than times and outcomes."""
+    column = table.columns[at]
+    if holds_times(table, at) or normalised(table.header[at]) in map(normalised, NUMBER_NAMES):
         return False
-    texts = [text.strip() for text in column.texts if text.strip()]
-    if numbers_too and all(text.isdecimal() for text in texts):
-        return True
-    return any(
-        any(map(str.isalpha, text)) and not (is_number(text) or _TIME.fullmatch(text))
-        for text in texts
-        if not looks_numeric(text) or text[0].isdigit()
+    are_codes = len(column.texts) < len(table) and all(
+        text.strip().removesuffix(".0").isdecimal() for text in column.texts
     )
+    return are_codes or _has_words(column)
+
+
+def _could_name_arms(table: Table, at: int, shape: Shape) -> bool:
+    repeats = len(table.columns[at].texts) < len(table)
+    if shape.reward is not None and not repeats:
+        return False  # It names the pulls.
+    if shape.mean is not None and repeats:  # Means cannot be added, so it would be an error.
+        return len(table.columns[at].texts) > 1 and not any(map(_has_words, table.columns))
+    return _has_labels(table, at)
+
+
+def refuse_mixed_rows(table: Table, arms: Counts, taken: list[int | None], is_log: bool) -> None:
+    """Rows are added up by arm. That is wrong if a column sorts them into kinds, as of metrics.
+
+    In a log only the column's name can show that. Counts should have one row for an arm and time.
+    """
+    others = table.left_out(taken)
+    keys = arms
+    if not is_log:
+        for at in table.used_columns:
+            if holds_times(table, at):
+                keys = _paired(keys, table.columns[at])
+    for at in others:
+        column = table.columns[at]
+        is_suspect = _METRIC.fullmatch(normalised(table.header[at])) or (
+            not is_log and 2 * len(column.texts) <= len(table) + 1 and _has_labels(table, at)
+        )
+        if is_suspect and _paired(keys, column).max() + 1 > np.unique(keys).size:
+            name, first = table.header[at], column.texts[0].strip()
+            raise ValueError(
+                f"in {table.name}, an arm has rows for several values of {table.called(at)}: "
+                f"{table.values_in(at)}. Keep one with --where {quote(f'{name}={first}')}, or add "
+                f"them all up with --where {quote(f'{name}={ANY_VALUE}')} (in Python, "
+                f"where={ {name: first}!r} or where={ {name: ANY_VALUE}!r})"
+            )
+
+
+def _paired(keys: Counts, column: Column) -> Counts:
+    """A number from 0 up for each pair of a key and a cell."""
+    return np.unique(keys.astype(np.int64) * len(column.texts) + column.codes, return_inverse=True)[
+        1
+    ]
 
 
 def grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str] | None]:

@@ -61,9 +61,10 @@ def is_number(text: str) -> bool:
     return any(_value(text, mark, False) is not None for mark in _STYLES)
 
 
-def is_truth_value(text: str) -> bool:
-    """Whether a cell is a word for 0 or 1, such as "yes" or "fail"."""
-    return text.strip().lower() in _TRUTH
+def rough_value(text: str, in_percent: bool) -> float:
+    """A cell's number, or NaN, to judge a column that is not read. A point is tried first."""
+    values = (_value(text, mark, in_percent) for mark in _STYLES)
+    return next((value for value in values if value is not None), math.nan)
 
 
 def looks_numeric(text: str) -> bool:

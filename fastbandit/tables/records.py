@@ -1,20 +1,19 @@
-"""Reads the cells of JSON Lines, and of data frames."""
+"""Reads the cells of JSON, and of data frames."""
 
 import io
 import json
 import re
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.tables.cells import Cells, ColumnBuilder, cells_from
 
-_OBJECT_START = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*"[^\r\n]*"[ \t]*:')
-_LIST_START = re.compile(r'\s*\[\s*\{\s*"')
+_RECORD_ON_A_LINE = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*"[^\r\n]*"[ \t]*:')
+_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n]|\{\s*"[^"]*"\s*:\s*\[\s*\{.*\]\s*\}\s*\Z)')
 _RECORDS_AT_ONCE = 500
 _HEAD = 1 << 12  # Characters in which a first record must start.
 
@@ -22,31 +21,38 @@ _HEAD = 1 << 12  # Characters in which a first record must start.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def is_json_lines(text: str, name: str) -> bool:
-    """Whether a text has an object on each line, perhaps below a title."""
-    if _LIST_START.match(text):
-        raise ValueError(f"{name} is one JSON list; save it as JSON Lines, an object on each line")
-    return _OBJECT_START.search(text, 0, _HEAD) is not None
+def is_json(text: str) -> bool:
+    """Whether a text is JSON, or has an object on each line, perhaps below a title."""
+    return bool(_DOCUMENT.match(text) or _RECORD_ON_A_LINE.search(text, 0, _HEAD))
 
 
-def read_json_lines(text: str, name: str) -> Cells:
-    """A column for each key. A key that a record lacks is a blank cell."""
-    first = _OBJECT_START.search(text)
+def read_json(text: str, name: str) -> Cells:
+    """JSON Lines, a list of records, or an object that holds one such list."""
+    if _DOCUMENT.match(text):
+        return _cells_of_records(enumerate(_listed(text, name), start=1))._replace(
+            row_word="record"
+        )
+    first = _RECORD_ON_A_LINE.search(text)
     assert first is not None
     titles = len(io.StringIO(text[: first.end()], newline=None).readlines()) - 1
-    numbered = islice(enumerate(io.StringIO(text, newline=None), start=1), titles, None)
-    builders: dict[str, ColumnBuilder] = {}
-    lines = array("q")
-    while some := list(islice(numbered, _RECORDS_AT_ONCE)):
-        found = {at: _record(line, at, name) for at, line in some if line.strip()}
-        for key in {key: None for record in found.values() for key in record}:
-            if key not in builders:
-                builders[key] = ColumnBuilder([""] * len(lines))
-        for key, builder in builders.items():
-            builder.extend(_as_text(record.get(key)) for record in found.values())
-        lines.extend(found)
-    columns = [builder.built() for builder in builders.values()]
-    return Cells(list(builders), columns, np.frombuffer(lines, np.int64))
+    lines = islice(enumerate(io.StringIO(text, newline=None), start=1), titles, None)
+    return _cells_of_records((at, _record(line, at, name)) for at, line in lines if line.strip())
+
+
+def _listed(text: str, name: str) -> list[dict[str, Any]]:
+    try:
+        document = _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is not valid JSON: {error}") from None
+    parts = document.values() if isinstance(document, dict) else [document]
+    lists = [part for part in parts if _are_records(part)]
+    if len(lists) != 1:
+        raise ValueError(f"{name} is JSON, so it must hold one list with an object for each row")
+    return lists[0]  # type: ignore[no-any-return]
+
+
+def _are_records(rows: object) -> bool:
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) for row in rows)
 
 
 def _record(line: str, at: int, name: str) -> dict[str, Any]:
@@ -61,6 +67,21 @@ def _record(line: str, at: int, name: str) -> dict[str, Any]:
     return record
 
 
+def _cells_of_records(numbered: Iterable[tuple[int, dict[str, Any]]]) -> Cells:
+    """A column for each key. A key that a record lacks is a blank cell."""
+    builders: dict[str, ColumnBuilder] = {}
+    lines, numbered = array("i"), iter(numbered)
+    while some := dict(islice(numbered, _RECORDS_AT_ONCE)):
+        for key in {key: None for record in some.values() for key in record}:
+            if key not in builders:
+                builders[key] = ColumnBuilder([""] * len(lines))
+        for key, builder in builders.items():
+            builder.extend(_as_text(record.get(key)) for record in some.values())
+        lines.extend(some)
+    columns = [builder.built() for builder in builders.values()]
+    return Cells(list(map(str, builders)), columns, np.frombuffer(lines, np.int32))
+
+
 def _as_text(value: object) -> str:
     if isinstance(value, str):
         return value
@@ -70,17 +91,61 @@ def _as_text(value: object) -> str:
 
 
 def read_frame(frame: Any) -> Cells:
-    """The cells of a pandas or Polars data frame, or of a dict of columns."""
-    if not (isinstance(frame, Mapping) or hasattr(frame, "columns")):
-        raise TypeError(f"a table must be given as a path or a DataFrame, got {frame!r:.80}")
-    columns = list((frame if hasattr(frame, "items") else frame.to_dict()).items())
-    if (labels := checks.labels_of(frame)) is not None and hasattr(frame, "index"):
-        index = frame.index  # Labels that only number some rows are left out, as after a filter.
-        if any(index.names) or not all(isinstance(label, int) for label in labels):
-            levels = [index.get_level_values(at) for at in range(index.nlevels)]
-            columns = [(own.name or "", own) for own in levels if own.name not in frame] + columns
+    """The cells of a data frame of any library, of a dict of columns, or of a list of records."""
+    if _are_records(frame):
+        return _cells_of_records(enumerate(frame, start=1))._replace(row_word="row")
+    labels, columns = _dict_columns(frame) if isinstance(frame, Mapping) else _frame_columns(frame)
+    columns = labels + columns
     sizes = {len(values) for _, values in columns}
     if len(sizes) > 1:
         raise ValueError(f"the columns of a table must be equally long, got {sorted(sizes)} rows")
     texts = (map(_as_text, values) for _, values in columns)
-    return cells_from([str(key) for key, _ in columns], texts, range(1, max(sizes, default=0) + 1))
+    cells = cells_from([str(key) for key, _ in columns], texts, range(1, max(sizes, default=0) + 1))
+    return cells._replace(row_word="row", label_columns=len(labels))
+
+
+_Columns = list[tuple[object, Any]]
+
+
+def _frame_columns(frame: Any) -> tuple[_Columns, _Columns]:
+    """The levels of a frame's index, and its columns."""
+    import narwhals  # noqa: PLC0415 - importing fastbandit must not load it
+
+    table = narwhals.from_native(frame, pass_through=True)
+    if isinstance(table, narwhals.LazyFrame):
+        table = table.collect()
+    if not isinstance(table, narwhals.DataFrame):
+        raise TypeError(f"a table must be given as a path or a DataFrame, got {frame!r:.80}")
+    columns: _Columns = [(column.name, column.to_list()) for column in table.iter_columns()]
+    index = narwhals.maybe_get_index(table)
+    return [] if index is None else _index_columns(index, table.columns), columns
+
+
+def _index_columns(index: Any, header: list[Any]) -> _Columns:
+    """Labels that only number some rows, as after a filter, are left out."""
+    levels = map(index.get_level_values, range(index.nlevels))
+    return [
+        ("" if level.name is None else level.name, level)
+        for level in levels
+        if level.name not in header and (level.name is not None or level.dtype.kind not in "iu")
+    ]
+
+
+def _dict_columns(frame: Mapping[Any, Any]) -> tuple[_Columns, _Columns]:
+    """Columns that are dicts or Series are matched by their labels."""
+    for key, column in frame.items():
+        if isinstance(column, str) or not hasattr(column, "__len__"):
+            raise TypeError(f"in a table, {key!r} must be a column, got {column!r:.60}")
+    orders = {key: list(column.keys()) for key, column in frame.items() if hasattr(column, "keys")}
+    labels = next(iter(orders.values()), [])
+    columns = dict(frame)
+    if all(order == labels for order in orders.values()):
+        columns |= {key: [cell for _, cell in frame[key].items()] for key in orders}
+    elif len(orders) < len(frame) or any(len(set(order)) < len(order) for order in orders.values()):
+        raise ValueError("the columns' labels differ, so all must have labels, and none twice")
+    else:
+        labels = list({label: None for order in orders.values() for label in order})
+        columns = {key: list(map(dict(frame[key].items()).get, labels)) for key in orders}
+    title = getattr(getattr(next(iter(frame.values()), None), "index", None), "name", None)
+    only_count = title is None and all(isinstance(label, int) for label in labels)
+    return [] if only_count or title in frame else [(title or "", labels)], list(columns.items())

@@ -2,34 +2,54 @@
 
 import logging
 import os
-from collections.abc import Iterable
+import unicodedata
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastbandit import checks
 from fastbandit.kernels.runtime.types import Flags, Floats
-from fastbandit.tables.cells import Cells, Column
-from fastbandit.tables.delimited import read_delimited
+from fastbandit.tables.cells import Column, is_missing
+from fastbandit.tables.files import read_cells
 from fastbandit.tables.layout import PERCENT, LayoutFinder, normalised, table_layout
 from fastbandit.tables.numbers import BadNumberError, Kind, parse_column
-from fastbandit.tables.records import is_json_lines, read_frame, read_json_lines
-from fastbandit.tables.text import read_text
+from fastbandit.tables.records import read_frame
 
 TableSource: TypeAlias = str | os.PathLike[str] | Any
 """A path, or a data frame."""
 
-BLANK_HINT = "If a blank cell means 0, add --blank-is-zero (in Python, blank_is_zero=True)"
+BLANK_HINT = (
+    "If there is no result, add --skip-blank; if a blank means 0, add --blank-is-zero (in Python, "
+    "skip_blank=True or blank_is_zero=True)"
+)
+ANY_VALUE = "*"
 
 _LOG = logging.getLogger("fastbandit")
-_COLUMNS_LISTED = 12
+_LISTED = 12
 
 
-def _cells_of(path: Path, expected: Iterable[str], layout: LayoutFinder) -> Cells:
-    text = read_text(path)
-    if is_json_lines(text, str(path)):
-        return read_json_lines(text, str(path))
-    return read_delimited(text, str(path), *layout(text, {normalised(name) for name in expected}))
+@dataclass(frozen=True)
+class ReadOptions:
+    """Which rows of a table count, and how its cells are read."""
+
+    where: Mapping[str, object] | None = None
+    encoding: str | None = None
+    blank_is_zero: bool = False
+    skip_blank: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.where, Mapping | None):
+            raise TypeError(f"where must map columns to values, got {self.where!r}")
+        if not isinstance(self.encoding, str | None):
+            raise TypeError(f"encoding must be a name such as 'cp1251', got {self.encoding!r}")
+        if checks.flag("blank_is_zero", self.blank_is_zero) & checks.flag(
+            "skip_blank", self.skip_blank
+        ):
+            raise ValueError("a blank is either skipped or 0: give one of these, not both")
 
 
 class Table:
@@ -39,19 +59,36 @@ class Table:
         self,
         source: TableSource,
         expected: Iterable[str],
+        options: ReadOptions,
         layout: LayoutFinder = table_layout,
-        blank_is_zero: bool = False,
     ) -> None:
-        if isinstance(source, str | os.PathLike):
-            self.name, self._row_word = str(Path(source)), "line"
-            cells = _cells_of(Path(source), expected, layout)
+        self.is_file = isinstance(source, str | os.PathLike)
+        if self.is_file:
+            self.name, names = str(Path(source)), {normalised(name) for name in expected}
+            cells = read_cells(Path(source), options.encoding, layout, names)
         else:
-            self.name, self._row_word, cells = "the DataFrame", "row", read_frame(source)
-        self.header, self.columns, self._lines, self._separator, self.may_be_cut_short = cells
-        self.blank_is_zero = blank_is_zero
+            self.name, cells = "the DataFrame", read_frame(source)
+        self.header, self.columns, self._lines = cells.header, cells.columns, cells.lines
+        self.may_be_cut_short, self.label_columns = cells.may_be_cut_short, cells.label_columns
+        self.options, self._format = options, cells._replace(columns=[])
         self._decimal_mark: str | None = None
         if not len(self):
             raise ValueError(f"{self.name} has no rows of data")
+        self.filtered_by = [self._keep_where(*pair) for pair in (options.where or {}).items()]
+
+    def _keep_where(self, name: str, wanted: object) -> int:
+        at = self.named(name)
+        values = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+        if values != [ANY_VALUE]:
+            present, kept = set(map(_value_of, self.columns[at].texts)), set(map(_value_of, values))
+            if not kept or not kept <= present:
+                absent = [value for value in values if _value_of(value) not in present]
+                raise ValueError(
+                    f"no row of {self.name} has any of {absent} in the column {self.called(at)}; "
+                    f"it has {self.values_in(at)}"
+                )
+            self.keep(self.columns[at].mapped(lambda text: _value_of(text) in kept))
+        return at
 
     def __len__(self) -> int:
         return self._lines.size
@@ -59,22 +96,36 @@ class Table:
     @property
     def used_columns(self) -> list[int]:
         """The columns that have anything in them."""
-        return [at for at, own in enumerate(self.columns) if any(map(str.strip, own.texts))]
+        return [at for at, cells in enumerate(self.columns) if any(map(str.strip, cells.texts))]
+
+    def left_out(self, taken: Iterable[int | None]) -> list[int]:
+        """The other columns that tell rows apart, less those that `where` has dealt with."""
+        settled = {*taken, *self.filtered_by}
+        return [at for at in self.used_columns if at not in settled and self.columns[at].texts[1:]]
+
+    def values_in(self, column: int) -> str:
+        """A column's first few values, for a message."""
+        return _listed(
+            [f"{text.strip()!r:.40}" for text in self.columns[column].texts[: _LISTED + 1]]
+        )
 
     def listing(self) -> str:
         """The columns' names, for a message."""
-        return "its columns are " + ", ".join(repr(name) for name in self.header if name)
+        return "its columns are " + ", ".join(map(self.called, self.used_columns))
 
     def called(self, *columns: int) -> str:
         """Some columns, as a message calls them."""
-        names = [repr(self.header[at] or str(at + 1)) for at in columns]
-        return ", ".join(names[:_COLUMNS_LISTED] + ["..."] * (len(names) > _COLUMNS_LISTED))
+        return _listed([repr(self._title(at)) for at in columns])
+
+    def _title(self, column: int) -> str:
+        return self.header[column] or f"column {column + 1}"
 
     def named(self, name: str) -> int:
         """The column that a user named. An exact spelling beats a loose one."""
         if not isinstance(name, str):
             raise TypeError(f"a column must be given by its name, got {name!r}")
-        found = self.header.index(name) if self.header.count(name) == 1 else self.like([name])
+        exact = [at for at, title in enumerate(self.header) if name in {title, self._title(at)}]
+        found = exact[0] if len(exact) == 1 else self.like([name])
         if found is None:
             raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
         return found
@@ -92,23 +143,47 @@ class Table:
     def numbers(self, column: int, kind: Kind, rows: Flags | None = None) -> Floats:
         """A column's numbers. With `rows`, the other rows are not read, and count as 0."""
         cells = self.columns[column] if rows is None else self.columns[column].take(rows)
+        in_percent = bool(PERCENT.search(self.header[column]))
         try:
-            values = self._parsed(cells, kind, bool(PERCENT.search(self.header[column])))
+            values = self._parsed(cells, kind, in_percent)
         except BadNumberError as error:
             row = cells.first_row(error.at)
-            hint = "" if kind is Kind.MEAN or cells.texts[error.at].strip() else f". {BLANK_HINT}"
+            hint = f". {BLANK_HINT}" if is_missing(cells.texts[error.at]) else ""
             row = row if rows is None else int(np.flatnonzero(rows)[row])
             raise self.error(row, column, f"{error}{hint}") from None
+        if in_percent and self._format.is_workbook and 0 < values.max(initial=0) <= 0.01:
+            raise ValueError(
+                f"in {self.name}, {self.called(column)} may hold percentages, or fractions that "
+                "are shown as such; save the sheet as CSV, which has the cells as they are shown"
+            )
         numbers = np.zeros(len(self))
         numbers[slice(None) if rows is None else rows] = values[cells.codes]
         return numbers
 
     def _parsed(self, cells: Column, kind: Kind, in_percent: bool) -> Floats:
-        texts = [t if t.strip() or not self.blank_is_zero else "0" for t in cells.texts]
+        texts = cells.texts
+        if self.options.blank_is_zero:
+            texts = ["0" if is_missing(text) else text for text in texts]
         values, self._decimal_mark = parse_column(
-            texts, kind, self._separator, in_percent, self._decimal_mark
+            texts, kind, self._format.separator, in_percent, self._decimal_mark
         )
         return values
+
+    def skip_blanks(self, columns: list[int], named_by: int | None) -> None:
+        """If the user asked for it, forget the rows that lack a number in any of these columns."""
+        if not self.options.skip_blank:
+            return
+        blank = np.any([self.columns[at].missing for at in columns], axis=0)
+        if blank.all():
+            raise ValueError(f"{self.name} has no row with a number in {self.called(*columns)}")
+        names = [] if named_by is None else self.columns[named_by].texts
+        self.keep(~blank)
+        self.note(f"skipped {blank.sum():,} row(s) with a blank.")
+        if named_by is not None and (lost := {*names} - {"", *self.columns[named_by].texts}):
+            warnings.warn(
+                f"{self.name}: {len(lost):,} arm(s), such as {min(lost)!r}, have only blanks",
+                stacklevel=4,
+            )
 
     def keep(self, rows: Flags) -> None:
         """Forget all other rows."""
@@ -119,7 +194,7 @@ class Table:
 
     def place(self, row: int) -> str:
         """Where a row stands, as in "line 7"."""
-        return f"{self._row_word} {self._lines[row]}"
+        return f"{self._format.row_word} {self._lines[row]}"
 
     def error(self, row: int, column: int, problem: str) -> ValueError:
         """The error for a bad cell."""
@@ -133,5 +208,19 @@ class Table:
 
     def note_reading(self, arms: int, roles: dict[str, list[int]]) -> None:
         """Say which columns served for what, and how many rows and arms there are."""
-        used = [f"{role} from {self.called(*own)}" for role, own in roles.items() if own]
+        used = [
+            f"{role} from {self.called(*columns)}" for role, columns in roles.items() if columns
+        ]
         self.note(f"read {len(self):,} row(s) as {arms:,} arm(s), with {', '.join(used)}.")
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= _LISTED else [*items[:_LISTED], "..."])
+
+
+def _value_of(cell: object) -> str:
+    """A cell as `where` compares it: 1.0 is 1, TRUE is True, and a day is its midnight."""
+    text = unicodedata.normalize("NFC", str(cell).strip()).removesuffix(" 00:00:00")
+    if text.lower() in {"true", "false"}:
+        return text.lower()
+    return text.removesuffix(".0") if text[:-2].lstrip("-").isdecimal() else text

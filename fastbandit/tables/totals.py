@@ -59,10 +59,12 @@ def drop_totals(
             totals = _unnamed_total(
                 table, label_at, whole, np.unique(arms[values.any(axis=1)]).size
             )
-        for row in np.flatnonzero(totals & hinted)[:1]:
-            table.note(f"left out {totals.sum():,} row(s) of totals, such as {table.place(row)}.")
+        if (totals & hinted).any():
+            place = table.place(int((totals & hinted).argmax()))
+            table.note(f"left out {totals.sum():,} row(s) of totals, such as {place}.")
 
-    for row in np.flatnonzero(called_so & ~totals)[-1:]:
+    if (called_so & ~totals).any():
+        row = np.flatnonzero(called_so & ~totals)[-1]
         label = labels.cell(row).strip()
         problem = f"{table.name}, {table.place(row)}: {label!r} looks like a summary row"
         if 0 < row == len(table) - 1 and _REFUSED_LAST.fullmatch(label):

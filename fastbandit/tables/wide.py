@@ -5,23 +5,37 @@ import warnings
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
-from fastbandit.tables.layout import normalised
+from fastbandit.tables.columns import COUNTERS, SPREADS, TIMES
+from fastbandit.tables.layout import last_word, normalised
 from fastbandit.tables.numbers import Kind, is_number
 from fastbandit.tables.table import BLANK_HINT, Table
 from fastbandit.tables.totals import drop_totals, is_summary_name
 
-_ROW_NAMES = {"", "id", "index", "row", "item", "question", "task", "example", "sample", "seed"}
-_ROW_NAMES |= {"trial", "run", "day", "date", "time", "unnamed0"}
+_ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
 
 
-def read_pulls(table: Table, row_names: str | None) -> tuple[Counts, Floats, list[str]]:
-    """Each pull's arm and reward, and the arms' names. `row_names` is a column that is no arm."""
-    given = [table.named(row_names)] if row_names else []
-    others = given + [at for at in table.used_columns if at not in given and _names_rows(table, at)]
+def read_pulls(
+    table: Table, row_names: str | None, bounded: bool = False
+) -> tuple[Counts, Floats, list[str]]:
+    """Each pull's arm and reward, and the arms' names. `row_names` is a column that is no arm.
+
+    `bounded` says that the user gave the rewards' range, which ids would not keep to.
+    """
+    used = set(table.used_columns)
+    given = [] if row_names is None else [table.named(row_names)]
+    others = given + [at for at in table.used_columns if at not in given and _is_no_arm(table, at)]
+    others += _spreads(table, others)
     columns = [at for at in table.used_columns if at not in others]
     if not columns:
         raise ValueError(f"{table.name} has no column of rewards; {table.listing()}")
-    present = np.column_stack([~table.columns[at].blank | table.blank_is_zero for at in columns])
+    _refuse_numbers_as_header(table)
+    empty = [at for at, title in enumerate(table.header) if title and at not in used]
+    if empty:
+        warnings.warn(f"{table.name}: left out {table.called(*empty)}, as empty", stacklevel=3)
+    options = table.options
+    present = np.column_stack(
+        [~table.columns[at].missing | options.blank_is_zero for at in columns]
+    )
     rewards = np.column_stack([
         table.numbers(at, Kind.REAL, rows) for at, rows in zip(columns, present.T, strict=True)
     ])  # fmt: skip
@@ -30,7 +44,9 @@ def read_pulls(table: Table, row_names: str | None) -> tuple[Counts, Floats, lis
     are_arms = ~_summary_columns(table, columns, rewards)
     columns = [at for at, is_arm in zip(columns, are_arms, strict=True) if is_arm]
     rewards, present = rewards[:, are_arms], present[:, are_arms]
-    if not present.all():
+    if not bounded:
+        _refuse_ids(table, columns, rewards)
+    if not (present.all() or options.skip_blank):
         warnings.warn(
             f"{table.name}: {np.count_nonzero(~present):,} blank cell(s) were not counted as "
             f"pulls. {BLANK_HINT}",
@@ -40,17 +56,60 @@ def read_pulls(table: Table, row_names: str | None) -> tuple[Counts, Floats, lis
     return np.nonzero(present)[1], rewards[present], [table.header[at] for at in columns]
 
 
-def _names_rows(table: Table, at: int) -> bool:
-    """Whether a column holds text, or numbers the rows, as its name or its steady rise shows."""
-    texts = [text.strip() for text in table.columns[at].texts if text.strip()]
-    name = normalised(table.header[at])
-    if name in _ROW_NAMES or name.removesuffix("id") in _ROW_NAMES:
+def _is_no_arm(table: Table, at: int) -> bool:
+    """Whether a column holds text, or is named as labelling the rows."""
+    cells, title = table.columns[at], table.header[at]
+    word = last_word(title)
+    if at < table.label_columns or at in table.filtered_by:
         return True
-    cells = table.columns[at]
-    if 2 * np.count_nonzero(cells.mapped(is_number)) <= np.count_nonzero(~cells.blank):
+    if normalised(title) in _ROW_NAMES or word in {"id", "idx", "index"}:
         return True
-    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 20]
-    return at == 0 and len(numbers) >= max(len(table) - 1, 3) and numbers == sorted(numbers)
+    return bool(2 * cells.mapped(is_number).sum() <= (~cells.missing).sum())
+
+
+def _refuse_numbers_as_header(table: Table) -> None:
+    titles = [table.header[at] for at in table.used_columns]
+    counted = [[str(first + at) for at in range(len(titles))] for first in (0, 1)]
+    if table.is_file and all(map(is_number, titles)) and titles not in counted:
+        raise ValueError(
+            f"the first row of {table.name} has only numbers. Add a header that names the arms; "
+            "or if these do, add a first column called row"
+        )
+
+
+def _spreads(table: Table, left_out: list[int]) -> list[int]:
+    """Beside "loss", a "loss_min" and a "loss_max" are no arms. But "qwen_max" alone may be one."""
+    names = set(map(normalised, table.header))
+    stems = {
+        at: stem
+        for at, title in enumerate(table.header)
+        if at not in left_out
+        and last_word(title) in SPREADS
+        and (stem := normalised(title).removesuffix(last_word(title))) in names - {""}
+    }
+    for at, stem in stems.items():
+        if last_word(table.header[at]) in {"min", "max"} and {stem + "min", stem + "max"} - names:
+            raise ValueError(
+                f"in {table.name}, {table.called(at)} could be an arm, or the extreme of another "
+                "column; if it is an arm, rename it, and otherwise give it as --name-column (in "
+                "Python, name_column=)"
+            )
+    return list(stems)
+
+
+def _refuse_ids(table: Table, columns: list[int], rewards: Floats) -> None:
+    """Whole numbers that count the rows, or go far beyond all other columns, may be ids."""
+    heights = np.abs(rewards).max(axis=0)
+    for place, column in enumerate(rewards.T):
+        counts_rows = column.size > 2 and (np.diff(column) == 1).all()
+        stands_out = place == heights.argmax() and heights.size > 1 and column.size > 1
+        stands_out = stands_out and heights[place] > 2 * max(np.sort(heights)[-2], 1)
+        if (counts_rows or stands_out) and not (column % 1).any():
+            raise ValueError(
+                f"in {table.name}, {table.called(columns[place])} could label the rows. If so, "
+                "give it as --name-column; if it is an arm, give the rewards' range with --bounds "
+                "(in Python, name_column= or bounds=)"
+            )
 
 
 def _summary_columns(table: Table, columns: list[int], rewards: Floats) -> Array:

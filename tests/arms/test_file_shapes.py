@@ -19,17 +19,6 @@ RECORDS += [{"model": "b", "correct": 1.0, "note": {"a": "\u2028"}}]
 JSON_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        content = "\n".join(content) if isinstance(content, list) else content
-        (tmp_path / "a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        arms = fb.read_arms(tmp_path / "a.csv", **options)
-        return dict(zip(arms.names or range(len(arms)), arms.means.round(9).tolist(), strict=True))
-
-    return read
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -144,7 +133,7 @@ def savings(text):
 @pytest.mark.parametrize(
     "content",
     [
-        *savings(WIDE), WIDE.encode("cp1252"), *(WIDE.replace(",", mark) for mark in ";\t|"),
+        *savings(WIDE), *(WIDE.replace(",", mark) for mark in ";\t|"),
         WIDE.replace("question", ""), WIDE.replace("\nq", "\n").replace("question", "no."),
         WIDE + "Total,1,2,3\n",
     ],
@@ -171,8 +160,8 @@ def test_json_lines(read, content):
 def test_broken_json_names_its_line(read):
     with pytest.raises(ValueError, match="line 4: expected a whole JSON object"):
         read(JSON_LINES + '{"model": "b", "corr')
-    with pytest.raises(ValueError, match="save it as JSON Lines"):
-        read(json.dumps(RECORDS))
+    with pytest.raises(ValueError, match=r"not valid JSON.*line 1"):
+        read(json.dumps(RECORDS)[:-1])
 
 
 def test_a_data_frame_in_place_of_a_path():
@@ -181,7 +170,10 @@ def test_a_data_frame_in_place_of_a_path():
     for frame in (pd.DataFrame(log), pl.DataFrame(log), pd.DataFrame(log, index=[7, 8, 4]), counts):
         arms = fb.read_arms(frame)
         assert (arms.names, arms.means.tolist()) == (("a", "b"), [0.5, 1])
-    assert fb.read_arms(pd.DataFrame({"x": [1.234, 2], "y": [3, 4]}), wide=True).means[0] == 1.617
+    assert (
+        fb.read_arms(pd.DataFrame({"x": [1.234, 2], "y": [3, 4]}), wide=True, sd=1).means[0]
+        == 1.617
+    )
     with pytest.raises(ValueError, match="the DataFrame, row 2, column 'mean'"):
         fb.read_arms(pd.DataFrame({"mean": [0.5, np.nan]}))
 

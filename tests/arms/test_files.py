@@ -21,7 +21,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        *(CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",\n\n,,\n"),
@@ -88,7 +88,7 @@ def test_arms_without_pulls_are_left_out_with_a_warning(read):
 
 
 def test_other_rewards_and_votes_give_categorical_arms(read):
-    log = read("who,stars\na,1\nb,4.5\na,2\nb,4.5\n", reward_column="Stars")
+    log = read("who,stars\na,1\nb,4.5\na,2\nb,4.5\n", reward_column="Stars", bounds=(1, 4.5))
     votes = read("item,bad,good\na,1,1\nb,0,3\na,2,0\n", rating_columns={"bad": 1, "good": 3})
     assert (type(log), log.names, log.means.tolist(), log._rewards.arguments()["bounds"]) == (
         fb.Categorical,
@@ -124,9 +124,10 @@ def test_other_rewards_and_votes_give_categorical_arms(read):
         ("x,y,z\na,1,2\n", "its columns are 'x', 'y', 'z'; name them with --mean-column"),
         ("ad,clicks,views,impressions\na,1,2,3\n", "both 'views' and 'impressions'"),
         ("time,reward\n1,0\n2,1\n", "--name-column"),
-        ("who,task,reward\na,x,1\n", "--name-column"),
+        ("candidate,task,reward\na,x,1\na,y,1\nb,x,0\n", "--name-column"),
+        ("day,wins,n\n1,1,9\n1,2,9\n2,1,9\n", "--name-column"),
         ("a,0.5\nb,0.4\n", "need a header"),
-        (b"PK\x03\x04", "save it as CSV"),
+        (b"PK\x03\x04", "not a workbook"),
         (b"\x00\x00\x00\x81\x00", "not text"),
     ],
 )

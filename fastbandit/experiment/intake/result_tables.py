@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +14,10 @@ from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.reporting.text import shielded
 from fastbandit.statistics.rewards import RewardModel
-from fastbandit.tables.columns import ColumnNames, find_shape
-from fastbandit.tables.names import find_names, refuse_rounded_ids
+from fastbandit.tables.columns import ColumnNames, find_shape, refuse_second_outcome
+from fastbandit.tables.names import find_names, refuse_mixed_rows, refuse_rounded_ids
 from fastbandit.tables.numbers import Kind, is_number
-from fastbandit.tables.table import Table, TableSource
+from fastbandit.tables.table import ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
 
 SHEET_COLUMNS = ["round", "sheet", "arm_index", "name", "pulls", "sum"]
@@ -79,10 +80,10 @@ class ResultTable:
 
 def read_results(
     source: TableSource, roster: Roster, rewards: RewardModel, given: ColumnNames,
-    blank_is_zero: bool = False,
+    options: ReadOptions, id_columns: Iterable[str] = (),
 ) -> ResultTable:  # fmt: skip
     """Read and check a table. Only our own sheets have rows that wait for their sum."""
-    table = Table(source, [*given.expected(), *SHEET_COLUMNS], blank_is_zero=blank_is_zero)
+    table = Table(source, [*given.expected(), *SHEET_COLUMNS], options)
     shape = find_shape(table, given)
     if shape.mean is not None:
         raise ValueError(
@@ -96,16 +97,19 @@ def read_results(
         or not any(SHEET_NAME.fullmatch(text.strip()) for text in table.columns[sheet_at].texts)
     ):
         sheet_at = None  # The user's own column of that name.
-    if (sheet_at is not None or index_at is not None) and not (blank_is_zero or is_log):
+    if (sheet_at is not None or index_at is not None) and not (options.blank_is_zero or is_log):
         table.keep(~table.columns[summed].blank)
         if not len(table):
             raise ValueError(
                 f"{table.name} has no results: fill in its column {table.called(summed)}"
             )
-    name_at = find_names(table, given.name, taken, needed=index_at is None, row_is_a_pull=is_log)
+    name_at = find_names(table, given.name, shape, taken, needed=index_at is None)
     arm_at = name_at if index_at is None else index_at
     assert arm_at is not None
     by_name = index_at is None and roster.names is not None
+    settled = [*taken, name_at, *map(table.named, id_columns)]
+    refuse_second_outcome(table, shape, given, settled)
+    table.skip_blanks(shape.columns, None)
 
     # Counts come first: they show which mark groups thousands, which sums may leave open.
     pulls = np.ones(len(table)) if is_log else table.numbers(shape.columns[1], Kind.COUNT)
@@ -118,6 +122,8 @@ def read_results(
     if is_log and (fault := rewards.impossible_sum(sums, pulls)):
         raise table.error(fault[0], summed, f"the sum {fault[1]}")
     arms = _arms(table, roster, arm_at, by_name)
+    if sheet_at is None:
+        refuse_mixed_rows(table, arms, settled, is_log)
     if roster.names and index_at is not None and name_at is not None:
         _check_names_beside_indices(table, roster, arms, name_at)
     table.note_reading(np.unique(arms).size, {"arms": [arm_at], **shape.roles})

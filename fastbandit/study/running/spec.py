@@ -18,7 +18,7 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.protocol.limits import Limits
 from fastbandit.study.running.cells import Cell, Instance
 from fastbandit.study.running.users_algorithms import Finder
-from fastbandit.tables.text import read_text
+from fastbandit.tables.files import decoded
 
 
 class Spec(NamedTuple):
@@ -40,7 +40,7 @@ def _at(place: object) -> Iterator[None]:
 
 def read_spec(path: Path) -> Spec:
     """Read and check a study file. Files of arms and modules are found relative to it."""
-    text = read_text(path)
+    text = decoded(path.read_bytes(), str(path))
     with _at(path):
         spec = tomllib.loads(text)
         for key in spec:
@@ -90,7 +90,7 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
         if key in {"seed", "trials", "max_pulls", "max_rounds"}:
             raise ValueError(f"{key!r} belongs at the top of the file, above the first table")
         is_sweep = isinstance(value, list)
-        if key in {"schedule", "means"} and is_sweep:
+        if key in {"schedule", "means", "bounds"} and is_sweep:
             is_sweep = any(isinstance(item, list) for item in value)
         choices[key] = value if is_sweep else [value]
         if not choices[key]:
@@ -110,13 +110,14 @@ def _algorithm(settings: dict[str, Any], finder: Finder) -> Algorithm:
 
 
 _NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "reward", "sd")]
+_READING = ["where", "bounds", "blank_is_zero", "skip_blank", "encoding"]
 _COMMON_KEYS = ["label", "sd", "minimize"]
 _KEYS_BESIDE = {
-    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns", "wide", "blank_is_zero"],
+    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns", "wide", *_READING],
     "instance": ["n", "k", "redraw", "high", "low", "gap"],
     "means": [],
 }
-_ALL_KEYS = [*_KEYS_BESIDE, *_COMMON_KEYS, *(key for own in _KEYS_BESIDE.values() for key in own)]
+_ALL_KEYS = [*_KEYS_BESIDE, *_COMMON_KEYS, *(key for keys in _KEYS_BESIDE.values() for key in keys)]
 
 
 class InstanceMaker:
@@ -150,8 +151,9 @@ class InstanceMaker:
             arms, family = self._from_file(**settings) if kind == "file" else _inline(**settings)
             details, attributes = "", {}
         attributes = {**info_of(arms).attributes, **attributes}
-        family = str(given_label or family + ", lowest best" * minimize)
-        details += f", sd={sd}" * (sd is not None and (sweeps_sd or not given_label))
+        family = str(given_label or (f"{family}, lowest best" if minimize else family))
+        if sd is not None and (sweeps_sd or not given_label):
+            details += f", sd={sd}"
         return Instance(family + details, family, arms, attributes, minimize)
 
     def _synthetic(
@@ -165,8 +167,8 @@ class InstanceMaker:
         if name != "segment":
             if k is not None:
                 raise ValueError("k belongs to the algorithms; among arms only a segment has one")
-            for key in means:
-                raise ValueError(f"among arms only a segment has a {key}")
+            if means:
+                raise ValueError(f"among arms only a segment has a {next(iter(means))}")
             family = f"{name}, redrawn" if redraw else name
             arms = by_name(name, n, k=1, seed=self._seed, redraw=redraw, sd=sd)
             return arms, family, f", n={n}", {"kind": family}
@@ -189,7 +191,9 @@ class InstanceMaker:
             arms = read_arms(self._folder / file, **options)
         except OSError as error:
             raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
-        return arms, ", ".join([file, *(str(options[c]) for c in _NUMBER_COLUMNS if c in options)])
+        chosen = [str(options[key]) for key in [*_NUMBER_COLUMNS, "bounds"] if key in options]
+        chosen += [f"{column}={value}" for column, value in options.get("where", {}).items()]
+        return arms, ", ".join([file, *chosen])
 
 
 def _inline(means: Any, sd: Any = None) -> tuple[Arms, str]:
