@@ -263,6 +263,15 @@ def _anytime():
         yield Comparison("anytime", f"{family}, k = {k}", racing, anytime, 1500, 500)
 
 
+def _pairwise():
+    for family in ("uniform", "normal", "segment"):
+        anytime, pairwise = (
+            _simulated(kind(epsilon=0.01, delta=DELTA), partial(instance, family, 2000, 1))
+            for kind in (fb.AnytimeRacing, fb.PairwiseRacing)
+        )
+        yield Comparison("pairwise", f"{family}, k = 1", anytime, pairwise, 500, 500)
+
+
 def _sequential():
     for family in ("uniform", "segment"):
         arms = partial(instance, family, 2000)
@@ -315,4 +324,5 @@ COMPARISONS = [
     *_rules(),
     *_standard_methods(),
     *_anytime(),
+    *_pairwise(),
 ]

@@ -115,9 +115,10 @@ def anytime_savings():
             for kind in (fb.Racing, fb.AnytimeRacing)
         )
         savings.append(theirs.pulls.mean() / ours.pulls.mean())
-        excess = ours.pulls.mean() / fb.lower_bound(arms, **question).pulls
+        bound = None if question["epsilon"] else fb.lower_bound(arms, **question).pulls
         yield [
             name, question["k"], question["epsilon"], rounded(theirs.pulls.mean()),
-            f"{savings[-1]:.1f}", f"{ours.rounds.mean():.1f}", f"{excess:.1f}",
+            f"{savings[-1]:.1f}", f"{ours.rounds.mean():.1f}",
+            f"{ours.pulls.mean() / bound:.1f}" if bound else "",
         ]  # fmt: skip
     yield ["Geometric mean", "", "", "", f"{np.exp(np.log(savings).mean()):.2f}", "", ""]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import costs, limits, processors
+from benchmarks import costs, growth, limits, pairwise, processors
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.reporting.plots import Axis, Panel, Series, draw
@@ -72,6 +72,14 @@ TABLES = {
     "anytime": partial(
         ratios, "anytime", "a trial, ε = 0.01, n = 2,000", "Racing", "AnytimeRacing"
     ),
+    "pairwise": partial(
+        ratios, "pairwise", "a trial, ε = 0.01, n = 2,000", "AnytimeRacing", "PairwiseRacing"
+    ),
+    "pairwise-savings": pairwise.savings,
+    "pairwise-unseen": pairwise.unseen,
+    "pairwise-by-pull": pairwise.by_pull,
+    "pairwise-errors": pairwise.errors,
+    "growth": growth.tenfold,
     "processors": processors.whole_trials,
     "compiling": limits.compiling,
     "reading": limits.reading,

@@ -26,6 +26,7 @@ from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
 from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
 from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms.base import Arms
 from fastbandit.arms.bernoulli import Bernoulli
@@ -73,6 +74,7 @@ __all__ = [
     "OpenRequest",
     "Oracle",
     "PACHalving",
+    "PairwiseRacing",
     "Progress",
     "Racing",
     "Request",

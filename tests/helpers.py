@@ -22,6 +22,7 @@ ROUND_BASED = {
     ),
     "racing": lambda k: fb.Racing(k=k, **PAC, rounds=4),
     "anytime-racing": lambda k: fb.AnytimeRacing(k=k, **PAC),
+    "pairwise-racing": lambda k: fb.PairwiseRacing(k=k, **PAC),
     "racing-open": lambda k: fb.Racing(k=k, **PAC),
     "racing-exact": lambda k: fb.Racing(k=k, epsilon=0, delta=0.1),
     "sequential-halving": lambda k: fb.SequentialHalving(k=k, budget=2_000_000),

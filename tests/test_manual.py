@@ -12,15 +12,21 @@ import pytest
 from fastbandit.study.running.spec import read_spec
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def title(page):
+    return f"{page.parent.name}_{page.stem}".replace("-", "_")
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=title)
 
 
 def examples(page):
     return re.findall(r"^```(python|sh|toml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=title)
 def test_its_examples_run(page, cli):
     shutil.copytree(ROOT / "examples", "examples")
     names = {"__name__": __name__}
@@ -37,7 +43,9 @@ def test_its_examples_run(page, cli):
 
 
 def test_the_process_pool_example_runs_under_spawn(tmp_path):
-    (code,) = (own for _, own in examples(ROOT / "docs/studies.md") if "ProcessPool" in own)
+    (code,) = (
+        own for _, own in examples(ROOT / "docs/reference/studies.md") if "ProcessPool" in own
+    )
     spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
     (tmp_path / "script.py").write_text(spawn + code)
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=300)
@@ -47,7 +55,7 @@ def test_the_process_pool_example_runs_under_spawn(tmp_path):
 def test_the_examples_pass_mypy(tmp_path):
     for page in PAGES:
         code = "\n".join(own for language, own in examples(page) if language == "python")
-        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code, "utf-8")
+        (tmp_path / f"page_{title(page)}.py").write_text(code, "utf-8")
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nmypy_path = {ROOT}\nfollow_imports = silent\nignore_missing_imports = true\n"
         "[mypy-distributed.*,duckdb.*,llvmlite.*,numba.*,polars.*,pyarrow.*]\n"

@@ -34,7 +34,7 @@ class Methods:
 
 
 class GaussianRounds:
-    params = [["DeltaElimination", "Racing", "AnytimeRacing"]]
+    params = [["DeltaElimination", "Racing", "AnytimeRacing", "PairwiseRacing"]]
     param_names = ["algorithm"]
 
     def setup(self, algorithm):

@@ -58,6 +58,7 @@ ROUND_BASED = {
     "round-limited-elimination": lambda _n: fb.RoundLimitedElimination(**PAC, rounds=2),
     "racing": lambda _n: fb.Racing(**PAC, rounds=4),
     "anytime-racing": lambda _n: fb.AnytimeRacing(**PAC),
+    "pairwise-racing": lambda _n: fb.PairwiseRacing(**PAC),
     "exact-elimination": lambda _n: fb.ExactElimination(delta=DELTA),
     "exponential-gap": lambda _n: fb.ExponentialGap(delta=DELTA),
     "median-elimination": lambda _n: fb.MedianElimination(**PAC),

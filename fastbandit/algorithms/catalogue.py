@@ -25,6 +25,7 @@ from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
 from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
 from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.rules.rule import Rule
@@ -94,6 +95,7 @@ CATALOGUE = {
     "kl-racing": Traits(KLRacing, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
     "racing": Traits(Racing, takes_zero_epsilon=True),
     "anytime-racing": Traits(AnytimeRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
+    "pairwise-racing": Traits(PairwiseRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
     "delta-elimination": Traits(DeltaElimination),
     "round-limited-elimination": Traits(RoundLimitedElimination),
     "median-elimination": Traits(MedianElimination),

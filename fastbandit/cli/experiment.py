@@ -47,7 +47,7 @@ def create(
     columns: options.ResultColumns,
     wide: options.Wide = False,
     earlier: Annotated[
-        Path | None, Option(metavar="FILE", help="For anytime-racing: results from before.")
+        Path | None, Option(metavar="FILE", help="Results from before, to steer the pulls.")
     ] = None,
     bounds: options.Bounds = None,
     sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,

@@ -76,7 +76,7 @@ def show(ledger: Ledger, json: bool, every_arm: bool = False) -> None:
         facts[f"round {progress.round}"] = (
             f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
         )
-        if not has_data or progress.guarantee == NO_GUARANTEE:
+        if not has_data or progress.guarantee == NO_GUARANTEE or progress.unsteady:
             facts["guarantee at the end"] = progress.guarantee
         if has_data and not progress.unsteady:
             facts["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
@@ -112,6 +112,9 @@ def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
             return "" if math.isnan(value) else f"{value:.{decimals}f}"
         return f"{value:,}" if isinstance(value, int) else str(value)
 
+    if "beaten" in table:
+        percents = np.floor(100 * table["beaten"]).tolist()
+        table["beaten"] = np.array(["" if math.isnan(it) else f"{it:.0f}%" for it in percents])
     table["name"] = table["name"].astype(str)
     rows = [
         list(map(text, row)) for row in zip(*map(np.ndarray.tolist, table.values()), strict=True)
@@ -120,6 +123,8 @@ def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
     if (hidden := ledger.settings.n - len(rows)) > 0:
         print(f"... and {hidden:,} more; status --all lists every arm.")
     print(f"\n{_meaning_of_intervals(progress)}")
+    if "beaten" in table and not progress.done:
+        print("It ends when the evidence against each arm that does not lead is 100%.")
 
 
 def _meaning_of_intervals(progress: Progress) -> str:

@@ -68,6 +68,9 @@ class AlgorithmOptions:
     rounds: Rounds = None
     schedule: Annotated[str | None, Option(help="racing: total pulls by round, as 50,400.")] = None
     capacity: Capacity = None
+    fill: Annotated[
+        bool | None, Option("--fill", help="pairwise-racing: use the whole capacity.")
+    ] = None
     budget: Budget = None
     margin: Annotated[float | None, Option(help="delta-elimination: a share of epsilon.")] = None
     q: Annotated[float | None, Option(help="delta-elimination: the constant in its pulls.")] = None

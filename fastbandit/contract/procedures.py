@@ -28,6 +28,8 @@ class Batch:
     everyone: ArmSets
     rewards: RewardModel
     streams: Words
+    is_live: bool = False
+    """Whether it is an experiment's single trial, from which arms may be withdrawn."""
     rounds_played: int = 0
     """In a live experiment: an algorithm that takes any pulls must hear so many before it ends."""
     earlier: Totals | None = None
@@ -90,7 +92,11 @@ class RoundProcedure:
     takes_any_pulls: bool = False
     """Whether it can be answered with other pulls than those that it asked for."""
     certificate: str | None = None
-    """It is "intervals" if it stops on `AnytimeBounds.for_top`, which an experiment can find."""
+    """It is "intervals" if it stops on `AnytimeBounds.for_top`, which an experiment can find.
+
+    It is "pairwise" if it compares arms only within rounds, so that rounds may differ. Pulls that
+    were told after their round had closed then come as a second answer.
+    """
 
 
 class LoopJob(NamedTuple):

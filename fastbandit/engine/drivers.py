@@ -16,7 +16,6 @@ from fastbandit.contract.outcomes import Outcomes
 from fastbandit.contract.procedures import Batch, LoopJob, LoopProcedure, Procedure, RoundProcedure
 from fastbandit.engine.rounds import RoundRunner
 from fastbandit.kernels.runtime.types import Floats
-from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
@@ -47,12 +46,10 @@ def paired(algorithm: object, arms: object, minimize: object, simulated: bool) -
     return Pairing(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
 
 
-def single_batch(
-    n: int, rewards: RewardModel, seed: int, rounds_played: int = 0, earlier: Totals | None = None
-) -> Batch:
+def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
     """The batch of one that `run` plays."""
     everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
-    return Batch(everyone, rewards, trial_streams(seed, range(1)), rounds_played, earlier)
+    return Batch(everyone, rewards, trial_streams(seed, range(1)))
 
 
 class Options(NamedTuple):

@@ -101,9 +101,15 @@ class RoundRunner:
         marks = np.zeros(self._batch.n, dtype=bool)
         for ranking in () if self._procedure.opaque else self._asked.guess:
             marks[ranking.top(marks.size).column] = True
+        if (nearness := self.nearness()) is not None:
+            return ~(nearness >= 1)
         for sweep in self._asked.sweeps:
             marks[sweep.arms.column] = True
         return marks
+
+    def nearness(self) -> Floats | None:
+        """How near each arm of a single run is to being ruled out, if the algorithm says."""
+        return self._asked.nearness() if self._asked.nearness else None
 
     def outcomes(self) -> Outcomes:
         """How every trial ended."""

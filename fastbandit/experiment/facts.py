@@ -64,6 +64,8 @@ class Outcome(NamedTuple):
     """The best k so far. It is empty if they are not known."""
     estimates: Floats
     in_play: Flags
+    nearness: Floats | None = None
+    """How near each arm is to being beaten, if the algorithm says."""
 
     def store(self, store: Store) -> None:
         """Add it to the file."""
@@ -99,6 +101,8 @@ class Facts:
         """In all rounds."""
         self.labels: list[str] = []
         """Of the open round's batches."""
+        self.late_parts: dict[str, Told] = {}
+        """By label, what those batches hold of earlier rounds, if that matters to the algorithm."""
         self.withdrawn = np.zeros(n, dtype=bool)
         self.dropped = np.zeros(n, dtype=bool)
         """Arms that a forced round left without pulls."""
@@ -125,6 +129,14 @@ class Facts:
         """Every arm's totals in all rounds. Earlier data are not among them."""
         return self.closed.plus(self.open)
 
+    @property
+    def late(self) -> Told:
+        """The part of the open round's totals that belongs to earlier rounds."""
+        totals = Totals.zeros(self.settings.n)
+        for part in self.late_parts.values():
+            totals.add_at(*part)
+        return Told.of_all(totals)
+
     def wanted(self) -> Counts:
         """The pulls of each arm in the open round's request, and none of a withdrawn one."""
         wanted: Counts = self.outcome.pulls * ~self.withdrawn[self.outcome.arms]
@@ -132,7 +144,12 @@ class Facts:
 
     def owed(self) -> Counts:
         """What each arm of the open round's request still needs."""
-        return np.maximum(self.wanted() - self.open.pulls[self.outcome.arms].astype(np.int64), 0)
+        told = (
+            self.open.minus(self.late.of_every_arm(self.settings.n))
+            if self.late_parts
+            else self.open
+        )
+        return np.maximum(self.wanted() - told.pulls[self.outcome.arms].astype(np.int64), 0)
 
     def require_open(self) -> None:
         """Refuse to go on with an experiment that is done."""
@@ -168,7 +185,10 @@ class Facts:
                 self.lost_an_arm_in_play |= about["in_play"]
             case "retraction":
                 self.files = [file for file in self.files if file["label"] != about["label"]]
+                self.late_parts.pop(about["label"], None)
                 self._empty_the_open_round()
+            case "late batch":
+                self.late_parts[about["label"]] = Told.from_arrays(arrays)
             case "file":
                 self.files.append(about)
             case "result":
@@ -178,6 +198,7 @@ class Facts:
         if about["unsteady_arm"] is not None and self.unsteady is None:
             self.unsteady = self.round, about["unsteady_arm"]
         self.was_forced |= about["forced"]
+        self.late_parts = {}
         self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
         self._closed_pulls += told.pulls
         self.closed = self.closed.plus(told.of_every_arm(self.settings.n))
@@ -210,6 +231,8 @@ class Facts:
             forced = bool((told.totals.pulls < self.wanted()).any())
             if not np.array_equal(answer, told.totals.sums):
                 self._store.add_record("answer", {"sums": answer})
+        if self.late_parts:
+            self._store.add_record("late", self.late.arrays())
         unsteady_arm = self.steadiness.unsteady_arm(*told)
         self._store.add_record("round", told.arrays(), forced=forced, unsteady_arm=unsteady_arm)
 

@@ -21,7 +21,7 @@ from fastbandit.experiment.player import (
 )
 from fastbandit.experiment.roster import MOST_PULLS_TOLD, Roster
 from fastbandit.experiment.standing import OpenRequest, Standing
-from fastbandit.experiment.store import FORMAT_VERSION, Store, Told, exact_sum, fingerprint
+from fastbandit.experiment.store import FORMAT_VERSION, NOTHING, Store, Told, exact_sum, fingerprint
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.protocol.limits import Status
 
@@ -104,8 +104,8 @@ class Ledger:
             names = self.roster.names_of(arms)
             return OpenRequest(facts.round, self.roster.given_out(arms), names, owed[owed > 0])
 
-    def tell(self, round: int, told: Told, label: str | None) -> str:
-        """Record a checked batch, and return its label."""
+    def tell(self, round: int, told: Told, label: str | None, late: Told = NOTHING) -> str:
+        """Record a checked batch, and return its label. `late` is any part from earlier rounds."""
         if label is not None and not (isinstance(label, str) and label):
             raise TypeError(f"label must be a string that is not empty, got {label!r}")
         round = checks.whole("round", round, 1)
@@ -128,6 +128,9 @@ class Ledger:
             self._refuse_overflow(facts, told)
             label = label or self.new_label("batch")
             self.store.add_batch(facts.round, label, told)
+            late = told if round < facts.round else late
+            if late.arms.size and facts.outcome.terms.certificate == "pairwise":
+                self.store.add_record("late batch", late.arrays(), label=label)
         return label
 
     def _refuse_unasked(self, facts: Facts, arms: Counts) -> None:
@@ -189,7 +192,7 @@ class Ledger:
             if outcome.terms.takes_any_pulls:
                 told = Told.of_all(facts.open)
                 facts.store_round(told, None)
-                player.hear_any(told, facts.withdrawn)
+                player.hear_any(told, facts.late, facts.withdrawn)
             else:
                 told = Told(outcome.arms, facts.open.take(outcome.arms))
                 answer = facts.answer_to_request(told.totals)

@@ -74,8 +74,8 @@ class Experiment:
             sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation
                 of one pull, as one number or one for each arm.
             minimize: Whether the lowest means are the best.
-            earlier: For `AnytimeRacing`: each arm's pulls and sum of rewards from before. They
-                steer the pulls, and are never evidence.
+            earlier: For `PairwiseRacing` and `AnytimeRacing`: each arm's pulls and sum of rewards
+                from before. They steer the pulls, and are never evidence.
         """
         roster = Roster(*checks.count_and_names(n_or_names))
         sd = checks.in_order_of(roster.names, "sd", sd)
@@ -131,7 +131,7 @@ class Experiment:
             round: The round that they belong to. A table goes to its own, or else to the open one.
             arms: Indices, or names.
             pulls: How often each was pulled. More than was asked for is fine, provided that the
-                count did not depend on the rewards. `AnytimeRacing` takes any.
+                count did not depend on the rewards. `AnytimeRacing` and `PairwiseRacing` take any.
             sums: The sum of each one's rewards. A dict or a pandas Series, here or as `pulls`, is
                 matched to the arms by its labels.
             label: Makes a retry safe: told again with the same content, it changes nothing.
@@ -156,7 +156,7 @@ class Experiment:
         options = ReadOptions(where, None, blank_is_zero, skip_blank)
         results = read_results(table, ledger.roster, rewards, columns, options)
         with ledger.facts(write=True):
-            return ledger.tell(results.round_for(ledger, round, label), results.merged(), label)
+            return results.tell(ledger, results.round_for(ledger, round, label), label)
 
     def retract(self, label: str) -> None:
         """Take back a batch of the open round. Its label can then be used again."""
@@ -167,7 +167,7 @@ class Experiment:
 
         Args:
             force: Go on though pulls are owed, at the cost of the guarantee. An arm with too few
-                pulls keeps its mean, and one with none drops out. `AnytimeRacing` needs no force.
+                pulls keeps its mean, and one with none drops out. Some algorithms need no force.
             round: The round to close. If it is closed already, nothing changes: a retry is safe.
         """
         self._ledger.advance(checks.flag("force", force), round)
@@ -225,7 +225,9 @@ def checked_settings(
     procedure = prepared(algorithm, roster.n, rewards)
     takes_any_pulls = getattr(procedure, "takes_any_pulls", False)
     if earlier is not None and algorithm.k < roster.n and not takes_any_pulls:
-        raise ValueError(f"only AnytimeRacing can use earlier data, not {name_of(algorithm)}")
+        raise ValueError(
+            f"only AnytimeRacing and PairwiseRacing can use earlier data, not {name_of(algorithm)}"
+        )
     algorithm, token = resolved(algorithm, roster.n, rewards), secrets.token_hex(8)
     made_by = f"fastbandit {__version__}"
     stored = described(algorithm), roster.n, rewards, checks.seed(rng), earlier, token, made_by

@@ -1,5 +1,6 @@
 """An experiment's algorithm in play. Only going on to another round needs it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from fastbandit.contract.procedures import RoundProcedure
 from fastbandit.engine.drivers import single_batch
 from fastbandit.engine.rounds import RoundRunner
 from fastbandit.experiment.facts import Outcome, Settings, Terms
-from fastbandit.experiment.store import Store, Told
+from fastbandit.experiment.store import NOTHING, Store, Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import STATUSES, Limits
-from fastbandit.protocol.rounds import FlatRequest, Sweep
+from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
 from fastbandit.protocol.sets import ArmSets
 
 NO_ARMS, NO_MEANS = np.empty(0, dtype=np.int64), np.empty(0)
@@ -73,9 +74,8 @@ class Player:
             goal.k, float(goal.epsilon), delta, goal.guarantee,
             procedure.opaque, procedure.takes_any_pulls, procedure.certificate,
         )  # fmt: skip
-        batch = single_batch(
-            settings.n, settings.rewards, settings.seed, rounds_played, settings.earlier
-        )
+        batch = single_batch(settings.n, settings.rewards, settings.seed)
+        batch = replace(batch, is_live=True, rounds_played=rounds_played, earlier=settings.earlier)
         self._runner = RoundRunner(procedure, batch, Limits())
         self.asked = self._next_request()
         """None once the algorithm has ended."""
@@ -96,17 +96,25 @@ class Player:
         self._runner.answer(self.asked.answers(sums, missing if missing.any() else None))
         self.rounds, self.asked = self.rounds + 1, self._next_request()
 
-    def hear_any(self, told: Told, withdrawn: Flags) -> None:
-        """Close a round with whatever was pulled, and with word of every withdrawn arm."""
+    def hear_any(self, told: Told, late: Told, withdrawn: Flags) -> None:
+        """Close a round with whatever was pulled, and with word of every withdrawn arm.
+
+        `late` is the part of `told` that belongs to earlier rounds.
+        """
+        n = self._settings.n
+        parts = [told.of_every_arm(n)]
+        if late.arms.size and self.terms.certificate == "pairwise":
+            parts = [parts[0].minus(late.of_every_arm(n)), late.of_every_arm(n)]
+        self._runner.answer([self._answer_of(part, withdrawn) for part in parts])
+        self.rounds, self.asked = self.rounds + 1, self._next_request()
+
+    def _answer_of(self, totals: Totals, withdrawn: Flags) -> Answer:
         assert self.asked is not None
         n, offset = self._settings.n, self._settings.rewards.offset
-        totals: Totals = told.of_every_arm(n)
         arms = np.flatnonzero((totals.pulls > 0) | withdrawn)
         pulls, sums = totals.take(arms)
         sweep = Sweep(ArmSets.shared(n, arms.astype(np.int32), 1), pulls, by_arm=True)
-        answer = self.asked.seeded.answer(sweep, sums - offset * pulls, withdrawn[arms])
-        self._runner.answer([answer])
-        self.rounds, self.asked = self.rounds + 1, self._next_request()
+        return self.asked.seeded.answer(sweep, sums - offset * pulls, withdrawn[arms])
 
     def replay(self, store: Store, same_pulls: bool = True) -> int | None:
         """Hear the file's rounds. Return the first in which it asks for something else, if any.
@@ -114,9 +122,12 @@ class Player:
         Without `same_pulls`, it need only ask for the same arms.
         """
         withdrawn, answer, request = np.zeros(self._settings.n, dtype=bool), None, {}
+        late = NOTHING
         for _, about, arrays in store.records():
             if about["kind"] == "withdrawal":
                 withdrawn[arrays["arms"]] = True
+            elif about["kind"] == "late":
+                late = Told.from_arrays(arrays)
             elif about["kind"] == "answer":
                 answer = arrays["sums"]
             elif about["kind"] == "outcome" and not self.terms.takes_any_pulls:
@@ -127,7 +138,8 @@ class Player:
                 ):
                     return self.rounds + 1
             elif about["kind"] == "round" and self.terms.takes_any_pulls:
-                self.hear_any(Told.from_arrays(arrays), withdrawn)
+                self.hear_any(Told.from_arrays(arrays), late, withdrawn)
+                late = NOTHING
             elif about["kind"] == "round":
                 self.hear_answer(arrays["sums"] if answer is None else answer, request["pulls"])
                 answer = None
@@ -143,4 +155,6 @@ class Player:
             return Outcome(self.terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
         (best,), (estimates,) = runner.best_so_far() if self.rounds else ([NO_ARMS], [NO_MEANS])
         request = self.asked.arms, self.asked.pulls
-        return Outcome(self.terms, None, *request, best, estimates, runner.in_play())
+        return Outcome(
+            self.terms, None, *request, best, estimates, runner.in_play(), runner.nearness()
+        )

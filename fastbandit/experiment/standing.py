@@ -93,6 +93,9 @@ class Progress:
     With earlier data, `pulls` counts those too, and a column `earlier` says how many they are.
     They have no part in the mean or the interval.
 
+    With `PairwiseRacing`, a column `beaten` has the closed rounds' evidence against each arm that
+    does not lead, from 0 to the 1 that beats it.
+
     A state is "leading", "in play", "out", "withdrawn" or, at the end, "chosen".
     """
 
@@ -208,7 +211,10 @@ class Standing:
             return self.promise_now()
         if status not in {None, Status.FINISHED} or facts.was_forced or lost_an_arm:
             return NO_GUARANTEE
-        return NO_GUARANTEE if self._unsteady else self._among_the_rest(self._terms.guarantee)
+        promise = self._among_the_rest(self._terms.guarantee)
+        if self._unsteady and self._terms.certificate == "pairwise" and promise != NO_GUARANTEE:
+            return f"{promise} This holds of rounds that differ, if the arms kept their order."
+        return NO_GUARANTEE if self._unsteady else promise
 
     def store_result(self, store: Store, status: Status) -> None:
         """End the experiment in its file, with the best arms as they stand."""
@@ -229,9 +235,15 @@ class Standing:
         if earlier is not None:
             counts["earlier"] = earlier.pulls.astype(np.int64)
             counts["pulls"] += counts["earlier"]
+        nearness = {}
+        if self._terms.certificate == "pairwise":
+            known = facts.outcome.nearness
+            shares = np.ones(states.size) if known is None else known
+            nearness["beaten"] = np.where(states < _LEADING, shares, np.nan)
         return {
             "name": np.arange(states.size) if names is None else np.array(names, dtype=object),
-            **counts, "mean": self._means, "lower": lower, "upper": upper, "state": _STATES[states],
+            **counts, "mean": self._means, "lower": lower, "upper": upper, **nearness,
+            "state": _STATES[states],
         }  # fmt: skip
 
     def progress(self) -> Progress:

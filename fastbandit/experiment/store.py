@@ -69,6 +69,9 @@ class Told(NamedTuple):
         return exact_sum(self.totals.pulls)
 
 
+NOTHING = Told(np.empty(0, dtype=np.int64), Totals.zeros(0))
+
+
 def exact_sum(counts: Array) -> int:
     """The sum of whole numbers, which a float might round."""
     total = counts.sum(dtype=np.float64)

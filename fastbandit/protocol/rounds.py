@@ -190,6 +190,8 @@ class RoundRequest:
 
     sweeps: Sequence[Sweep]
     guess: Guess
+    nearness: Callable[[], Floats] | None = None
+    """For a single run: how near each arm is to being ruled out, from 0 to 1. Leaders have NaN."""
 
 
 class SeededRequest(NamedTuple):

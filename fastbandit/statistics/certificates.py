@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
-from fastbandit.kernels.statistics import certificate
+from fastbandit.kernels.statistics import certificate, pairwise_bets
+from fastbandit.kernels.statistics.pairwise_bets import NO_BET, Forecasts, Pulled, Style
 from fastbandit.protocol.sets import ArmSets
 
 
@@ -43,3 +44,40 @@ class IntervalCertificate(NamedTuple):
         trials = trials & (arms.sizes > 0)
         entries = arms.offsets[:-1][trials, None] + self.leaders[trials]
         return arms.take(np.sort(entries, axis=None))
+
+
+class PairwiseCertificate:
+    """From bets of each arm against each leader, on one round's pulls at a time.
+
+    An arm's *evidence* against a leader adds the bets that have the margin. Its *sure* sum adds
+    the lesser of those and the bets without it. An arm is beaten while all its evidence reaches
+    the level. `variances` are those of one pull, in standard units, or 0 for bounded rewards.
+    """
+
+    def __init__(self, trials: int, k: int, variances: Floats, margin: float, style: Style) -> None:
+        n = variances.size
+        self.leaders = np.full((trials, k), -1, dtype=np.int32)
+        self.sure, self.evidence = np.zeros((trials, k, n)), np.zeros((trials, k, n))
+        self._variances, self._margin, self._style = variances, margin, style
+        self.has_bets = False
+        self._room = np.empty((9, n)), np.empty(n, dtype=np.int32), np.full(n, -1, dtype=np.int32)
+
+    def change_leaders(self, leaders: Ids) -> None:
+        """Carry the sums over to these leaders. One that stays must have kept its seat."""
+        if self.has_bets:
+            pairwise_bets.carry_over(self.leaders, leaders, self.sure, self.evidence, self._room[0])
+        self.leaders[:] = leaders
+
+    def settle(self, pulled: Pulled, forecasts: Forecasts) -> None:
+        """Add a round. Its leaders and its forecasts must not have seen its rewards."""
+        self.has_bets = self.has_bets or bool((forecasts.doubts != NO_BET).any())
+        if not self.has_bets:
+            return
+        pairwise_bets.settle_bets(
+            pulled, forecasts, self._variances, self.leaders, self._margin, self._style,
+            self.sure, self.evidence, *self._room,
+        )  # fmt: skip
+
+    def find_shortfalls(self, level: float, withdrawn: Flags, running: Flags, out: Floats) -> None:
+        """Write what each arm lacks of being beaten, and stop the trials in which all are."""
+        pairwise_bets.find_shortfalls(self.evidence, self.leaders, withdrawn, level, running, out)

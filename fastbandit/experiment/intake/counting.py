@@ -10,7 +10,7 @@ from fastbandit.experiment.intake import identity
 from fastbandit.experiment.intake.result_tables import ResultTable
 from fastbandit.experiment.intake.sheets import new_in_sheets
 from fastbandit.experiment.ledger import Ledger
-from fastbandit.experiment.store import Told
+from fastbandit.experiment.store import NOTHING, Told
 from fastbandit.kernels.runtime.types import Counts, Words
 from fastbandit.kernels.statistics.totals import Totals
 
@@ -60,7 +60,7 @@ def hand_in(
         if results.sheet_at is not None and not way.running_totals:
             round = results.round_for(ledger, round, None)
             batches = new_in_sheets(ledger, results, round)
-            labels = [ledger.tell(round, results.merged(batches[name]), name) for name in batches]
+            labels = [results.tell(ledger, round, name, batches[name]) for name in batches]
             recorded = np.any([np.zeros(results.arms.size, dtype=bool), *batches.values()], axis=0)
             return file.receipt(labels, np.flatnonzero(recorded))
         return file.count(way, round)
@@ -87,7 +87,7 @@ class _File:
 
     def count_under(self, label: str, way: Way, round: int) -> Receipt:
         is_new = self._ledger.store.find(label) is None
-        self._ledger.tell(round, self._results.merged(), label)  # This refuses other content.
+        self._results.tell(self._ledger, round, label)  # This refuses other content.
         if not is_new:
             return self.receipt([], self._every_row[:0])
         names = list(way.id_columns) or identity.plain_id_column(self._results)
@@ -150,7 +150,7 @@ class _File:
         if not rows.size:
             return self.receipt([], rows)
         round = self._results.round_for(self._ledger, round, None, rows)
-        label = self._ledger.tell(round, self._results.merged(rows), self._ledger.new_label("rows"))
+        label = self._results.tell(self._ledger, round, self._ledger.new_label("rows"), rows)
         self.remember(label, rows, id_names)
         return self.receipt([label], rows)
 
@@ -230,9 +230,10 @@ class _File:
             rows.arms[places] = now.arms
             for column, values in zip(rows.totals, now.totals, strict=True):
                 column[places] = values
+            was_late = label in self._facts.late_parts
             ledger.retract(label)
             told = ledger.roster.merged(rows.arms, *rows.totals, ledger.settings.rewards)
-            ledger.tell(self._facts.round, told, label)
+            ledger.tell(self._facts.round, told, label, told if was_late else NOTHING)
             about = {key: value for key, value in file.items() if key != "kind"}
             ledger.store.add_record("file", **about | self._stored_ids(keys, rows))
             warnings.warn(f"{said}, and {label} has been corrected", stacklevel=2)
@@ -270,10 +271,24 @@ class _File:
         if new.any():
             last = self._every_row[results.rounds == results.rounds.max()]
             round = results.round_for(ledger, round, None, last)
-            labels = [ledger.tell(round, told, ledger.new_label("totals"))]
+            late = self._late_part(told, round, since_start)
+            labels = [ledger.tell(round, told, ledger.new_label("totals"), late)]
             self.remember(labels[0], self._every_row, [])
         rows = int(np.isin(results.arms, told.arms).sum())
         return Receipt(labels, rows, results.arms.size - rows, told)
+
+    def _late_part(self, increase: Told, round: int, since_start: bool) -> Told:
+        """What the file's rows of earlier rounds hold beyond all that those rounds were told."""
+        facts, n = self._facts, self._ledger.roster.n
+        had = self._all_so_far(not since_start).minus(facts.open).plus(facts.late.of_every_arm(n))
+        more = self._results.merged_before(round, self._every_row).of_every_arm(n).minus(had)
+        (pulls, sums), whole = more.take(increase.arms), increase.totals
+        rest = whole.minus(Totals(pulls, sums))
+        possible = self._results.rewards.clipped
+        splits = (rest.pulls > 0) & (possible(sums, pulls) == sums)
+        splits &= possible(rest.sums, rest.pulls) == rest.sums
+        late = Totals(np.where(splits, pulls, whole.pulls), np.where(splits, sums, whole.sums))
+        return Told(increase.arms[pulls > 0], late.take(pulls > 0))
 
     def _rows_of_totals(self) -> Counts:
         """All rows, unless several rows of an arm could each be its total up to then."""

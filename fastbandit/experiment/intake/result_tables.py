@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.roster import Roster
-from fastbandit.experiment.store import Told
+from fastbandit.experiment.store import NOTHING, Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.reporting.text import shielded
@@ -49,6 +49,23 @@ class ResultTable:
             row = np.arange(self.arms.size)[rows][(places == fault[0]).argmax()]
             raise self.table.error(row, self.number_columns[0], f"the sum {fault[1]}")
         return self.roster.merged(arms, pulls, sums, self.rewards)
+
+    def tell(
+        self,
+        ledger: Ledger,
+        round: int,
+        label: str | None,
+        rows: Flags | Counts | slice = slice(None),
+    ) -> str:
+        """Record these rows as one batch, and return its label."""
+        rows = np.arange(self.arms.size)[rows]
+        return ledger.tell(round, self.merged(rows), label, self.merged_before(round, rows))
+
+    def merged_before(self, round: int, rows: Counts) -> Told:
+        """Those of these rows that say they are from an earlier round, added up."""
+        rounds = self.rounds[rows]
+        earlier = rows[(rounds > 0) & (rounds < round)]
+        return self.merged(earlier) if earlier.size else NOTHING
 
     @property
     def rounds(self) -> Floats:

@@ -14,8 +14,8 @@ from fastbandit.kernels.statistics.anytime_bounds import (
     bounded_lower,
     gaussian_width,
 )
+from fastbandit.kernels.statistics.shares import weigh_ranks
 
-RANK_BINS = 256
 _DROPPED_BITS = np.uint64((1 << 50) - 1)  # Of a double's 52, which leaves four steps an octave.
 _LONGEST_STEP = 64.0  # No target is further than this many times the most pulls so far.
 
@@ -50,27 +50,12 @@ class LiveArms(NamedTuple):
 
 @stage
 def _set_caps(live: LiveArms, places: int, pace: Pace, shares: Floats) -> None:
-    """Ranks come from a histogram, which `shares` holds, as sorting would cost too much."""
-    means, lowest, highest, spent = live.means, math.inf, -math.inf, 0.0
-    for i in range(means.size):
-        lowest = min(lowest, means[i])
-        highest = max(highest, means[i])
-        spent = spent + live.pulls[i]
-    scale = (RANK_BINS - 1) / (highest - lowest) if highest - lowest > 1e-300 else 0.0
-    for place in range(RANK_BINS):
-        shares[place] = 0.0
-    for i in range(means.size):
-        shares[np.uint32((highest - means[i]) * scale)] += 1.0
-    ahead = all_shares = 0.0
-    for place in range(RANK_BINS):
-        arms = shares[place]
-        if arms:
-            shares[place] = min(places / (ahead + (arms + 1.0) / 2.0), 1.0)
-            ahead, all_shares = ahead + arms, all_shares + arms * shares[place]
-    for i in range(means.size):
-        share = shares[np.uint32((highest - means[i]) * scale)] * (
-            pace.shared_out * spent / all_shares
-        )
+    spent = 0.0
+    for i in range(live.pulls.size):
+        spent += live.pulls[i]
+    all_shares = weigh_ranks(live.means, float(places), 1.0, shares, live.caps)
+    for i in range(live.caps.size):
+        share = live.caps[i] * (pace.shared_out * spent / all_shares)
         live.caps[i] = max(pace.most_growth * live.pulls[i], share, pace.first_pulls)
 
 

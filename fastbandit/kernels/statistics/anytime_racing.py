@@ -8,12 +8,11 @@ import numpy as np
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
-from fastbandit.kernels.statistics.anytime_allocation import RANK_BINS, LiveArms, Pace, allocate
+from fastbandit.kernels.statistics.anytime_allocation import LiveArms, Pace, allocate
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
 from fastbandit.kernels.statistics.certificate import bar_and_rival, find_highest
+from fastbandit.kernels.statistics.shares import MOST_EARLIER_PULLS, RANK_BINS, round_to_total
 from fastbandit.kernels.statistics.totals import Totals
-
-_MOST_EARLIER_PULLS = 200.0  # So that data from other days cannot mislead it for long.
 
 
 class Race(NamedTuple):
@@ -70,7 +69,7 @@ def _list_live(
 def _steered_sum(pulls: float, total: float, race: Race, arm: int) -> float:
     """A sum that is drawn towards the earlier data. Those fade as the arm's own pulls grow."""
     earlier = race.earlier.pulls[arm]
-    weight = min(earlier, _MOST_EARLIER_PULLS)
+    weight = min(earlier, MOST_EARLIER_PULLS)
     mean = (total + weight * race.earlier.sums[arm] / max(earlier, 1.0)) / max(pulls + weight, 1.0)
     return mean * max(pulls, 1.0)
 
@@ -98,20 +97,6 @@ def _add_the_neglected(
         if spare[arm] < pace.to_the_beaten * total / pulls.size and not gone[arm]:
             listed[size], wanted[size], size = arm, max(pulls[arm], 1.0), size + 1
     return size
-
-
-@stage
-def _fit_capacity(wanted: Floats, capacity: float, offset: float) -> None:
-    """Scale the pulls down to the capacity. One random offset rounds them all without bias."""
-    total = 0.0
-    for i in range(wanted.size):
-        total += wanted[i]
-    if total > capacity:
-        so_far = given = 0.0
-        for i in range(wanted.size):
-            so_far += wanted[i]
-            reached = min(np.floor(so_far / total * capacity + offset), capacity)
-            wanted[i], given = reached - given, reached
 
 
 @kernel
@@ -171,8 +156,8 @@ def plan_round(
                 pulls, gone, race.pace, scratch.live, room[6 * n :], size, upper
             )
             wanted = room[6 * n : 6 * n + size]
-        if race.capacity < math.inf:
-            _fit_capacity(wanted, race.capacity, uniform(word(stream, np.uint64(n))))
+        if race.capacity < math.inf and wanted.sum() > race.capacity:
+            round_to_total(wanted, race.capacity, uniform(word(stream, np.uint64(n))))
         for i in range(size):
             out_arms[listed], out_pulls[listed] = scratch.live[i], wanted[i]
             listed += np.uint64(wanted[i] > 0)

@@ -1,0 +1,65 @@
+"""Whether time grows only as the job does."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fastbandit as fb
+from benchmarks.suite.workloads import PAC
+from fastbandit import study
+from fastbandit.experiment.intake import counting
+from fastbandit.experiment.intake.result_tables import read_results
+from fastbandit.experiment.ledger import Ledger
+from fastbandit.tables.columns import ColumnNames
+from fastbandit.tables.table import ReadOptions
+
+
+def _calls(count, folder):
+    experiment = fb.Experiment.create(
+        folder / "e.db", fb.Racing(epsilon=0.01, delta=0.1, rounds=1), 50
+    )
+    for call in range(count):
+        experiment.tell(round=experiment.ask().round, arms=[call % 50], pulls=1, sums=[1])
+
+
+def _cells(count, folder):
+    algorithms = [fb.UniformAllocation(budget=100 + cell) for cell in range(count)]
+    study.run(algorithms, [fb.instances.segment(10)], trials=10, out=folder / "study")
+
+
+def _daily_logs(count, folder):
+    """Each is handed in as the command does it, from a newly opened file."""
+    fb.Experiment.create(folder / "e.db", fb.AnytimeRacing(**PAC), ["a", "b"])
+    for day in range(count):
+        ids, log = np.arange(2000) + 2000 * day, folder / f"{day}.csv"
+        log.write_text(
+            "id,arm,reward\n" + "".join(f"{at},{'ab'[at % 2]},{at % 3 % 2}\n" for at in ids)
+        )
+        ledger = Ledger.open(folder / "e.db")
+        table = read_results(
+            log, ledger.roster, ledger.settings.rewards, ColumnNames(), ReadOptions()
+        )
+        counting.hand_in(ledger, table, counting.Way(), None, None)
+
+
+def _seconds(job, count):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        job(count, Path(folder))
+        return time.perf_counter() - start
+
+
+def tenfold():
+    yield ["job", "size", "seconds", "seconds at ten times the size", "ratio"]
+    for name, job, size in [
+        ("`ask` and `tell` in turn, in one round", _calls, 200),
+        ("a study's cells", _cells, 100),
+        ("daily logs of 2,000 rows with ids", _daily_logs, 10),
+    ]:
+        _seconds(job, 2)
+        pairs = [(_seconds(job, size), _seconds(job, 10 * size)) for _ in range(3)]
+        small, large = map(statistics.median, zip(*pairs, strict=True))
+        yield [name, size, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"]

@@ -1,0 +1,276 @@
+"""PairwiseRacing's bets are fair, its sums are carried rightly, and it keeps to delta."""
+
+import math
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import fastbandit as fb
+from fastbandit.algorithms.racing.pairwise_race import PairwiseRace, tuning
+from fastbandit.kernels.statistics import pairwise_beliefs
+from fastbandit.kernels.statistics.pairwise_bets import Side, log_bet
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.certificates import PairwiseCertificate
+from tests.algorithms import pairwise_twin
+from tests.algorithms.test_twins import agreement
+from tests.laws import ALPHA
+
+STYLE = tuning(1)[0]
+BOLD = STYLE._replace(trust=3.0, hope=5.0, hope_without_margin=5.0, held_back=1e-9)
+
+
+def mean_of_bet(forecasts, pulls, laws, margin, style):
+    """`laws` are each side's chances of the sums 0, 1/2, 1, ... up to its pulls."""
+    return sum(
+        chance_a * chance_b * math.exp(log_bet(
+            Side(forecasts[0], 0.01, 0.0, float(pulls[0]), a / 2),
+            Side(forecasts[1], 0.02, 0.0, float(pulls[1]), b / 2), margin, style, True,
+        ))
+        for (a, chance_a), (b, chance_b) in product(*map(enumerate, laws))
+    )  # fmt: skip
+
+
+def law_of_sum(mean, pulls, halves):
+    """Of rewards 0, 1/2 and 1, with that share of the most halves that the mean allows."""
+    half = halves * 2 * min(mean, 1 - mean)
+    law = [1.0]
+    for _ in range(pulls):
+        law = np.convolve(law, [1 - mean - half / 2, half, mean - half / 2])
+    return law
+
+
+@pytest.mark.parametrize("style", [STYLE, BOLD])
+@pytest.mark.parametrize("margin", [0.0, 0.05, 0.6])
+def test_a_bet_has_a_mean_of_at_most_one_if_the_arm_is_ahead_by_the_margin(margin, style):
+    highest = 0
+    forecasts = [(0.6, 0.4), (0.02, 0.001), (0.999, 0.9), (0.3, 0.7), (0.99, 0.01)]
+    for forecast, pulls, halves in product(forecasts, [(1, 1), (5, 2), (1, 6), (4, 4)], [0, 0.7]):
+        for low, beyond in product(np.linspace(0, 1 - margin, 6), [0, 0.1]):
+            means = low, min(low + margin + beyond, 1)
+            laws = [law_of_sum(*side, halves) for side in zip(means, pulls, strict=True)]
+            highest = max(highest, mean_of_bet(forecast, pulls, laws, margin, style))
+    assert 0.999 < highest <= 1 + 1e-12
+    behind = [law_of_sum(mean, 4, 0) for mean in (0.6, 0.4)]
+    assert mean_of_bet((0.6, 0.4), (4, 4), behind, margin, style) > 1.02
+
+
+@pytest.mark.parametrize("margin", [0.0, 0.1])
+def test_a_gaussian_bet_has_the_mean_one_at_the_margin(margin):
+    def factor(z):
+        leader = Side(0.3, 0.01, 0.25, 7.0, 7 * (z * math.sqrt(0.25 / 7 + 0.0001 / 2) - margin))
+        return math.exp(log_bet(leader, Side(0.1, 0.01, 0.0001, 2.0, 0.0), margin, STYLE, False))
+
+    assert integrate.quad(lambda z: factor(z) * stats.norm.pdf(z), -12, 12)[0] == pytest.approx(1)
+
+
+def test_a_bet_keeps_its_digits_over_many_pulls():
+    for pulls in (1e6, 2.0**52):
+        gap = 3 / math.sqrt(pulls)
+        sides = [(mean, 0.25 / pulls, pulls, mean * pulls) for mean in (0.5 + gap, 0.5)]
+        ours = log_bet(*(Side(f, doubt, 0.0, n, s) for f, doubt, n, s in sides), 0.0, STYLE, True)
+        assert ours == pytest.approx(pairwise_twin.bet(*sides, 0, STYLE), abs=1e-5)
+
+
+def test_sums_are_carried_over_to_new_leaders():
+    rng, certificate = np.random.default_rng(0), PairwiseCertificate(1, 3, np.zeros(7), 0.1, STYLE)
+    certificate.change_leaders(np.array([[0, 1, 2]], dtype=np.int32))
+    certificate.has_bets = True
+    for _ in range(200):
+        certificate.sure += rng.normal(size=(1, 3, 7))
+        certificate.evidence[:] = certificate.sure + rng.random((1, 3, 7))
+        old, new = certificate.leaders[0].tolist(), certificate.leaders.copy()
+        leaving = rng.random(3) < 0.4
+        new[0, leaving] = rng.permutation(np.setdiff1d(range(7), old))[: leaving.sum()]
+        sums = [array[0, :, 5] for array in (certificate.sure, certificate.evidence)]
+        expected = pairwise_twin.carried(*(dict(zip(old, it, strict=True)) for it in sums), new[0])
+        certificate.change_leaders(new)
+        assert [it.tolist() for it in sums] == [list(it.values()) for it in expected]
+
+
+def hard(n, k, gap=0.1001):
+    return np.where(np.arange(n) < k, 0.55, 0.55 - gap)
+
+
+def hostile_days(algorithm, means):
+    """Each day is as bad as can be for the best arm's record: poor when it is pulled the most."""
+    chosen = []
+    for seed in range(200):
+        world = np.random.default_rng(seed)
+
+        def pull(arms, pulls, world=world):
+            is_favoured = pulls[arms == 0].sum() >= pulls.mean()
+            return world.binomial(pulls, means[arms] + (-0.2 if is_favoured else 0.2))
+
+        result = fb.run(algorithm, fb.Oracle(means.size, pull), rng=seed, max_rounds=300)
+        chosen.append(result.selected[0] if result.status == "finished" else 0)
+    return np.array(chosen) != 0
+
+
+def withdrawals(algorithm, means):
+    """The last arm, which is the clear winner, leaves after a round in which it led."""
+    wrong = []
+    for seed in range(80):
+        world = np.random.default_rng(seed)
+        test = fb.Experiment.create(None, algorithm, means.size, rng=seed)
+        while not test.done and test.ask().round < 80:
+            if test.ask().round == 3:
+                test.withdraw([means.size - 1])
+            owed = test.ask()
+            sums = world.binomial(owed.pulls, means[owed.arms])
+            test.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
+            test.advance()
+        wrong.append(test.done and test.result.rounds > 2 and test.result.selected[0] != 0)
+    return np.array(wrong)
+
+
+def simulated(algorithm, means, sd=None):
+    arms = fb.Bernoulli(means) if sd is None else fb.Gaussian(means, sd)
+    trials = fb.simulate(algorithm, arms, trials=2000, rng=0, max_rounds=300, workers=1)
+    return ~trials.correct & (trials.status == "finished")
+
+
+SDS = [0.5, 0.005, 0.5, 0.3] * 3
+HARD = {
+    "one best": (simulated, hard(20, 1), {"capacity": 60}),
+    "k = 2": (simulated, hard(60, 2), {"k": 2, "capacity": 200}),
+    "unequal sds": (partial(simulated, sd=SDS), hard(12, 1), {"capacity": 60}),
+    "changing leaders": (simulated, hard(8, 2), {"k": 2, "capacity": 24}),
+    "hostile days": (hostile_days, hard(12, 1), {"capacity": 60, "fill": True}),
+    "withdrawals": (withdrawals, np.append(hard(60, 1), 0.75), {"capacity": 600, "fill": True}),
+}
+ALSO = {
+    "k = 4": (simulated, hard(20, 4), {"k": 4, "capacity": 200}),
+    "exact": (simulated, hard(6, 1, 0.01), {"epsilon": 0}),
+    "low rates": (simulated, np.array([0.1001] + [0] * 30), {}),
+    "graded": (simulated, np.array([0.7, 0.62, 0.55, 0.519, 0.449, 0.449]), {"k": 3}),
+    "no capacity": (simulated, hard(20, 1), {}),
+}
+
+
+def failures(case, delta, monkeypatch):
+    """The trials in which one of the best arms was ever beaten while a far worse arm led.
+
+    The proof bounds the chance of that by delta. Wrong answers, which are far rarer, need it.
+    """
+    (play, means, settings), find, failed = case, PairwiseRace.find_the_unbeaten, {}
+    algorithm = fb.PairwiseRacing(**{"epsilon": 0.1, "delta": delta} | settings)
+
+    def watched(race, level):
+        find(race, level)
+        leaders, left = race.certificate.leaders, np.where(race._withdrawn[0], -np.inf, means)
+        best = np.argsort(-left)[: algorithm.k]
+        is_far = means[best] > means[leaders].min(axis=1)[:, None] + algorithm.epsilon
+        is_out = (race._shortfalls[:, best] == 0) & (best[:, None] != leaders[:, None]).all(axis=2)
+        failed[race] = failed.get(race, False) | (is_far & is_out).any(axis=1)
+
+    monkeypatch.setattr(PairwiseRace, "find_the_unbeaten", watched)
+    wrong = play(algorithm, means)
+    ever = np.concatenate(list(failed.values()))[-wrong.size :]
+    assert not (wrong & ~ever).any()
+    return ever
+
+
+def is_within(errors, delta):
+    return stats.binom.sf(errors.sum() - 1, errors.size, delta) > ALPHA
+
+
+@pytest.mark.parametrize("name", HARD | ALSO)
+@pytest.mark.parametrize("delta", [0.05, 0.4])
+def test_the_error_stays_within_delta(name, delta, monkeypatch):
+    assert is_within(failures((HARD | ALSO)[name], delta, monkeypatch), delta)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_those_tests_notice_leaders_that_are_chosen_with_the_rounds_rewards(name, monkeypatch):
+    """The arms that paid most take the leaders' seats, with the stakes that were set for those."""
+    settle, name_leaders = PairwiseRace.settle_bets, PairwiseRace.name_leaders
+
+    def settle_after_peeking(race, answer):
+        if race.certificate.has_bets:
+            beliefs, forecasts = race._beliefs, race._forecasts
+            race._beliefs = beliefs._replace(totals=Totals(*np.zeros((2, *forecasts.means.shape))))
+            pulled, variances = race._as_pulled(answer), race._plan.variances
+            pairwise_beliefs.learn(pulled, forecasts, variances, race._beliefs)
+            trials, old = np.arange(race.running.size)[:, None], race.certificate.leaders.copy()
+            name_leaders(race)
+            race._beliefs, new, means = beliefs, race.certificate.leaders, forecasts.means
+            means[trials, old], means[trials, new] = means[trials, new], means[trials, old]
+        settle(race, answer)
+
+    def keep_leaders(race):
+        if not race.certificate.has_bets or race._withdrawn[0, race.certificate.leaders[0]].any():
+            name_leaders(race)
+
+    monkeypatch.setattr(PairwiseRace, "settle_bets", settle_after_peeking)
+    monkeypatch.setattr(PairwiseRace, "name_leaders", keep_leaders)
+    assert not is_within(failures(HARD[name], 0.05, monkeypatch), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("means", "k", "epsilon"),
+    [
+        ([0.5, 0.4, 0.35, 0.2], 1, 0),
+        (np.linspace(0.3, 0.6, 12), 3, 0.05),
+        ([0.05, 0.04, 0, 0], 1, 0.02),
+    ],
+)
+def test_it_agrees_in_law_with_its_twin(means, k, epsilon):
+    parameters = {"k": k, "epsilon": epsilon, "delta": 0.1}
+    twin = pairwise_twin.pairwise_racing
+    assert agreement(fb.PairwiseRacing(**parameters), twin, means, parameters, 800) > ALPHA
+    other = fb.PairwiseRacing(**parameters | {"delta": 0.02})
+    assert agreement(other, twin, means, parameters, 400) < ALPHA
+
+
+def test_a_best_arm_that_ill_luck_has_beaten_comes_back():
+    algorithm = fb.PairwiseRacing(epsilon=0, delta=0.3)
+    trials = fb.simulate(algorithm, fb.instances.segment(20), trials=100_000, rng=0)
+    assert trials.summary()["unfinished"] == 0
+
+
+def test_it_takes_far_fewer_pulls_than_anytime_racing():
+    arms, question = fb.Bernoulli([0.5, 0.45, 0.43, 0.4]), {"epsilon": 0, "delta": 0.1}
+    ours, theirs = (
+        fb.simulate(kind(**question), arms, trials=2000, rng=0)
+        for kind in (fb.PairwiseRacing, fb.AnytimeRacing)
+    )
+    assert 2.5 * ours.pulls.mean() < theirs.pulls.mean()
+
+
+@pytest.mark.parametrize(("k", "capacity"), [(1, 2), (3, 4), (2, 37), (1, 5000)])
+@pytest.mark.parametrize("fill", [False, True])
+def test_capacity(k, capacity, fill):
+    algorithm = fb.PairwiseRacing(k=k, epsilon=0, delta=0.05, capacity=capacity, fill=fill)
+    trials = fb.simulate(
+        algorithm, fb.Bernoulli(np.linspace(0.1, 0.9, 6)), trials=30, rng=0, history=True
+    )
+    sizes = {record.pulls for history in trials.history for record in history}
+    assert sizes == {capacity} if fill else max(sizes) <= capacity
+    assert trials.correct.mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    "arms",
+    [
+        fb.Bernoulli([1, 0, 0]), fb.Bernoulli([3e-9, 1e-9, 0]), fb.Bernoulli([1, 1 - 1e-9, 0.5]),
+        fb.Gaussian([1e90, 0, -1e90], 1e80), fb.Gaussian([1e15 + 1, 1e15, 1e15], 1),
+        fb.Gaussian([1, 0, 0.9], [1e-11, 5, 1e-3]), fb.Categorical([-3, 0, 9], np.eye(3)[::-1] + 1),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("minimize", [False, True])
+def test_extreme_arms(arms, minimize):
+    algorithm = fb.PairwiseRacing(k=2 if minimize else 1, epsilon=0, delta=0.001)
+    trials = fb.simulate(algorithm, arms, trials=200, rng=0, minimize=minimize)
+    assert (trials.summary()["unfinished"], trials.correct.mean() > 0.98) == (0, True)
+
+
+def test_bad_settings():
+    with pytest.raises(ValueError, match="fill needs a capacity"):
+        fb.PairwiseRacing(epsilon=0, delta=0.1, fill=True)
+    with pytest.raises(ValueError, match="capacity"):
+        fb.PairwiseRacing(k=3, epsilon=0, delta=0.1, capacity=3)
+    with pytest.raises(ValueError, match="n times k must be at most 20,000,000"):
+        fb.run(fb.PairwiseRacing(k=2001, epsilon=0.1, delta=0.1), fb.instances.segment(10_000))
