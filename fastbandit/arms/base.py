@@ -20,7 +20,9 @@ class Source:
 
     def answer(self, request: SeededRequest) -> list[Answer]:
         """An answer for each sweep."""
-        return [request.answer(own, self.draw(own, request.rewards)) for own in request.sweeps]
+        return [
+            request.answer(sweep, self.draw(sweep, request.rewards)) for sweep in request.sweeps
+        ]
 
     def draw(self, sweep: Sweep, streams: Words) -> Floats:
         """Each entry's sum. It may depend only on its arm, its pulls and its trial's stream."""

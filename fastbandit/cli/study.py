@@ -91,7 +91,7 @@ def report(
 
 def leaderboard(
     out: Annotated[Path, Option(help="Its folder. Running again resumes it.")],
-    own: Annotated[
+    entrants: Annotated[
         list[str] | None,
         Option("--with", metavar="MODULE:CLASS", help="An algorithm of yours. It may be repeated."),
     ] = None,
@@ -108,7 +108,7 @@ def leaderboard(
     """  # noqa: D301
     from fastbandit.study.leaderboard import page, ranking
 
-    rankings = page.run_leaderboard(out, own or [], _workers(scheduler, workers), afresh)
+    rankings = page.run_leaderboard(out, entrants or [], _workers(scheduler, workers), afresh)
     if json:
         print_json(ranking.records_of(rankings))
         return

@@ -52,7 +52,7 @@ def cost_of(name: str, algorithm: Algorithm, runs: Trials) -> Cost:
 
 def _rounds_of(cost: Cost) -> str:
     varies = cost.rounds_mean != cost.rounds_max
-    return rounded(cost.rounds_mean) + f" (up to {cost.rounds_max:,})" * varies
+    return rounded(cost.rounds_mean) + (f" (up to {cost.rounds_max:,})" if varies else "")
 
 
 class Comparison(list[Cost]):
@@ -73,7 +73,7 @@ class Comparison(list[Cost]):
         notes = [f"[{at}] {promise}" for at, promise in enumerate(promises, start=1)] + self._notes
         if self:
             fewest, most = (pick(cost.trials for cost in self) for pick in (min, max))
-            runs = f"{fewest:,} to " * (fewest < most) + f"{most:,}"
+            runs = (f"{fewest:,} to " if fewest < most else "") + f"{most:,}"
             notes.append(f"From {runs} simulated runs of each, with seed {self[0].seed}.")
         table = self._errors() if self._for_a_budget else self._pulls(promises)
         wrapped = [textwrap.fill(note, _PAGE_WIDTH, subsequent_indent="    ") for note in notes]
@@ -83,7 +83,9 @@ class Comparison(list[Cost]):
         rows = [["algorithm", "mean pulls", "95% within", "rounds", "guarantee", "pulls by round"]]
         for cost in self:
             shown = [rounded(pulls) for pulls in cost.round_pulls[:_ROUNDS_SHOWN]]
-            by_round = " + ".join(shown + ["..."] * (len(cost.round_pulls) > _ROUNDS_SHOWN))
+            by_round = " + ".join(
+                shown + (["..."] if len(cost.round_pulls) > _ROUNDS_SHOWN else [])
+            )
             promise = f"[{promises.index(cost.guarantee) + 1}]"
             pulls = rounded(cost.pulls_mean), rounded(cost.pulls_p95)
             rows.append([cost.name, *pulls, _rounds_of(cost), promise, by_round or "pull by pull"])
@@ -94,7 +96,7 @@ class Comparison(list[Cost]):
         for cost in self:
             low, high = cost.error_interval
             rows.append([
-                cost.name + " --pooled" * getattr(cost.algorithm, "pooled", False),
+                cost.name + (" --pooled" if getattr(cost.algorithm, "pooled", False) else ''),
                 f"{cost.error_rate:.3g}", f"{low:.2g} to {high:.2g}", f"{cost.regret_mean:.3g}",
                 rounded(cost.pulls_mean), _rounds_of(cost),
             ])  # fmt: skip

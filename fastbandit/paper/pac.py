@@ -112,16 +112,16 @@ def table_4(curves: list[Curve]) -> Exhibit:
 
 def figure(curves: list[Curve], k: int) -> tuple[Figure, list[dict[str, object]]]:
     """Figure 1 for k = 1, or Figure 2, and its points."""
-    own = [curve for curve in curves if curve.entry.k == k]
+    at_k = [curve for curve in curves if curve.entry.k == k]
     panels = [
         Panel(family.capitalize(), [_series(curve) for curve in group])
-        for family, group in groupby(own, lambda curve: curve.family)
+        for family, group in groupby(at_k, lambda curve: curve.family)
     ]
     records: list[dict[str, object]] = [
         {"k": k, "instance": curve.family, "algorithm": curve.entry.label, "epsilon": epsilon}
         | mean.columns("pulls")
         | {"trials": curve.rounds.size // len(_EPSILONS)}
-        for curve in own
+        for curve in at_k
         for epsilon, mean in zip(_EPSILONS, curve.pulls, strict=True)
     ]
     title = f"Figure {1 if k == 1 else 2}. Pulls for k = {k}, n = {N:,} and δ = {DELTA}"

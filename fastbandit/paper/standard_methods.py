@@ -76,7 +76,7 @@ def fixed_budget_chart(simulate: Simulate) -> tuple[Exhibit, Figure]:
                 "experiment": number, "budget": budget, "algorithm": label,
                 **rate.columns("error_rate"), "trials": summary["trials"],
             })  # fmt: skip
-        rows.append([str(number), f"{budget:,}", *(f"{own.y[0]:.3f}" for own in series)])
+        rows.append([str(number), f"{budget:,}", *(f"{line.y[0]:.3f}" for line in series)])
         panels.append(Panel(f"Experiment {number}, {budget:,} pulls", series))
     title = (
         f"Audibert, Bubeck and Munos's experiments: error rates in {records[0]['trials']:,} trials."

@@ -23,9 +23,11 @@ def draw_intervals(table: Mapping[str, Array], title: str) -> Figure:
     finite = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.array([-1.0, 1.0])
     lower, upper = (np.clip(table[end], finite.min(), finite.max()) for end in ("lower", "upper"))
     for state, colour in _COLOUR_OF.items():
-        if (own := table["state"] == state).any():
-            axes.hlines(rows[own], lower[own], upper[own], color=colour, linewidth=2)
-            axes.plot(table["mean"][own], rows[own], "o", color=colour, markersize=5, label=state)
+        if (shown := table["state"] == state).any():
+            axes.hlines(rows[shown], lower[shown], upper[shown], color=colour, linewidth=2)
+            axes.plot(
+                table["mean"][shown], rows[shown], "o", color=colour, markersize=5, label=state
+            )
     names = [
         textwrap.wrap(str(name), _NAME_CHARACTERS, max_lines=1, placeholder="…")
         for name in table["name"]

@@ -22,7 +22,7 @@ def escaped(text: object) -> str:
 
 def element(tag: str, text: object, kind: str = "") -> str:
     """An element that holds only text."""
-    return f"<{tag}{f' class={kind}' * bool(kind)}>{escaped(text)}</{tag}>"
+    return f"<{tag}{f' class={kind}' if kind else ''}>{escaped(text)}</{tag}>"
 
 
 def bullets(lines: Iterable[str]) -> str:
@@ -46,10 +46,10 @@ def table(
             lines.append(f"<tr class=group><th colspan={len(rows[0])}>{escaped(row[0])}</th></tr>")
             continue
         cells = (
-            element("td" if at else "th", cell, "number" * (column in numeric))
+            element("td" if at else "th", cell, "number" if column in numeric else "")
             for column, cell in enumerate(row)
         )
-        lines.append(f"<tr{' class=marked' * (at in marked)}>{''.join(cells)}</tr>\n")
+        lines.append(f"<tr{' class=marked' if at in marked else ''}>{''.join(cells)}</tr>\n")
     body = f"<thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody>"
     return f"<div class=scroll tabindex=0><table>{body}</table></div>"
 
@@ -59,11 +59,11 @@ def picture(figure: Figure, caption: str) -> str:
     source = f"data:image/svg+xml;base64,{base64.b64encode(encoded(figure, 'svg')).decode()}"
     inches = float(figure.get_figwidth())
     width = round(inches * _PIXELS_AN_INCH)
-    style = f"max-width:{round(1.15 * width)}px" + f";min-width:{round(0.7 * width)}px" * (
-        inches > _WIDE_INCHES
-    )
+    style, opening = f"max-width:{round(1.15 * width)}px", "<figure>"
+    if inches > _WIDE_INCHES:
+        style, opening = f"{style};min-width:{round(0.7 * width)}px", "<figure class=wide>"
     return (
-        f"<figure{' class=wide' * (inches > _WIDE_INCHES)}>{element('figcaption', caption)}"
+        f"{opening}{element('figcaption', caption)}"
         f'<div class=scroll><img alt="{escaped(caption)}" style="{style}" src="{source}">'
         "</div></figure>"
     )

@@ -83,7 +83,7 @@ def _shown(series: Series, log: bool) -> tuple[Any, Any, Any]:
 
 
 def _can_be_log(axis: Axis, panels: Sequence[Panel]) -> bool:
-    tops = [top for panel in panels for own in panel.series for top in own.high or own.y]
+    tops = [top for panel in panels for series in panel.series for top in series.high or series.y]
     return axis.log and min(tops, default=0) > 0
 
 
@@ -109,7 +109,7 @@ def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
     (rows, columns), log = _grid_for(len(panels)), _can_be_log(y, panels)
     figure = ShownFigure(layout="constrained")
     handles: dict[str, Any] = {}
-    heights = [[value for own in panel.series for value in own.y] for panel in panels]
+    heights = [[value for series in panel.series for value in series.y] for panel in panels]
     shared = (
         not log or max(map(min, heights)) <= min(map(max, heights)) or not min(map(min, heights))
     )
@@ -182,7 +182,9 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         _label_log_axis(axes.xaxis)
     if x.categories:
         axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
-    elif len(ticks) <= _MOST_TICKS and all(own.joined and own.marked for own in panel.series):
+    elif len(ticks) <= _MOST_TICKS and all(
+        series.joined and series.marked for series in panel.series
+    ):
         axes.set_xticks(ticks)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, ticks[0])))
         axes.xaxis.set_minor_locator(NullLocator())

@@ -10,7 +10,7 @@ QUESTION = {"epsilon": 0.05, "delta": 0.1, "rng": 0, "trials": 200}
 
 def test_rows_are_frozen_cheapest_first_and_repeat_a_simulation():
     costs = fb.compare(ARMS, **QUESTION)
-    assert (len(costs), costs[0].name) == (7, "anytime-racing")
+    assert (len(costs), costs[0].name) == (8, "pairwise-racing")
     assert [cost.pulls_mean for cost in costs] == sorted(cost.pulls_mean for cost in costs)
     for cost in costs:
         trials = fb.simulate(cost.algorithm, ARMS, trials=200, rng=0, history=True)

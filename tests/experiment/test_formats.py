@@ -101,3 +101,18 @@ def test_an_old_file_that_cannot_be_written_is_read_as_it_is(tmp_path, monkeypat
     with pytest.raises(PermissionError, match="nothing was changed"):
         experiment.stop()
     assert (tmp_path / "racing.v1.db").read_bytes() == (SAMPLES / "racing.v1.db").read_bytes()
+
+
+@pytest.mark.parametrize("retuned", [False, True])
+def test_the_samples_of_format_3(retuned, tmp_path, monkeypatch, cli):
+    """The open one has had a log with ids, a withdrawal, and late results in two rounds."""
+    if retuned:
+        retune(monkeypatch)
+    expected = json.loads((SAMPLES / "expected.v3.json").read_text())
+    assert end_of(opened("racing-finished.v3", tmp_path).result) == expected["racing-finished"]
+    experiment = opened("pairwise-racing.v3", tmp_path)
+    assert so_far(experiment) == expected["pairwise-racing"]
+    assert experiment.progress().to_dict()["table"]["beaten"] == expected["beaten"]
+    Path("log.csv").write_text("id,arm,reward\n" + "".join(f"{at},a,0\n" for at in range(0, 60, 6)))
+    assert "Left out 10 row(s)" in cli("experiment tell pairwise-racing.v3.db log.csv").out
+    assert experiment.run(lambda arms, pulls: pulls * MEANS[arms]).names == ("b",)

@@ -13,7 +13,8 @@ from tests.helpers import PAC, ROUND_BASED, facts, python, world
 
 MEANS = np.linspace(0.1, 0.9, 9)
 NAMES = ["a", "b", "c"]
-AS_ASKED = sorted(ROUND_BASED.keys() - {"anytime-racing"})  # That waits until an arm is withdrawn.
+# The two that take any pulls wait for an arm until it is withdrawn.
+AS_ASKED = sorted(ROUND_BASED.keys() - {"anytime-racing", "pairwise-racing"})
 SAMPLES = Path(__file__).parent / "samples"
 
 

@@ -41,7 +41,7 @@ def test_the_stored_sample_is_resumed_and_gains_cells(tmp_path):
     ] * 2
 
 
-@pytest.mark.parametrize("sample", ["v1-from-file", "v2-from-file"])
+@pytest.mark.parametrize("sample", ["v1-from-file", "v2-from-file", "v3-from-file"])
 def test_a_stored_study_file_keeps_its_cells_unless_their_algorithm_has_changed(cli, sample):
     shutil.copytree(SAMPLES / sample, "out")
     manifest, before = json.loads(Path("out/manifest.json").read_text()), trials_in("out")
@@ -60,7 +60,7 @@ def test_a_stored_study_file_keeps_its_cells_unless_their_algorithm_has_changed(
     assert sum(len(pd.read_parquet(part)) for part in Path().glob("out/replaced/*/*")) == 10 * len(
         changed
     )
-    for row in rows if sample == "v2-from-file" else ():  # Their stream is today's.
+    for row in rows if sample != "v1-from-file" else ():  # Their stream is today's.
         figures = [row["errors"], row["pulls_mean"], round(row["regret_mean"], 12)]
         assert row["cell"] in changed or figures == ends[row["cell"]]
 

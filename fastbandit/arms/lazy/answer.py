@@ -139,8 +139,8 @@ class LazyAnswer(Answer):
         for row, trial in zip(rows, trials.tolist(), strict=True):
             stream, means = self._request.rewards[trial], law.means[trial % len(law.means)]
             lazy.draw_rest(plan.buckets, stream, self._pulls, plan.order, means, law.sds, sign, row)
-            own = slice(*drawn.offsets[trial : trial + 2])
-            known = drawn.values[own] != lazy.UNDRAWN
-            row[arms[own][known]] = drawn.values[own][known]
+            of_trial = slice(*drawn.offsets[trial : trial + 2])
+            known = drawn.values[of_trial] != lazy.UNDRAWN
+            row[arms[of_trial][known]] = drawn.values[of_trial][known]
         sets = ArmSets.shared(everyone.n, everyone.arms, trials.size)
         return sets.scored(rows.ravel(), self._request.ties[trials])

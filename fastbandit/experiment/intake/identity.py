@@ -25,7 +25,7 @@ def described(results: ResultTable) -> dict[str, Any]:
     return {
         "digest": fingerprint(0, results.merged()),
         "written": path.stat().st_mtime_ns,
-        "path": str(path.resolve()),
+        "path": hashlib.sha256(bytes(path.resolve())).hexdigest(),
         "header": sorted(map(normalised, results.table.header)),
     }
 

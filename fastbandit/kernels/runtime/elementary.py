@@ -46,8 +46,8 @@ def _economised(terms: int, reach: Fraction) -> Floats:
             Fraction(math.comb(n + j, 2 * j), n + j) * (-4 / reach) ** j for j in range(n + 1)
         ]
         series = [
-            own - series[n] * other / chebyshev[n]
-            for own, other in zip(series[:n], chebyshev, strict=False)
+            term - series[n] * other / chebyshev[n]
+            for term, other in zip(series[:n], chebyshev, strict=False)
         ]
     return np.array(series, dtype=np.float64)
 

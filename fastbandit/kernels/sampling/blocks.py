@@ -35,25 +35,25 @@ def load_block(
         while offsets[trial + 1] <= entry:
             trial += 1
         end = min(last, offsets[trial + 1])
-        own = members(offsets, arms, trial)[entry - offsets[trial] : end - offsets[trial]]
+        run = members(offsets, arms, trial)[entry - offsets[trial] : end - offsets[trial]]
         row, stream = means[trial if means.shape[0] > 1 else 0], streams[trial]
         lane = np.uint64(entry - first)
         if by_arm:
-            for i in range(own.size):
+            for i in range(run.size):
                 m[lane + np.uint64(i)] = pulls[np.uint64(entry + i)]
         else:
             count = pulls[trial]
-            for i in range(own.size):
+            for i in range(run.size):
                 m[lane + np.uint64(i)] = count
-        if entry == first and own.size >= _WORTH_A_BLOCK and _is_even_run(own):
+        if entry == first and run.size >= _WORTH_A_BLOCK and _is_even_run(run):
             # As in most first rounds: nothing is gathered, and two arms share a Philox call.
-            fill_words(stream, own[0], words[: own.size + own.size % 2])
-            lowest = np.uint64(own[0])
-            for i in range(own.size):
+            fill_words(stream, run[0], words[: run.size + run.size % 2])
+            lowest = np.uint64(run[0])
+            for i in range(run.size):
                 lane_arms[i], mu[i] = lowest + np.uint64(i), row[lowest + np.uint64(i)]
             return end
-        for i in range(own.size):
-            at, arm = lane + np.uint64(i), np.uint32(own[i])
+        for i in range(run.size):
+            at, arm = lane + np.uint64(i), np.uint32(run[i])
             words[at], lane_arms[at], mu[at] = stream, arm, row[arm]
         entry = end
     for i in range(last - first):

@@ -54,9 +54,9 @@ def keep_at_least(
     for trial in range(bars.size):
         start, stop = out_offsets[trial], out_offsets[trial + 1]
         if start < stop:
-            own = values[offsets[trial] : offsets[trial + 1]]
-            pack(members(offsets, arms, trial), own, ">=", bars[trial], out_arms[start:stop])
-            pack(own, own, ">=", bars[trial], out_values[start:stop])
+            row = values[offsets[trial] : offsets[trial + 1]]
+            pack(members(offsets, arms, trial), row, ">=", bars[trial], out_arms[start:stop])
+            pack(row, row, ">=", bars[trial], out_values[start:stop])
 
 
 @kernel
@@ -75,14 +75,14 @@ def find_members(
 ) -> None:
     """Say for each entry whether its trial's other set has it. `marks` is false for every arm."""
     for trial in range(offsets.size - 1):
-        own, other = members(offsets, arms, trial), members(other_offsets, others, trial)
-        if own.size == 0:
+        held, other = members(offsets, arms, trial), members(other_offsets, others, trial)
+        if held.size == 0:
             continue
         found = out[offsets[trial] : offsets[trial + 1]]
         for i in range(other.size):
             marks[np.uint32(other[i])] = True
-        for i in range(own.size):
-            found[i] = marks[np.uint32(own[i])]
+        for i in range(held.size):
+            found[i] = marks[np.uint32(held[i])]
         for i in range(other.size):
             marks[np.uint32(other[i])] = False
 
@@ -91,13 +91,13 @@ def find_members(
 def are_distinct_arms(offsets: Counts, arms: Counts, marks: Flags) -> bool:
     """Whether each trial lists arms that exist, none of them twice. `marks` is false for each."""
     for trial in range(offsets.size - 1):
-        own = arms[offsets[trial] : offsets[trial + 1]]
-        for i in range(own.size):
-            if not 0 <= own[i] < marks.size or marks[np.uint64(own[i])]:
+        held = arms[offsets[trial] : offsets[trial + 1]]
+        for i in range(held.size):
+            if not 0 <= held[i] < marks.size or marks[np.uint64(held[i])]:
                 return False
-            marks[np.uint64(own[i])] = True
-        for i in range(own.size):
-            marks[np.uint64(own[i])] = False
+            marks[np.uint64(held[i])] = True
+        for i in range(held.size):
+            marks[np.uint64(held[i])] = False
     return True
 
 

@@ -69,18 +69,18 @@ def add_round(
     shared = placed or arms.size < total_sums.size
     for trial in range(offsets.size - 1):
         first = round_offsets[trial]
-        own, pulled = members(offsets, arms, trial), members(round_offsets, round_arms, trial)
+        held, pulled = members(offsets, arms, trial), members(round_offsets, round_arms, trial)
         own_pulls, own_sums = total_pulls[offsets[trial] :], total_sums[offsets[trial] :]
         gains, counts = sums[first:], pulls[first if by_arm else trial :]
-        if not by_arm and _are_equal(own, pulled):
+        if not by_arm and _are_equal(held, pulled):
             count = counts[0]
-            for i in range(own.size):
+            for i in range(held.size):
                 own_pulls[i] += count
                 own_sums[i] += gains[i]
         elif pulled.size:
             if not (shared and placed):
-                for i in range(own.size):
-                    places[np.uint32(own[i])] = i
+                for i in range(held.size):
+                    places[np.uint32(held[i])] = i
                 placed = True
             for i in range(pulled.size):
                 place = np.uint32(places[np.uint32(pulled[i])])
@@ -93,8 +93,8 @@ def drop_lowest(offsets: Counts, arms: Ids, totals: Totals, streams: Words, out_
     """Take each trial's lowest sum out of the columns. Ties fall as they do in `select_top`."""
     pulls, sums = totals
     for trial in range(streams.size):
-        own, start = members(offsets, arms, trial), np.uint64(offsets[trial])
-        size, lowest, place, tied = np.uint64(own.size), math.inf, np.uint64(0), 0
+        held, start = members(offsets, arms, trial), np.uint64(offsets[trial])
+        size, lowest, place, tied = np.uint64(held.size), math.inf, np.uint64(0), 0
         for i in range(size):
             lowest = min(lowest, sums[start + i])
         for i in range(size):
@@ -104,12 +104,12 @@ def drop_lowest(offsets: Counts, arms: Ids, totals: Totals, streams: Words, out_
             least_lot = math.inf
             for i in range(size):
                 if sums[start + i] == lowest:
-                    lot = uniform(word(streams[trial], np.uint64(own[i])))
+                    lot = uniform(word(streams[trial], np.uint64(held[i])))
                     place = np.uint64(i) if lot < least_lot else place
                     least_lot = min(lot, least_lot)
         last, to = size - np.uint64(1), start - np.uint64(trial)
         last_sum, count = sums[start + last], pulls[start]
         for i in range(last):  # The last entry takes the lowest one's place.
-            out_arms[to + i], pulls[to + i], sums[to + i] = own[i], count, sums[start + i]
+            out_arms[to + i], pulls[to + i], sums[to + i] = held[i], count, sums[start + i]
         if place < last:
-            out_arms[to + place], sums[to + place] = own[last], last_sum
+            out_arms[to + place], sums[to + place] = held[last], last_sum

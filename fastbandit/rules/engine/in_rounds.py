@@ -87,9 +87,9 @@ def _draw(
             )
     estimates = columns[at.MEANS]
     for i in range(size):
-        own = np.uint64(entries[i])
-        count, total = pulls[own] + m[i], sums[own] + sign * gains[i]
-        pulls[own], sums[own], estimates[own] = count, total, total / count
+        entry = np.uint64(entries[i])
+        count, total = pulls[entry] + m[i], sums[entry] + sign * gains[i]
+        pulls[entry], sums[entry], estimates[entry] = count, total, total / count
 
 
 @stage

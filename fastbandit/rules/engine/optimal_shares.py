@@ -1,7 +1,7 @@
 """The shares of the pulls that find the best arm soonest, if the empirical means are true.
 
 Let x be an arm's share over the best arm's, and c their mean when weighted so. At the optimum,
-g = kl(best, c) + x kl(own, c) is the same for all arms, and r = kl(best, c) / kl(own, c) sums to
+g = kl(best, c) + x kl(mean, c) is the same for all arms, and r = kl(best, c) / kl(mean, c) sums to
 1 (Garivier and Kaufmann, 2016). Newton's method solves both at once, from the last step's x.
 """
 
@@ -23,12 +23,12 @@ _GROUP = 32  # A group steps until its slowest lane is there, so small groups wa
 
 
 @inline
-def _bounded_terms(best: float, own: float, x: float) -> tuple[float, float, float]:
-    """kl(best, c), kl(own, c), and how fast the second falls as x rises."""
+def _bounded_terms(best: float, mean: float, x: float) -> tuple[float, float, float]:
+    """kl(best, c), kl(mean, c), and how fast the second falls as x rises."""
     share = 1.0 / (1.0 + x)
-    c = (best + x * own) * share
-    fall = (c - own) ** 2 * share / max(c * (1.0 - c), _TINY)
-    return finite_kl(best, c), finite_kl(own, c), fall
+    c = (best + x * mean) * share
+    fall = (c - mean) ** 2 * share / max(c * (1.0 - c), _TINY)
+    return finite_kl(best, c), finite_kl(mean, c), fall
 
 
 @inline

@@ -75,11 +75,11 @@ def _pull(law: Law, lanes: Lanes, arms: Counts, earlier: int) -> None:
     pulls, sums, means = columns[at.PULLS], columns[at.SUMS], columns[at.MEANS]
     for lane in range(active):
         if arms[lane] != at.NO_ARM:
-            own, copy = np.uint64(arms[lane] * stride + lane), np.uint64(n * stride + lane)
-            count, total = pulls[own] + 1.0, sums[own] + sign * draws[lane]
-            pulls[own] = pulls[copy] = count
-            means[own] = means[copy] = total / count
-            sums[own] = total
+            entry, copy = np.uint64(arms[lane] * stride + lane), np.uint64(n * stride + lane)
+            count, total = pulls[entry] + 1.0, sums[entry] + sign * draws[lane]
+            pulls[entry] = pulls[copy] = count
+            means[entry] = means[copy] = total / count
+            sums[entry] = total
 
 
 @kernel

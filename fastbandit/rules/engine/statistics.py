@@ -52,12 +52,12 @@ def fill_bounds(lanes: Lanes) -> None:
         for arm in arms:
             pulls, means = of_arm(lanes, at.PULLS, arm), of_arm(lanes, at.MEANS, arm)
             for lane in range(active):
-                own = np.uint64((arm - first) * active + lane)
+                entry = np.uint64((arm - first) * active + lane)
                 other = np.uint64((arm - first) * active + lane + half)
-                levels[own] = levels[other] = (
+                levels[entry] = levels[other] = (
                     min(level[lane] / pulls[lane], _HUGE) if pulls[lane] else _HUGE
                 )
-                p[own] = chance = as_chance(means[lane], worst, per_span)
+                p[entry] = chance = as_chance(means[lane], worst, per_span)
                 p[other] = 1.0 - chance
         if not counts[at.SETTINGS, at.IS_GAUSSIAN]:
             _solve(p, levels, bounds[: 2 * half])
@@ -111,8 +111,8 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
     worst, per_span, epsilon = settings[at.WORST], settings[at.PER_SPAN], settings[at.EPSILON]
     n_a, mean_a, costs = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     for lane in range(active):
-        own = place(lanes, counts[arm_row, lane], lane)
-        n_a[lane], mean_a[lane] = columns[at.PULLS, own], columns[at.MEANS, own]
+        entry = place(lanes, counts[arm_row, lane], lane)
+        n_a[lane], mean_a[lane] = columns[at.PULLS, entry], columns[at.MEANS, entry]
 
     if counts[at.SETTINGS, at.IS_GAUSSIAN]:
         v_a = block_of(np.float64)
@@ -129,7 +129,7 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
         return
 
     p_a, x = block_of(np.float64), block_of(np.float64)
-    n_b, p_b, own = block_of(np.float64)[:active], block_of(np.float64), counts[arm_row]
+    n_b, p_b, anchors = block_of(np.float64)[:active], block_of(np.float64), counts[arm_row]
     epsilon *= per_span
     for lane in range(active):
         p_a[lane] = as_chance(mean_a[lane], worst, per_span)
@@ -138,7 +138,7 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
         pulls, next_pulls = of_arm(lanes, at.PULLS, arm), of_arm(lanes, at.PULLS, arm + 1)
         means, next_means = of_arm(lanes, at.MEANS, arm), of_arm(lanes, at.MEANS, arm + 1)
         for lane in range(active):
-            skipped, pulls_here, mean_here = arm >= own[lane], pulls[lane], means[lane]
+            skipped, pulls_here, mean_here = arm >= anchors[lane], pulls[lane], means[lane]
             pulls_next, mean_next = next_pulls[lane], next_means[lane]
             n_b[lane] = pulls_next if skipped else pulls_here
             p_b[lane] = as_chance(mean_next if skipped else mean_here, worst, per_span)
@@ -148,13 +148,13 @@ def fill_costs(lanes: Lanes, arm_row: int, column: int) -> None:
         out = of_arm(lanes, column, arm)
         for lane in range(active):
             cost = divergences.cost_at(x[lane], n_a[lane], p_a[lane], n_b[lane], p_b[lane], epsilon)
-            x[lane] = cost if arm < own[lane] else costs[lane] if arm > own[lane] else 0.0
+            x[lane] = cost if arm < anchors[lane] else costs[lane] if arm > anchors[lane] else 0.0
             costs[lane] = cost
             interleave()
         _copy(x, out)
     last = of_arm(lanes, column, n - 1)
     for lane in range(active):
-        last[lane] = 0.0 if own[lane] == n - 1 else costs[lane]
+        last[lane] = 0.0 if anchors[lane] == n - 1 else costs[lane]
 
 
 @stage

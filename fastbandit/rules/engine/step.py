@@ -176,7 +176,7 @@ def is_kept(lanes: Lanes, column: int) -> bool:
 @inline
 def add_pulls(lanes: Lanes, arm: int, lane: int, pulls: float, total: float) -> None:
     """Count pulls of one arm, whose rewards have been multiplied by the sign."""
-    columns, own = lanes.columns, place(lanes, arm, lane)
-    pulls, total = columns[at.PULLS, own] + pulls, columns[at.SUMS, own] + total
-    columns[at.PULLS, own], columns[at.SUMS, own] = pulls, total
-    columns[at.MEANS, own] = total / pulls
+    columns, entry = lanes.columns, place(lanes, arm, lane)
+    pulls, total = columns[at.PULLS, entry] + pulls, columns[at.SUMS, entry] + total
+    columns[at.PULLS, entry], columns[at.SUMS, entry] = pulls, total
+    columns[at.MEANS, entry] = total / pulls

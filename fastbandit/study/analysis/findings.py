@@ -29,17 +29,17 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Any, li
 
 def described(row: Row, names: Iterable[str]) -> list[str]:
     """Those of these settings that a row has, as text."""
-    own = settings_of(row)
+    settings = settings_of(row)
     return [
-        str(own[name]) if name in _NAMED else f"{SYMBOLS.get(name, name)}={own[name]}"
+        str(settings[name]) if name in _NAMED else f"{SYMBOLS.get(name, name)}={settings[name]}"
         for name in names
-        if own.get(name) is not None
+        if settings.get(name) is not None
     ]  # fmt: skip
 
 
 def variant_of(row: Row, rows: list[Row]) -> str:
     """An algorithm's name, with the parameters that tell it from its other cells for a question."""
-    same = [own for own in rows if own["algorithm"] == row["algorithm"]]
+    same = [other for other in rows if other["algorithm"] == row["algorithm"]]
     names = [name for name in varied(same, parameter_names(same)) if name not in QUESTION]
     return ", ".join(described(row, ["algorithm", *names]))
 
@@ -62,8 +62,12 @@ def broken_guarantees(rows: list[Row]) -> list[str]:
 
 
 def _question_of(row: Row) -> tuple[Any, ...]:
-    own = settings_of(row)
-    return row["instance"], row["minimize"], *(repr(own.get(name) or None) for name in QUESTION)
+    settings = settings_of(row)
+    return (
+        row["instance"],
+        row["minimize"],
+        *(repr(settings.get(name) or None) for name in QUESTION),
+    )
 
 
 class Finding(NamedTuple):
@@ -85,7 +89,7 @@ def _finding(sound: list[Row], rows: list[Row]) -> Finding:
 
     def name(row: Row) -> str:
         unproved = row["guarantee"] == NO_GUARANTEE and not has_budget
-        return variant_of(row, rows) + " (no guarantee)" * unproved
+        return variant_of(row, rows) + (" (no guarantee)" if unproved else "")
 
     def result(row: Row) -> str:
         return f"error rate {row[figure]:.2g}" if has_budget else f"{rounded(row[figure])} pulls"
@@ -116,12 +120,12 @@ def winners(rows: list[Row]) -> list[Finding]:
 
 def headline(found: list[Finding]) -> str:
     """The findings in a sentence. A lead within the noise is no win."""
-    wins = Counter(own.best for own in found if own.is_clear).most_common()
-    close = sum(not own.is_clear for own in found)
+    wins = Counter(contest.best for contest in found if contest.is_clear).most_common()
+    close = sum(not contest.is_clear for contest in found)
     if not wins:
         return "The leaders were too close to tell apart."
     if len(wins) == 1 and not close:
         return f"{wins[0][0]} did best in every comparison."
     said = [f"{name} did best in {count}" for name, count in wins]
-    said += [f"and the lead was too close to tell in {close}"] * bool(close)
+    said += [f"and the lead was too close to tell in {close}"] if close else []
     return f"Of {len(found)} comparisons, {', '.join(said)}."

@@ -100,9 +100,9 @@ def latex_table(rows: list[Row]) -> str:
         rows, key=lambda row: (arms.index(row["instance"]), keys.index(tuple(key(row))))
     )
     lines = [r"\toprule", " & ".join([*header, "Algorithm", *figures]) + r" \\"]
-    for shared, own in groupby(ordered, key):
+    for shared, members in groupby(ordered, key):
         lines.append(r"\midrule")
-        for at, row in enumerate(own):
+        for at, row in enumerate(members):
             cells = [*([""] * len(shared) if at else shared), _text(variant_of(row, rows))]
             lines.append(
                 " & ".join([*cells, *(figure(row) for figure in figures.values())]) + r" \\"

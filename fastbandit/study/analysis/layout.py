@@ -21,8 +21,8 @@ def styles_of(algorithms: Collection[str]) -> dict[str, int]:
         BLACK,
         *(at for at in reversed(range(len(COLOURS))) if at not in {BLACK, *styles.values()}),
     ]
-    own = [name for name in dict.fromkeys(algorithms) if name not in styles]
-    return styles | {name: free[at % len(free)] for at, name in enumerate(own)}
+    unstyled = [name for name in dict.fromkeys(algorithms) if name not in styles]
+    return styles | {name: free[at % len(free)] for at, name in enumerate(unstyled)}
 
 
 class Line(NamedTuple):
@@ -45,7 +45,9 @@ def _by(rows: list[Row], names: Collection[str]) -> dict[str, list[Row]]:
 def _varied_within(rows: list[Row], groups: Collection[str], names: Iterable[str]) -> list[str]:
     """The settings that vary inside some group of rows."""
     members = _by(rows, groups).values()
-    return [name for name in dict.fromkeys(names) if any(varied(own, [name]) for own in members)]
+    return [
+        name for name in dict.fromkeys(names) if any(varied(group, [name]) for group in members)
+    ]
 
 
 class PlotLayout:
@@ -68,7 +70,7 @@ class PlotLayout:
         algorithms = _by(rows, ["algorithm"]).values()
         shared = [
             name for name in swept
-            if name in QUESTION and sum(bool(varied(own, [name])) for own in algorithms) > 1
+            if name in QUESTION and sum(bool(varied(group, [name])) for group in algorithms) > 1
         ]  # fmt: skip
         self._line_names = [name for name in swept if name not in shared]
         if "algorithm" not in placed:
@@ -83,17 +85,17 @@ class PlotLayout:
         if self._hue != "algorithm":
             return {key: at for at, key in enumerate(groups)}
         styles = styles_of([row["algorithm"] for row in self._everything])
-        return {key: styles[own[0]["algorithm"]] for key, own in groups.items()}
+        return {key: styles[group[0]["algorithm"]] for key, group in groups.items()}
 
     def panels(self) -> Iterator[tuple[str, list[Line]]]:
         """Each panel's title and lines."""
         hue, styles, by_hue = self._hue, self._styles(), _by(self._rows, [self._hue])
         for members in _by(self._rows, self._panel_names).values():
             lines = []
-            for own in _by(members, [hue, *self._line_names]).values():
-                key = _key(own[0], [hue])
+            for group in _by(members, [hue, *self._line_names]).values():
+                key = _key(group[0], [hue])
                 names = varied(by_hue[key], self._line_names)
-                variant = list(_by(by_hue[key], names)).index(_key(own[0], names))
-                label = ", ".join(described(own[0], [hue, *names])) or f"no {hue}"
-                lines.append(Line(label, styles[key], variant, own))
+                variant = list(_by(by_hue[key], names)).index(_key(group[0], names))
+                label = ", ".join(described(group[0], [hue, *names])) or f"no {hue}"
+                lines.append(Line(label, styles[key], variant, group))
             yield ", ".join(filter(None, described(members[0], self._panel_names))), lines

@@ -55,7 +55,7 @@ def swept(rows: list[Row]) -> list[str]:
         for name, value in settings_of(row).items():
             if is_number(value) and name != "best":
                 values[name, row["algorithm"], row["family"]].add(value)
-    names = dict.fromkeys(name for (name, _, _), own in values.items() if len(own) > 1)
+    names = dict.fromkeys(name for (name, _, _), seen in values.items() if len(seen) > 1)
     return sorted(names, key=lambda name: name != "n")
 
 
@@ -111,8 +111,8 @@ class Plots:
         panels = []
         for title, lines in PlotLayout(rows, self._everything, x, hue, panel).panels():
             series = []
-            for label, style, variant, own in lines:
-                points = sorted(own, key=place)
+            for label, style, variant, members in lines:
+                points = sorted(members, key=place)
                 ends = [end for row in points if (end := _interval(row, y))]
                 series.append(Series(
                     label, style, [*map(place, points)], [row[column] for row in points],
@@ -173,7 +173,9 @@ class Plots:
                         joined=False,
                     )
                 )
-            optima = {tuple(own) for line in lines if (own := self._weights[line.rows[0]["cell"]])}
+            optima = {
+                tuple(weights) for line in lines if (weights := self._weights[line.rows[0]["cell"]])
+            }
             best = optima.pop() if len(optima) == 1 else None
             panels.append(
                 Panel(
@@ -197,4 +199,4 @@ def _limit(lines: list[Line], y: str, place: Any) -> Series | None:
     if not at_place or any(len(values) > 1 for values in at_place.values()):
         return None
     label, places = "lower bound" if y == "pulls" else "δ, the rate allowed", sorted(at_place)
-    return Series(label, 0, places, [min(at_place[own]) for own in places])  # type: ignore[type-var, misc]
+    return Series(label, 0, places, [min(at_place[spot]) for spot in places])  # type: ignore[type-var, misc]

@@ -34,13 +34,13 @@ def _what_was_found(rows: list[Row]) -> Iterator[str]:
         )
         yield element("p", partial, "note")
     found = [findings.headline(winners)] if winners else []
-    found += ["No guarantee was seen to be broken."] * (done > 0 and not broken)
+    found += ["No guarantee was seen to be broken."] if done > 0 and not broken else []
     yield element(
         "p", " ".join([*found, f"There are {len(rows):,} cell(s), with {done:,} trials."])
     )
     if winners:
         header = "arms", "question", "best", "its result", "next best"
-        yield pages.table([header, *(own[:-1] for own in winners)])
+        yield pages.table([header, *(winner[:-1] for winner in winners)])
         yield element(
             "p", "The best is the cheapest in mean pulls or, for a budget, the least often wrong."
         )
@@ -66,18 +66,18 @@ def _changes_pulls(rows: list[Row], setting: str) -> bool:
         return True  # It can change the arms too, as it does a segment's.
     having = [row for row in rows if row["parameters"].get(setting) is not None]
     alike = findings.grouped(having, lambda row: (row["algorithm"], row["instance"]))
-    return not having or any(_shows_something(own, "pulls") for own in alike.values())
+    return not having or any(_shows_something(group, "pulls") for group in alike.values())
 
 
 def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
     for family, rows in findings.grouped(everything, lambda row: row["family"]).items():
         where, pictures = {"family": family}, []
         x, *others = swept(rows) or [""]
-        others = [own for own in others if _changes_pulls(rows, own)]
+        others = [setting for setting in others if _changes_pulls(rows, setting)]
         for y in FIGURES:
             for setting in [x, *others] if y == "pulls" else [x]:
                 if _shows_something(rows, y):
-                    against = f" against {AXIS_LABELS.get(setting, setting)}" * bool(setting)
+                    against = f" against {AXIS_LABELS.get(setting, setting)}" if setting else ""
                     caption = y.replace("_", " ").capitalize() + against
                     pictures.append((plots.figure(y, setting or None, where=where), caption))
         if (
@@ -95,7 +95,7 @@ def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
                         axes.get_title().removeprefix(literal(family)).lstrip(", "),
                         fontsize="medium",
                     )
-            yield f"<div class=plots>{''.join(pages.picture(*own) for own in pictures)}</div>"
+            yield f"<div class=plots>{''.join(pages.picture(*pair) for pair in pictures)}</div>"
 
 
 def provenance(manifest: Manifest) -> Iterator[str]:

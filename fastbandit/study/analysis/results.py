@@ -76,7 +76,7 @@ class Results:
             `trials`, `pulls`, `pulls_se`, `pulls_interval`, `error_rate` and `error_interval`, and
             `unfinished`: how many trials of each cell met a limit.
         """
-        first, second = (self._one_cell(own, where) for own in (a, b))
+        first, second = (self._one_cell(wanted, where) for wanted in (a, b))
         if len({self._manifest.instances[row["instance"]] for row in (first, second)}) > 1:
             raise ValueError(
                 f"a difference needs two cells on the same arms, not on {first['instance']!r} and "
@@ -144,8 +144,8 @@ class Results:
         from fastbandit.study.analysis.plots import Plots  # noqa: PLC0415 - matplotlib is slow to load
 
         weights = {
-            cell: own["bound"] and own["bound"]["weights"]
-            for cell, own in self._manifest.cells.items()
+            cell: stored["bound"] and stored["bound"]["weights"]
+            for cell, stored in self._manifest.cells.items()
         }
         return Plots(self._rows, self._trials, weights)
 

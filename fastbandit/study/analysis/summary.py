@@ -39,11 +39,11 @@ def summed_up(
         return value / total.trials if parts else None
 
     def spread(name: str) -> dict[str, float | None]:
-        own = trials.distributions[name] if parts else None
+        law = trials.distributions[name] if parts else None
         quantiles = {
-            f"{name}_{key}": own and own.quantile(share) for key, share in _QUANTILES.items()
+            f"{name}_{key}": law and law.quantile(share) for key, share in _QUANTILES.items()
         }
-        return {f"{name}_se": own and own.standard_error(), **quantiles}
+        return {f"{name}_se": law and law.standard_error(), **quantiles}
 
     delta, bound = record["parameters"].get("delta"), None
     if record["bound"] and is_number(delta) and 0 < delta < 0.5:
@@ -79,13 +79,13 @@ def summed_up(
 
 def settings_of(row: Row) -> dict[str, Any]:
     """All that a cell can be picked by, or plotted against."""
-    own = {
+    measured = {
         key: row[key] for key in ("cell", "algorithm", "instance", "family", "n", "k", *CONDITIONS)
     }
     return {
         **row["attributes"],
         **row["parameters"],
-        **own,
+        **measured,
     }
 
 
@@ -110,11 +110,13 @@ def selected(rows: list[Row], where: Mapping[str, Any] | None) -> list[Row]:
 def varied(rows: Iterable[Row], names: Iterable[str]) -> list[str]:
     """The settings that have several values among the rows that have them."""
     settings = list(map(settings_of, rows))
-    alike = len({own["algorithm"] for own in settings}) == 1  # Then it has gained a parameter.
+    alike = (
+        len({setting["algorithm"] for setting in settings}) == 1
+    )  # Then it has gained a parameter.
     return [
         name
         for name in names
-        if len({repr(own.get(name)) for own in settings if alike or name in own}) > 1
+        if len({repr(setting.get(name)) for setting in settings if alike or name in setting}) > 1
     ]
 
 
@@ -135,8 +137,8 @@ def flattened(rows: list[Row]) -> list[Row]:
         for key, value in row.items():
             if (group := key.removesuffix("s")) in names:
                 for name in names[group]:
-                    own = value.get(name)
-                    text = json.dumps(own) if isinstance(own, list | dict) else own
+                    item = value.get(name)
+                    text = json.dumps(item) if isinstance(item, list | dict) else item
                     record[f"{group}_{name}" if name in row or name in record else name] = text
             elif key == "error_interval":
                 record["error_low"], record["error_high"] = value or (None, None)
@@ -152,9 +154,9 @@ def paired_difference(first: StoredTrials, second: StoredTrials) -> dict[str, An
     (numbers, pulls, correct), (other_numbers, other_pulls, other_correct) = (
         [
             np.concatenate(parts)
-            for parts in zip(*own.columns("trial", "pulls", "correct"), strict=True)
+            for parts in zip(*side.columns("trial", "pulls", "correct"), strict=True)
         ]
-        for own in (first, second)
+        for side in (first, second)
     )
     _, here, there = np.intersect1d(numbers, other_numbers, True, return_indices=True)
     if (trials := here.size) < 2:
@@ -207,7 +209,7 @@ def summary_table(rows: list[dict[str, Any]]) -> list[list[str]]:
         table.append([
             row["algorithm"], " ".join(f"{name}={value}" for name, value in given.items()),
             row["instance"], f"{trials:,}" + (f" of {planned:,}" if trials < planned else "")
-            + f" ({row['unfinished']:,} unfinished)" * bool(row["unfinished"]),
+            + (f" ({row['unfinished']:,} unfinished)" if row["unfinished"] else ''),
             *figures,
         ])  # fmt: skip
     return table

@@ -31,11 +31,11 @@ from fastbandit.study.storage.manifest import Manifest
 
 
 def run_leaderboard(
-    out: Path, own: Sequence[str], workers: AbstractContextManager[Workers], afresh: bool
+    out: Path, entrants: Sequence[str], workers: AbstractContextManager[Workers], afresh: bool
 ) -> list[tuple[Track, list[Entry]]]:
-    """Play what `out` still lacks. `own` are the user's algorithms, as module:Class."""
+    """Play what `out` still lacks. `entrants` are the user's algorithms, as module:Class."""
     finder, every_track = Finder(Path()), tracks()
-    classes = [finder.algorithm_class(name) for name in dict.fromkeys(own)]
+    classes = [finder.algorithm_class(name) for name in dict.fromkeys(entrants)]
     if len({kind.__name__ for kind in classes}) < len(classes):
         raise ValueError("your algorithms are known by their classes' names, so those must differ")
     trials = {cell: track.trials for track in every_track for cell in cells_of(track, classes)}
@@ -94,7 +94,7 @@ def headlines(rankings: list[tuple[Track, list[Entry]]]) -> Iterator[str]:
                 else f" {entry.division[0].lower()}{entry.division[1:]}"
             )
             if entry.is_users:
-                size = sum(own.division == entry.division for own in entries)
+                size = sum(other.division == entry.division for other in entries)
                 place = f"is number {entry.rank} of {size}" if entry.rank else "is"
                 said.append(f"{entry.name} {place}{division}")
             elif entry.rank == 1:
@@ -107,7 +107,7 @@ def leaderboard_page(rankings: list[tuple[Track, list[Entry]]], manifest: Manife
     parts = [pages.bullets(headlines(rankings)), element("p", _HOW_TO_READ)]
     for track, entries in rankings:
         table = table_of(track, entries, each_problem=True)
-        users = {own.name for own in entries if own.is_users}
+        users = {other.name for other in entries if other.is_users}
         marked = [at for at, line in enumerate(table) if line[1:] and line[1] in users]
         parts += [
             element("h2", f"{track.group}: {track.title}"),

@@ -68,7 +68,10 @@ def _division(rows: list[Row], problems: int) -> str:
 
 def ranked(track: Track, summary: list[Row]) -> list[Entry]:
     """The track's entries by division, and best first in each."""
-    names, figure = {own.instance.label: own.name for own in track.problems}, figure_of(track)
+    names, figure = (
+        {problem.instance.label: problem.name for problem in track.problems},
+        figure_of(track),
+    )
     played = [row for row in summary if row["instance"] in names and row["trials"]]
     entries = []
     for name, rows in grouped(played, _name).items():
@@ -82,7 +85,10 @@ def ranked(track: Track, summary: list[Row]) -> list[Entry]:
         entry._replace(rank=rank if division in {PROVED, UNPROVED} else None)
         for division in (PROVED, UNPROVED, INCOMPLETE, BROKEN)
         for rank, entry in enumerate(
-            sorted((own for own in entries if own.division == division), key=lambda own: own.score),
+            sorted(
+                (other for other in entries if other.division == division),
+                key=lambda other: other.score,
+            ),
             start=1,
         )
     ]
@@ -90,7 +96,7 @@ def ranked(track: Track, summary: list[Row]) -> list[Entry]:
 
 def table_of(track: Track, entries: list[Entry], each_problem: bool) -> list[list[str]]:
     """A header, a line of one cell for each division, and a line for each entry."""
-    figure, names = figure_of(track), [own.name for own in track.problems] * each_problem
+    figure, names = figure_of(track), [problem.name for problem in track.problems if each_problem]
     by_error = figure == "error_rate"
 
     def shown(value: float) -> str:
@@ -111,12 +117,14 @@ def table_of(track: Track, entries: list[Entry], each_problem: bool) -> list[lis
     ]
     for at, entry in enumerate(entries):
         if not by_error or entry.rank is None:
-            table += [[entry.division]] * (at == 0 or entry.division != entries[at - 1].division)
+            table += (
+                [[entry.division]] if at == 0 or entry.division != entries[at - 1].division else []
+            )
         rows = entry.rows.values()
         unfinished = sum(row["unfinished"] for row in rows) / sum(row["trials"] for row in rows)
         table.append([
             str(entry.rank or ""), entry.name,
-            "≥ " * (unfinished > 0 and not by_error) + shown(entry.score),
+            ("≥ " if unfinished > 0 and not by_error else '') + shown(entry.score),
             *(shown(entry.rows[name][figure]) if name in entry.rows else "" for name in names),
             rounded(geometric_mean(max(row["rounds_mean"], 1) for row in rows)),
             f"{max(row['error_rate'] for row in rows):.3f}",

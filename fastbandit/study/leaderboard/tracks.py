@@ -93,15 +93,15 @@ def _exact() -> list[Problem]:
 
 def _budgets() -> list[Problem]:
     experiments: list[tuple[str, BudgetExperiment, float | None]] = [
-        (f"Experiment {number}", own, None) for number, own in AUDIBERT_BUBECK_MUNOS.items()
+        (f"Experiment {number}", setup, None) for number, setup in AUDIBERT_BUBECK_MUNOS.items()
     ]
     experiments.append(("Click rates", BudgetExperiment(_CLICK_RATES, 1000), None))
     experiments.append(("mu1, Gaussian", BudgetExperiment(GARIVIER_KAUFMANN["mu1"], 2000), 0.5))
     return [
         _problem(
-            "budget", name, own.means, Limits(pulls=own.budget), sd, budget=own.budget
-        )._replace(hardness=own.hardness)
-        for name, own, sd in experiments
+            "budget", name, setup.means, Limits(pulls=setup.budget), sd, budget=setup.budget
+        )._replace(hardness=setup.hardness)
+        for name, setup, sd in experiments
     ]
 
 

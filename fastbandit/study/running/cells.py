@@ -59,21 +59,21 @@ class Instance:
 def instances_of(arms: object, minimize: bool) -> list[Instance]:
     """The instances for a user's list of arms, or dict of them by label."""
     if isinstance(arms, Mapping):
-        labelled = [(str(label), own) for label, own in arms.items()]
+        labelled = [(str(label), given) for label, given in arms.items()]
     else:
-        labelled = [("", own) for own in (arms if isinstance(arms, Iterable) else [arms])]
+        labelled = [("", given) for given in (arms if isinstance(arms, Iterable) else [arms])]
     kinds: dict[str, list[Instance]] = defaultdict(list)
     instances = []
-    for label, own in labelled:
-        attributes = info_of(own, simulated=True).attributes
-        made_up = f"{attributes['kind']}, n={len(own)}"
-        instances.append(Instance(label or made_up, label, own, attributes, minimize, not label))
+    for label, given in labelled:
+        attributes = info_of(given, simulated=True).attributes
+        made_up = f"{attributes['kind']}, n={len(given)}"
+        instances.append(Instance(label or made_up, label, given, attributes, minimize, not label))
         kinds[attributes["kind"]].append(instances[-1])
 
     def with_family(instance: Instance) -> Instance:
         # Two labelled sets are rivals, and arms with names are real ones. Neither is a sweep.
         alike = kinds[instance.attributes["kind"]]
-        settings = {(len(own.arms), *own.attributes.values()) for own in alike}
+        settings = {(len(other.arms), *other.attributes.values()) for other in alike}
         is_sweep = (
             len(settings) == len(alike) > 1 and len(instances) > 2 and not instance.arms.names
         )

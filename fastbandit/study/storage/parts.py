@@ -119,7 +119,9 @@ def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
         "selected": pa.ListArray.from_arrays(_arrow(starts), _arrow(trials.selected.ravel())),
     }
     # Columns that cannot be null, and have no statistics, are the quickest to write.
-    schema = pa.schema([pa.field(name, own.type, nullable=False) for name, own in columns.items()])
+    schema = pa.schema(
+        [pa.field(name, column.type, nullable=False) for name, column in columns.items()]
+    )
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink, schema, store_schema=False, write_statistics=False, write_page_checksum=True,
@@ -195,14 +197,16 @@ class StoredTrials:
         for columns in self.columns(*found):
             for so_far, column in zip(found.values(), columns, strict=True):
                 so_far.append(Distribution(*np.unique(column, return_counts=True)))
-                if sum(own.values.size for own in so_far[1:]) > so_far[0].values.size:
+                if sum(later.values.size for later in so_far[1:]) > so_far[0].values.size:
                     so_far[:] = [_merged(so_far)]
         return {name: _merged(parts) for name, parts in found.items()}
 
     def shares(self) -> Floats | None:
         """Each arm's share of the pulls in the first trials, if that was kept."""
         footers = (pq.read_metadata(file).metadata for file in self._files)
-        parts = [json.loads(own[ALLOCATION_KEY]) for own in footers if ALLOCATION_KEY in own]
+        parts = [
+            json.loads(footer[ALLOCATION_KEY]) for footer in footers if ALLOCATION_KEY in footer
+        ]
         pulls: Floats = (
             np.array(parts, dtype=object).sum(axis=0).astype(float) if parts else np.zeros(1)
         )
