@@ -38,6 +38,7 @@ def test_exact_algorithms_on_tied_arms_are_flagged():
     costs = fb.compare(fb.Bernoulli([0.5, 0.5]), epsilon=0, delta=0.1, rng=0, trials=20)
     assert {cost.name for cost in costs} == {
         "anytime-racing",
+        "pairwise-racing",
         "racing",
         "exact-elimination",
         "exponential-gap",
@@ -65,5 +66,5 @@ def test_pull_by_pull_methods_come_on_request_beside_the_bound():
     arms, question = fb.Bernoulli([0.7, 0.4, 0.3]), {"epsilon": 0, "delta": 0.1, "rng": 0}
     assert "track-and-stop" not in [cost.name for cost in fb.compare(arms, **question)]
     costs = fb.compare(arms, **question, all=True)
-    assert costs[0].name in {"track-and-stop", "top-two"}
+    assert {cost.name for cost in costs[:3]} == {"pairwise-racing", "track-and-stop", "top-two"}
     assert f"Lower bound: {fb.lower_bound(arms)}" in repr(costs)
