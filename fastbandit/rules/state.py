@@ -59,12 +59,14 @@ def _uniform_at(stream: int, index: int) -> float:
 class RuleState:
     """One trial so far. Means are in the rewards' units, turned so that higher is better."""
 
-    def __init__(self, phase: tuple[Any, ...], lane: int, this_arm: int, this_slot: int) -> None:
+    def __init__(
+        self, phase: tuple[Any, ...], ready: int, lane: int, this_arm: int, this_slot: int
+    ) -> None:
         self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
-        self._n, self._stride, self._gaussian, self._foreseen, self._ready = map(int, phase[5:10])
+        self._n, self._stride, self._gaussian, self._foreseen = map(int, phase[5:9])
         """The last two are bits of `USES`: what the engine finds, and what it has found by now."""
-        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[10:])
-        self._lane, self._this_arm, self._this_slot = lane, this_arm, this_slot
+        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[9:])
+        self._ready, self._lane, self._this_arm, self._this_slot = ready, lane, this_arm, this_slot
         """In `index`: the arm that it is about, and which arm's place has that one's totals."""
 
     @property

@@ -29,9 +29,9 @@ USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class
 STATE_MEMBERS = {
     "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
     "_uniforms": _WHOLES, "_flags": _WHOLES,
-    **dict.fromkeys(["_n", "_stride", "_gaussian", "_foreseen", "_ready"], types.int64),
+    **dict.fromkeys(["_n", "_stride", "_gaussian", "_foreseen"], types.int64),
     **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span", "_sd"], types.float64),
-    **dict.fromkeys(["_lane", "_this_arm", "_this_slot"], types.int64),
+    **dict.fromkeys(["_ready", "_lane", "_this_arm", "_this_slot"], types.int64),
 }  # fmt: skip
 FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean}
 
@@ -46,8 +46,8 @@ def state_type() -> tuple[Any, Any]:
         elif isinstance(member, FunctionType) and not name.startswith("__"):
             add_method(record, name, member, INLINE_FLAGS)
 
-    def new_state(shared: tuple[Any, ...], lane: int, this_arm: int, this_slot: int) -> Any:
-        return make(shared + (lane, this_arm, this_slot))  # noqa: RUF005 - numba's way to join tuples
+    def new_state(shared: tuple[Any, ...], ready: int, lane: int, arm: int, slot: int) -> Any:
+        return make(shared + (ready, lane, arm, slot))  # noqa: RUF005 - numba's way to join them
 
     return record, inline(new_state)
 

@@ -74,15 +74,16 @@ def run_phase(
     n, stride = counts[at.N], counts[at.STRIDE]
     raised = flags[0] = 0
     known_uses = counts[at.USES] if USES == -1 else USES
-    missing = _AFTER_THE_INDEX if known_uses & at.USES_INDEX else _AFTER_THE_INDEX & ~at.USES_LEAD
-    if phase == at.LEVEL_PHASE:
-        missing |= at.USES_LEVEL | at.USES_BOUNDS
-    elif phase > at.REFRESH_PHASE:
-        missing = at.USES_RIVAL if phase == at.RIVAL_PHASE else 0
+    # Each loop gets a constant of its own, so that the ways that it cannot take are left out.
+    for_choice, unknown = known_uses | at.USES_LEVEL, _AFTER_THE_INDEX
+    if not known_uses & at.USES_INDEX:
+        unknown &= ~at.USES_LEAD
+    for_rival, for_index = for_choice & ~at.USES_RIVAL, for_choice & ~unknown
+    for_level = for_index & ~(at.USES_LEVEL | at.USES_BOUNDS)
     # Read inside a branch of the rule's, a setting would be fetched again for every lane.
     shared = (
         counts, numbers, columns, wholes, flags, n, stride, counts[at.IS_GAUSSIAN],
-        known_uses, (known_uses | at.USES_LEVEL) & ~missing, numbers[at.EPSILON],
+        known_uses, numbers[at.EPSILON],
         numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN], numbers[at.SHARED_SD],
     )  # fmt: skip
     lanes = range(max(first, 0), min(last, MOST_LANES))
@@ -92,7 +93,9 @@ def run_phase(
 
     if USES & at.USES_LEVEL and phase == at.LEVEL_PHASE:
         for lane in lanes:
-            row[lane] = _as_number(flags, rule.level(RuleState(shared, lane, NOT_FOR_AN_ARM, 0)))
+            row[lane] = _as_number(
+                flags, rule.level(RuleState(shared, for_level, lane, NOT_FOR_AN_ARM, 0))
+            )
             raised |= _taken(flags)
             interleave()
         for lane in lanes:
@@ -100,7 +103,7 @@ def run_phase(
 
     if phase == at.CHOOSE_PHASE or phase == at.ALLOCATE_PHASE:
         for lane in lanes:
-            state = RuleState(shared, lane, NOT_FOR_AN_ARM, 0)
+            state = RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0)
             row[lane] = _as_number(flags, rule.done(state))
             raised |= _taken(flags)
             interleave()
@@ -112,7 +115,7 @@ def run_phase(
             choices = at.NO_ARM, at.NO_ARM
             if row[lane] == 0:
                 choices = _as_pair(
-                    flags, rule.choose(RuleState(shared, lane, NOT_FOR_AN_ARM, 0)), n
+                    flags, rule.choose(RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0)), n
                 )
             wholes[_FIRST + lane], wholes[_SECOND + lane] = choices
             raised |= _taken(flags)
@@ -123,7 +126,7 @@ def run_phase(
     if USES & at.USES_ALLOCATE and phase == at.ALLOCATE_PHASE:
         for lane in lanes:
             if row[lane] == 0:
-                rule.allocate(RuleState(shared, lane, NOT_FOR_AN_ARM, 0))
+                rule.allocate(RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0))
                 idle = counts[at.REQUESTS * MOST_LANES + lane] == 0
                 stuck = idle and counts[at.USES] & at.USES_DONE != 0
                 insist(flags, not stuck, "it requests no pull, but done is {}", False)
@@ -132,7 +135,9 @@ def run_phase(
     if USES & at.USES_INDEX and phase == at.INDEX_PHASE:
         for arm in range(min(n, most_arms)):
             for lane in lanes:
-                row[lane] = _as_number(flags, rule.index(RuleState(shared, lane, arm, arm), arm))
+                row[lane] = _as_number(
+                    flags, rule.index(RuleState(shared, for_index, lane, arm, arm), arm)
+                )
                 raised |= _taken(flags)
                 interleave()
             for lane in lanes:
@@ -141,7 +146,9 @@ def run_phase(
     if USES & at.HAS_LOCAL_INDEX and phase == at.REFRESH_PHASE:
         for lane in lanes:
             arm = counts[at.CHOICE * MOST_LANES + lane]
-            row[lane] = _as_number(flags, rule.index(RuleState(shared, lane, arm, n), arm))
+            row[lane] = _as_number(
+                flags, rule.index(RuleState(shared, for_index, lane, arm, n), arm)
+            )
             raised |= _taken(flags)
             interleave()
         for lane in lanes:
@@ -151,7 +158,7 @@ def run_phase(
     if USES & at.USES_RIVAL and phase == at.RIVAL_PHASE:
         for arm in range(min(n, most_arms)):
             for lane in lanes:
-                state, value = RuleState(shared, lane, arm, arm), math.nan
+                state, value = RuleState(shared, for_rival, lane, arm, arm), math.nan
                 if arm != counts[at.LEADER * MOST_LANES + lane]:
                     value = _as_number(flags, rule.rival_index(state, arm))
                 row[lane] = value
@@ -162,7 +169,9 @@ def run_phase(
 
     if USES & at.USES_SCORE and phase == at.SCORE_PHASE:  # Of one lane.
         for arm in range(min(n, most_arms)):
-            value = _as_number(flags, rule.score(RuleState(shared, first, arm, arm), arm))
+            value = _as_number(
+                flags, rule.score(RuleState(shared, for_choice, first, arm, arm), arm)
+            )
             columns[(at.VALUES * (n + 1) + arm) * stride + first] = value
 
     raised |= flags[0]
