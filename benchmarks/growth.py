@@ -9,7 +9,6 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks.suite.workloads import PAC
-from fastbandit import study
 from fastbandit.experiment.intake import counting
 from fastbandit.experiment.intake.result_tables import read_results
 from fastbandit.experiment.ledger import Ledger
@@ -26,6 +25,8 @@ def _calls(count, folder):
 
 
 def _cells(count, folder):
+    from fastbandit import study  # noqa: PLC0415 - kept out of the other jobs' memory
+
     algorithms = [fb.UniformAllocation(budget=100 + cell) for cell in range(count)]
     study.run(algorithms, [fb.instances.segment(10)], trials=10, out=folder / "study")
 

@@ -66,7 +66,7 @@ def outcome(rule):
 def test_powers_and_truth_values_are_pythons():
     texts = [
         "2 ** -r", "big ** 4 / 1e19", "math.log(5 * 3 * big**4 / 0.4)", "(m > -1) + (m > -1)",
-        "~(m > -1)", "(1, 5, 9, 7)[2 ** (r // 2)]", "len(range(3**r))", "-7 // (r + 2) % -3",
+        "-(m > -1)", "(1, 5, 9, 7)[2 ** (r // 2)]", "len(range(3**r))", "-7 // (r + 2) % -3",
         "math.ceil(math.log(2 ** (r + 1), 2))", "max(math.inf - math.inf, m)", "pow(10, -r)",
         "1 << 2**r", "min(r, m, 0.25)",
     ]  # fmt: skip
