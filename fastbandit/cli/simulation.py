@@ -132,7 +132,7 @@ def compare(
     flags = [
         f"--{key}" if value is True else f"--{key} {value}"
         for key, value in parameters_of(best.algorithm).items()
-        if value is not None
+        if value is not None and value is not False
     ]
     if not isinstance(rewards, Bounded):
         flags.append(f"--sd {_shortest(rewards.span / 2)}")
