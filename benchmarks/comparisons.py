@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import baselines, scalar_baselines
-from benchmarks.suite import rules
+from benchmarks import baselines, items, scalar_baselines
+from benchmarks.suite import many_arms, rules
 from benchmarks.suite.workloads import (
     CLOSE_MEANS,
     DELTA,
@@ -234,6 +234,52 @@ def _rules():
         )  # fmt: skip
 
 
+def _scalar_steps(name, n, steps):
+    means, rng = many_arms.workload(name, n)[1].means, np.random.default_rng(0)
+    budget, trials = many_arms.budget(n), many_arms.trials_for(steps, n)
+    if name == "UCB-E":
+        return scalar_baselines.ucb_e(means, budget, many_arms.A, trials, rng)
+    if name == "Gaussian top-two":
+        return scalar_baselines.gaussian_top_two(means, many_arms.EPSILON, budget, trials, rng)
+    return scalar_baselines.top_two(means, many_arms.DELTA, trials, rng, budget)
+
+
+def _many_arms():
+    for name, n in product(many_arms.RULES, many_arms.SIZES):
+        ours, peer = partial(many_arms.play, name, n), partial(_scalar_steps, name, n)
+        a_trial = many_arms.budget(n) - n
+        units = [a_trial * many_arms.trials_for(work // n, n) for work in (6 * 10**7, 2 * 10**7)]
+        yield Comparison("many-arms", f"{name}, n = {n:,}", ours, peer, *units)
+
+
+def _lil_ucb_as_a_rule():
+    arms, rule = partial(instance, "segment", 2000), rules.MyLilUCB(delta=DELTA)
+    kernel = fb.LilUCB(delta=DELTA, heuristic=True)
+    yield Comparison(
+        "kernel-or-rule", "lil'UCB, segment, n = 2,000",
+        lambda pulls: fb.run(kernel, arms(), max_pulls=pulls, rng=0),
+        lambda pulls: fb.run(rule, arms(), max_pulls=pulls, rng=0), 10**6, 10**6,
+    )  # fmt: skip
+
+
+def _checkpoints():
+    arms = partial(instance, "segment", 20)
+    for name, algorithm, most, trials in [
+        ("A user's UCB-E, 2,000 pulls", rules.MyUCBE(budget=2000, a=2), 2000, 4000),
+        ("EB-TC, 2,000 pulls", fb.EBTC(epsilon=0.05, delta=DELTA), 2000, 256),
+        ("PairwiseRacing", fb.PairwiseRacing(**PAC), 20_000, 3000),
+        ("Successive Rejects", fb.SuccessiveRejects(budget=2000), 2000, 15_000),
+        ("LUCB, 20,000 pulls", fb.LUCB(**PAC), 20_000, 40),
+    ]:
+
+        def play(trials, checkpoints=None, algorithm=algorithm, most=most):
+            options = {"rng": 0, "workers": 1, "max_pulls": most, "checkpoints": checkpoints}
+            return fb.simulate(algorithm, arms(), trials=trials, **options)
+
+        curve = partial(play, checkpoints=range(most // 200, most + 1, most // 200))
+        yield Comparison("checkpoints", name, play, curve, trials, trials)
+
+
 def _standard_methods():
     close, setting = partial(fb.Bernoulli, CLOSE_MEANS), {"delta": DELTA, "threshold": "heuristic"}
     for name, kind, baseline in [
@@ -270,6 +316,16 @@ def _pairwise():
             for kind in (fb.AnytimeRacing, fb.PairwiseRacing)
         )
         yield Comparison("pairwise", f"{family}, k = 1", anytime, pairwise, 500, 500)
+
+
+def _items():
+    table = cache(lambda: fb.ItemTable(items.classifiers()))
+    for epsilon in (0, 0.01):
+        ours = _simulated(fb.PairwiseRacing(epsilon=epsilon, delta=items.DELTA), table)
+        twin = _repeated(
+            lambda rng, e=epsilon: items.numpy_twin(items.classifiers(), e, items.DELTA, rng)
+        )
+        yield Comparison("items", f"k = 1, ε = {epsilon}", ours, twin, 1000, 60)
 
 
 def _sequential():
@@ -322,7 +378,11 @@ COMPARISONS = [
     *_other_arms(),
     *_in_python(),
     *_rules(),
+    *_many_arms(),
+    *_checkpoints(),
+    *_lil_ucb_as_a_rule(),
     *_standard_methods(),
     *_anytime(),
     *_pairwise(),
+    *_items(),
 ]

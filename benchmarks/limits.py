@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import resource
 import signal
 import statistics
@@ -13,9 +14,12 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import fastbandit as fb
 from benchmarks.suite.rules import MyElimination, MyTopTwo, MyUCBE
 from benchmarks.suite.workloads import PAC, ROUND_BASED, command_seconds, scaling_trials
+from fastbandit.reporting.text import duration
 
 
 def _timed(job):
@@ -56,17 +60,48 @@ def startup():
     yield ["from Ctrl-C to the end of a long one", f"{_ctrl_c_seconds():.2f}"]
 
 
-def _compiling_seconds(rule):
-    arms = fb.Bernoulli([0.2, 0.8])
-    return _timed(lambda: fb.run(rule, arms, rng=0))
-
-
 def compiling():
-    yield ["a user's rule, in a new process", "seconds to its first result"]
-    for rule in (MyUCBE(budget=50, a=2), MyTopTwo(delta=0.1), MyElimination(**PAC)):
-        _apart(_compiling_seconds, rule)  # Fills the kernels' cache.
-        seconds = [_apart(_compiling_seconds, rule)[0] for _ in range(3)]
-        yield [type(rule).__name__, f"{statistics.median(seconds):.1f}"]
+    yield ["seconds to a user's first result", "with an empty cache", "in a second process"]
+    script = (
+        "import fastbandit as fb; from benchmarks.suite.rules import *; fb.run({!r}, {}, rng=0)"
+    )
+    for rule in (MyUCBE(budget=5000, a=2), MyTopTwo(delta=0.1), MyElimination(**PAC)):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-c", script.format(rule, "fb.Bernoulli([0.2, 0.8])")]
+            run = partial(
+                subprocess.run, command, check=True, env=os.environ | {"NUMBA_CACHE_DIR": folder}
+            )
+            first, *later = (_timed(run) for _ in range(4))
+        yield [type(rule).__name__, f"{first:.1f}", f"{statistics.median(later):.2f}"]
+
+
+def lower_bounds():
+    yield ["`lower_bound`", "time"]
+    ten = np.linspace(0.7, 0.3, 10)
+    for name, (arms, options) in {
+        "10 Bernoulli arms": (fb.Bernoulli(ten), {}),
+        "10 Gaussian arms": (fb.Gaussian(ten), {}),
+        "10 Bernoulli arms, ε = 0.05": (fb.Bernoulli(ten), {"epsilon": 0.05}),
+        "10 Bernoulli arms, k = 3": (fb.Bernoulli(ten), {"k": 3}),
+        "2,000 uniform arms, k = 20": (fb.instances.uniform(2000, rng=0), {"k": 20}),
+    }.items():
+        job = partial(fb.lower_bound, arms, **options)
+        yield [name, duration(statistics.median(_timed(job) for _ in range(301)))]
+
+
+def _large_table_seconds(dtype):
+    scores = np.random.default_rng(0).random((10**6, 100), dtype)
+    if dtype is np.float32:
+        scores = scores < 0.5
+    algorithm = fb.PairwiseRacing(epsilon=0, delta=0.05)  # On means so close, it takes most cells.
+    return _timed(lambda: fb.simulate(algorithm, fb.ItemTable(scores), trials=2, rng=0))
+
+
+def item_memory():
+    yield ["two trials on 1,000,000 items and 100 equal arms", "seconds", "peak memory, with yours"]
+    for name, dtype in {"right and wrong answers": np.float32, "doubles": np.float64}.items():
+        seconds, peak = _apart(_large_table_seconds, dtype)
+        yield [name, f"{seconds:.1f}", peak]
 
 
 def _reading_seconds(path):

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import fastbandit as fb
+from benchmarks.suite import many_arms
 from benchmarks.suite.rules import MyTopTwo, MyUCBE
 from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, PAC, instance
 from fastbandit.reporting.text import duration
@@ -39,6 +41,10 @@ def jobs():
         "Racing, segment": (racing, segment, 1000),
         "a user's UCB-E, n = 4": (MyUCBE(budget=2000, a=2), close, 4000),
         "a user's top-two rule, n = 4": (MyTopTwo(delta=DELTA), close, 500),
+        **{
+            f"a user's {name}, n = {n:,}": (*many_arms.workload(name, n), 20_000 // n)
+            for name, n in product(["UCB-E", "Gaussian top-two"], [100, 1000])
+        },
     }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import costs, growth, limits, pairwise, processors
+from benchmarks import costs, growth, items, limits, pairwise, processors
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.reporting.plots import Axis, Panel, Series, draw
@@ -68,6 +68,12 @@ TABLES = {
     "other-rounds": partial(ratios, "other-rounds", "a trial, n = 2,000", "fastbandit", "NumPy"),
     "python": partial(ratios, "python", "a trial", "fastbandit", "NumPy"),
     "rules": partial(ratios, "rules", "a trial", "fastbandit", "by hand"),
+    "many-arms": partial(ratios, "many-arms", "a step", "fastbandit", "scalar numba"),
+    "kernel-or-rule": partial(ratios, "kernel-or-rule", "a pull", "its kernel", "as a rule"),
+    "checkpoints": partial(
+        ratios, "checkpoints", "a trial, n = 20", "alone", "with 200 checkpoints"
+    ),
+    "lower-bound": limits.lower_bounds,
     "methods": partial(ratios, "methods", "a trial", "fastbandit", "scalar numba"),
     "anytime": partial(
         ratios, "anytime", "a trial, ε = 0.01, n = 2,000", "Racing", "AnytimeRacing"
@@ -79,6 +85,11 @@ TABLES = {
     "pairwise-unseen": pairwise.unseen,
     "pairwise-by-pull": pairwise.by_pull,
     "pairwise-errors": pairwise.errors,
+    "items": partial(ratios, "items", "a trial, 10,000 items and 67 arms", "fastbandit", "NumPy"),
+    "item-shares": items.shares,
+    "item-simulators": items.simulators,
+    "item-errors": items.skewed,
+    "item-memory": limits.item_memory,
     "growth": growth.tenfold,
     "processors": processors.whole_trials,
     "compiling": limits.compiling,

@@ -35,10 +35,10 @@ def _start(means, sums, counts, estimates, rng):
 
 @inline
 def _best(values):
-    best = 0
+    best, highest = 0, values[0]
     for arm in range(1, values.size):
-        if values[arm] > values[best]:
-            best = arm
+        if values[arm] > highest:
+            best, highest = arm, values[arm]
     return best
 
 
@@ -58,22 +58,49 @@ def _room(means, trials):
 
 @jit
 def ucb_e(means, budget, a, trials, rng):
+    """Only the pulled arm's index is found again."""
     sums, counts, estimates, out = _room(means, trials)
+    indices = np.empty(means.size)
     for trial in range(trials):
         _start(means, sums, counts, estimates, rng)
+        for arm in range(means.size):
+            indices[arm] = estimates[arm] + math.sqrt(a)
         for _ in range(budget - means.size):
-            leader, highest = 0, -math.inf
-            for arm in range(means.size):
-                index = estimates[arm] + math.sqrt(a / counts[arm])
-                if index > highest:
-                    leader, highest = arm, index
+            leader = _best(indices)
             _pull(leader, means, sums, counts, estimates, rng)
+            indices[leader] = estimates[leader] + math.sqrt(a / counts[leader])
         out[trial, 0], out[trial, 1] = _best(estimates), budget
     return out
 
 
 @jit
-def top_two(means, delta, trials, rng):
+def gaussian_top_two(means, epsilon, budget, trials, rng):
+    """EB-TC on unit Gaussians. One pass finds the rival, whose cost is also the GLR."""
+    inverses, counts, estimates, out = _room(means, trials)
+    for trial in range(trials):
+        for arm in range(means.size):
+            inverses[arm] = counts[arm] = 1.0
+            estimates[arm] = means[arm] + rng.standard_normal()
+        for _ in range(budget - means.size):
+            leader, rival, least = _best(estimates), 0, math.inf
+            best, inverse = estimates[leader], inverses[leader]
+            estimates[leader] = -math.inf  # A test for the leader would halve the speed on AVX-512.
+            for arm in range(means.size):
+                cost = (best + epsilon - estimates[arm]) ** 2 / (2 * (inverse + inverses[arm]))
+                if cost < least:
+                    rival, least = arm, cost
+            estimates[leader] = best
+            share = counts[rival] / (counts[leader] + counts[rival])
+            arm = leader if rng.random() < share else rival
+            counts[arm] += 1
+            inverses[arm] = 1 / counts[arm]
+            estimates[arm] += (means[arm] + rng.standard_normal() - estimates[arm]) * inverses[arm]
+        out[trial, 0], out[trial, 1] = _best(estimates), budget
+    return out
+
+
+@jit
+def top_two(means, delta, trials, rng, budget=2**62):
     """EB-TCI. One cost for each arm serves both the stopping rule and the choice of a rival."""
     sums, counts, estimates, out = _room(means, trials)
     log_counts = np.empty(means.size)
@@ -88,7 +115,7 @@ def top_two(means, delta, trials, rng):
                     glr = min(glr, cost)
                     if cost + log_counts[arm] < least:
                         rival, least = arm, cost + log_counts[arm]
-            if glr > math.log((1 + math.log(t)) / delta):
+            if glr > math.log((1 + math.log(t)) / delta) or t == budget:
                 break
             arm = leader if rng.random() < 0.5 else rival
             _pull(arm, means, sums, counts, estimates, rng)

@@ -6,6 +6,7 @@ import pytest
 import fastbandit as fb
 from benchmarks import baselines, scalar_baselines
 from benchmarks.comparisons import COMPARISONS
+from benchmarks.suite import many_arms
 from benchmarks.suite.workloads import DELTA, EPSILON, PAC
 
 
@@ -46,6 +47,14 @@ def test_a_baseline_does_the_same_work(algorithm, baseline, parameters):
     ours = fb.simulate(algorithm, arms, trials=101, rng=0)
     assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.05)
     assert np.median(rounds) == np.median(ours.rounds)
+
+
+def test_the_gaussian_top_two_baseline_does_the_same_work():
+    rule, arms = many_arms.workload("Gaussian top-two", 4)
+    rng, budget = np.random.default_rng(0), many_arms.budget(4)
+    chosen = scalar_baselines.gaussian_top_two(arms.means, rule.epsilon, budget, 40_000, rng)[:, 0]
+    ours = fb.simulate(rule, arms, trials=40_000, rng=0).selected[:, 0]
+    assert np.mean(chosen == 0) == pytest.approx(np.mean(ours == 0), abs=0.005)
 
 
 def test_the_racing_baseline_does_the_same_work():

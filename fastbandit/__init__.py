@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from fastbandit import instances
+from fastbandit.algorithms.by_pull.eb_tc import EBTC
 from fastbandit.algorithms.by_pull.kl_lucb import KLLUCB
 from fastbandit.algorithms.by_pull.kl_racing import KLRacing
 from fastbandit.algorithms.by_pull.lil_ucb import LilUCB
@@ -26,6 +27,7 @@ from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
 from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.batch_racing import BatchRacing
 from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
 from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.arms.base import Arms
@@ -33,6 +35,8 @@ from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
 from fastbandit.arms.categorical import Categorical
 from fastbandit.arms.gaussian import Gaussian
+from fastbandit.arms.item_oracle import ItemOracle
+from fastbandit.arms.item_table import ItemTable
 from fastbandit.arms.oracle import Oracle
 from fastbandit.arms.reading import read_arms
 from fastbandit.comparison.bound import LowerBound, lower_bound
@@ -44,13 +48,16 @@ from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
 from fastbandit.experiment.live import Experiment
 from fastbandit.experiment.standing import OpenRequest, Progress
+from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.protocol.limits import Status
+from fastbandit.reporting.progress import announce_compiling
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
 from fastbandit.statistics.intervals import intervals
 from fastbandit.version import __version__
 
 __all__ = [
+    "EBTC",
     "KLLUCB",
     "LUCB",
     "MEAS",
@@ -59,6 +66,7 @@ __all__ = [
     "Algorithm",
     "AnytimeRacing",
     "Arms",
+    "BatchRacing",
     "Bernoulli",
     "Categorical",
     "Cost",
@@ -67,6 +75,8 @@ __all__ = [
     "Experiment",
     "ExponentialGap",
     "Gaussian",
+    "ItemOracle",
+    "ItemTable",
     "KLRacing",
     "LilUCB",
     "LowerBound",
@@ -100,6 +110,8 @@ __all__ = [
     "simulate",
     "top_k",
 ]
+
+on_first_compilation(announce_compiling)
 
 if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt name.
 

@@ -46,6 +46,8 @@ SEQUENTIAL = {
     "top-two-ucb": lambda k: fb.TopTwo(k=k, **PAC, leader="ucb"),
     "kl-lucb": lambda k: fb.KLLUCB(k=k, **PAC),
     "kl-racing": lambda k: fb.KLRacing(k=k, **PAC),
+    "eb-tc": lambda _k: fb.EBTC(**PAC),
+    "batch-racing": lambda k: fb.BatchRacing(k=k, delta=0.1, batch=700, repeats=90),
     "ucb-e": lambda _k: fb.UCBE(budget=3000, a=20),
 }
 EVERY = ROUND_BASED | SEQUENTIAL

@@ -52,6 +52,7 @@ def test_the_process_pool_example_runs_under_spawn(tmp_path):
     assert ",2000,2000," in (tmp_path / "pooled/summary.csv").read_text()
 
 
+@pytest.mark.slow
 def test_the_examples_pass_mypy(tmp_path):
     for page in PAGES:
         code = "\n".join(own for language, own in examples(page) if language == "python")

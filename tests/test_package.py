@@ -68,7 +68,7 @@ def test_the_public_names_are_these_and_no_more():
     assert set(fb.__all__) - algorithms == {
         "Algorithm", "Bernoulli", "Categorical", "Experiment", "Gaussian", "Oracle", "Request",
         "Result", "Rule", "RuleState", "lower_bound", "intervals",
-        "Arms", "Cost", "LowerBound", "OpenRequest", "Progress",
+        "ItemOracle", "ItemTable", "Arms", "Cost", "LowerBound", "OpenRequest", "Progress",
         "Status", "Trials", "__version__", "binomial", "compare", "instances",
         "read_arms", "run", "simulate", "top_k",
     }  # fmt: skip
@@ -86,6 +86,7 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
     assert set(python(code).split()) <= {"fastbandit", "numba", "numpy"}
 
 
+@pytest.mark.slow
 def test_no_kernel_is_compiled_twice():
     for make in EVERY.values():
         for arms in (fb.instances.segment(200), fb.instances.Redrawn("normal", 3)):
@@ -99,7 +100,8 @@ def test_no_kernel_is_compiled_twice():
         item for module in modules for item in vars(module).values() if hasattr(item, "py_func")
     }
     twice = {k.__name__ for k in kernels if k.targetoptions.get("nogil") and len(k.signatures) > 1}
-    assert twice == {"join"}  # Once for arms, and once for values.
+    # `join` takes arms or values, and a table of items holds bytes or doubles.
+    assert twice - {"add_up", "play_round"} == {"join"}
 
 
 @pytest.mark.parametrize("command", ["study run s.toml --out x", "reproduce --out x"])

@@ -39,6 +39,42 @@ class MyTopTwo(fb.Rule):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MyGaussianTopTwo(fb.Rule):
+    """It spends its budget, but has the GLR found as if it might stop."""
+
+    budget: int
+    epsilon: float = 0.1
+
+    def rival_index(self, state, arm):
+        return -state.cost(state.leader, arm)
+
+    def done(self, state):
+        return state.t >= self.budget or state.glr > 1e9
+
+    def choose(self, state):
+        leader, rival = state.pulls(state.leader), state.pulls(state.rival)
+        return state.leader if state.random() * (leader + rival) < rival else state.rival
+
+
+@dataclass(frozen=True, kw_only=True)
+class MyLilUCB(fb.Rule):
+    """With its authors' heuristic settings."""
+
+    delta: float
+
+    def index(self, state, arm):
+        level = math.log(math.log(state.pulls(arm) + 2) / (self.delta / 5))
+        return state.mean(arm) + 1.5 * math.sqrt(level / (2 * state.pulls(arm)))
+
+    def done(self, state):
+        own = state.pulls(state.leader)
+        return own >= 1 + (1 + 10 / state.n) * (state.t - own)
+
+    def score(self, state, arm):
+        return state.pulls(arm)
+
+
+@dataclass(frozen=True, kw_only=True)
 class MyElimination(fb.Rule):
     """Successive elimination. Each round doubles the pulls, so the live arms have the most."""
 

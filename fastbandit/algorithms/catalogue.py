@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 from fastbandit import checks
+from fastbandit.algorithms.by_pull.eb_tc import EBTC
 from fastbandit.algorithms.by_pull.kl_lucb import KLLUCB
 from fastbandit.algorithms.by_pull.kl_racing import KLRacing
 from fastbandit.algorithms.by_pull.lil_ucb import LilUCB
@@ -25,6 +26,7 @@ from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
 from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.batch_racing import BatchRacing
 from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
 from fastbandit.algorithms.racing.racing import Racing
 from fastbandit.contract.algorithm import Algorithm
@@ -32,6 +34,7 @@ from fastbandit.rules.rule import Rule
 
 _USUAL_ROUNDS = 2  # For an algorithm that needs a limit, where the question has none.
 _UCB_E_EXPLORATION = 2
+_PULLS_AN_ARM_IN_A_BATCH = 100
 
 
 class Traits(NamedTuple):
@@ -48,6 +51,8 @@ class Traits(NamedTuple):
     """The settings that are worth ranking apart, by their names. The default comes first."""
     from_hardness: Callable[[float, float], Mapping[str, float]] | None = None
     """Settings that it must be told, for a budget and the sum of 1 / gap²."""
+    from_size: Callable[[int], Mapping[str, int]] | None = None
+    """Settings that it must be told, for so many arms."""
 
     @staticmethod
     def of_users(kind: type[Any]) -> "Traits":
@@ -84,6 +89,7 @@ class Traits(NamedTuple):
 
 _HEURISTIC = {"threshold": "heuristic"}
 _THRESHOLDS = {"": {}, "heuristic": _HEURISTIC}
+_ROUND_LIMITS = {"": {}, "2 rounds": {"rounds": 2}, "4 rounds": {"rounds": 4}}
 _LEADERS = {name: {"leader": name} for name in ("empirical", "thompson", "ucb")}
 _LEADERS |= {f"{name}, heuristic": leader | _HEURISTIC for name, leader in _LEADERS.items()}
 
@@ -93,7 +99,7 @@ CATALOGUE = {
     "top-two": Traits(TopTwo, takes_zero_epsilon=True, by_pull=True, variants=_LEADERS),
     "kl-lucb": Traits(KLLUCB, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
     "kl-racing": Traits(KLRacing, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
-    "racing": Traits(Racing, takes_zero_epsilon=True),
+    "racing": Traits(Racing, takes_zero_epsilon=True, variants=_ROUND_LIMITS),
     "anytime-racing": Traits(AnytimeRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
     "pairwise-racing": Traits(PairwiseRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
     "delta-elimination": Traits(DeltaElimination),
@@ -114,6 +120,10 @@ CATALOGUE = {
     ),
     "successive-rejects": Traits(SuccessiveRejects, round_for_each_arm=True),
     "uniform-allocation": Traits(UniformAllocation),
+    "eb-tc": Traits(EBTC, by_pull=True, variants=_THRESHOLDS),
+    "batch-racing": Traits(
+        BatchRacing, from_size=lambda n: {"batch": _PULLS_AN_ARM_IN_A_BATCH * n}
+    ),
 }
 
 _NAMES = {traits.kind: name for name, traits in CATALOGUE.items()}

@@ -47,6 +47,10 @@ class ArmsInfo(NamedTuple):
     identity: Callable[[], list[Any]]
     attributes: Mapping[str, Any]
     """Their "kind", and the numbers that they were made from, for a study to plot against."""
+    wide_cells: int | None
+    """If they were read from a wide table as independent arms, how many cells it had."""
+    redraws_sds: bool
+    """If so, `rewards` has stand-ins, and each source's `law` has the sds of its trials."""
 
 
 class Arms(ABC):
@@ -58,6 +62,8 @@ class Arms(ABC):
     _compiled: ClassVar[bool] = False
     _upkeep = 0
     _attributes: Mapping[str, Any] = {}
+    _wide_cells: int | None = None
+    _redraws_sds = False
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -79,6 +85,7 @@ class Arms(ABC):
         return ArmsInfo(
             len(self), self._rewards, self._simulated, self._compiled, self._upkeep,
             self._source, self._identity, {"kind": type(self).__name__, **self._attributes},
+            self._wide_cells, self._redraws_sds,
         )  # fmt: skip
 
     def __repr__(self) -> str:
@@ -93,6 +100,11 @@ def info_of(arms: object, simulated: bool = False) -> ArmsInfo:
     if simulated and not info.simulated:
         raise TypeError(f"simulations need arms with known means; use run() for {arms!r}")
     return info
+
+
+def note_wide_table(arms: Arms, cells: int) -> None:
+    """Let new arms remember the size of the table that they were read from."""
+    arms._wide_cells = cells  # noqa: SLF001 - part of making them
 
 
 class KnownArms(Arms):

@@ -20,7 +20,7 @@ from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.statistics.rewards import LARGEST_REWARD, SubGaussian, offset_for
 
-_WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.
+WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.
 
 
 class Gaussian(KnownArms):
@@ -50,7 +50,7 @@ class Gaussian(KnownArms):
         centres = self._take_means(means, names, -LARGEST_REWARD, LARGEST_REWARD)
         rewards = SubGaussian.checked(checks.in_order_of(self._names, "sd", sd), centres.size)
         low, high, least_sd = float(centres.min()), float(centres.max()), rewards.sd.min()
-        if high - low > _WIDEST_SPREAD * least_sd:
+        if high - low > WIDEST_SPREAD * least_sd:
             raise ValueError(
                 f"means must lie within 2^40 times the least sd of each other, but they range from "
                 f"{low:g} to {high:g}, and sd is {least_sd:g}"
@@ -80,7 +80,8 @@ class GaussianSource(LazySource):
     def draw(self, sweep: Sweep, streams: Words) -> Floats:
         """Each entry's sum."""
         arms, sums = sweep.arms, np.empty(sweep.arms.entries)
-        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, self._sds
+        sds = self._sds.reshape(-1, min(self._sds.size, arms.n))
+        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, sds
         self.workspace.share_out(arms.entries, partial(draw_gaussian_sums, *given, streams, sums))
         return sums
 

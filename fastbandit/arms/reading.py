@@ -7,18 +7,21 @@ from itertools import compress
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.arms.base import note_wide_table
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.categorical import Categorical, replaying
 from fastbandit.arms.gaussian import Gaussian
+from fastbandit.arms.item_table import ItemTable
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.statistics.rewards import Bounded, reward_model
 from fastbandit.tables.columns import ColumnNames, Shape, find_shape, refuse_second_outcome
+from fastbandit.tables.items import read_item_rewards
 from fastbandit.tables.layout import list_layout, wide_layout
 from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
-from fastbandit.tables.table import ReadOptions, Table, TableSource
+from fastbandit.tables.table import BLANK_HINT, ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
-from fastbandit.tables.wide import read_pulls
+from fastbandit.tables.wide import read_wide
 
 
 def read_arms(
@@ -33,12 +36,14 @@ def read_arms(
     sd: float | None = None,
     sd_column: str | None = None,
     wide: bool = False,
+    paired: bool = False,
+    item_column: str | None = None,
     where: Mapping[str, object] | None = None,
     bounds: tuple[float, float] | None = None,
     blank_is_zero: bool = False,
     skip_blank: bool = False,
     encoding: str | None = None,
-) -> Bernoulli | Categorical | Gaussian:
+) -> Bernoulli | Categorical | Gaussian | ItemTable:
     """Read arms from a table. Columns need be named only where another could change the answer.
 
     Counts and logs are summed by name, in the order in which names first come. Arms without
@@ -57,6 +62,9 @@ def read_arms(
         sd: Makes the arms `Gaussian`, with this standard deviation and any real means.
         sd_column: The same, with a standard deviation for each arm.
         wide: Each column is an arm, and each cell a pull. `name_column` then names the rows.
+        paired: All arms were scored on the same items, in a wide table or a log. It gives an
+            `ItemTable`.
+        item_column: With `paired`, the column that names the items.
         where: Keeps the rows with these values, as in {"metric": "purchase"}. A list keeps any of
             its values, and "*" all.
         bounds: For a log or a wide table, the least and the greatest reward that a pull could pay.
@@ -70,11 +78,20 @@ def read_arms(
         raise ValueError("give rating columns, or an sd, or an sd column: not two")
     span = None if bounds is None else reward_model(1, bounds=bounds, sd=None)
     assert isinstance(span, Bounded | None)
+    if checks.flag("paired", paired):
+        if rating_columns or sd is not None or sd_column:
+            raise ValueError("paired arms replay their table, so give no sd and no rating columns")
+        table, cells = read_item_rewards(path, given, item_column, wide, bool(span), options)
+        low, high = cells.rewards.min(), cells.rewards.max()
+        if span is None and not 0 <= low <= high <= 1:
+            _warn_of_the_range(table, low, high)
+        return ItemTable(cells.rewards, cells.names, bounds=bounds)
+    if item_column is not None:
+        raise ValueError("--item-column goes with --paired (in Python, paired=True)")
     if checks.flag("wide", wide):
         if given != ColumnNames(name_column) or rating_columns or sd_column:
             raise ValueError("in a wide table every column is an arm, so name no column of numbers")
-        table = Table(path, (), options, wide_layout)
-        return _from_pulls(table, *read_pulls(table, name_column, span is not None), sd, span)
+        return _from_wide(Table(path, (), options, wide_layout), name_column, sd, span)
     if rating_columns is not None:
         if span is not None:
             raise ValueError("rating columns state the rewards' range, so give no bounds")
@@ -134,6 +151,21 @@ def _sums_and_pulls(
     return sums[rows], pulls[rows]
 
 
+def _from_wide(
+    table: Table, row_names: str | None, sd: float | None, span: Bounded | None
+) -> Bernoulli | Categorical | Gaussian:
+    rewards, present, names, _ = read_wide(table, row_names, span is not None)
+    if not (present.all() or table.options.skip_blank):
+        warnings.warn(
+            f"{table.name}: {np.count_nonzero(~present):,} blank cell(s) were not counted as "
+            f"pulls. {BLANK_HINT}",
+            stacklevel=3,
+        )
+    arms = _from_pulls(table, np.nonzero(present)[1], rewards[present], names, sd, span)
+    note_wide_table(arms, rewards.size)
+    return arms
+
+
 def _from_pulls(
     table: Table, arms: Counts, rewards: Floats, names: list[str], sd: float | None,
     span: Bounded | None,
@@ -155,13 +187,17 @@ def _from_pulls(
     if low == high:
         raise ValueError(f"in {table.name} every reward is {low:g}, so no arm is best")
     if span is None:
-        warnings.warn(
-            f"{table.name}: these arms pay {low:g} to {high:g}, as its pulls did. If real pulls "
-            "can pay less or more, the costs will be too low. State the range with --bounds "
-            "LOW HIGH (in Python, bounds=)",
-            stacklevel=3,
-        )
+        _warn_of_the_range(table, low, high)
     return replaying(arms, rewards, kept or (), span or Bounded.between(low, high))
+
+
+def _warn_of_the_range(table: Table, low: float, high: float) -> None:
+    warnings.warn(
+        f"{table.name}: these arms pay {low:g} to {high:g}, as its pulls did. If real pulls can "
+        "pay less or more, the costs will be too low. State the range with --bounds LOW HIGH (in "
+        "Python, bounds=)",
+        stacklevel=4,
+    )
 
 
 def _sds(table: Table, column: int, arms: Counts) -> Floats:
@@ -177,7 +213,7 @@ def read_names(
 ) -> list[str]:
     """The distinct names in a table's column, in a bare list, or in a wide table's header."""
     if wide:
-        return read_pulls(Table(path, (), options, wide_layout), column)[2]
+        return read_wide(Table(path, (), options, wide_layout), column).names
     table = Table(path, ColumnNames(column).expected_for_names(), options, list_layout)
     try:  # A table of results has numbers, which show what its totals are.
         shape = find_shape(table, ColumnNames()) if len(table.used_columns) > 1 else Shape()

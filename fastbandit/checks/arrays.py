@@ -8,7 +8,8 @@ import numpy as np
 from fastbandit.kernels.runtime.types import Array, Floats, Ids
 
 
-def _numeric(name: str, values: object, dimensions: int | None) -> Array:
+def numeric(name: str, values: object, dimensions: int | None) -> Array:
+    """Return `values` as an array of real numbers, without a copy if it is one."""
     if np.ma.is_masked(values):
         raise ValueError(f"{name} must have no masked entries")
     try:
@@ -40,7 +41,7 @@ def reals(
     copy: bool = True,
 ) -> Floats:
     """Return an array that kernels can take, of finite numbers in [low, high]."""
-    given = _numeric(name, values, dimensions)
+    given = numeric(name, values, dimensions)
     array = (
         np.array(given, np.float64, order="C")
         if copy
@@ -60,7 +61,7 @@ def _surely_within(array: Floats, low: float, high: float) -> bool:
 
 def comparable(name: str, values: object) -> Floats:
     """Return an array that kernels can take, of numbers that keep their order as doubles."""
-    given = _numeric(name, values, 1)
+    given = numeric(name, values, 1)
     array: Floats = np.require(given, np.float64, ["C", "A", "W"])
     if given.dtype.kind == "f":
         _refuse_any(name, given, np.isnan(array), "numbers")
@@ -71,7 +72,7 @@ def comparable(name: str, values: object) -> Floats:
 
 def wholes(name: str, values: object, low: int, high: int, dimensions: int | None = 1) -> Floats:
     """Return a new array of whole numbers in [low, high], as floats. `high` is below 2^53."""
-    given = _numeric(name, values, dimensions)
+    given = numeric(name, values, dimensions)
     array = np.array(given, dtype=np.float64, order="C")
     bad = ~((array >= low) & (array <= high) & (np.floor(array) == array))
     _refuse_any(name, given, bad, f"whole numbers from {low:,} to {high:,}")
@@ -90,7 +91,7 @@ def pull_counts(pulls: object, arms: int, most: int) -> Floats:
 
 def arm_indices(name: str, values: object, n: int) -> Ids:
     """Return `values` as indices of arms. A mask is refused, as it would read as arms 0 and 1."""
-    array = _numeric(name, values, 1)
+    array = numeric(name, values, 1)
     if array.dtype == bool:
         raise TypeError(f"{name} must be indices, not a mask: use np.flatnonzero(mask)")
     return wholes(name, array, 0, n - 1).astype(np.int32)

@@ -25,6 +25,8 @@ def _number(name: str, value: object, kind: str) -> Any:
 
 def whole(name: str, value: object, low: int, high: int | None = None) -> int:
     """Return `value` as an int. A float such as 1e6 will do."""
+    if type(value) is int and low <= value and (high is None or value <= high):
+        return value  # Without making the message.
     kind = f"a whole number from {low:,} " + ("up" if high is None else f"to {high:,}")
     number = _number(name, value, kind)
     if not (low <= number <= (math.inf if high is None else high) and number % 1 == 0):
@@ -34,6 +36,8 @@ def whole(name: str, value: object, low: int, high: int | None = None) -> int:
 
 def real(name: str, value: object, low: float, high: float = math.inf, ends: str = "()") -> float:
     """Return `value` as a float. `ends` has the interval's brackets, as in "[)"."""
+    if type(value) is float and (low < value or (low == value and ends[0] == "[")) and value < high:
+        return value
     kind = f"a number in {ends[0]}{low:g}, {high:g}{ends[1]}"
     number = _number(name, value, kind)
     at_closed_end = (number == low and ends[0] == "[") or (number == high and ends[1] == "]")

@@ -12,7 +12,6 @@ import typer
 
 from fastbandit.cli import experiment, simulation, study
 from fastbandit.cli.output import notify, showing_notes
-from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.version import __version__
 
 _FAILURE, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
@@ -61,15 +60,11 @@ def _fail(message: object, status: int) -> NoReturn:
 
 def main() -> None:
     """Set the process up, and run the command."""
-    # Collections that walk numba's many objects are a tenth of compiling, and of a short command.
+    # Collections that walk numba's many objects are a tenth of a short command.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    if sys.stderr.isatty():
-        on_first_compilation(
-            lambda: notify("Compiling kernels for this machine; this happens once.")
-        )
     warnings.showwarning = lambda message, *_, **__: notify(f"warning: {message}")
     try:
         run_command()

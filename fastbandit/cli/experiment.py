@@ -14,12 +14,16 @@ from fastbandit.arms.reading import read_names
 from fastbandit.cli import experiment_status, options
 from fastbandit.cli.output import notify, print_json
 from fastbandit.experiment.intake import counting, sheets
+from fastbandit.experiment.intake.item_counting import hand_in_scored
+from fastbandit.experiment.intake.item_tables import read_scored
 from fastbandit.experiment.intake.result_tables import read_results
+from fastbandit.experiment.items import ItemList
 from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.live import Experiment, checked_settings
 from fastbandit.experiment.roster import Roster
 from fastbandit.reporting.text import printable
 from fastbandit.statistics.rewards import reward_model
+from fastbandit.tables.items import read_item_labels
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,6 +50,10 @@ def create(
     chosen: options.AlgorithmOptions,
     columns: options.ResultColumns,
     wide: options.Wide = False,
+    items: Annotated[
+        str | None, Option(help="How many items all arms share, or a file of their ids.")
+    ] = None,
+    item_column: options.ItemColumn = None,
     earlier: Annotated[
         Path | None, Option(metavar="FILE", help="Results from before, to steer the pulls.")
     ] = None,
@@ -64,10 +72,20 @@ def create(
         int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide, for_names)
     )
     roster = Roster(*checks.count_and_names(n_or_names))
-    rewards = reward_model(roster.n, bounds=bounds, sd=sd, minimize=minimize)
+    listed = None
+    if items is not None:
+        for_items = for_names if items == arms else replace(reading, where=None)
+        listed = ItemList.checked(
+            int(items) if items.isdecimal() else read_item_labels(items, item_column, for_items)
+        )
+    elif item_column is not None:
+        raise ValueError("--item-column goes with --items")
+    rewards = reward_model(
+        roster.n, bounds=bounds, sd=sd, minimize=minimize, items=listed.count if listed else None
+    )
     before = earlier and read_results(earlier, roster, rewards, columns.names(), reading)
     totals = before.merged().of_every_arm(roster.n) if before else None
-    settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals)
+    settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals, listed)
     ledger = Ledger.create(file, settings, roster.names, algorithm)
     if before:
         counting.note_earlier(ledger, before)
@@ -80,18 +98,19 @@ def ask(
     out: Annotated[Path | None, Option(help="A new CSV file. By default, standard output.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Write a sheet of the pulls still owed, with a column of sums to fill in."""
-    owed, sheet = sheets.prepare_sheet(Ledger.open(file))
+    """Write a sheet of the pulls still owed, with a column of results to fill in."""
+    sheet = sheets.Sheet.of(Ledger.open(file))
+    owed = sheet.owed
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
     if json:
         print_json(owed.to_dict())
     elif out:
-        sheets.save_sheet(out, owed, sheet)
+        sheet.save(out)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
-        sheets.write_sheet(sys.stdout, owed, sheet, terminal=sys.stdout.isatty())
+        sheet.write(sys.stdout, terminal=sys.stdout.isatty())
     if owed.arms.size == 0:
         notify(f"Round {owed.round} is owed nothing; close it with advance.")
     elif out:
@@ -107,6 +126,7 @@ def tell(
         Path, Argument(metavar="RESULTS", help="A filled-in sheet, or a log with a row a pull.")
     ],
     columns: options.ResultColumns,
+    item_column: options.ItemColumn = None,
     round: Annotated[
         int | None,
         options.count_option(help="Their round. By default the file's, or the open one."),
@@ -129,16 +149,19 @@ def tell(
 ) -> None:
     """Record results. Where rows may have been told before, it asks for a flag."""
     ledger = Ledger.open(file)
-    table = read_results(
-        results,
-        ledger.roster,
-        ledger.settings.rewards,
-        columns.names(),
-        columns.reading(),
-        id_column or (),
-    )
     way = counting.Way(new_rows, running_totals, tuple(id_column or ()), since_start)
-    experiment_status.show_receipt(ledger, counting.hand_in(ledger, table, way, round, label), json)
+    if ledger.items is not None:
+        if way != counting.Way():
+            raise ValueError("each arm and item counts once, so give no flag for how to count rows")
+        scored = read_scored(results, ledger, columns.names(), item_column, columns.reading())
+        receipt = hand_in_scored(ledger, scored, label)
+    else:
+        table = read_results(
+            results, ledger.roster, ledger.settings.rewards, columns.names(), columns.reading(),
+            id_column or (),
+        )  # fmt: skip
+        receipt = counting.hand_in(ledger, table, way, round, label)
+    experiment_status.show_receipt(ledger, receipt, json)
 
 
 @app.command()

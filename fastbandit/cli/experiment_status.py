@@ -45,7 +45,10 @@ def show_receipt(ledger: Ledger, receipt: Receipt, json: bool) -> None:
             )
     if receipt.repeated:
         print(f"Left out {receipt.repeated:,} row(s) that were recorded before.")
-        print("If they really are further pulls, hand them in with a new --label.")
+        if ledger.items is None:
+            print("If they really are further pulls, hand them in with a new --label.")
+    if receipt.unasked:
+        print(f"Left out {receipt.unasked:,} row(s) that no round has asked for so far.")
     if progress.owed:
         print(f"Round {progress.round} is still owed {progress.owed:,} pull(s).")
     elif not progress.done:
@@ -104,7 +107,9 @@ def _best_first(ledger: Ledger, progress: Progress, most: int) -> dict[str, Arra
 def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
     table = _best_first(ledger, progress, most)
     widths = table["upper"] - table["lower"]
-    narrowest = widths[np.isfinite(widths)].min(initial=ledger.settings.rewards.span)
+    narrowest = widths[np.isfinite(widths) & (widths > 0)].min(
+        initial=ledger.settings.rewards.span / 2
+    )
     decimals = max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
 
     def text(value: object) -> str:

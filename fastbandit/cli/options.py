@@ -16,6 +16,7 @@ from fastbandit.algorithms import catalogue
 from fastbandit.arms import synthetic
 from fastbandit.arms.base import Arms
 from fastbandit.arms.reading import read_arms
+from fastbandit.arms.redrawn import by_name
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.tables.columns import ColumnNames
 from fastbandit.tables.table import ReadOptions
@@ -51,6 +52,7 @@ Rounds: TypeAlias = Annotated[int | None, count_option(help="Plan for at most th
 Capacity: TypeAlias = Annotated[int | None, count_option(help="The most pulls in one round.")]
 Budget: TypeAlias = Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")]
 NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
+ItemColumn: TypeAlias = Annotated[str | None, Option(help="The column that names shared items.")]
 Wide: TypeAlias = Annotated[bool, Option("--wide", help="The table has a column for each arm.")]
 Bounds: TypeAlias = Annotated[
     tuple[float, float] | None, Option(metavar="LOW HIGH", help="The range of one pull's reward.")
@@ -81,6 +83,8 @@ class AlgorithmOptions:
     heuristic: Annotated[bool | None, Option("--heuristic", help="lil-ucb: no guarantee.")] = None
     threshold: Annotated[str | None, Option(help="proved, or heuristic (no guarantee).")] = None
     leader: Annotated[str | None, Option(help="top-two: empirical, thompson or ucb.")] = None
+    batch: Annotated[int | None, Option(help="batch-racing: the pulls in a round.")] = None
+    repeats: Annotated[int | None, Option(help="batch-racing: of one arm, at most.")] = None
     a: Annotated[float | None, Option("--a", help="ucb-e: how much to explore.")] = None
     pooled: Annotated[
         bool | None, Option("--pooled", help="sequential-halving: rank on all pulls so far.")
@@ -138,6 +142,10 @@ class ArmsOptions(ResultColumns):
     sd: Annotated[float | None, Option(help="Makes the arms Gaussian, with this sd.")] = None
     sd_column: Annotated[str | None, Option(help="The same, with an sd for each arm.")] = None
     wide: Wide = False
+    paired: Annotated[bool, Option("--paired", help="All arms were scored on the same items.")] = (
+        False
+    )
+    item_column: ItemColumn = None
     bounds: Bounds = None
     redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
 
@@ -151,9 +159,7 @@ class ArmsOptions(ResultColumns):
         ):
             if columns or not colon:
                 raise ValueError(f"{family} takes a size, as in {family}:2000, and has no columns")
-            return synthetic.by_name(
-                family, _count(n), k=k, seed=seed, redraw=self.redraw, sd=self.sd
-            )
+            return by_name(family, _count(n), k=k, seed=seed, redraw=self.redraw, sd=self.sd)
         if self.redraw:
             raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
         if self.rating_columns:

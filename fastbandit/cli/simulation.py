@@ -66,7 +66,7 @@ def simulate(
         return
     low, high = summary["error_interval"]
     pulls, rounds = rounded(summary["pulls_mean"]), rounded(summary["rounds_mean"])
-    cut = summary["unfinished"]
+    cut, cells = summary["unfinished"], len(instance) * (info_of(instance).rewards.items or 0)
     print_facts({
         "algorithm": described(name, parameters),
         "guarantee": runs.guarantee,
@@ -74,6 +74,7 @@ def simulate(
         "trials": f"{trials:,}, with seed {seed}",
         "error rate": f"{summary['error_rate']:.3g} (95% interval: {low:.2g} to {high:.2g})",
         "pulls": f"{pulls} on average, 95% within {rounded(summary['pulls_p95'])}",
+        **({"of the table": f"{summary['pulls_mean'] / cells:.1%}"} if cells else {}),
         **({"lower bound": bound} if bound else {}),
         "rounds": f"{rounds} on average, at most {summary['rounds_max']:,}",
         "unfinished": f"{cut:,} (stopped by a limit, so with no guarantee)" if cut else 0,
@@ -108,6 +109,7 @@ def compare(
       fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
       fastbandit compare votes.csv --rating-columns bad=1,fair=2,good=3 --epsilon 0.1 --delta 0.05
       fastbandit compare ads.csv --budget 20000
+      fastbandit compare models.csv --paired --epsilon 0.01 --delta 0.05
     """  # noqa: D301
     seed = checks.seed(seed)
     instance = reading.load(arms, k, seed)
@@ -116,9 +118,11 @@ def compare(
         budget=budget, capacity=capacity, all=every, workers=workers, minimize=minimize,
         progress=True,
     )  # fmt: skip
+    cells = len(instance) * (info_of(instance).rewards.items or 0)
     if json:
         print_json([
             {**vars(cost), "algorithm": cost.name, "parameters": parameters_of(cost.algorithm)}
+            | ({"table_share": cost.pulls_mean / cells} if cells else {})
             for cost in costs
         ])  # fmt: skip
         return
@@ -134,16 +138,20 @@ def compare(
         for key, value in parameters_of(best.algorithm).items()
         if value is not None and value is not False
     ]
+    has_the_tables_range = isinstance(instance, Categorical) or (
+        reading.paired and (rewards.worst, rewards.span) != (0, 1)
+    )
     if not isinstance(rewards, Bounded):
         flags.append(f"--sd {_shortest(rewards.span / 2)}")
-    elif isinstance(instance, Categorical) and not (reading.bounds or reading.rating_columns):
+    elif has_the_tables_range and not (reading.bounds or reading.rating_columns):
         flags.append("--bounds LOW HIGH")  # A pilot's extremes need not be those of real pulls.
     elif (rewards.low, rewards.high) != (0, 1):
         flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
     if minimize:
         flags.append("--minimize")
     print(f"\nTo run {best.name} on real arms:")
-    print("  fastbandit experiment create FILE --arms NAMES --algorithm", best.name, *flags)
+    arms_flags = "--arms NAMES --items ITEMS" if reading.paired else "--arms NAMES"
+    print("  fastbandit experiment create FILE", arms_flags, "--algorithm", best.name, *flags)
 
 
 def _shortest(number: float) -> str:

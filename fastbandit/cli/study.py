@@ -130,7 +130,7 @@ def leaderboard(
 def reproduce(
     out: Annotated[Path, Option(help="The folder for the pictures and CSV files.")],
     only: Annotated[
-        list[str] | None, Option(metavar="PAPER", help="jin, garivier-kaufmann or audibert.")
+        list[str] | None, Option(metavar="PAPER", help="jin, garivier-kaufmann, audibert or jun.")
     ] = None,
     full: Annotated[bool, Option("--full", help="More trials, and lil'UCB on Uniform.")] = False,
     seed: Annotated[int, options.count_option(help="Another seed gives other trials.")] = 0,

@@ -54,7 +54,7 @@ def evidence_needed(delta: float) -> float:
 
 
 def lower_bound(
-    arms: Arms, k: int = 1, epsilon: float = 0, delta: float = 0.1, *, minimize: bool = False
+    arms: Arms, k: int = 1, epsilon: float = 0.0, delta: float = 0.1, *, minimize: bool = False
 ) -> LowerBound:
     """The mean pulls that these arms cost any algorithm that is right on all arms of their kind.
 
@@ -70,7 +70,8 @@ def lower_bound(
     >>> round(bound.time), bound.weights.round(2).tolist(), round(bound.pulls)
     (990, [0.42, 0.39, 0.14, 0.06], 1740)
     """
-    n, rewards = info_of(arms).n, info_of(arms).rewards.directed(minimize)
+    info = info_of(arms)
+    n, rewards = info.n, info.rewards.directed(minimize)
     if not isinstance(arms, Bernoulli | Gaussian):
         raise TypeError(
             f"the lower bound is known for Bernoulli and Gaussian arms, not for {arms!r}"
@@ -81,25 +82,28 @@ def lower_bound(
     if k == n:
         return LowerBound(0.0, np.full(n, 1 / n), 0.0, 0.0, asymptotic=False)
 
-    turned = rewards.sign * arms.means
-    order = np.argsort(-turned, kind="stable")
-    if turned[order[k - 1]] == turned[order[k]] and not epsilon:
+    means = arms.means
+    order = (means if rewards.minimize else -means).argsort(kind="stable")
+    means = means[order]
+    if means[k - 1] == means[k] and not epsilon:
         raise ValueError(
-            f"the means at ranks {k} and {k + 1} are both {arms.means[order[k]]:g}, so no number "
+            f"the means at ranks {k} and {k + 1} are both {means[k]:g}, so no number "
             "of pulls can tell them apart; give an epsilon above 0"
         )
-    pairs: lower_bounds.Pairs
-    if isinstance(rewards, SubGaussian):
-        variances = np.broadcast_to(rewards.sd**2, n)[order]
-        pairs = lower_bounds.GaussianPairs(turned[order], variances, epsilon)
+    if isinstance(rewards, SubGaussian):  # In units of the largest sd, nothing overflows.
+        unit = rewards.span / 2
+        sds = rewards.sd[order] / unit if rewards.sd.size > 1 else rewards.sd / unit
+        problem = lower_bounds.Problem(
+            (means - means[k]) / (rewards.sign * unit), sds, epsilon / unit
+        )
     else:
-        pairs = lower_bounds.BernoulliPairs(turned[order] - rewards.worst, epsilon)
-    pulls, at_most = lower_bounds.solve(pairs, k)
-    time, weights = float(pulls.sum()), np.empty(n)
+        problem = lower_bounds.Problem(1 - means if rewards.minimize else means, None, epsilon)
+    pulls, time, at_most = lower_bounds.solve(problem, k)
+    weights = np.empty(n)
     weights[order] = pulls / time
     at_most, at_any_delta = max(at_most, time), time
     if epsilon:
-        at_any_delta = lower_bounds.time_to_rule_out(pairs, k)
+        at_any_delta = lower_bounds.time_to_rule_out(problem, k)
         time = time if k == 1 else at_any_delta  # Other answers may be cheaper than the top k.
     return LowerBound(time, weights, at_any_delta * evidence_needed(delta), at_most, epsilon > 0)
 

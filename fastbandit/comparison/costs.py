@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
+from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
 from fastbandit.algorithms.racing.racing import Racing
-from fastbandit.arms.base import Arms
+from fastbandit.arms.base import Arms, ArmsInfo, info_of
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.comparison.table import Comparison, Cost, cost_of
+from fastbandit.contract.algorithm import takes_items
 from fastbandit.engine.batches import worker_count
 from fastbandit.engine.drivers import paired
 from fastbandit.engine.results import Trials
@@ -66,10 +68,17 @@ def compare(
     >>> compare(arms, k=5, epsilon=0.05, delta=0.1, rounds=3, rng=0)[0].name
     'racing'
     """
+    info = info_of(arms, simulated=True)
+    items = int(info.rewards.items or 0)
     capacity = capacity if capacity is None else checks.whole("capacity", capacity, 1)
     if budget is None and epsilon is not None and delta is not None:
         racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
-        paired(racing, arms, minimize, simulated=True)
+        paired(
+            PairwiseRacing(k=k, epsilon=epsilon, delta=delta) if items else racing,
+            arms,
+            minimize,
+            simulated=True,
+        )
         question = {"k": racing.k, "epsilon": racing.epsilon, "delta": racing.delta}
     elif budget is not None and epsilon is None and delta is None:
         paired(UniformAllocation(k=k, budget=budget), arms, minimize, simulated=True)
@@ -77,7 +86,7 @@ def compare(
         racing, question = None, {"k": k, "budget": budget}
     else:
         raise TypeError("compare needs epsilon and delta, or else a budget")
-    listed = list(_candidates(question | {"rounds": rounds, "capacity": capacity}, len(arms)))
+    listed = list(_candidates(question | {"rounds": rounds, "capacity": capacity}, info))
     usual = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000)
     count = usual if trials is None else checks.whole("trials", trials, 1, 10**6)
     few = count if trials else max(usual // _FEWER_WITH_MANY_ROUNDS, 8)
@@ -123,7 +132,13 @@ def compare(
         if bound is not None:
             notes.insert(0, f"Lower bound: {bound}.")
         notes[:0] = _remarks(costs, rounds, partial(play, trials=min(count, 200)))
-    return Comparison(costs, notes, for_a_budget=racing is None)
+    if info.wide_cells and any(cost.pulls_mean > info.wide_cells for cost in costs):
+        notes.append(
+            f"That is up to {rounded(max(cost.pulls_mean for cost in costs))} pulls, but the table "
+            f"has only {info.wide_cells:,} cells. If its rows are items that all arms share, add "
+            "--paired (paired=True), which never costs more than the table."
+        )
+    return Comparison(costs, notes, racing is None, cells=items * info.n)
 
 
 class _Candidate(NamedTuple):
@@ -132,14 +147,17 @@ class _Candidate(NamedTuple):
     pull_by_pull: bool
 
 
-def _candidates(question: Mapping[str, Any], n: int) -> Iterator[_Candidate]:
+def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[_Candidate]:
     """The algorithms that can answer it with no tuning to the true means, and no weaker promise."""
     for name, traits in catalogue.CATALOGUE.items():
         settings = traits.settings_for(question)
         too_few_rounds = traits.plans_as_it_goes and question["rounds"] and not question["capacity"]
-        if settings is None or traits.lacks(settings) or too_few_rounds:
+        unsuited = too_few_rounds if arms.rewards.items is None else not takes_items(traits.kind)
+        if settings is None or traits.lacks(settings) or unsuited:
             continue
-        slow = traits.by_pull or (traits.round_for_each_arm and n > _MOST_ARMS_FOR_A_ROUND_EACH)
+        slow = traits.by_pull or (
+            traits.round_for_each_arm and arms.n > _MOST_ARMS_FOR_A_ROUND_EACH
+        )
         for variant in traits.variants.values() if "budget" in question else [{}]:
             yield _Candidate(name, {**settings, **variant}, slow)
 

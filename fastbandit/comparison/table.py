@@ -58,9 +58,13 @@ def _rounds_of(cost: Cost) -> str:
 class Comparison(list[Cost]):
     """A list of costs, best first, that prints as a table with notes."""
 
-    def __init__(self, costs: list[Cost], notes: list[str], for_a_budget: bool) -> None:
+    def __init__(
+        self, costs: list[Cost], notes: list[str], for_a_budget: bool, cells: int = 0
+    ) -> None:
         super().__init__(costs)
         self._notes, self._for_a_budget = notes, for_a_budget
+        self._cells = cells
+        """Of the table, if the arms share their items."""
         if for_a_budget:
             self.sort(key=lambda cost: (cost.error_rate, cost.regret_mean))
         else:
@@ -75,11 +79,19 @@ class Comparison(list[Cost]):
             fewest, most = (pick(cost.trials for cost in self) for pick in (min, max))
             runs = (f"{fewest:,} to " if fewest < most else "") + f"{most:,}"
             notes.append(f"From {runs} simulated runs of each, with seed {self[0].seed}.")
-        table = self._errors() if self._for_a_budget else self._pulls(promises)
+        rows, right = self._errors() if self._for_a_budget else self._pulls(promises)
+        if self._cells:
+            shares = [f"{100 * cost.pulls_mean / self._cells:.3g}%" for cost in self]
+            rows = [
+                [row[0], share, *row[1:]]
+                for row, share in zip(rows, ["of the table", *shares], strict=True)
+            ]
+            right = [1, *(at + 1 for at in right)]
+            notes.insert(len(promises), f"The whole table has {self._cells:,} cells.")
         wrapped = [textwrap.fill(note, _PAGE_WIDTH, subsequent_indent="    ") for note in notes]
-        return "\n".join([table, "", *wrapped])
+        return "\n".join([aligned(rows, right), "", *wrapped])
 
-    def _pulls(self, promises: list[str]) -> str:
+    def _pulls(self, promises: list[str]) -> tuple[list[list[str]], list[int]]:
         rows = [["algorithm", "mean pulls", "95% within", "rounds", "guarantee", "pulls by round"]]
         for cost in self:
             shown = [rounded(pulls) for pulls in cost.round_pulls[:_ROUNDS_SHOWN]]
@@ -89,9 +101,9 @@ class Comparison(list[Cost]):
             promise = f"[{promises.index(cost.guarantee) + 1}]"
             pulls = rounded(cost.pulls_mean), rounded(cost.pulls_p95)
             rows.append([cost.name, *pulls, _rounds_of(cost), promise, by_round or "pull by pull"])
-        return aligned(rows, right=(1, 2))
+        return rows, [1, 2]
 
-    def _errors(self) -> str:
+    def _errors(self) -> tuple[list[list[str]], list[int]]:
         rows = [["algorithm", "error rate", "95% interval", "mean regret", "mean pulls", "rounds"]]
         for cost in self:
             low, high = cost.error_interval
@@ -100,4 +112,4 @@ class Comparison(list[Cost]):
                 f"{cost.error_rate:.3g}", f"{low:.2g} to {high:.2g}", f"{cost.regret_mean:.3g}",
                 rounded(cost.pulls_mean), _rounds_of(cost),
             ])  # fmt: skip
-        return aligned(rows, right=(1, 3, 4))
+        return rows, [1, 3, 4]

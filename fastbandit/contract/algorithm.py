@@ -1,6 +1,7 @@
 """The contract that every algorithm meets."""
 
 import inspect
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -49,6 +50,8 @@ class Algorithm:
 
     _promises_each_rank: ClassVar[bool] = True
     """If false, the promise is only that each chosen mean is within epsilon of the k-th best."""
+    _takes_shared_items: ClassVar[bool] = False
+    _needs_scale: ClassVar[bool] = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A guarantee is about one behaviour, so a subclass that changes that starts without it."""
@@ -76,14 +79,25 @@ class Algorithm:
         raise NotImplementedError(f"{type(self).__name__} does not define play(self, n, rng)")
 
     def _prepared(self, n: int, rewards: RewardModel, compiled: bool) -> Procedure:
+        if rewards.items is not None and not self._takes_shared_items:
+            raise ValueError(
+                f"{type(self).__name__} needs independent pulls, but these arms share their items. "
+                "Use PairwiseRacing or, for a fixed budget, SequentialHalving, SuccessiveRejects "
+                "or UniformAllocation"
+            )
         self._check_against(n, rewards)
-        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, self.guarantee)
+        promise = self.guarantee + ("" if self.guarantee == NO_GUARANTEE else rewards.proviso)
+        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, promise)
+        goal = goal._replace(needs_scale=self._needs_scale)
         procedure = self._procedure(goal, compiled)
+        if rewards.items is not None and isinstance(procedure, RoundProcedure):
+            procedure = replace(procedure, takes_any_pulls=False)  # Each arm owes certain items.
         return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         """How the engine is to play it. `compiled` says whether a loop can draw from the arms."""
         play = partial(play_trials, self.play, type(self).__name__, goal.k)
+        goal = goal._replace(needs_scale=False)  # It is told sums, and nothing else.
         return RoundProcedure(goal, play, opaque=True, most_trials=MOST_TRIALS_IN_PYTHON)
 
     @property
@@ -146,7 +160,7 @@ def checked_algorithm(algorithm: object) -> Algorithm:
     return algorithm
 
 
-# These two are the only ways in. Users subclass Algorithm, so a public name on it could clash with
+# These are the only ways in. Users subclass Algorithm, so a public name on it could clash with
 # one of their fields, and would have to be kept for ever.
 
 
@@ -158,3 +172,8 @@ def prepared(algorithm: object, n: int, rewards: RewardModel, compiled: bool = F
 def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:
     """A checked algorithm with its defaults spelled out, so that they can be stored."""
     return algorithm._resolved(n, rewards)  # noqa: SLF001
+
+
+def takes_items(kind: type[Algorithm]) -> bool:
+    """Whether algorithms of this class run on shared items."""
+    return kind._takes_shared_items  # noqa: SLF001

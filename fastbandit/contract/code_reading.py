@@ -1,10 +1,12 @@
 """Reads what a user's methods depend on: other methods, helpers, classes and global values."""
 
+import builtins
 import dataclasses
 import dis
 import enum
 import hashlib
 import inspect
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -81,6 +83,12 @@ def users_function(value: object) -> FunctionType | None:
     if isinstance(function, FunctionType) and _package_of(function) not in _LIBRARIES:
         return function
     return None
+
+
+def _goes_by_its_name(value: object) -> bool:
+    """Whether it is a built-in, or a function or a class of `math` or of NumPy itself."""
+    name = getattr(value, "__name__", None)
+    return isinstance(name, str) and any(vars(it).get(name) is value for it in (builtins, math, np))
 
 
 def do_the_same(first: FunctionType, second: FunctionType) -> bool:
@@ -187,7 +195,7 @@ class Code:
     def _read_containers(self, function: FunctionType, written: set[str]) -> None:
         known = len(self.functions)
         for path, value in values_read_by(function):
-            if not callable(value) and path[0] not in written:
+            if not callable(value) and (path[0] not in written or path[1:]):
                 self._described.append(self._describe(value))
         while known < len(self.functions):
             self._read(self.functions[known])
@@ -225,7 +233,8 @@ class Code:
             return self._describe((value.func, value.args, value.keywords))
         if isinstance(value, MethodType):
             return self._describe((value.__func__, value.__self__))
-        self.opaque.append(value)
+        if not _goes_by_its_name(value):
+            self.opaque.append(value)
         kind = value if isinstance(value, type) else type(value)
         parts = [] if isinstance(value, ModuleType) else [getattr(value, "__wrapped__", None)]
         if self._is_users_class(kind):

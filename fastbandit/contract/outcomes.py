@@ -1,6 +1,6 @@
 """The one record of how trials ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,3 +34,5 @@ class Outcomes:
     """Each trial's rounds, if they were asked for."""
     allocation: Counts | None
     """(trials, n) each arm's pulls, if they were asked for."""
+    selected_at: Ids | None = field(default=None, kw_only=True)
+    """(trials, checkpoints, k) the answer at each checkpoint. A simulation keeps only grades."""

@@ -18,7 +18,6 @@ from fastbandit.protocol.rounds import Play, Query
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.rewards import RewardModel
-from fastbandit.statistics.table import ArmTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +75,10 @@ class Goal(NamedTuple):
     each_rank: bool
     """If false, each chosen mean need only be within epsilon of the k-th best."""
     guarantee: str
+    never_stops: str | None = None
+    """If it has no end of its own, what to tell a user who has set no limit."""
+    needs_scale: bool = True
+    """Whether it takes the rewards' sds from their model, so that a batch must share them."""
 
 
 @dataclass(frozen=True)
@@ -105,26 +108,30 @@ class LoopJob(NamedTuple):
     batch: Batch
     k: int
     law: Law
+    redraws_sds: bool
+    """If so, the law has the sds that the algorithm may know, and the reward model has not."""
     limits: Limits
     history: bool
     allocation: bool
-    checkpoint: Callable[[], None]
-    """To be called every few moments. It raises if the run has been cancelled."""
+    raise_if_cancelled: Callable[[], None]
+    """To be called every few moments."""
 
     def outcomes(
-        self, table: ArmTable, preference: Floats, pulls: Counts, rounds: Counts,
-        status_codes: NDArray[np.uint8], log: Counts | None = None,
+        self, chosen: Scores, pulls: Counts, rounds: Counts, status_codes: NDArray[np.uint8],
+        allocation: Counts, selected_at: Ids, log: Counts | None = None,
     ) -> Outcomes:  # fmt: skip
-        """Choose each trial's k highest in the column `preference`.
-
-        `log` has a row of (trial, arms, pulls) for each round.
-        """
-        table.streams = substreams(self.batch.streams, Purpose.TIES)
-        chosen = self.batch.everyone.scored(preference, table.streams).top(self.k)
+        """How the trials ended. `log` has a row of (trial, arms, pulls) for each round."""
         history = None if log is None else _by_trial(log, pulls.size)
-        allocation = table.allocation() if self.allocation else None
-        selected, estimates = self.batch.reported(table.means(of=chosen))
-        return Outcomes(selected, estimates, pulls, rounds, status_codes, history, allocation)
+        kept = allocation if self.allocation else None
+        return Outcomes(
+            *self.batch.reported(chosen),
+            pulls,
+            rounds,
+            status_codes,
+            history,
+            kept,
+            selected_at=selected_at,
+        )
 
 
 def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:

@@ -91,7 +91,7 @@ def play_graded(
 ) -> Trials:
     """Play the trials with these numbers on `workers` threads."""
     (procedure, arms, rewards), options, total = driver.pairing, driver.options, len(numbers)
-    goal = procedure.goal
+    goal, checkpoints = procedure.goal, options.limits.checkpoints
     trials = Trials(
         selected=np.empty((total, goal.k), dtype=np.int32),
         estimates=None,
@@ -105,6 +105,9 @@ def play_graded(
         numbers=numbers,
         seed=options.seed,
         guarantee=goal.guarantee,
+        checkpoints=np.array(checkpoints) if checkpoints else None,
+        regret_at=np.empty((total, len(checkpoints))) if checkpoints else None,
+        correct_at=np.empty((total, len(checkpoints)), dtype=bool) if checkpoints else None,
     )
     last: tuple[Floats, Floats, Floats] | None = None  # True means, turned, and their best k.
 
@@ -116,8 +119,12 @@ def play_graded(
         if known is None or known[0] is not means:
             turned = -means if rewards.minimize else means
             last = known = means, turned, best_means(turned, goal.k)
-        grades = grade(goal, rewards.span, outcomes.selected, *known[1:])
-        trials.regret[rows], trials.correct[rows] = grades
+        for selected, regret, correct in [
+            (outcomes.selected[:, None], trials.regret[:, None], trials.correct[:, None]),
+            (outcomes.selected_at, trials.regret_at, trials.correct_at),
+        ]:
+            if selected is not None and regret is not None and correct is not None:
+                regret[rows], correct[rows] = grade(goal, rewards.span, selected, *known[1:])
         for name, part in vars(outcomes).items():
             if (whole := getattr(trials, name)) is not None:
                 whole[rows] = part
@@ -140,13 +147,19 @@ def best_means(means: Floats, k: int) -> Floats:
 def grade(
     goal: Goal, span: float, selected: Ids, means: Floats, best: Floats
 ) -> tuple[Floats, Flags]:
-    """Each trial's regret, and whether it kept the promise. Higher `means` are better."""
-    chosen = means[0].take(selected) if len(means) == 1 else np.take_along_axis(means, selected, 1)
-    if selected.shape[1] > 1:
-        chosen.sort(axis=1)
+    """The regret of (trials, answers, k) arms, and whether they keep the promise.
+
+    Higher `means` are better.
+    """
+    if len(means) == 1:
+        chosen = means[0].take(selected)
+    else:
+        chosen = np.take_along_axis(means[:, None], selected, 2)
+    if goal.k > 1:
+        chosen.sort(axis=2)
     # Reducing across long rows is far quicker than along short ones.
-    shortfalls = np.subtract(best.T, chosen.T, order="C")
-    regret = shortfalls.max(axis=0)
+    shortfalls = np.subtract(best.T[:, :, None], chosen.transpose(2, 0, 1), order="C")
+    regret = shortfalls.max(axis=0) if goal.k > 1 else shortfalls[0]
     promised = regret if goal.each_rank else shortfalls[0]
-    scale = np.minimum(span, np.maximum(np.abs(best).max(axis=1), 1.0))
+    scale = np.minimum(span, np.maximum(np.abs(best).max(axis=1, keepdims=True), 1.0))
     return regret, promised <= goal.epsilon + _SLACK * scale

@@ -19,7 +19,7 @@ from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from fastbandit.statistics.rewards import RewardModel
+from fastbandit.statistics.rewards import RewardModel, SubGaussian
 
 # A batch should spread Python's overhead thinly, yet keep its arrays in the processor's cache.
 _ENTRIES_A_BATCH = 1 << 20
@@ -80,6 +80,7 @@ class Driver(ABC):
         self._workspace = Workspace(options.threads)
         self._every_arm = np.arange(pairing.arms.n, dtype=np.int32)
         self.cancelled = threading.Event()
+        self._has_own_scale = pairing.arms.redraws_sds and pairing.procedure.goal.needs_scale
         self.batch_size = self._fitting(pairing.arms.n)
         """How many trials the next batch should have. No result depends on it."""
 
@@ -101,17 +102,23 @@ class Driver(ABC):
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
         source = self.pairing.arms.source(streams, self._workspace)
-        return self._play(Batch(everyone, self.pairing.rewards, streams), source), source.means
+        rewards = self.pairing.rewards
+        if self._has_own_scale:
+            rewards = SubGaussian(sd=source.law().sds, minimize=rewards.minimize)
+        return self._play(Batch(everyone, rewards, streams), source), source.means
 
     @abstractmethod
     def _play(self, batch: Batch, source: Source) -> Outcomes: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
         procedure, arms, _ = self.pairing
-        entries = max(entries_a_trial, procedure.goal.k, arms.upkeep)
+        if self._has_own_scale:
+            return 1
+        answers = procedure.goal.k * (len(self.options.limits.checkpoints) + 1)
+        entries = max(entries_a_trial, answers, arms.upkeep)
         return max(1, min(_ENTRIES_A_BATCH // entries, procedure.most_trials, _MOST_TRIALS))
 
-    def _checkpoint(self) -> None:
+    def _raise_if_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise CancelledError
 
@@ -139,7 +146,7 @@ class RoundDriver(Driver):
         history = options.history is not False
         runner = RoundRunner(self._procedure, batch, options.limits, history, options.allocation)
         while runner.request is not None:
-            self._checkpoint()
+            self._raise_if_cancelled()
             answers = source.answer(runner.request)
             runner.answer(answers)
             widest = max(widest, sum(answer.held for answer in answers))
@@ -178,7 +185,16 @@ class LoopDriver(Driver):
         options, started = self.options, time.perf_counter()
         history = not self._procedure.pull_by_pull if options.history is None else options.history
         k, law = self._procedure.goal.k, source.law()
-        job = LoopJob(batch, k, law, options.limits, history, options.allocation, self._checkpoint)
+        job = LoopJob(
+            batch,
+            k,
+            law,
+            self.pairing.arms.redraws_sds,
+            options.limits,
+            history,
+            options.allocation,
+            self._raise_if_cancelled,
+        )
         outcomes = self._procedure.play(job)
         seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
         timely = int(batch.everyone.trials * _SECONDS_A_LOOP_BATCH / seconds)
@@ -188,6 +204,11 @@ class LoopDriver(Driver):
 
 def driver_for(pairing: Pairing, options: Options) -> Driver:
     """The driver for this kind of algorithm. Nothing else in the engine tells the kinds apart."""
+    limits = options.limits
+    if pairing.procedure.goal.never_stops and not limits.are_given:
+        if not limits.checkpoints:
+            raise TypeError(f"{pairing.procedure.goal.never_stops}, or set max_pulls")
+        options = options._replace(limits=limits._replace(pulls=limits.last_checkpoint))
     if isinstance(pairing.procedure, LoopProcedure):
         return LoopDriver(pairing.procedure, pairing, options)
     return RoundDriver(pairing.procedure, pairing, options)

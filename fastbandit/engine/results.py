@@ -35,7 +35,7 @@ class Result:
     guarantee: str
     """The algorithm's guarantee if the run finished, else "none"."""
     table: dict[str, Array] | None = field(default=None, repr=False)
-    """For a live experiment, its last `Progress.table`."""
+    """For a live experiment, its last `Progress.table`. On shared items, columns name and pulls."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for JSON. NaN and infinity become None."""
@@ -48,6 +48,11 @@ def only_result(
     """The result of a batch of one."""
     selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status_codes[0]]
     assert outcome.estimates is not None
+    table = None
+    if outcome.allocation is not None:
+        (pulls,) = outcome.allocation
+        labels = np.arange(pulls.size) if names is None else np.array(names, dtype=object)
+        table = {"name": labels, "pulls": pulls}
     return Result(
         selected=selected,
         names=None if names is None else tuple(names[arm] for arm in selected.tolist()),
@@ -58,6 +63,7 @@ def only_result(
         history=None if outcome.history is None else outcome.history[0],
         seed=seed,
         guarantee=guarantee if status is Status.FINISHED else NO_GUARANTEE,
+        table=table,
     )
 
 
@@ -86,6 +92,12 @@ class Trials(Outcomes):
     """Pass it as `rng` to repeat the trials."""
     guarantee: str
     """What the algorithm promises of each finished trial."""
+    checkpoints: Counts | None = None
+    """The numbers of pulls that `simulate` was given as `checkpoints`, if any."""
+    regret_at: Floats | None = None
+    """(trials, checkpoints) `regret`, as if `max_pulls` had been each of them."""
+    correct_at: Flags | None = None
+    """(trials, checkpoints) `correct`, in the same way."""
 
     @cached_property
     def status(self) -> Array:

@@ -1,6 +1,6 @@
 """Steps an algorithm through its rounds, and keeps its trials within their limits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +64,33 @@ def _exact_cost(sweeps: Sequence[Sweep], trial: int) -> int | None:
     return cost
 
 
+class CheckpointAnswers:
+    """Each trial's best k before the round that would pass a checkpoint, as a limit there gives."""
+
+    def __init__(self, checkpoints: Sequence[int], trials: int) -> None:
+        self._checkpoints, self._passed = np.array(checkpoints), np.zeros(trials, dtype=np.int64)
+        self._noted: list[tuple[Counts, Counts, Ids]] = []
+
+    def note(self, reached: Counts, guess: Callable[[Flags], Scores]) -> None:
+        """Ask for a `guess` where the next round, which has `reached` so many pulls, passes any."""
+        passed = np.maximum(np.searchsorted(self._checkpoints, reached), self._passed)
+        if (passing := passed > self._passed).any():
+            trials, arms = np.flatnonzero(passing), guess(passing).column
+            self._noted.append(
+                (trials, (passed - self._passed)[trials], arms.reshape(trials.size, -1))
+            )
+            self._passed = passed
+
+    def with_final(self, chosen: Scores) -> Ids:
+        """(trials, checkpoints, k) the answers. Those after a trial's end are its final one."""
+        size, left = chosen.trials, self._checkpoints.size - self._passed
+        noted = [*self._noted, (np.arange(size), left, chosen.column.reshape(size, -1))]
+        trials, repeats, arms = map(np.concatenate, zip(*noted, strict=True))
+        order = np.argsort(trials, kind="stable")
+        answers: Ids = arms[order].repeat(repeats[order], axis=0)
+        return answers.reshape(size, self._checkpoints.size, -1)
+
+
 class RoundRunner:
     """One batch in play. While there is a `request`, pass its answers to `answer`."""
 
@@ -85,6 +112,9 @@ class RoundRunner:
         self._costs: list[RoundCost] | None = [] if history else None
         self._table = ArmTable(batch.everyone, batch.streams) if allocation else None
         self._guessed: Scores | None = None
+        self._answers = (
+            CheckpointAnswers(limits.checkpoints, trials) if limits.checkpoints else None
+        )
         self._play = procedure.play(batch)
         self._resume(None)
 
@@ -101,7 +131,7 @@ class RoundRunner:
         marks = np.zeros(self._batch.n, dtype=bool)
         for ranking in () if self._procedure.opaque else self._asked.guess:
             marks[ranking.top(marks.size).column] = True
-        if (nearness := self.nearness()) is not None:
+        if self._batch.rewards.items is None and (nearness := self.nearness()) is not None:
             return ~(nearness >= 1)
         for sweep in self._asked.sweeps:
             marks[sweep.arms.column] = True
@@ -116,6 +146,7 @@ class RoundRunner:
         return Outcomes(
             *self._batch.reported(self._chosen), self._pulls, self._rounds, self._status,
             self._history(), None if self._table is None else self._table.allocation(),
+            selected_at=self._answers.with_final(self._chosen) if self._answers else None,
         )  # fmt: skip
 
     def _history(self) -> list[tuple[RoundRecord, ...]] | None:
@@ -159,6 +190,8 @@ class RoundRunner:
                 f"the first round would need {most:.3g} pulls of each of {cost.arms.max():,} arms, "
                 "but the limits are 2^52 for one arm and 2^63 - 1 in all; ask for less precision"
             )
+        if self._answers:
+            self._answers.note(np.where(self._stopped, 0, self._pulls + cost.pulls), self._guess)
         if self._limits.rounds is not None:
             self._stop((cost.arms > 0) & (self._rounds >= self._limits.rounds), Status.ROUND_LIMIT)
         if self._limits.pulls is not None:

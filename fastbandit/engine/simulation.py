@@ -1,5 +1,7 @@
 """`run` and `simulate`."""
 
+from collections.abc import Iterable
+
 from fastbandit import checks
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
@@ -26,7 +28,8 @@ def run(
 
     Args:
         algorithm: A built-in algorithm, or your own.
-        arms: `Bernoulli`, `Categorical`, `Gaussian`, `Oracle` or `instances.Redrawn`.
+        arms: `Bernoulli`, `Categorical`, `Gaussian`, `instances.Redrawn`, `ItemTable`,
+            `Oracle` or `ItemOracle`.
         rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         max_pulls: Stop before any round that would pass this, and return the best so far.
         max_rounds: The same for rounds. To keep the guarantee, use an algorithm's `rounds`.
@@ -41,8 +44,9 @@ def run(
     pairing = paired(algorithm, arms, minimize, simulated=False)
     limits, threads = Limits.checked(max_pulls, max_rounds), worker_count(workers)
     seed = checks.seed(rng)
-    outcome, _ = driver_for(pairing, Options(seed, limits, threads, history=None)).play(range(1))
-    return only_result(outcome, arms.names, seed, algorithm.guarantee)
+    options = Options(seed, limits, threads, None, allocation=pairing.rewards.items is not None)
+    outcome, _ = driver_for(pairing, options).play(range(1))
+    return only_result(outcome, arms.names, seed, pairing.procedure.goal.guarantee)
 
 
 def simulate(
@@ -54,6 +58,7 @@ def simulate(
     workers: int | None = None,
     max_pulls: int | None = None,
     max_rounds: int | None = None,
+    checkpoints: Iterable[int] | None = None,
     progress: ProgressOption = False,
     history: bool = False,
     allocation: bool = False,
@@ -65,12 +70,14 @@ def simulate(
 
     Args:
         algorithm: A built-in algorithm, or your own.
-        arms: `Bernoulli`, `Categorical`, `Gaussian` or `instances.Redrawn`.
+        arms: `Bernoulli`, `Categorical`, `Gaussian`, `instances.Redrawn` or `ItemTable`.
         trials: How many trials, or a range of their numbers.
         rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
         workers: Threads. By default, the cores that this process may use.
         max_pulls: Stop a trial before any round that would pass this.
         max_rounds: The same for rounds.
+        checkpoints: Rising numbers of pulls. `regret_at` and `correct_at` then grade each trial as
+            if `max_pulls` had been each of them.
         progress: True for a bar on a terminal, or a function of (trials done, trials in all).
         history: Whether to keep each trial's rounds.
         allocation: Whether to keep how often each trial pulled each arm.
@@ -83,7 +90,12 @@ def simulate(
     """
     pairing = paired(algorithm, arms, minimize, simulated=True)
     numbers = _trial_numbers(trials, algorithm.k)
-    limits, threads = Limits.checked(max_pulls, max_rounds), worker_count(workers)
+    limits, threads = Limits.checked(max_pulls, max_rounds, checkpoints), worker_count(workers)
+    if len(numbers) * len(limits.checkpoints) > _MOST_VALUES:
+        raise ValueError(
+            f"trials * checkpoints must be at most {_MOST_VALUES:,} in one simulation, got "
+            f"{len(numbers):,} * {len(limits.checkpoints):,}; a study has no such limit"
+        )
     history, allocation = checks.flag("history", history), checks.flag("allocation", allocation)
     if allocation and len(numbers) * len(arms) > _MOST_VALUES:
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbandit.contract.outcomes import RoundRecord
+from fastbandit.experiment.items import ItemRounds, Scored
 from fastbandit.experiment.store import Record, Store, Told
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
@@ -26,6 +27,8 @@ class Settings(NamedTuple):
     token: str
     """Tells apart experiments that are otherwise alike. Sheets carry it."""
     created_by: str
+    item_labels: list[str | int] | None = None
+    """The shared items, unless there are none or they go by their numbers."""
 
     def to_json(self) -> dict[str, Any]:
         """The settings as they are stored."""
@@ -66,6 +69,8 @@ class Outcome(NamedTuple):
     in_play: Flags
     nearness: Floats | None = None
     """How near each arm is to being beaten, if the algorithm says."""
+    places: Counts | None = None
+    """The items that it asks for, if the arms share their items."""
 
     def store(self, store: Store) -> None:
         """Add it to the file."""
@@ -113,6 +118,8 @@ class Facts:
         self.files: list[dict[str, Any]] = []
         """What is known of each file that was handed in, unless it has been retracted."""
         self.result: Record | None = None
+        items = settings.rewards.items
+        self.item_rounds = None if items is None else ItemRounds(int(items))
 
     @property
     def round(self) -> int:
@@ -151,6 +158,12 @@ class Facts:
         )
         return np.maximum(self.wanted() - told.pulls[self.outcome.arms].astype(np.int64), 0)
 
+    def owed_places(self) -> list[Counts]:
+        """For each arm that is still owed anything, the items that it lacks."""
+        assert self.item_rounds is not None
+        _, places, rewards = self.item_rounds.open
+        return [places[np.isnan(rewards[:, at])] for at in np.flatnonzero(self.owed())]
+
     def require_open(self) -> None:
         """Refuse to go on with an experiment that is done."""
         if self.done:
@@ -176,6 +189,10 @@ class Facts:
         match about["kind"]:
             case "outcome":
                 self.outcome = Outcome.of(record, self.settings.n)
+                if self.item_rounds and self.outcome.places is not None:
+                    self.item_rounds.begin(self.outcome.arms, self.outcome.places)
+            case "item batch" if self.item_rounds:
+                self.item_rounds.add(about["label"], Scored(**arrays))
             case "round":
                 self._close_round(Told.from_arrays(arrays), about)
             case "answer":
@@ -187,6 +204,8 @@ class Facts:
                 self.files = [file for file in self.files if file["label"] != about["label"]]
                 self.late_parts.pop(about["label"], None)
                 self._empty_the_open_round()
+                if self.item_rounds:
+                    self.item_rounds.retract(about["label"])
             case "late batch":
                 self.late_parts[about["label"]] = Told.from_arrays(arrays)
             case "file":
@@ -202,7 +221,8 @@ class Facts:
         self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
         self._closed_pulls += told.pulls
         self.closed = self.closed.plus(told.of_every_arm(self.settings.n))
-        self.steadiness.close_round(self.closed)
+        if self.item_rounds is None:  # An arm's reward on an item is a fixed fact.
+            self.steadiness.close_round(self.closed)
         self._empty_the_open_round()
 
     def _empty_the_open_round(self) -> None:
@@ -240,4 +260,5 @@ class Facts:
         """Withdraw arms in the file. Others may have been ruled out for being worse than they."""
         terms = self.outcome.terms
         in_play = not terms.takes_any_pulls and (terms.opaque or self.outcome.in_play[arms].any())
+        in_play = in_play and (self.item_rounds is None or self.round > 1)
         self._store.add_record("withdrawal", {"arms": arms}, in_play=bool(in_play))

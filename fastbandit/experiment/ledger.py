@@ -13,6 +13,7 @@ from fastbandit.algorithms.catalogue import CATALOGUE
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.experiment import migration
 from fastbandit.experiment.facts import Facts, Settings
+from fastbandit.experiment.items import ItemList
 from fastbandit.experiment.player import (
     CannotGoOnError,
     Player,
@@ -26,6 +27,12 @@ from fastbandit.kernels.runtime.types import Counts
 from fastbandit.protocol.limits import Status
 
 
+def check_label(label: object) -> None:
+    """Refuse what cannot be a batch's label."""
+    if label is not None and not (isinstance(label, str) and label):
+        raise TypeError(f"label must be a string that is not empty, got {label!r}")
+
+
 class Ledger:
     """What `Experiment` and the commands both work on."""
 
@@ -34,6 +41,8 @@ class Ledger:
         algorithm: Algorithm | None,
     ) -> None:  # fmt: skip
         self.store, self.settings, self.roster = store, settings, Roster(settings.n, names)
+        count = settings.rewards.items
+        self.items = None if count is None else ItemList(int(count), settings.item_labels)
         self._given = algorithm
         self._facts: Facts | None = None
         self._player: Player | None = None
@@ -102,12 +111,18 @@ class Ledger:
             owed = facts.owed()
             arms = facts.outcome.arms[owed > 0]
             names = self.roster.names_of(arms)
-            return OpenRequest(facts.round, self.roster.given_out(arms), names, owed[owed > 0])
+            items = tuple(map(self.items.at, facts.owed_places())) if self.items else None
+            given_out = self.roster.given_out(arms)
+            return OpenRequest(facts.round, given_out, names, owed[owed > 0], items)
 
     def tell(self, round: int, told: Told, label: str | None, late: Told = NOTHING) -> str:
         """Record a checked batch, and return its label. `late` is any part from earlier rounds."""
-        if label is not None and not (isinstance(label, str) and label):
-            raise TypeError(f"label must be a string that is not empty, got {label!r}")
+        if self.items is not None:
+            raise ValueError(
+                "this experiment's arms share their items, so it needs each reward: tell it a "
+                "table with the columns name, item and reward"
+            )
+        check_label(label)
         round = checks.whole("round", round, 1)
         with self.facts(write=True) as facts:
             takes_any = facts.outcome.terms.takes_any_pulls
@@ -176,12 +191,17 @@ class Ledger:
                 raise ValueError(f"round {round} cannot be closed, as round {facts.round} is open")
             outcome, owed = facts.outcome, facts.owed()
             if owed.any() and not outcome.terms.takes_any_pulls:
-                if not force:
+                if not force or self.items:
+                    way_out = (
+                        "withdraw the arm"
+                        if self.items
+                        else "advance by force and lose the guarantee"
+                    )
                     raise ValueError(
                         f"round {facts.round} is still owed {exact_sum(owed):,} pull(s) of "
                         f"{np.count_nonzero(owed):,} arm(s), such as "
                         f"{self.roster.call(outcome.arms[(owed > 0).argmax()])}; tell them, or "
-                        "advance by force and lose the guarantee"
+                        f"{way_out}"
                     )
                 if round is None and seen != facts.round:
                     raise ValueError(
@@ -189,7 +209,10 @@ class Ledger:
                     )
             player = self.player(facts)
             self._player = None  # If anything fails from here on, the next call replays the file.
-            if outcome.terms.takes_any_pulls:
+            if facts.item_rounds is not None:
+                facts.store_round(Told(outcome.arms, facts.open.take(outcome.arms)), None)
+                player.hear_items(facts.item_rounds.open, facts.withdrawn)
+            elif outcome.terms.takes_any_pulls:
                 told = Told.of_all(facts.open)
                 facts.store_round(told, None)
                 player.hear_any(told, facts.late, facts.withdrawn)
@@ -224,7 +247,8 @@ class Ledger:
                 reason = f"it was made with the algorithm's revision {stored}"
                 raise CannotGoOnError(self.store.name, f"{reason}, not {algorithm.revision}")
             player = Player(algorithm, self.settings, facts.round)
-            if (round := player.replay(self.store)) is not None:
+            item_rounds = facts.item_rounds.rounds if facts.item_rounds else ()
+            if (round := player.replay(self.store, item_rounds=item_rounds)) is not None:
                 raise CannotGoOnError(
                     self.store.name,
                     f"in round {round} the algorithm no longer asks for what is stored. Its code "

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +11,15 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of
+from fastbandit.arms.item_oracle import Score, Scorer
 from fastbandit.arms.oracle import Pull, checked_sums
 from fastbandit.contract.algorithm import Algorithm, prepared, resolved
 from fastbandit.engine.results import Result
 from fastbandit.experiment.facts import Settings
+from fastbandit.experiment.intake.item_counting import hand_in_scored
+from fastbandit.experiment.intake.item_tables import read_scored
 from fastbandit.experiment.intake.result_tables import read_results
+from fastbandit.experiment.items import ItemList, Scored
 from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.player import described
 from fastbandit.experiment.roster import Roster, check_names
@@ -62,6 +67,7 @@ class Experiment:
         sd: ArrayLike | None = None,
         minimize: bool = False,
         earlier: tuple[Any, Any] | None = None,
+        items: Any = None,
     ) -> Self:
         """Start an experiment.
 
@@ -76,12 +82,21 @@ class Experiment:
             minimize: Whether the lowest means are the best.
             earlier: For `PairwiseRacing` and `AnytimeRacing`: each arm's pulls and sum of rewards
                 from before. They steer the pulls, and are never evidence.
+            items: The items that all arms are to be scored on: distinct texts or whole numbers, or
+                how many there are. Results are then told for each arm and item.
         """
         roster = Roster(*checks.count_and_names(n_or_names))
         sd = checks.in_order_of(roster.names, "sd", sd)
-        rewards = reward_model(roster.n, bounds=bounds, sd=sd, minimize=minimize)
+        listed = None if items is None else ItemList.checked(items)
+        rewards = reward_model(
+            roster.n,
+            bounds=bounds,
+            sd=sd,
+            minimize=minimize,
+            items=listed.count if listed else None,
+        )
         totals = None if earlier is None else _checked_earlier(earlier, roster, rewards)
-        settings, algorithm = checked_settings(algorithm, roster, rewards, rng, totals)
+        settings, algorithm = checked_settings(algorithm, roster, rewards, rng, totals, listed)
         return cls(Ledger.create(path, settings, roster.names, algorithm))
 
     @classmethod
@@ -119,6 +134,7 @@ class Experiment:
         successes_column: str | None = None,
         pulls_column: str | None = None,
         reward_column: str | None = None,
+        item_column: str | None = None,
         where: Mapping[str, object] | None = None,
         blank_is_zero: bool = False,
         skip_blank: bool = False,
@@ -128,6 +144,8 @@ class Experiment:
         Args:
             table: A DataFrame in place of `arms`, `pulls` and `sums`. It has the arms' names, and
                 either pulls and sums or a reward for each pull, in columns that say so.
+                With `items` it has a name, an item and a reward in each row. A pair that was told
+                before changes nothing, and one that no round has asked for is left out.
             round: The round that they belong to. A table goes to its own, or else to the open one.
             arms: Indices, or names.
             pulls: How often each was pulled. More than was asked for is fine, provided that the
@@ -139,12 +157,14 @@ class Experiment:
             successes_column: The summed rewards.
             pulls_column: The pulls.
             reward_column: The reward of each pull.
+            item_column: The item of each reward.
             where: The values of the rows that count.
             blank_is_zero: A missing number means 0.
             skip_blank: A missing number means that there is no result.
 
         Returns:
-            The batch's label, which is made up if none was given.
+            The batch's label, which is made up if none was given. It is empty if a table of items
+            has nothing new.
         """
         ledger, rewards = self._ledger, self._ledger.settings.rewards
         given = [column is not None for column in (arms, pulls, sums)]
@@ -154,6 +174,9 @@ class Experiment:
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
         columns = ColumnNames(name_column, None, successes_column, pulls_column, reward_column)
         options = ReadOptions(where, None, blank_is_zero, skip_blank)
+        if ledger.items is not None:
+            scored = read_scored(table, ledger, columns, item_column, options)
+            return "".join(hand_in_scored(ledger, scored, label).labels) or label or ""
         results = read_results(table, ledger.roster, rewards, columns, options)
         with ledger.facts(write=True):
             return results.tell(ledger, results.round_for(ledger, round, label), label)
@@ -184,25 +207,46 @@ class Experiment:
             self._ledger.stop()
             return self._ledger.standing().result()
 
-    def run(self, pull: Pull) -> Result:
+    def run(self, pull: Pull | Score, *, executor: Executor | None = None) -> Result:
         """Ask, call `pull` and tell, until the experiment is done. It may be killed and run again.
 
         Args:
             pull: As for `Oracle`: given arrays of arm indices and of pull counts, it returns each
                 arm's sum of rewards. If a run is killed inside it, those pulls are asked for again.
+                With `items`, it is `ItemOracle`'s `score`, and each call is saved as it returns.
+            executor: With `items`, it scores several arms at once.
         """
-        if not callable(pull):
+        scorer = None
+        if self._ledger.items is not None:
+            scorer = Scorer.checked(pull, executor, self._ledger.settings.rewards)
+        elif not callable(pull):
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
+        elif executor is not None:
+            raise ValueError("an executor is for an experiment with items")
         with self._ledger.facts() as facts:
             if not facts.done:
                 self._ledger.player(facts)  # If it cannot go on, no pull is wasted.
         while (result := self.result) is None:
             owed = self.ask()
-            if owed.arms.size:
+            if scorer is not None:
+                self._score(scorer)
+            elif owed.arms.size:
                 sums = pull(np.array(owed.arms), owed.pulls.copy())
                 self.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
             self.advance(round=owed.round)
         return result
+
+    def _score(self, scorer: Scorer) -> None:
+        ledger = self._ledger
+        assert ledger.items is not None
+        with ledger.facts() as facts:
+            arms, places = facts.outcome.arms[facts.owed() > 0], facts.owed_places()
+        names = ledger.roster.names_of(arms) or arms.tolist()
+        calls = list(zip(names, map(ledger.items.at, places), strict=True))
+        for at, rewards in scorer.results(calls):
+            hand_in_scored(
+                ledger, Scored(np.full(rewards.size, arms[at]), places[at], rewards), None
+            )
 
     def progress(self) -> Progress:
         """Where the experiment stands."""
@@ -216,14 +260,18 @@ class Experiment:
 
 def checked_settings(
     algorithm: Algorithm, roster: Roster, rewards: RewardModel, rng: checks.Rng,
-    earlier: Totals | None,
+    earlier: Totals | None, items: ItemList | None,
 ) -> tuple[Settings, Algorithm]:  # fmt: skip
     """The settings of a new experiment, and its algorithm with all defaults spelled out."""
     checks.whole("the number of arms in an experiment", roster.n, 1, MOST_ARMS)
     if roster.names:
         check_names(roster.names)
     procedure = prepared(algorithm, roster.n, rewards)
+    if procedure.goal.never_stops:
+        raise TypeError(procedure.goal.never_stops)
     takes_any_pulls = getattr(procedure, "takes_any_pulls", False)
+    if earlier is not None and items is not None:
+        raise ValueError("an experiment with items takes no earlier data")
     if earlier is not None and algorithm.k < roster.n and not takes_any_pulls:
         raise ValueError(
             f"only AnytimeRacing and PairwiseRacing can use earlier data, not {name_of(algorithm)}"
@@ -231,7 +279,7 @@ def checked_settings(
     algorithm, token = resolved(algorithm, roster.n, rewards), secrets.token_hex(8)
     made_by = f"fastbandit {__version__}"
     stored = described(algorithm), roster.n, rewards, checks.seed(rng), earlier, token, made_by
-    return Settings(*stored), algorithm
+    return Settings(*stored, items.labels if items else None), algorithm
 
 
 def _checked_earlier(earlier: Any, roster: Roster, rewards: RewardModel) -> Totals:

@@ -30,7 +30,7 @@ from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.protocol.sets import UNKNOWN
 from fastbandit.protocol.streams import Purpose, substreams
-from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds
 
 _KEPT_TABLES, _NEW_TABLES = TABLES[:5], TABLES[5:]
 _OLD_TABLES = {
@@ -229,7 +229,7 @@ class _OldStanding(Standing):
     def _first_contradiction(self) -> None:
         return None
 
-    def _certifying_bounds(self) -> AnytimeBounds:
+    def _certifying_bounds(self) -> AnytimeBounds | ItemBounds:
         n, terms = self._facts.settings.n, self._terms
         if terms.certificate is None:
             return self._shown

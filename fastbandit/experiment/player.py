@@ -1,5 +1,6 @@
 """An experiment's algorithm in play. Only going on to another round needs it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,11 @@ from fastbandit.contract.procedures import RoundProcedure
 from fastbandit.engine.drivers import single_batch
 from fastbandit.engine.rounds import RoundRunner
 from fastbandit.experiment.facts import Outcome, Settings, Terms
+from fastbandit.experiment.items import ItemRound
 from fastbandit.experiment.store import NOTHING, Store, Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.items import ItemAnswer, Shuffle
 from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
 from fastbandit.protocol.sets import ArmSets
@@ -77,6 +80,9 @@ class Player:
         batch = single_batch(settings.n, settings.rewards, settings.seed)
         batch = replace(batch, is_live=True, rounds_played=rounds_played, earlier=settings.earlier)
         self._runner = RoundRunner(procedure, batch, Limits())
+        items = settings.rewards.items
+        self._shuffle = None if items is None else Shuffle(int(items), batch.streams)
+        self._places: Counts | None = None
         self.asked = self._next_request()
         """None once the algorithm has ended."""
 
@@ -84,6 +90,8 @@ class Player:
         while self._runner.request is not None:
             asked = FlatRequest(self._runner.request)
             if asked.arms.size or self.terms.takes_any_pulls:
+                if self._shuffle is not None:
+                    self._places = self._shuffle.next_of_one(asked.pulls[0]).astype(np.int64)
                 return asked
             self._runner.answer(asked.answers(np.empty(0)))
         return None
@@ -94,6 +102,14 @@ class Player:
         missing, offset = np.isnan(sums), self._settings.rewards.offset
         sums = (sums - offset * pulls) * (self.asked.pulls / pulls)
         self._runner.answer(self.asked.answers(sums, missing if missing.any() else None))
+        self.rounds, self.asked = self.rounds + 1, self._next_request()
+
+    def hear_items(self, round: ItemRound, withdrawn: Flags) -> None:
+        """Close a round in which every arm that is not withdrawn has all its rewards."""
+        assert self.asked is not None
+        table = round.rewards - self._settings.rewards.offset
+        table[:, withdrawn[round.arms]] = np.nan
+        self._runner.answer([ItemAnswer.of_one(self.asked.seeded, table)])
         self.rounds, self.asked = self.rounds + 1, self._next_request()
 
     def hear_any(self, told: Told, late: Told, withdrawn: Flags) -> None:
@@ -116,7 +132,9 @@ class Player:
         sweep = Sweep(ArmSets.shared(n, arms.astype(np.int32), 1), pulls, by_arm=True)
         return self.asked.seeded.answer(sweep, sums - offset * pulls, withdrawn[arms])
 
-    def replay(self, store: Store, same_pulls: bool = True) -> int | None:
+    def replay(
+        self, store: Store, same_pulls: bool = True, item_rounds: Sequence[ItemRound] = ()
+    ) -> int | None:
         """Hear the file's rounds. Return the first in which it asks for something else, if any.
 
         Without `same_pulls`, it need only ask for the same arms.
@@ -137,6 +155,10 @@ class Player:
                     same_pulls and not np.array_equal(pulls, request["pulls"])
                 ):
                     return self.rounds + 1
+                if "places" in request and not np.array_equal(request["places"], self._places):  # type: ignore[arg-type]
+                    return self.rounds + 1
+            elif about["kind"] == "round" and item_rounds:
+                self.hear_items(item_rounds[self.rounds], withdrawn)
             elif about["kind"] == "round" and self.terms.takes_any_pulls:
                 self.hear_any(Told.from_arrays(arrays), late, withdrawn)
                 late = NOTHING
@@ -156,5 +178,12 @@ class Player:
         (best,), (estimates,) = runner.best_so_far() if self.rounds else ([NO_ARMS], [NO_MEANS])
         request = self.asked.arms, self.asked.pulls
         return Outcome(
-            self.terms, None, *request, best, estimates, runner.in_play(), runner.nearness()
+            self.terms,
+            None,
+            *request,
+            best,
+            estimates,
+            runner.in_play(),
+            runner.nearness(),
+            self._places,
         )

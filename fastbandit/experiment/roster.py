@@ -27,7 +27,7 @@ class _Indices(np.ndarray[Any, Any]):
         return repr(self.view(np.ndarray))
 
 
-def check_names(names: tuple[str, ...]) -> None:
+def check_names(names: tuple[str, ...], of: str = "arm") -> None:
     """Refuse a name that a sheet could not carry."""
 
     def fault_of(text: str) -> str | None:
@@ -44,7 +44,7 @@ def check_names(names: tuple[str, ...]) -> None:
             too_long = len(name) > _LONGEST_NAME and f"has over {_LONGEST_NAME:,} characters"
             if fault := fault_of(name) or too_long:
                 raise ValueError(
-                    f"the name of arm {arm} {fault}, so no sheet could carry it: {name!r:.60}"
+                    f"the name of {of} {arm} {fault}, so no sheet could carry it: {name!r:.60}"
                 )
 
 

@@ -21,7 +21,7 @@ from fastbandit.protocol.sets import UNKNOWN, ArmSets
 from fastbandit.protocol.streams import trial_streams
 from fastbandit.reporting.text import json_ready
 from fastbandit.statistics.certificates import IntervalCertificate
-from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds
 
 RESULT_NOT_STORED = (
     "this experiment ended before results were stored, and only its algorithm as it was then knows "
@@ -46,10 +46,13 @@ class OpenRequest:
     """The names of `arms`, if the arms have names."""
     pulls: Counts
     """For each of `arms`."""
+    items: tuple[list[Any], ...] | None = None
+    """If the arms share their items: those that each of `arms` is still to be scored on."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for JSON."""
-        return dict(json_ready(vars(self)))
+        fields = dict(json_ready(vars(self)))
+        return {name: it for name, it in fields.items() if name != "items" or it is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,8 @@ class Progress:
     table: dict[str, Array] = field(repr=False)
     """Columns name, pulls, mean, lower, upper and state, over all pulls told so far.
 
+    On shared items they are over the closed rounds.
+
     With earlier data, `pulls` counts those too, and a column `earlier` says how many they are.
     They have no part in the mean or the interval.
 
@@ -115,7 +120,11 @@ class Standing:
         self._ties = trial_streams(facts.settings.seed, range(1))
         self._totals, self._unsteady = self._evidence(), self._first_contradiction()
         self._means = self._totals.means()
-        self._shown = AnytimeBounds.simultaneous(n, self._rewards, self.delta)
+        self._shown: AnytimeBounds | ItemBounds = (
+            ItemBounds(n, self._rewards, self.delta)
+            if facts.item_rounds
+            else AnytimeBounds.simultaneous(n, self._rewards, self.delta)
+        )
 
         lower, upper = self._certifying_bounds().turned(*self._totals)
         upper[facts.withdrawn] = -np.inf
@@ -142,14 +151,15 @@ class Standing:
         self._in_play[self.best] = True
 
     def _evidence(self) -> Totals:
-        return self._facts.totals
+        """Of shared items, those that come back first need not be a fair sample."""
+        return self._facts.closed if self._facts.item_rounds else self._facts.totals
 
     def _first_contradiction(self) -> tuple[int, int] | None:
         facts = self._facts
         arm = facts.steadiness.unsteady_arm(*Told.of_all(facts.open))
         return facts.unsteady or (None if arm is None else (facts.round, arm))
 
-    def _certifying_bounds(self) -> AnytimeBounds:
+    def _certifying_bounds(self) -> AnytimeBounds | ItemBounds:
         """An algorithm that stops on intervals has tighter ones than the table shows."""
         if self._terms.certificate != "intervals":
             return self._shown
@@ -196,7 +206,8 @@ class Standing:
         if self.certified_epsilon >= widest:
             return NO_GUARANTEE
         epsilon = float(Context(3, ROUND_CEILING).create_decimal(repr(self.certified_epsilon)))
-        return self._among_the_rest(guarantees.by_rank(self._terms.k, epsilon, self.delta))
+        promise = guarantees.by_rank(self._terms.k, epsilon, self.delta)
+        return self._among_the_rest(promise + self._rewards.proviso)
 
     def _among_the_rest(self, promise: str) -> str:
         if promise == NO_GUARANTEE or not self._facts.withdrawn.any():

@@ -32,6 +32,7 @@ TABLES = (
     "checksum TEXT NOT NULL, arrays BLOB NOT NULL)",
 )
 _TYPES = {"arms": "<i4", "best": "<i4", "pulls": "<i8", "in_play": "u1", "keys": "<u8"}
+_TYPES |= {"places": "<i4"}
 _USUAL_TYPE = "<f8"
 
 

@@ -13,7 +13,8 @@ from fastbandit.algorithms.elimination.round_limited_elimination import RoundLim
 from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.racing.racing import Racing
-from fastbandit.arms.synthetic import FAMILIES, by_name
+from fastbandit.arms.redrawn import by_name
+from fastbandit.arms.synthetic import FAMILIES
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.simulation import simulate
 from fastbandit.kernels.runtime.types import Counts

@@ -20,6 +20,7 @@ class Purpose(enum.IntEnum):
     PICKS = 4
     ORDER = 5
     USER = 6
+    ITEMS = 7
 
 
 def trial_streams(seed: int, trials: range) -> Words:

@@ -13,7 +13,7 @@ from fastbandit.reporting.text import printable
 COLOURS = [
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255",
     "#999933", "#777777", "#332288", "#44AA99", "#AA4499", "#8C510A", "#E31A1C", "#66A61E",
-    "#7570B3", "#1A3FFF", "#01454F", "#B8A000", "#FF7F50", "#E7298A",
+    "#7570B3", "#1A3FFF", "#01454F", "#B8A000", "#FF7F50", "#E7298A", "#6A3D9A", "#00A0A0",
 ]  # fmt: skip
 BLACK = COLOURS.index("#000000")
 

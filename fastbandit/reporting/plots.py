@@ -29,6 +29,7 @@ _INCHES_A_CHARACTER = 0.068
 _LEGEND_CHARACTERS = 46
 _MOST_COLUMNS = 3
 _MOST_TICKS = 7
+_LEAST_TICK_GAP = 0.12  # As a share of the range plotted.
 
 
 class Series(NamedTuple):
@@ -160,11 +161,16 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         look, places = _look(series), np.array(series.x)
         values, limits, is_limit = _shown(series, log)
         (handles[series.label],) = axes.plot(places, values, **look)
-        if series.low is not None and series.high is not None:
+        if series.low is not None and series.high is not None and series.marked:
             ends = (np.array(end)[~is_limit] for end in (series.low, series.high))
             axes.vlines(places[~is_limit], *ends, color=look["color"], linewidth=1)
+        elif series.low is not None and series.high is not None:  # A curve gets a band.
+            band = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
+            axes.fill_between(places, series.low, series.high, ~is_limit, **band)
         if is_limit.any():
-            axes.plot(places[is_limit], limits, "v", color=look["color"], markersize=6)
+            step = 1 if series.marked else -(-limits.size // _MOST_TICKS)
+            places, limits = places[is_limit][::step], limits[::step]
+            axes.plot(places, limits, "v", color=look["color"], markersize=6)
             handles |= _upper_limit_key(axes)
     if limit := panel.limit:
         if len(set(limit.y)) == 1 and limit.joined:
@@ -182,7 +188,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         _label_log_axis(axes.xaxis)
     if x.categories:
         axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
-    elif len(ticks) <= _MOST_TICKS and all(
+    elif _have_room(ticks, axes.xaxis) and all(
         series.joined and series.marked for series in panel.series
     ):
         axes.set_xticks(ticks)
@@ -190,6 +196,12 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         axes.xaxis.set_minor_locator(NullLocator())
     _frame(axes, x.label, panel.title)
     return handles
+
+
+def _have_room(ticks: Sequence[float], axis: MatplotlibAxis) -> bool:
+    """Whether these values are few enough, and far enough apart, for each to have a label."""
+    gaps = np.diff(axis.get_transform().transform(np.array(ticks, float)))
+    return len(ticks) <= _MOST_TICKS and bool(np.all(gaps >= _LEAST_TICK_GAP * gaps.sum()))
 
 
 def _upper_limit_key(axes: Axes) -> dict[str, Any]:

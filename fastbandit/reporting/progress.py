@@ -28,6 +28,15 @@ def progress_reporter(progress: ProgressOption, unit: str) -> AbstractContextMan
     return nullcontext(report)
 
 
+def announce_compiling() -> None:
+    """Tell someone who is waiting. Worker processes stay silent, or each would say it."""
+    import multiprocessing  # noqa: PLC0415 - importing fastbandit must not load it
+
+    if _is_watched() and multiprocessing.parent_process() is None:
+        sys.stderr.write("fastbandit is compiling for this machine; it keeps the result on disk.\n")
+        sys.stderr.flush()
+
+
 def _is_watched() -> bool:
     """Whether standard error goes to a terminal or a notebook."""
     return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules

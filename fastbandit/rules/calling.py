@@ -1,6 +1,5 @@
 """The two ways in which the engine's loops reach a rule, and the error when that goes wrong."""
 
-import ctypes
 import sys
 from types import FrameType
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
-from fastbandit.kernels.runtime.intrinsics import BLOCK, C_FUNCTION
+from fastbandit.kernels.runtime.compiler import load_module
+from fastbandit.kernels.runtime.intrinsics import BLOCK, C_FUNCTION, address_of
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import Lanes
 from fastbandit.rules.engine.phases import run_phase
@@ -25,40 +24,45 @@ _BEYOND_THE_MACHINE = (
 
 
 def run_in_python(
-    program: Program, lanes: Lanes, phase: int, lane: int, most_arms: int = checks.MOST_ARMS
+    program: Program,
+    lanes: Lanes,
+    phase: int,
+    first: int,
+    last: int,
+    most_arms: int = checks.MOST_ARMS,
 ) -> None:
-    """Run a phase of one lane, with the rule's methods as they are written."""
+    """Run a phase with the rule's methods as they are written."""
     blocks = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
     arrays = lanes.counts.ravel(), lanes.numbers.ravel(), lanes.columns.ravel()
     with np.errstate(all="ignore"):
-        run_phase(program.rule, phase, lane, lane + 1, *arrays, *blocks, most_arms)
+        run_phase(program.rule, phase, first, last, *arrays, *blocks, most_arms)
 
 
 class RuleCaller:
-    """Gives the `address` of a C function that runs a rule's phases on these lanes."""
+    """Tells these lanes the address of a C function that runs a rule's phases on them."""
 
     def __init__(self, program: Program, lanes: Lanes, compiled: bool) -> None:
         self._program, self._lanes = program, lanes
         self._raised: BaseException | None = None
         self._lane = 0
-        self.address: int
         if compiled:
             # Loading numba's compiler takes half a second, so only those who need it do.
             compiled_entry = load_module("fastbandit.rules.compiler.translation").compiled_entry
             variables, constants = program.fields()
-            self.address = compiled_entry(program, variables, constants).address
+            address = compiled_entry(program, variables, constants)
             for number, value in enumerate(variables.values()):
                 row = lanes.numbers if isinstance(value, float) else lanes.counts
                 row[at.FIELDS, number] = value
         else:  # Python code may read anything, so no index of its is taken to be local.
             lanes.counts[at.SETTINGS, at.USES] &= ~at.HAS_LOCAL_INDEX
             self._callback = C_FUNCTION(self._called_back)
-            self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+            address = address_of(self._callback)
+        lanes.counts[at.SETTINGS, at.RULE] = address
 
     def _called_back(self, phase: int, first: int, last: int, *_arrays: int) -> int:
         try:
             for self._lane in range(first, last):
-                run_in_python(self._program, self._lanes, phase, self._lane)
+                run_in_python(self._program, self._lanes, phase, self._lane, self._lane + 1)
         except BaseException as error:  # noqa: BLE001 - it cannot pass through compiled code
             self._raised = error
             return at.FAULT
@@ -70,7 +74,7 @@ class RuleCaller:
             return self._raised
         counts = self._lanes.counts
         phase, n = int(counts[at.SETTINGS, at.PHASE]), int(counts[at.SETTINGS, at.N])
-        suspects = range(*counts[at.SETTINGS, [at.FIRST_LANE, at.LAST_LANE]])
+        suspects = range(*counts[at.SETTINGS, [at.FIRST, at.LAST]])
         tracer = _LineTracer(self._program, _MOST_LINES + 100 * n)
         code, line = self._program.code.methods[METHODS[phase]].__code__, None
         problem = self._raised.args if self._raised else (_BEYOND_THE_MACHINE, "")
@@ -81,7 +85,7 @@ class RuleCaller:
         sys.settrace(tracer)
         try:
             for lane in [self._lane] if self._raised else suspects:
-                run_in_python(self._program, self._lanes, phase, lane)
+                run_in_python(self._program, self._lanes, phase, lane, lane + 1)
         except RuleError as error:
             (code, line), problem = tracer.place or (code, line), error.args
         except Exception as error:  # noqa: BLE001 - the user's own, or Python's
@@ -113,8 +117,3 @@ class _LineTracer:
         if self._lines > self._most_lines:
             raise RuleError("this loop does not end{}", "")
         return self
-
-
-def runs_compiled(program: Program) -> bool:
-    """Whether a simulation is to compile this rule."""
-    return bool(program.rule.compiled) and not JIT_DISABLED

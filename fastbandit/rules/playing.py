@@ -1,24 +1,26 @@
 """Plays a rule: on simulated arms in compiled loops, or round by round on real ones."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
 
 from fastbandit.contract.outcomes import Outcomes
 from fastbandit.contract.procedures import Batch, LoopJob
+from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
-from fastbandit.rules.calling import RuleCaller, runs_compiled
+from fastbandit.rules.calling import RuleCaller
+from fastbandit.rules.default_limits import trial_limits, warn_of_default_limit
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine import step, trials
+from fastbandit.rules.engine import totals, trials
 from fastbandit.rules.engine.in_rounds import play_rounds
 from fastbandit.rules.engine.lanes import Lanes
-from fastbandit.rules.engine.pull_by_pull import play_pulls
-from fastbandit.rules.program import Program, located
+from fastbandit.rules.engine.pull_by_pull import play_across_arms, play_across_trials
+from fastbandit.rules.engine.stages import decide
+from fastbandit.rules.engine.step import plan_for
+from fastbandit.rules.program import Program
 from fastbandit.rules.spot_check import SpotCheck
 from fastbandit.statistics.table import ArmTable
 
@@ -30,31 +32,35 @@ _MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
 
 def play_on_law(program: Program, job: LoopJob) -> Outcomes:
     """Play a batch."""
-    batch, compiled = job.batch, runs_compiled(program)
+    batch, compiled = job.batch, program.compiled
     count, n = batch.everyone.trials, batch.n
     fitting = (_MOST_ENTRIES_IN_ROUNDS if program.in_rounds else _MOST_ENTRIES) // n
     lanes = program.lanes_for(batch, max(min(fitting, count, at.MOST_LANES), 1) if compiled else 1)
-    caller = RuleCaller(program, lanes, compiled)
-    table, scores = ArmTable(batch.everyone, batch.streams), np.zeros(count * n)
-    table.units = batch.rewards.units
+    caller, plan = RuleCaller(program, lanes, compiled), plan_for(lanes)
+    checkpoints, limits = np.array(job.limits.checkpoints, np.int64), trial_limits(program, job)
+    if checkpoints.size and program.score_writes:
+        raise ValueError(
+            f"{program.name}.score sets a memory, so a checkpoint would change its trial"
+        )
     played = trials.TrialBatch(
-        substreams(batch.streams, Purpose.USER).view(np.int64),
-        *program.limits(n, job.limits),
-        table.totals, scores,
+        substreams(batch.streams, Purpose.USER).view(np.int64), limits, checkpoints,
+        job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
+        np.empty((count, checkpoints.size + 1, job.k), np.int32), np.empty((count, job.k)),
         np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8),
+        np.empty((count * job.allocation, n), np.int64),
         np.empty((_LOG_ROWS * job.history, 3), np.int64),
     )  # fmt: skip
 
-    play, logs = play_rounds if program.in_rounds else play_pulls, []
-    spot_check = SpotCheck(program, caller.address, lanes, job.law.kind) if compiled else None
+    by_pull = play_across_arms if program.uses & at.ACROSS_ARMS else play_across_trials
+    play, logs = play_rounds if program.in_rounds else by_pull, []
+    spot_check = SpotCheck(program, lanes, job.law.kind) if compiled else None
     most_work, state = trials.WORK_A_CALL if compiled else _WORK_A_CALL_IN_PYTHON, trials.MORE_TO_DO
     # The first calls are short and double in length, so that the spot check sees early steps.
     work = 0 if spot_check and spot_check.is_new else most_work
-    a_step = n * job.k * (int(lanes.counts[at.SETTINGS, at.STRIDE]) + 8)
     while state == trials.MORE_TO_DO:
-        job.checkpoint()
-        state = play(caller.address, job.law, played, lanes, work)
-        work = min(2 * work or a_step, most_work)
+        job.raise_if_cancelled()
+        state = play(plan, job.law, played, lanes, work)
+        work = min(2 * work or 1, most_work)
         if spot_check and state == trials.MORE_TO_DO:
             spot_check.run_if_due()
         if job.history:
@@ -62,23 +68,23 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
             lanes.counts[at.SETTINGS, at.LOGGED] = 0
     if state == trials.FAILED:
         raise caller.failure()
-    if job.limits == Limits() and played.status.any():
-        _warn_of_default_limit(program, n)
+    if not job.limits.are_given and played.status.any():
+        warn_of_default_limit(program, limits[played.status.argmax() % len(limits)])
+
+    means = batch.rewards.units.to_standard(played.estimates.ravel())
+    chosen = Scores(
+        n, np.arange(count + 1) * job.k, played.selected[:, -1].ravel(), means, batch.streams
+    )
     log = np.concatenate(logs) if job.history else None
-    return job.outcomes(table, scores, played.pulls, played.rounds, played.status, log)
-
-
-def _warn_of_default_limit(program: Program, n: int) -> None:
-    pulls, rounds = program.limits(n, Limits())
-    limit = (
-        f"{rounds:,} rounds, or 2^52 pulls of an arm" if program.in_rounds else f"{pulls:,} pulls"
+    return job.outcomes(
+        chosen,
+        played.pulls,
+        played.rounds,
+        played.status,
+        played.allocation,
+        played.selected[:, :-1],
+        log,
     )
-    method = program.written.get("done") or program.written["allocate"]
-    problem = (
-        f"the rule had not stopped at the default limit of {limit}. If that is to be expected, as "
-        "on tied arms, set max_pulls or max_rounds"
-    )
-    warnings.warn(located(program, method.__code__, None, problem), stacklevel=2)
 
 
 class _SingleTrial:
@@ -87,10 +93,13 @@ class _SingleTrial:
     def __init__(self, program: Program, batch: Batch) -> None:
         self._program, self._lanes = program, program.lanes_for(batch, stride=1)
         self._caller = RuleCaller(program, self._lanes, compiled=False)
-        step.clear(self._lanes, 0, 0, substreams(batch.streams, Purpose.USER).view(np.int64))
+        self._plan = plan_for(self._lanes)
+        totals.clear(self._lanes, 0, substreams(batch.streams, Purpose.USER).view(np.int64)[0])
         self._lanes.counts[at.SETTINGS, at.ACTIVE] = 1
         self.table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
-        self.table.totals = Totals(*self._lanes.columns[at.PULLS : at.SUMS + 1, :-1])
+        self.table.totals = Totals(
+            *(self._lanes.columns[it, : batch.n] for it in (at.PULLS, at.SUMS))
+        )
 
     def play_round(self, pulls: dict[int, float]) -> Play[None]:
         """Ask for so many pulls of these arms, and count them."""
@@ -98,14 +107,35 @@ class _SingleTrial:
         arms = ArmSets.shared(table.arms.n, np.array(list(pulls), dtype=np.int32), 1)
         sweep = Sweep(arms, np.array(list(pulls.values()), dtype=np.float64), by_arm=True)
         (answer,) = yield RoundRequest([sweep], [self])
+        before = table.totals.pulls[arms.arms]
         table.add(answer)
+        sums, are_alike = answer.sums.values, sweep.pulls == 1
         # A withdrawn arm's pulls count all the same, or the rule would ask for it for ever.
         if answer.withdrawn is not None:
             missed = sweep.pulls * answer.withdrawn
-            table.add_sums(Sweep(arms, missed, by_arm=True), missed * self._poor_mean())
+            made_up = missed * self._poor_mean()
+            table.add_sums(Sweep(arms, missed, by_arm=True), made_up)
+            sums, are_alike = (
+                np.where(answer.withdrawn, made_up, sums),
+                are_alike | answer.withdrawn,
+            )
+        if self._program.uses & at.USES_VARIANCE:
+            self._add_squares(sweep, sums, are_alike, before)
         columns[at.MEANS, arms.arms] = table.totals.sums[arms.arms] / table.totals.pulls[arms.arms]
         counts[at.T, 0] += sum(map(int, pulls.values()))
         counts[at.ROUND, 0] += 1
+
+    def _add_squares(self, sweep: Sweep, sums: Floats, are_alike: Flags, before: Floats) -> None:
+        """A sum settles the squares only if its rewards must all be alike. Others become NaN."""
+        counts, numbers, columns = self._lanes
+        if not counts[at.SETTINGS, at.IS_GAUSSIAN]:
+            worst, span = numbers[at.SETTINGS, [at.WORST, at.SPAN]]
+            are_alike = (
+                are_alike | (sums == sweep.pulls * worst) | (sums == sweep.pulls * (worst + span))
+            )
+        arms = sweep.arms.arms
+        between = totals.squares_between(before, columns[at.MEANS, arms], sweep.pulls, sums)
+        columns[at.SQUARES, arms] += np.where(are_alike, between, np.nan)
 
     def _poor_mean(self) -> float:
         """The worst reward or, for Gaussian arms, a mean that is far behind all others."""
@@ -118,7 +148,7 @@ class _SingleTrial:
 
     def next_pulls(self) -> dict[int, float]:
         """What the rule wants next, which is nothing if it is done."""
-        if not step.decide(self._caller.address, self._lanes):
+        if not decide(self._plan, self._lanes):
             raise self._caller.failure()
         if self._lanes.counts[at.DONE, 0]:
             return {}
@@ -128,9 +158,11 @@ class _SingleTrial:
         """The arms with the highest scores, with their means."""
         table, scores = self.table, np.zeros(self.table.arms.n)
         if self._lanes.counts[at.T, 0]:
-            if not step.score(self._caller.address, self._lanes, 0):
+            if not trials.score(self._lanes, 0):
                 raise self._caller.failure()
-            scores = np.where(table.withdrawn, UNKNOWN, self._lanes.columns[at.VALUES, :-1])
+            scores = np.where(
+                table.withdrawn, UNKNOWN, self._lanes.columns[at.SPARE, : scores.size]
+            )
         return table.means(of=table.arms.scored(scores, table.streams).top(counts))
 
 

@@ -20,7 +20,7 @@ from fastbandit.contract.code_reading import (
     values_read_by,
 )
 from fastbandit.contract.procedures import Batch, Goal
-from fastbandit.protocol.limits import Limits
+from fastbandit.kernels.runtime.compiler import JIT_DISABLED
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import Lanes, empty_lanes
 from fastbandit.rules.state import RuleState
@@ -57,32 +57,29 @@ _USES_OF_ATTRIBUTES = {
     "cost_share": at.USES_COSTS | at.USES_LEADER,
     "posterior_draw": at.USES_POSTERIOR,
     "optimal_share": at.USES_SHARES | at.USES_TOP,
+    "variance": at.USES_VARIANCE,
     "random": at.USES_RANDOM,
     "arm_memory": at.USES_MEMORY,
     "set_arm_memory": at.USES_MEMORY,
 }
-_BEYOND_ONE_ARM = vars(RuleState).keys() - {
-    "n",
-    "gaussian",
-    "pulls",
-    "mean",
-    "sd",
-    "kl",
-    "upper",
-    "lower",
+_OF_ONE_ARM = {"n", "gaussian", "pulls", "mean", "variance", "sd", "kl", "upper", "lower"}
+_LOCAL_METHODS = {
+    "index": (at.HAS_LOCAL_INDEX, _OF_ONE_ARM),
+    "rival_index": (at.HAS_LOCAL_RIVAL_INDEX, _OF_ONE_ARM | {"leader", "cost", "cost_share"}),
 }
+"""What each may read of the state, and stay local, unless it turns out to ask about another arm."""
 _RANDOM_MODULES = {"random", "_random", "secrets", "numpy.random"}
 _RANDOM_NAMES = {"rvs", "urandom", *(f"import {module}" for module in _RANDOM_MODULES)}
 
-# A step takes time in proportion to n, so these default limits are reached within seconds.
-_DEFAULT_STEPS, _DEFAULT_WORK, _DEFAULT_ROUNDS = 10**7, 4 * 10**8, 10**6
-_MOST_PULLS = 2**63 - 2
+MANY_ARMS, MANY_ARMS_WITH_LOCAL_INDEX = 64, 200
+"""From so many arms on, counted once for each leader, a compiled rule plays across arms."""
+_ROWS_FOR_EACH_LEADER, _MOST_ENTRIES_IN_ROWS = 8, 1 << 20
 
 
 class Program:
     """What is read from a rule, once for each call."""
 
-    def __init__(self, rule: Any, base: Any, goal: Goal) -> None:
+    def __init__(self, rule: Any, base: Any, goal: Goal, simulated: bool) -> None:
         if constants := rule.setup(goal.n):
             if Code(None, {}, constants).digest() != Code(None, {}, rule.setup(goal.n)).digest():
                 raise TypeError(
@@ -102,8 +99,6 @@ class Program:
         self.in_rounds = "allocate" in self.written
         if self.in_rounds and "choose" in self.written:
             raise TypeError(f"{self.name} has both choose and allocate, but a rule takes only one")
-        if not (self.in_rounds or "done" in self.written):
-            raise TypeError(f"{self.name} would never stop: give it a method done(self, state)")
         self.code = Code(rule, self.written)
         self.code.methods = methods | self.code.methods
         self._refuse_other_randomness()
@@ -116,11 +111,16 @@ class Program:
             self.uses |= at.USES_BOUNDS
         if rule.pairs and goal.k > 1:
             self.uses |= at.USES_PAIRS | at.USES_RIVAL | _USES_OF_ATTRIBUTES["in_lead"]
-        index = Code(rule, {"index": methods["index"]})
-        if "index" in self.written and not (
-            self.in_rounds or "level" in self.written or index.attributes & _BEYOND_ONE_ARM
-        ):
-            self.uses |= at.HAS_LOCAL_INDEX  # Unless it turns out to ask about another arm.
+        for name, (bit, allowed) in _LOCAL_METHODS.items():
+            read = Code(rule, {name: methods[name]}).attributes & vars(RuleState).keys()
+            at_the_level = self.uses & at.USES_BOUNDS and read & {"upper", "lower"}
+            if read <= allowed and not (self.in_rounds or at_the_level):
+                self.uses |= bit if name == "rival_index" or name in self.written else 0
+        self.compiled = simulated and bool(rule.compiled) and not JIT_DISABLED
+        many = MANY_ARMS_WITH_LOCAL_INDEX if self.uses & at.HAS_LOCAL_INDEX else MANY_ARMS
+        leaders = goal.k if self.uses & (at.USES_GLR | at.USES_PAIRS) else 1
+        if self.compiled and goal.n * leaders >= many and not self.uses & at.USES_SHARES:
+            self.uses |= at.ACROSS_ARMS
 
     def _method(self, name: str) -> Any:
         """The function behind a method, which a property may have chosen."""
@@ -135,9 +135,10 @@ class Program:
         return method
 
     @property
-    def is_built_in(self) -> bool:
-        """Whether it is one of the library's own."""
-        return type(self.rule).__module__.startswith("fastbandit.")
+    def score_writes(self) -> bool:
+        """Whether asking for the scores may change a trial."""
+        read = Code(self.rule, {"score": self.code.methods["score"]}).attributes
+        return bool(read & {"set_arm_memory", "set_trial_memory"})
 
     def _refuse_other_randomness(self) -> None:
         for function in self.code.functions:
@@ -189,34 +190,22 @@ class Program:
         found = ((code, line) for code in codes for *_, line in code.co_lines() if line)
         return list(dict.fromkeys(found))
 
-    def limits(self, n: int, given: Limits) -> tuple[int, int]:
-        """The most pulls and rounds. A limit of the user's, or a `budget`, lifts the default."""
-        pulls = rounds = _MOST_PULLS
-        steps = min(_DEFAULT_STEPS, _DEFAULT_WORK // (n * self.goal.k))
-        budget = getattr(self.rule, "budget", 0)
-        if isinstance(budget, int | float | np.integer) and budget < pulls - n:
-            steps = max(steps, int(budget))
-        if given == Limits() and self.in_rounds:
-            rounds = min(steps, _DEFAULT_ROUNDS)
-        elif given == Limits():
-            pulls = n + steps
-        return (
-            pulls if given.pulls is None else min(given.pulls, pulls),
-            rounds if given.rounds is None else given.rounds,
-        )
-
     def lanes_for(self, batch: Batch, stride: int) -> Lanes:
-        """Empty lanes with this rule's settings."""
-        lanes, rewards = empty_lanes(batch.n, stride), batch.rewards
+        """Empty lanes with this rule's settings, for so many trials if its layout allows."""
+        n, rewards, rows = batch.n, batch.rewards, 0
+        if self.uses & at.ACROSS_ARMS:
+            fitting = max(_MOST_ENTRIES_IN_ROWS // n, 2)
+            stride, rows = 1, min(_ROWS_FOR_EACH_LEADER * self.goal.k, fitting, n)
+        lanes = empty_lanes(n, stride, rows)
         counts, settings = lanes.counts[at.SETTINGS], lanes.numbers[at.SETTINGS]
         gaussian = isinstance(rewards, SubGaussian)
         counts[[at.K, at.IS_GAUSSIAN, at.USES]] = self.goal.k, gaussian, self.uses
         settings[[at.EPSILON, at.SIGN]] = self.goal.epsilon, rewards.sign
         settings[[at.SPAN, at.PER_SPAN]] = rewards.span, 1 / rewards.span
         settings[at.WORST] = rewards.worst if math.isfinite(rewards.worst) else 0.0
-        sds = lanes.columns[at.SDS, : batch.n]
-        sds[:] = getattr(rewards, "sd", rewards.span / 2)
-        settings[at.SHARED_SD] = sds[0] if sds.min() == sds.max() else 0.0
+        sds = np.reshape(getattr(rewards, "sd", rewards.span / 2), (-1, 1))
+        lanes.columns[at.SDS, : n * stride].reshape(n, stride)[:] = sds
+        settings[at.SHARED_SD] = sds[0, 0] if sds.min() == sds.max() else 0.0
         return lanes
 
 

@@ -74,7 +74,7 @@ class Rule(Algorithm):
         return state.mean(arm)
 
     def done(self, state: RuleState) -> bool:  # noqa: ARG002
-        """Whether to stop. Without it, a rule in rounds stops when it requests nothing."""
+        """Whether to stop. Without it, a rule stops when it requests nothing, or at `max_pulls`."""
         return False
 
     def choose(self, state: RuleState) -> int | tuple[int, int]:
@@ -89,8 +89,12 @@ class Rule(Algorithm):
         return state.mean(arm)
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:
-        program = Program(self, Rule, goal)
+        program = Program(self, Rule, goal, simulated=compiled)
+        if not program.written.keys() & {"done", "allocate"}:
+            endless = f"{program.name} would never stop: give it a method done(self, state)"
+            goal = goal._replace(never_stops=endless)
         if compiled:
+            goal = goal._replace(needs_scale=False)  # Each lane takes its own sds from the law.
             play = partial(play_on_law, program)
             return LoopProcedure(goal, play, _MOST_TRIALS, pull_by_pull=not program.in_rounds)
         return RoundProcedure(goal, partial(play_on_source, program), opaque=True, most_trials=1)

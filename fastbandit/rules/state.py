@@ -24,6 +24,10 @@ _UNFORESEEN = (
     "state.{0} was not computed, as the rule's code does not show that it is used. Write it out as "
     "state.{0} in one of the rule's methods"
 )
+_ONLY_SUMS = (
+    "the variance of arm {} is not known, as only the sum of several of its pulls was told. Pull "
+    "an arm once a round where its variance is needed"
+)
 
 
 class RuleError(ValueError):
@@ -63,9 +67,10 @@ class RuleState:
         self, phase: tuple[Any, ...], ready: int, lane: int, this_arm: int, this_slot: int
     ) -> None:
         self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
-        self._n, self._stride, self._gaussian, self._foreseen = map(int, phase[5:9])
-        """The last two are bits of `USES`: what the engine finds, and what it has found by now."""
-        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[9:])
+        self._foreseen, self._n, self._stride, self._length = map(int, phase[5:9])
+        """The first is the bits of `USES` that the engine finds, and `ready` those found by now."""
+        self._cost_column, self._gaussian = map(int, phase[9:11])
+        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[11:])
         self._ready, self._lane, self._this_arm, self._this_slot = ready, lane, this_arm, this_slot
         """In `index`: the arm that it is about, and which arm's place has that one's totals."""
 
@@ -133,9 +138,16 @@ class RuleState:
         """An arm's empirical mean, or 0 without pulls."""
         return self._total(at.MEANS, arm)
 
+    def variance(self, arm: int) -> float:
+        """The unbiased sample variance of an arm's rewards, or 0 below two pulls."""
+        self._need(at.USES_VARIANCE, "variance")
+        squares = self._total(at.SQUARES, arm)
+        insist(self._flags, not math.isnan(squares), _ONLY_SUMS, arm)
+        return squares / max(self.pulls(arm) - 1.0, 1.0)
+
     def sd(self, arm: int) -> float:
         """An arm's sd, or half the range of bounded rewards."""
-        return float(self._columns[at.SDS * (self._n + 1) * self._stride + self._arm(arm)])
+        return self._value(at.SDS, arm)
 
     def in_top(self, arm: int) -> bool:
         """Whether an arm is among the k with the best means."""
@@ -176,7 +188,10 @@ class RuleState:
     def cost(self, a: int, b: int) -> float:
         """The evidence against arm b beating arm a by the rule's epsilon."""
         if self._ready & at.USES_COSTS and a == self._counts[at.LEADER * MOST_LANES + self._lane]:
-            return self._value(at.COSTS, b)
+            self._note_reading(b)
+            cost = self._value(self._cost_column, b)
+            is_a_rival = self._ready & at.FOR_AN_ARM and b == self._this_arm  # Never the leader.
+            return cost if is_a_rival or a != b else 0.0
         epsilon, n_a, n_b = self._epsilon, self.pulls(a), self.pulls(b)
         if a == b:
             return 0.0
@@ -217,7 +232,7 @@ class RuleState:
         if whole and allocating and pulls > 0:
             if self._columns[requested] == 0:
                 listed = self._counts[at.REQUESTS * MOST_LANES + self._lane]
-                place = (at.REQUESTED_ARMS * (self._n + 1) + listed) * self._stride + self._lane
+                place = at.REQUESTED_ARMS * self._length + listed * self._stride + self._lane
                 self._columns[place] = self._arm(arm)
                 self._counts[at.REQUESTS * MOST_LANES + self._lane] = listed + 1
             self._columns[requested] += pulls
@@ -253,20 +268,28 @@ class RuleState:
         return float(self._columns[self._place(column, arm)])
 
     def _arm(self, arm: int) -> int:
+        if self._ready & at.FOR_AN_ARM and arm == self._this_arm:
+            return self._this_arm  # With no test in the way, a loop over the arms vectorises.
         return index_below(self._flags, arm, self.n, NO_SUCH_ARM)
 
     def _slot(self, slot: int, slots: int) -> int:
         return index_below(self._flags, slot, slots, "this memory has no slot {}")
 
     def _place(self, column: int, arm: int) -> int:
-        return (column * (self._n + 1) + self._arm(arm)) * self._stride + self._lane
+        return column * self._length + self._arm(arm) * self._stride + self._lane
 
     def _total(self, column: int, arm: int) -> float:
         if arm == self._this_arm:
-            place = (column * (self._n + 1) + self._this_slot) * self._stride + self._lane
+            place = column * self._length + self._this_slot * self._stride + self._lane
             return float(self._columns[place])
-        self._flags[0] |= at.READ_OTHER_ARM
+        self._note_reading(arm)
         return self._value(column, arm)
+
+    def _note_reading(self, arm: int) -> None:
+        """Say so if an index is not local, as it reads another arm than its own or the leader."""
+        leader = self._counts[at.LEADER * MOST_LANES + self._lane]
+        is_leader = (self._ready & at.USES_LEADER != 0) & (arm == leader)
+        self._flags[0] |= 0 if is_leader | (arm == self._this_arm) else at.READ_OTHER_ARM
 
     def _chance(self, mean: float) -> float:
         return min(max((mean - self._worst) * self._per_span, 0.0), 1.0)

@@ -79,12 +79,39 @@ class AnytimeBounds:
 
     def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
         """The bounds in the rewards' own units."""
-        (lower, upper), offset = self.turned(pulls, sums), self._rewards.offset
-        if self._rewards.minimize:
-            lower, upper = -upper, -lower
-        if offset:  # Adding it rounds, and that must not narrow an interval.
-            return np.nextafter(lower + offset, -np.inf), np.nextafter(upper + offset, np.inf)
-        return lower + 0.0, upper + 0.0  # Without minus zero.
+        return _in_own_units(self._rewards, *self.turned(pulls, sums))
+
+
+def _in_own_units(rewards: RewardModel, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    if rewards.minimize:
+        lower, upper = -upper, -lower
+    if offset := rewards.offset:  # Adding it rounds, and that must not narrow an interval.
+        return np.nextafter(lower + offset, -np.inf), np.nextafter(upper + offset, np.inf)
+    return lower + 0.0, upper + 0.0  # Without minus zero.
+
+
+class ItemBounds:
+    """Bounds on each arm's mean over a finite set of items, from a random sample of them.
+
+    They are Serfling's (1974), with a share 1 / (t (t + 1)) of the chance for t items, and never
+    wider than the unseen items could make the mean.
+    """
+
+    def __init__(self, n: int, rewards: RewardModel, delta: float) -> None:
+        self._rewards, self._chance = rewards, delta / (2 * n)
+
+    def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds, less the offset and turned so that higher is better."""
+        rewards, items, t = self._rewards, self._rewards.items or 0, np.maximum(pulls, 1)
+        gains = rewards.standard_sums(pulls, sums) - rewards.standard_worst * pulls
+        radius = np.sqrt((1 - (t - 1) / items) * np.log(t * (t + 1) / self._chance) / (2 * t))
+        lower = np.maximum(gains / t - radius, gains / items)
+        upper = np.minimum(gains / t + radius, (gains + (items - pulls)) / items)
+        return rewards.worst + rewards.span * lower, rewards.worst + rewards.span * upper
+
+    def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds in the rewards' own units."""
+        return _in_own_units(self._rewards, *self.turned(pulls, sums))
 
 
 def intervals(

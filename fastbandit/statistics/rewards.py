@@ -14,6 +14,7 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Array, Floats
+from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Units
 from fastbandit.protocol.sets import UNKNOWN
 
@@ -36,6 +37,8 @@ class RewardModel(ABC):
 
     offset: float = 0.0
     minimize: bool = False
+    items: float | None = None
+    """How many items all arms share, which may be `ENDLESS`. None means independent pulls."""
 
     @property
     @abstractmethod
@@ -61,6 +64,13 @@ class RewardModel(ABC):
     def standard_worst(self) -> float:
         """The worst reward in standard units."""
         return (self.worst - self.units.zero) / self.span
+
+    @property
+    def proviso(self) -> str:
+        """What every guarantee on these rewards must add, with a space before it."""
+        if self.items is None or self.items == ENDLESS:
+            return ""
+        return f" The means are those over these {self.items:,} items."
 
     def directed(self, minimize: object) -> Self:
         """The same rewards, for a user's `minimize` argument."""
@@ -158,7 +168,8 @@ class Bounded(RewardModel):
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `reward_model` that give this one, as JSON values."""
-        return {"bounds": [self.low, self.high], "minimize": self.minimize}
+        shared = {} if self.items is None else {"items": self.items}
+        return {"bounds": [self.low, self.high], "minimize": self.minimize, **shared}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -189,14 +200,45 @@ class SubGaussian(RewardModel):
         return {"sd": sd[0] if len(sd) == 1 else sd, "minimize": self.minimize}
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unbounded(RewardModel):
+    """Rewards on endless shared items, of which neither the range nor the variance is known."""
+
+    items: float | None = ENDLESS
+
+    @property
+    def span(self) -> float:
+        """There is no scale, so the rewards keep their own."""
+        return 1.0
+
+    @property
+    def proviso(self) -> str:
+        """What every guarantee on these rewards must add, with a space before it."""
+        return (
+            " This assumes that the difference between two arms on an item is symmetric about its "
+            "mean, as a normal one is. Otherwise it is approximate, as a t-test is."
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        """No experiment stores such rewards."""
+        raise NotImplementedError
+
+
 UNIT_INTERVAL = Bounded()
 
 
 def reward_model(
-    n: int, *, bounds: object = None, sd: object = None, minimize: object = False
+    n: int,
+    *,
+    bounds: object = None,
+    sd: object = None,
+    minimize: object = False,
+    items: float | None = None,
 ) -> RewardModel:
     """The model for a user's arguments. With neither `bounds` nor `sd`, rewards are in [0, 1]."""
     if sd is not None:
+        if items is not None:
+            raise ValueError("rewards on a set of items need bounds, and take no sd")
         if bounds is not None:
             raise ValueError(
                 f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}"
@@ -207,4 +249,4 @@ def reward_model(
     )
     if ends.size != 2 or ends[0] >= ends[1]:
         raise ValueError(f"bounds must be (low, high) with low < high, got {bounds!r}")
-    return Bounded.between(*ends.tolist()).directed(minimize)
+    return replace(Bounded.between(*ends.tolist()), items=items).directed(minimize)

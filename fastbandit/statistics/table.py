@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.statistics import totals
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, Sweep, Units
@@ -88,6 +88,12 @@ class ArmTable:
     def top(self, counts: PerTrial) -> Scores:
         """Each trial's `counts` arms with the best means."""
         return self.means().top(counts)
+
+    def means_of_leaders(self, leaders: Ids) -> Scores:
+        """The means of equally many arms for each trial. The table must have all arms."""
+        trials = self.arms.trials
+        offsets = np.arange(trials + 1) * (leaders.size // trials)
+        return self.means(of=ArmSets(self.arms.n, offsets, leaders.ravel()))
 
     def allocation(self) -> Counts:
         """(trials, n) each arm's pulls. The table must have all arms."""

@@ -147,7 +147,7 @@ def table_layout(
         at, likeness = header_in(rows, expected)
         width = len(rows[max(at, 0)].cells)
         even = sum(len(row.cells) == width for row in rows[at + 1 :]) / max(len(rows) - at - 1, 1)
-        numeric = any(map(is_number, rows[-1].cells))
+        numeric = any(is_number(cell) for row in rows[at + 1 :][-2:] or rows for cell in row.cells)
         if separator == " " and not hint and (even < 1 or not numeric):
             continue
         # Without a header, lines such as 0,5 are one number each.

@@ -1,23 +1,32 @@
 """Reads a table with a column for each arm, and a pull in each cell."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.kernels.runtime.types import Array, Flags, Floats
 from fastbandit.tables.columns import COUNTERS, SPREADS, TIMES
 from fastbandit.tables.layout import last_word, normalised
 from fastbandit.tables.numbers import Kind, is_number
-from fastbandit.tables.table import BLANK_HINT, Table
+from fastbandit.tables.table import Table
 from fastbandit.tables.totals import drop_totals, is_summary_name
 
 _ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
 
 
-def read_pulls(
-    table: Table, row_names: str | None, bounded: bool = False
-) -> tuple[Counts, Floats, list[str]]:
-    """Each pull's arm and reward, and the arms' names. `row_names` is a column that is no arm.
+class WideTable(NamedTuple):
+    """The cells that are rewards, with a row for each row and a column for each arm."""
+
+    rewards: Floats
+    present: Flags
+    names: list[str]
+    labels: list[int]
+    """The table's columns that are no arms."""
+
+
+def read_wide(table: Table, row_names: str | None, bounded: bool = False) -> WideTable:
+    """Find the arms' columns, and read them. `row_names` is a column that is no arm.
 
     `bounded` says that the user gave the rewards' range, which ids would not keep to.
     """
@@ -46,14 +55,8 @@ def read_pulls(
     rewards, present = rewards[:, are_arms], present[:, are_arms]
     if not bounded:
         _refuse_ids(table, columns, rewards)
-    if not (present.all() or options.skip_blank):
-        warnings.warn(
-            f"{table.name}: {np.count_nonzero(~present):,} blank cell(s) were not counted as "
-            f"pulls. {BLANK_HINT}",
-            stacklevel=3,
-        )
     table.note_reading(len(columns), {"rewards": columns, "no arm": others})
-    return np.nonzero(present)[1], rewards[present], [table.header[at] for at in columns]
+    return WideTable(rewards, present, [table.header[at] for at in columns], others)
 
 
 def _is_no_arm(table: Table, at: int) -> bool:

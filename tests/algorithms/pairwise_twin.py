@@ -13,9 +13,18 @@ def bet(leader, arm, margin, style):
     gap = style.trust * (fa - fb) + margin
     hope = style.hope if margin else style.hope_without_margin
     edge = (gap + math.sqrt(gap**2 + hope**2 * (da + db))) / 2
-    x = (na * fa + nb * (fb - margin)) / (na + nb)
-    x = max(x, (1 - margin) * fa * na / (na + nb) / 2)
-    x = min(x, (1 - margin) * (1 - (1 - fb) * nb / (na + nb) / 2))
+    low, high = (
+        (1 - margin) * fa * na / (na + nb) / 2,
+        (1 - margin) * (1 - (1 - fb) * nb / (na + nb) / 2),
+    )
+    x = min(max((na * fa + nb * (fb - margin)) / (na + nb), low), high)
+    if margin:  # One of Newton's steps towards the pair that is nearest to the forecasts.
+        y = x + margin
+        value = na * (x - fa) * y * (1 - y) + nb * (y - fb) * x * (1 - x)
+        slope = na * (y * (1 - y) + (x - fa) * (1 - 2 * y))
+        slope += nb * (x * (1 - x) + (y - fb) * (1 - 2 * x))
+        x -= value / max(slope, 1e-290)
+        x = min(max(min(max(x, fb - margin), fa), low), high)
     y = x + margin
     stake = min(edge / (x * (1 - x) / na + y * (1 - y) / nb), 0.9 * na / x, 0.9 * nb / (1 - y))
     log = sa * math.log1p(stake * (1 - x) / na) + (na - sa) * math.log1p(-stake * x / na)

@@ -183,6 +183,7 @@ def test_the_error_stays_within_delta(name, delta, monkeypatch):
     assert is_within(failures((HARD | ALSO)[name], delta, monkeypatch), delta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HARD)
 def test_those_tests_notice_leaders_that_are_chosen_with_the_rounds_rewards(name, monkeypatch):
     """The arms that paid most take the leaders' seats, with the stakes that were set for those."""
@@ -209,6 +210,7 @@ def test_those_tests_notice_leaders_that_are_chosen_with_the_rounds_rewards(name
     assert not is_within(failures(HARD[name], 0.05, monkeypatch), 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("means", "k", "epsilon"),
     [
@@ -274,3 +276,14 @@ def test_bad_settings():
         fb.PairwiseRacing(k=3, epsilon=0, delta=0.1, capacity=3)
     with pytest.raises(ValueError, match="n times k must be at most 20,000,000"):
         fb.run(fb.PairwiseRacing(k=2001, epsilon=0.1, delta=0.1), fb.instances.segment(10_000))
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+def test_a_leader_that_is_behind_by_less_than_epsilon_still_wins_at_extreme_rates(minimize):
+    """A stake that suits only one of two unequal variances can lose for ever."""
+    rates = np.array([0.062, 0.061, 0.058, 0.048, 0.041, 0.027, 0.024, *[0.012] * 13])
+    arms, algorithm = (
+        fb.Bernoulli(1 - rates if minimize else rates),
+        fb.PairwiseRacing(k=5, epsilon=0.05, delta=0.1),
+    )
+    assert fb.simulate(algorithm, arms, trials=3000, rng=0, minimize=minimize).pulls.max() < 10**6

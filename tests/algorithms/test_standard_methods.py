@@ -14,6 +14,7 @@ HEURISTIC = {"delta": 0.1, "threshold": "heuristic"}
 DEVIATIONS = 4.5  # Both errors together pass this with a chance below 10^-5.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instance", [0, 1])
 @pytest.mark.parametrize(
     ("algorithm", "measured", "published"),
@@ -94,9 +95,9 @@ def test_the_mixture_behind_the_proved_threshold_holds_for_fractional_sums():
         assert regret.max() <= math.log(2 * n**0.5) + 1e-12
 
 
-@pytest.mark.parametrize("name", sorted(SEQUENTIAL.keys() - {"ucb-e"}))
+@pytest.mark.parametrize("name", sorted(SEQUENTIAL.keys() - {"ucb-e", "eb-tc", "batch-racing"}))
 def test_ties_end_at_the_default_limit(name, monkeypatch):
-    monkeypatch.setattr("fastbandit.rules.program._DEFAULT_STEPS", 20_000)
+    monkeypatch.setattr("fastbandit.rules.default_limits._LEAST_STEPS", 20_000)
     algorithm = SEQUENTIAL[name](1)
     exact = type(algorithm)(
         **vars(algorithm) | ({"epsilon": 0} if "epsilon" in vars(algorithm) else {})

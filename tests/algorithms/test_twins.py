@@ -172,6 +172,7 @@ METHODS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sd", [None, 0.4])
 @pytest.mark.parametrize(("kind", "twin", "parameters", "count"), METHODS)
 def test_a_fixed_confidence_method(kind, twin, parameters, count, sd):

@@ -7,7 +7,7 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.arms.base import KnownArms, Source
-from fastbandit.arms.synthetic import _draw_means
+from fastbandit.arms.synthetic import draw_means
 from fastbandit.arms.workspace import Workspace
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
@@ -49,7 +49,7 @@ def test_instances_follow_their_laws():
 
 
 def test_redrawn_arms_are_new_in_each_trial_and_the_same_for_every_algorithm():
-    means = _draw_means("normal", 5, trial_streams(3, range(200)))
+    means = draw_means("normal", 5, trial_streams(3, range(200)))
     assert np.unique(means).size == means.size
     for algorithm in (fb.SequentialHalving(budget=50), fb.LUCB(epsilon=0.9, delta=0.5)):
         trials = fb.simulate(algorithm, fb.instances.Redrawn("normal", 5), trials=200, rng=3)

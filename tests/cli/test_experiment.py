@@ -195,7 +195,8 @@ def test_real_arms_go_from_compare_to_a_result_under_a_daily_capacity(cli, file,
     arms = fb.read_arms(path, **given)
     printed = cli("compare", path, columns, question, "--delta 0.05 --seed 0 --trials 5").out
     command = printed.splitlines()[-1].replace("FILE", "e.db").replace("NAMES", str(path))
-    assert "pairwise-racing" in command or "anytime-racing" in command
+    cheapest = printed.splitlines()[1].split()[0]
+    assert f"--algorithm {cheapest} " in command
     cli(command.replace("fastbandit ", "", 1), "--seed 0")
     while not status(cli)["done"]:
         sheet = list(csv.DictReader(cli("experiment ask e.db").out.splitlines()))

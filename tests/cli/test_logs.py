@@ -201,6 +201,7 @@ def exports_of(rng, kind):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_a_log_that_is_cut_at_random_is_counted_exactly_or_refused(tell, seed):
     rng, kind = np.random.default_rng(seed), ["grown", "apart", "overlapping"][seed % 3]

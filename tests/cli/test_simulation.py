@@ -88,4 +88,4 @@ def test_a_terminal_gets_a_bar_and_a_notice_of_compiling(tmp_path):
             pass
         os.close(screen)
         assert json.load(child.stdout)["trials"] == 1000
-    assert (shown.count(b"Compiling kernels"), b"1,000 of 1,000 trials" in shown) == (1, True)
+    assert (shown.count(b"is compiling"), b"1,000 of 1,000 trials" in shown) == (1, True)

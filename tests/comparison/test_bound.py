@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import optimize, special
 
 import fastbandit as fb
 from fastbandit.statistics import lower_bounds
@@ -98,3 +99,36 @@ def test_with_an_epsilon_the_pulls_hold_at_the_delta_given():
     assert "Lower bound" not in repr(
         fb.compare(fb.Bernoulli(MU1), epsilon=0.1, delta=0.1, trials=5)
     )
+
+
+def least_cost(arms, weights, epsilon):
+    """By a search over the pair of means, for the first arm against each other."""
+    p, costs = arms.means, []
+    for b in range(1, p.size):
+
+        def cost(x, b=b):
+            pairs = (p[0], x), (p[b], min(x + epsilon, 1))
+            kls = [special.rel_entr(m, q) + special.rel_entr(1 - m, 1 - q) for m, q in pairs]
+            return weights[0] * kls[0] + (weights[b] and weights[b] * kls[1])
+
+        ends = max(p[b] - epsilon, 0), min(p[0], 1 - epsilon)
+        found = optimize.minimize_scalar(cost, bounds=ends, options={"xatol": 1e-13}).fun
+        costs.append(min(found, *map(cost, ends)))
+    return min(costs)
+
+
+@pytest.mark.parametrize("epsilon", [0, 1e-3, 0.1, 0.6])
+@pytest.mark.parametrize("power", [0.02, 1, 8])
+def test_no_other_shares_buy_more_than_the_optimal_ones(epsilon, power):
+    rng = np.random.default_rng(0)
+    arms = fb.Bernoulli(np.sort(rng.random(5) ** power)[::-1])
+    bound = fb.lower_bound(arms, epsilon=epsilon)
+    assert least_cost(arms, bound.weights, epsilon) * bound.time == pytest.approx(1, rel=1e-5)
+    for _ in range(10):
+        others = (bound.weights + 1e-3) * rng.uniform(0.9, 1.1, 5)
+        assert least_cost(arms, others / others.sum(), epsilon) * bound.time < 1 + 1e-5
+
+
+def test_a_mean_within_epsilon_of_1_may_need_only_its_own_pulls():
+    bound = fb.lower_bound(fb.Bernoulli([1, 1, 1, 0.3]), epsilon=0.1)
+    assert (bound.time, bound.weights[0]) == pytest.approx((-1 / np.log(0.9), 1))

@@ -39,8 +39,9 @@ def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
     means, selected = np.array([[0.9, 0.6, 0.5, 0.1]]), np.array([[1, 0], [2, 0], [1, 2], [0, 3]])
     best = best_means(means, 2)
 
-    def graded(algorithm, *arguments):
-        return grade(paired(algorithm, ARMS, False, True).procedure.goal, 1.0, *arguments)
+    def graded(algorithm, selected, *arguments):
+        goal = paired(algorithm, ARMS, False, True).procedure.goal
+        return [grades[:, 0] for grades in grade(goal, 1.0, selected[:, None], *arguments)]
 
     regret, by_rank = graded(ALGORITHM, selected, means, best)
     np.testing.assert_allclose(regret, [0, 0.1, 0.3, 0.5])
@@ -119,6 +120,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert python(code).strip() == "True"
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(

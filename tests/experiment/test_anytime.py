@@ -38,7 +38,8 @@ def test_any_experiment_has_a_table_and_can_be_stopped(name, minimize, tmp_path)
     experiment.tell(round=1, arms=NAMES, pulls=40, sums=40 * MEANS)
     progress = experiment.progress()
     table, best = pd.DataFrame(progress.table), 0 if minimize else 1
-    assert " ".join(table).replace(" beaten", "") == "name pulls mean lower upper state"
+    bets = ["beaten"] if name == "pairwise-racing" else []
+    assert list(table) == ["name", "pulls", "mean", "lower", "upper", *bets, "state"]
     np.testing.assert_allclose(
         [table.lower, table.upper], fb.intervals(40, 40 * MEANS, progress.delta)
     )

@@ -260,6 +260,7 @@ def test_the_spot_check_catches_a_planted_miscompilation(method, monkeypatch):
     """Powers of whole numbers are left to numba, which gives 0 from the 30th pull on."""
     monkeypatch.setattr(arithmetic, "AS_REAL", arithmetic.AS_NUMBER)
     monkeypatch.setattr(translation, "_ENTRIES", {})
+    monkeypatch.setattr("fastbandit.kernels.runtime.compiler.attach_cache", lambda _: None)
     source = f"class Mine(fb.Rule):\n    {method}\n    def done(self, state): return state.t > 99"
     with pytest.raises(
         RuntimeError, match=r"Mine.(index|choose) .*line 2.* compiled, but .* in Python"

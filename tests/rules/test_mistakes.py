@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.rules import program
 
 ARMS = fb.Bernoulli([0.2, 0.5, 0.8])
 TABLE, GENERATOR = np.zeros(3), np.random.default_rng(0)
@@ -91,6 +90,7 @@ def test_an_index_past_the_users_own_array():
         fb.run(Faulty(8, compiled=False), ARMS)
 
 
+@pytest.mark.slow
 def test_a_loop_that_never_ends():
     with pytest.raises(ValueError, match=r"Faulty.done .*does not end\n.*# endless"):
         fb.run(Faulty(9, compiled=True), ARMS)
@@ -105,7 +105,8 @@ def test_a_bad_count(pulls, compiled):
 
 
 def test_a_rule_that_never_stops_ends_at_a_limit_and_says_so(monkeypatch):
-    monkeypatch.setattr(program, "_DEFAULT_ROUNDS", 1000)
+    monkeypatch.setattr("fastbandit.rules.default_limits._LEAST_ROUNDS", 1000)
+    monkeypatch.setattr("fastbandit.rules.default_limits._STEPS_FOR_HARDNESS", 0)
     for pulls, status in [(1, "round_limit"), (2.0**53, "pull_limit"), (1e300, "pull_limit")]:
         with pytest.warns(
             UserWarning, match=r"FaultyInRounds.done .*default limit of 1,000 rounds"

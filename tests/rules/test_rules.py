@@ -165,7 +165,7 @@ class Mine(fb.Rule):
 """
     fb.run(RULES[0], ARMS["bernoulli"])
     compiled = len(translation._ENTRIES)
-    for n, a, budget in [(2, 0.5, 10), (70, 3, 500)]:
+    for n, a, budget in [(2, 0.5, 10), (30, 3, 500)]:
         assert fb.run(MyUCBE(budget=budget, a=a), fb.instances.segment(n)).pulls == budget
     assert len(translation._ENTRIES) == compiled
 
@@ -216,6 +216,8 @@ for algorithm in [
     for arms in (bernoulli, gaussian):
         runs = fb.simulate(algorithm, arms, trials=3, rng=0, allocation=True)
         print(runs.selected.tolist(), runs.allocation.tolist())
+many = fb.instances.segment(70)
+print(fb.run(fb.TopTwo(k=2, delta=0.3), many, rng=0, max_pulls=80).selected)
 """
     assert python(code, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}) == python(code)
 

@@ -13,10 +13,12 @@ from fastbandit.contract.procedures import Goal, LoopJob, LoopProcedure, Procedu
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sequential.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE
 from fastbandit.protocol.limits import STATUS_CODES, Status
+from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.table import ArmTable
 
 _PULLS_ON_TIES, _WORK_ON_TIES = 10**7, 10**9  # A step may have to visit every tied arm.
+_ENTRIES_AT_ONCE = 1 << 18
 
 
 class LoopAlgorithm(Algorithm):
@@ -48,6 +50,7 @@ class LoopTrial:
         if job.history:
             raise ValueError("lil'UCB and LUCB keep no history: they have too many rounds")
         limits, rewards = job.limits, job.batch.rewards
+        default_pulls = max(default_pulls, limits.last_checkpoint)
         self.most_pulls = min(
             default_pulls if limits.pulls is None else limits.pulls, checks.MOST_PULLS_OF_AN_ARM
         )
@@ -59,20 +62,37 @@ class LoopTrial:
         self.scaling = rewards.sign / rewards.span, -self._zero / rewards.span
         """What to multiply a reward by, and what to add to it then."""
 
-    def run(self, steps: Callable[[], bool], preference: Floats, first_rounds: int) -> Outcomes:
-        """Call `steps` until it says that the trial is over. It first pulls every arm."""
-        table, rewards = self.table, self._job.batch.rewards
-        if self.most_rounds < first_rounds:
-            status = Status.ROUND_LIMIT
-        elif self.most_pulls < table.totals.sums.size:
-            status = Status.PULL_LIMIT
-        else:
-            while not steps():
-                self._job.checkpoint()
-            at_round_limit = self.tally[ROUNDS] >= self.most_rounds
-            stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
-            status = Status.FINISHED if self.tally[DONE] else stopped
-        if status is Status.PULL_LIMIT and self._job.limits.pulls is None:
+    def run(
+        self, steps: Callable[[int], bool], preference: Callable[[int], Floats], first_rounds: int
+    ) -> Outcomes:
+        """Play the trial, which first pulls every arm.
+
+        `steps` plays on, and says whether it has ended or come to so many pulls. `preference` then
+        ranks the arms as a limit of that many would have.
+        """
+        table, rewards, job = self.table, self._job.batch.rewards, self._job
+        n, ties = job.batch.n, substreams(job.batch.streams, Purpose.TIES)
+
+        def preference_at(pulls: int) -> Floats:
+            if self.most_rounds >= first_rounds and pulls >= n:
+                while not (self.tally[DONE] or steps(pulls)):
+                    job.raise_if_cancelled()
+            return preference(pulls)
+
+        stops = [
+            min(pulls, self.most_pulls) for pulls in (*job.limits.checkpoints, self.most_pulls)
+        ]
+        answers, at_once = [], max(_ENTRIES_AT_ONCE // n, 1)
+        for first in range(0, len(stops), at_once):
+            rows = np.array([preference_at(pulls) for pulls in stops[first : first + at_once]])
+            sets = ArmSets.shared(n, table.arms.arms, len(rows))
+            answers.append(sets.scored(rows.ravel(), ties.repeat(len(rows))).top(job.k).column)
+        selected = np.concatenate(answers).reshape(1, -1, job.k)
+
+        at_round_limit = max(self.tally[ROUNDS], first_rounds - 1) >= self.most_rounds
+        stopped = Status.ROUND_LIMIT if at_round_limit else Status.PULL_LIMIT
+        status = Status.FINISHED if self.tally[DONE] else stopped
+        if status is Status.PULL_LIMIT and job.limits.pulls is None:
             warnings.warn(
                 f"a trial had not stopped at the default limit of {self.most_pulls:,} pulls. If "
                 "that is to be expected, as on tied arms, set max_pulls",
@@ -81,6 +101,8 @@ class LoopTrial:
         table.totals.sums[:] = table.totals.sums * rewards.span + self._zero * table.totals.pulls
         table.units = rewards.units
         codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
-        return self._job.outcomes(
-            table, preference, self.tally[[PULLS]], self.tally[[ROUNDS]], codes
+        table.streams = ties
+        chosen, pulls = table.means_of_leaders(selected[:, -1]), self.tally[[PULLS]]
+        return job.outcomes(
+            chosen, pulls, self.tally[[ROUNDS]], codes, table.allocation(), selected[:, :-1]
         )

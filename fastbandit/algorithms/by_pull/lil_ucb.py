@@ -10,8 +10,9 @@ from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.contract.outcomes import Outcomes
 from fastbandit.contract.procedures import LoopJob
+from fastbandit.kernels.runtime.types import Floats
 from fastbandit.kernels.sequential import lil_ucb
-from fastbandit.kernels.sequential.tournament import empty_trees
+from fastbandit.kernels.sequential.tournament import LAST_ARM, PULLS, empty_trees
 
 _DEFAULT_MAX_PULLS = 10**10
 
@@ -65,11 +66,17 @@ class LilUCB(LoopAlgorithm):
         width = (1 + b) * (1 + math.sqrt(a)) * math.sqrt((1 + a) / 2)
         (tree,), bonuses = empty_trees(1, n), lil_ucb.empty_bonus_table()
 
-        def steps() -> bool:
+        def steps(pause: int) -> bool:
             return lil_ucb.play_steps(
                 job.law, trial.scaling, trial.stream, (width, 1 + a, d), dominance,
-                min(trial.most_pulls, trial.most_rounds),
+                min(trial.most_pulls, trial.most_rounds), pause,
                 trial.table.totals.sums, trial.table.totals.pulls, bonuses, tree, trial.tally,
             )  # fmt: skip
 
-        return trial.run(steps, preference=trial.table.totals.pulls, first_rounds=n)
+        def pulls_at(limit: int) -> Floats:
+            """An arm's run of pulls may have passed the limit. It was sure of all of them."""
+            pulls = trial.table.totals.pulls.copy()
+            pulls[trial.tally[LAST_ARM]] -= max(trial.tally[PULLS] - limit, 0)
+            return pulls
+
+        return trial.run(steps, pulls_at, first_rounds=n)

@@ -59,11 +59,11 @@ class LUCB(LoopAlgorithm):
         trees, in_top = empty_trees(lucb.TREES, n), np.zeros(n)
         epsilon, level = job.batch.unit(self.epsilon), math.log(1.25 * n / self.delta)
 
-        def steps() -> bool:
+        def steps(most_pulls: int) -> bool:
             return lucb.play_steps(
                 job.law, trial.scaling, trial.stream, self.k, epsilon, level,
-                trial.most_pulls, trial.most_rounds,
+                most_pulls, trial.most_rounds,
                 trial.table.totals.sums, trial.table.totals.pulls, in_top, trees, trial.tally,
             )  # fmt: skip
 
-        return trial.run(steps, preference=in_top, first_rounds=1)
+        return trial.run(steps, lambda _: in_top.copy(), first_rounds=1)

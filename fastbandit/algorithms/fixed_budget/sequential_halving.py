@@ -52,7 +52,7 @@ class SequentialHalving(FixedBudget):
     def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         return replace(self, rounds=self._rounds_for(n))
 
-    def _play_batch(self, batch: Batch) -> Play[Scores]:
+    def _spend(self, batch: Batch) -> Play[Scores]:
         return (follow_pooled if self.pooled else follow)(batch, self._schedule(batch.n))
 
     def _schedule(self, n: int) -> Iterator[tuple[float, int]]:

@@ -38,7 +38,7 @@ class SuccessiveRejects(FixedBudget):
         totals: Floats = np.ceil((self.budget - n) / ((0.5 + (1 / sizes).sum()) * sizes))
         return np.diff(totals, prepend=0)
 
-    def _play_batch(self, batch: Batch) -> Play[Scores]:
+    def _spend(self, batch: Batch) -> Play[Scores]:
         return self._rejects(batch) if self.k == 1 else self._accepts_and_rejects(batch)
 
     def _rejects(self, batch: Batch) -> Play[Scores]:

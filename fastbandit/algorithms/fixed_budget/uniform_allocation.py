@@ -22,5 +22,5 @@ class UniformAllocation(FixedBudget):
     (RoundRecord(arms=3, pulls=999),)
     """
 
-    def _play_batch(self, batch: Batch) -> Play[Scores]:
+    def _spend(self, batch: Batch) -> Play[Scores]:
         return follow(batch, [(self.budget // batch.n, self.k)])

@@ -133,6 +133,4 @@ class _RaceTable(ArmTable):
 
     def top(self, counts: PerTrial) -> Scores:
         """The best of the k arms with the highest lower bounds, once any arm has been pulled."""
-        k = self._scratch.best.size
-        leaders = ArmSets(self.arms.n, np.arange(self.arms.trials + 1) * k, self._leaders)
-        return self.means(of=leaders).top(counts if self.totals.pulls.any() else 0)
+        return self.means_of_leaders(self._leaders).top(counts if self.totals.pulls.any() else 0)

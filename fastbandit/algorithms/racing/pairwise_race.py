@@ -187,7 +187,5 @@ class PairwiseRace:
 
     def top(self, counts: PerTrial) -> Scores:
         """The best of the leaders, once any arm has been pulled."""
-        table, leaders = self._table, self.certificate.leaders
-        offsets = np.arange(leaders.shape[0] + 1) * leaders.shape[1]
-        means = table.means(of=ArmSets(table.arms.n, offsets, leaders.ravel()))
-        return means.top(counts if table.totals.pulls.any() or not self.running.any() else 0)
+        is_known = self._table.totals.pulls.any() or not self.running.any()
+        return self._table.means_of_leaders(self.certificate.leaders).top(counts if is_known else 0)

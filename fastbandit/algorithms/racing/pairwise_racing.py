@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 from itertools import count
+from typing import ClassVar
 
 from fastbandit import checks
+from fastbandit.algorithms.racing.item_race import ItemRace
 from fastbandit.algorithms.racing.pairwise_race import PairwiseRace
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import RoundAlgorithm
 from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.protocol.items import ItemAnswer
 from fastbandit.protocol.rounds import Play, RoundRequest
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
@@ -27,6 +30,7 @@ class PairwiseRacing(RoundAlgorithm):
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
     Means may change between rounds, if the arms keep their order. A live experiment may serve more
     or fewer pulls than asked, provided that the counts do not depend on that round's rewards.
+    On shared items it bets on each item's difference, and is exact if the items run out.
 
     Args:
         k: How many arms to choose. n times k must be at most 20,000,000.
@@ -48,6 +52,7 @@ class PairwiseRacing(RoundAlgorithm):
     delta: float
     capacity: int | None = None
     fill: bool = False
+    _takes_shared_items: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self._store(
@@ -68,6 +73,18 @@ class PairwiseRacing(RoundAlgorithm):
         return guarantees.by_rank(self.k, self.epsilon, self.delta)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
+        return self._on_pulls(batch) if batch.rewards.items is None else self._on_items(batch)
+
+    def _on_items(self, batch: Batch) -> Play[Scores]:
+        level = math.log(self.k / self.delta)
+        race = ItemRace(batch, self.k, batch.unit(self.epsilon), level, self.capacity, self.fill)
+        while race.running.any():
+            (answer,) = yield RoundRequest([race.plan_round()], [race], race.nearness)
+            assert isinstance(answer, ItemAnswer)
+            race.take_in(answer)
+        return race.top(self.k)
+
+    def _on_pulls(self, batch: Batch) -> Play[Scores]:
         race = PairwiseRace(batch, self.k, batch.unit(self.epsilon), self.capacity, self.fill)
         for round in count():
             race.name_leaders()
@@ -92,6 +109,11 @@ class PairwiseRacing(RoundAlgorithm):
             raise ValueError(
                 f"PairwiseRacing keeps sums for each arm and leader, so n times k must be at most "
                 f"{MOST_PAIRS:,}, got {n:,} times {self.k:,}; Racing and AnytimeRacing take more"
+            )
+        if rewards.items is not None and (self.capacity or n) < n:
+            raise ValueError(
+                f"every arm is scored on the same items, so capacity must be at least n = {n:,}, "
+                f"got {self.capacity:,}"
             )
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002

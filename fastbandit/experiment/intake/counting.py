@@ -41,6 +41,8 @@ class Receipt(NamedTuple):
     repeated: int
     """Rows that had been recorded before."""
     counted: Told
+    unasked: int = 0
+    """Rows of shared items that no round has asked for."""
 
 
 def hand_in(

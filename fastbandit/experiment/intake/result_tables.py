@@ -138,11 +138,11 @@ def read_results(
     pulls, sums = pulls[rows], sums[rows]
     if is_log and (fault := rewards.impossible_sum(sums, pulls)):
         raise table.error(fault[0], summed, f"the sum {fault[1]}")
-    arms = _arms(table, roster, arm_at, by_name)
+    arms = arms_in(table, roster, arm_at, by_name)
     if sheet_at is None:
         refuse_mixed_rows(table, arms, settled, is_log)
     if roster.names and index_at is not None and name_at is not None:
-        _check_names_beside_indices(table, roster, arms, name_at)
+        check_names_beside_indices(table, roster, arms, name_at)
     table.note_reading(np.unique(arms).size, {"arms": [arm_at], **shape.roles})
     arm_columns = [at for at in (index_at, name_at) if at is not None]
     return ResultTable(
@@ -159,7 +159,8 @@ def read_results(
     )
 
 
-def _arms(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
+def arms_in(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
+    """Each row's arm, from a column of names or of indices."""
     cells = table.columns[column]
     if by_name:
         arms = cells.mapped(lambda text: _named(roster, text), np.int64)
@@ -172,7 +173,7 @@ def _arms(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
     return arms
 
 
-def _check_names_beside_indices(table: Table, roster: Roster, arms: Counts, name_at: int) -> None:
+def check_names_beside_indices(table: Table, roster: Roster, arms: Counts, name_at: int) -> None:
     """The index decides, since spreadsheets rewrite names. But a name must not be another arm's."""
     cells, names = table.columns[name_at], roster.names or ()
     named = cells.mapped(lambda text: _named(roster, text), np.int64)

@@ -3,51 +3,74 @@
 import os
 import uuid
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from fastbandit.experiment.intake.item_tables import ITEM_SHEET_COLUMNS
 from fastbandit.experiment.intake.result_tables import SHEET_COLUMNS, SHEET_NAME, ResultTable
 from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.standing import OpenRequest
 from fastbandit.experiment.store import Told, fingerprint
-from fastbandit.kernels.runtime.types import Flags
+from fastbandit.kernels.runtime.types import Counts, Flags
 from fastbandit.reporting.text import printable, write_csv
 
-_FORMAT = "v1"
+_FORMAT, _ITEM_FORMAT = "v1", "v2"
 
 
-def prepare_sheet(ledger: Ledger) -> tuple[OpenRequest, str]:
-    """What is owed, and the name of the sheet that asks for it."""
-    with ledger.facts() as facts:
-        # The number rises with every batch and every round, so a new request has a new sheet.
-        number = ledger.store.batches_ever() + len(facts.history)
-        return ledger.ask(), f"{_FORMAT}-{ledger.settings.token[:6]}-{number}"
+class Sheet(NamedTuple):
+    """What is owed, with its results left to fill in."""
 
+    owed: OpenRequest
+    name: str
+    places: list[Counts] | None
+    """Those of the items that each arm owes, if the arms share their items."""
 
-def write_sheet(file: TextIO, owed: OpenRequest, sheet: str, terminal: bool) -> None:
-    """Write a row for each arm, with its sum left to fill in."""
-    arms = owed.arms.tolist()
-    names = owed.names and (tuple(map(printable, owed.names)) if terminal else owed.names)
-    rows = zip(arms, names or arms, owed.pulls.tolist(), strict=True)
-    write_csv(file, SHEET_COLUMNS, ((owed.round, sheet, *row, None) for row in rows))
+    @staticmethod
+    def of(ledger: Ledger) -> "Sheet":
+        """The sheet for what the open round still needs."""
+        with ledger.facts() as facts:
+            # The number rises with every batch and every round, so a new request has a new sheet.
+            number, owed = ledger.store.batches_ever() + len(facts.history), ledger.ask()
+            name = (
+                f"{_ITEM_FORMAT if ledger.items else _FORMAT}-{ledger.settings.token[:6]}-{number}"
+            )
+            return Sheet(owed, name, facts.owed_places() if ledger.items else None)
 
+    def write(self, file: TextIO, terminal: bool) -> None:
+        """Write a row for each arm or, with items, for each arm and item."""
+        owed, arms = self.owed, self.owed.arms.tolist()
 
-def save_sheet(path: Path, owed: OpenRequest, sheet: str) -> None:
-    """Write a new file, which appears whole or not at all."""
-    if path.exists():
-        raise ValueError(f"{path} exists already, and may hold results; choose another name")
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
-    try:
-        with draft.open("x", newline="", encoding="utf-8-sig") as text:
-            write_sheet(text, owed, sheet, terminal=False)
-            text.flush()
-            os.fsync(text.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+        def shown(label: object) -> object:
+            return printable(label) if terminal and isinstance(label, str) else label
+
+        names, start = list(map(shown, owed.names or arms)), (owed.round, self.name)
+        if owed.items is None or self.places is None:
+            rows = zip(arms, names, owed.pulls.tolist(), strict=True)
+            write_csv(file, SHEET_COLUMNS, ((*start, *row, None) for row in rows))
+            return
+        pairs = (
+            (*start, arm, place, name, shown(item), None)
+            for arm, name, places, items in zip(arms, names, self.places, owed.items, strict=True)
+            for place, item in zip(places.tolist(), items, strict=True)
+        )
+        write_csv(file, ITEM_SHEET_COLUMNS, pairs)
+
+    def save(self, path: Path) -> None:
+        """Write a new file, which appears whole or not at all."""
+        if path.exists():
+            raise ValueError(f"{path} exists already, and may hold results; choose another name")
+        draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+        try:
+            with draft.open("x", newline="", encoding="utf-8-sig") as text:
+                self.write(text, terminal=False)
+                text.flush()
+                os.fsync(text.fileno())
+            draft.replace(path)
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def new_in_sheets(ledger: Ledger, results: ResultTable, round: int) -> dict[str, Flags]:

@@ -19,6 +19,7 @@ from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
 _KERNELS = Path(__file__).parents[1]
+_FILES_OF_RULES, _MOST_RULES = "entry.rule_*.nbc", 500
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _CHANGED_INTERFACE = AttributeError, TypeError  # A numba that has changed costs only time.
 
@@ -62,12 +63,16 @@ class _CheckedFiles:
             draft.replace(self._path(key))
         finally:
             draft.unlink(missing_ok=True)
+        # Each edit of a user's rule leaves a file, so only the newest are kept.
+        rules = sorted(self._folder.glob(_FILES_OF_RULES), key=lambda file: file.stat().st_mtime)
+        for file in rules[:-_MOST_RULES]:
+            file.unlink(missing_ok=True)
 
 
 class _KernelCache(caching.FunctionCache):
-    def __init__(self, function: Any, variant: str, sources: Path) -> None:
+    def __init__(self, function: Any, sources: Path) -> None:
         super().__init__(function)
-        stem = self._impl.filename_base + variant
+        stem = self._impl.filename_base
         self._cache_file = _CheckedFiles(self.cache_path, stem, _fingerprint(sources))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -80,17 +85,20 @@ class _KernelCache(caching.FunctionCache):
     def save_overload(self, sig: Any, data: Any) -> None:
         # A full disk costs the next start, not this run.
         with contextlib.suppress(OSError, *_CHANGED_INTERFACE):
-            super().save_overload(sig, data)
+            data.library._ensure_finalized()  # noqa: SLF001 - only then are its callees linked in
+            # To load code that needs a user's module, numba would import whatever has that name.
+            homes = [it.globals["__name__"] for it in data._find_referenced_environments()]  # noqa: SLF001
+            if all(home.partition(".")[0] in {"fastbandit", "numba", "numpy"} for home in homes):
+                super().save_overload(sig, data)
 
 
-def attach(dispatcher: Any, variant: str, sources: Path | None) -> None:
+def attach(dispatcher: Any) -> None:
     """Cache `dispatcher` on disk, or leave it to compile in memory if no folder is writable.
 
-    Its code may depend on `kernels` and on the folder `sources`, which is by default its own.
-    `variant` must stand for anything else.
+    Its code may depend on `kernels` and on its own part of the package, such as `rules`.
     """
     function = dispatcher.__wrapped__
-    folder = sources or Path(function.__code__.co_filename).parent
-    folder = _KERNELS if _KERNELS in folder.parents else folder
+    file = Path(function.__code__.co_filename)
+    sources = next((it for it in file.parents if it.parent == _KERNELS.parent), file.parent)
     with contextlib.suppress(RuntimeError, *_CHANGED_INTERFACE):
-        dispatcher._cache = _KernelCache(function, variant, folder)  # noqa: SLF001 - numba has no hook
+        dispatcher._cache = _KernelCache(function, sources)  # noqa: SLF001 - numba has no hook

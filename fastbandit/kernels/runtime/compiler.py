@@ -1,17 +1,21 @@
 """The compiler's flags, in one place."""
 
 import contextlib
+import functools
 import importlib
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, overload
+
+from fastbandit.kernels.runtime.pipelines import CalleeCompiler, CFunctionCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,9 +25,11 @@ _FLAGS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
-INLINE_FLAGS = {**_FLAGS, "forceinline": True}
+_CALLEE_FLAGS = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": CalleeCompiler}
+INLINE_FLAGS = {**_CALLEE_FLAGS, "forceinline": True}
 
 JIT_DISABLED = bool(numba.config.DISABLE_JIT)
+_C_FUNCTIONS: list[Any] = []
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
@@ -34,12 +40,10 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def attach_cache(dispatcher: Any, variant: str = "", sources: Path | None = None) -> None:
+def attach_cache(dispatcher: Any) -> None:
     """Cache `dispatcher` on disk, as `cache.attach` does, or leave it to compile in memory."""
     with contextlib.suppress(ImportError, AttributeError):  # numba's private classes may move.
-        importlib.import_module("fastbandit.kernels.runtime.cache").attach(
-            dispatcher, variant, sources
-        )
+        importlib.import_module("fastbandit.kernels.runtime.cache").attach(dispatcher)
 
 
 def load_module(name: str) -> Any:
@@ -62,21 +66,41 @@ def kernel(function: Function) -> Function:
     """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
     if JIT_DISABLED:  # Compiled code wraps around and divides by zero in silence.
         return np.errstate(all="ignore")(function)
-    dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_FLAGS)(function)
     attach_cache(dispatcher)
     return cast("Function", dispatcher)
 
 
+def callee(function: Function, flags: Mapping[str, Any]) -> Function:
+    """Compile a function once for all whole numbers. numba would do so anew for each constant."""
+    dispatcher = numba.njit(**flags)(function)
+    if not JIT_DISABLED:
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda kinds, named: template(
+            tuple(map(_widened, kinds)), named
+        )
+    return cast("Function", dispatcher)
+
+
+def _widened(kind: Any) -> Any:
+    is_constant = isinstance(kind, numba.types.IntegerLiteral | numba.types.BooleanLiteral)
+    return kind.literal_type if is_constant else kind
+
+
 def stage(function: Function) -> Function:
     """Compile a step that only other compiled code may call."""
-    return cast("Function", numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
+    return callee(function, _CALLEE_FLAGS)
 
 
 def inline(function: Function) -> Function:
     """Compile a step that must melt into its caller's loop for that loop to vectorise."""
-    return cast(
-        "Function", numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
-    )
+    return callee(function, INLINE_FLAGS)
+
+
+def reduction(function: Function) -> Function:
+    """As `inline`, for a sum or a product whose terms may be taken in any order, as vectors do."""
+    flags = {**INLINE_FLAGS, "fastmath": {"reassoc", "contract"}}
+    return callee(function, flags)
 
 
 def view(function: Function) -> Function:
@@ -85,19 +109,49 @@ def view(function: Function) -> Function:
 
 
 def scalar(function: Function) -> Function:
-    """As `inline`, for a function of numbers that Python may call too."""
-    if JIT_DISABLED:
-        return kernel(function)
-    dispatcher = numba.njit(**INLINE_FLAGS)(function)
-    attach_cache(dispatcher)
-    return cast("Function", dispatcher)
+    """As `inline`, for a function that Python may call too. Each way is compiled when needed."""
+    for_python = kernel(function)
+
+    @functools.wraps(function)
+    def either_way(*arguments: Any) -> Any:
+        return for_python(*arguments)
+
+    return compiled_as(lambda *_: function)(cast("Function", either_way))
+
+
+def c_function(
+    function: Any, signature: Any, name: str, on_disk: bool = True, allocates: bool = False
+) -> int:
+    """Compile a C function, or load it, and return its address, which stays valid.
+
+    Its `name` must stand for all that it depends on, outside `kernels` and `rules`.
+    """
+    function.__qualname__ = name  # Code from the disk must not share a symbol's name.
+    options = {"error_model": "numpy", "_nrt": allocates}
+    compiled = CFunc(function, signature, {}, options, pipeline_class=CFunctionCompiler)
+    if on_disk:
+        attach_cache(compiled)
+    compiled.compile()
+    _C_FUNCTIONS.append(compiled)
+    return cast("int", compiled.address)
+
+
+def with_globals(function: Any, changes: Mapping[str, Any]) -> FunctionType:
+    """A copy of a function that sees other values for some global or enclosed names."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(changes[name]) if name in changes else cell for name, cell in cells)
+    seen = {**function.__globals__, **changes}
+    copy = FunctionType(code, seen, function.__name__, function.__defaults__, closure)
+    copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
+    return copy
 
 
 def compiled_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
     """Leave a function to Python, but have compiled code run what `typer` gives for its types."""
 
     def register(function: Function) -> Function:
-        overload(function, jit_options=INLINE_FLAGS, strict=False, prefer_literal=True)(typer)
+        overload(function, jit_options=INLINE_FLAGS, strict=False)(typer)
         return function
 
     return register

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, type_callable
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from fastbandit.kernels.runtime.compiler import machine_code
 
@@ -38,22 +39,57 @@ def _fma(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generate
 
 
+def _array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """An array of one or two dimensions over memory that it does not own."""
+    width = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+    strides = [builder.mul(width, shape[-1]), width][-len(shape) :]
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=width, meminfo=None
+    )
+    return array._getvalue()  # noqa: SLF001 - how numba's own intrinsics return an array
+
+
 def _block_of(_context: Any, dtype: Any) -> Any:
-    array_type = types.Array(dtype.instance_type, 1, "C")
+    kind = types.Array(dtype.instance_type, 1, "C")
 
     def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        item = context.get_data_type(array_type.dtype)
-        data = cgutils.alloca_once(builder, item, size=BLOCK)
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), size=BLOCK)
         data.align = 64
-        width = context.get_constant(types.intp, context.get_abi_sizeof(item))
-        length = context.get_constant(types.intp, BLOCK)
-        array = context.make_array(array_type)(context, builder)
-        context.populate_array(
-            array, data=data, shape=[length], strides=[width], itemsize=width, meminfo=None
-        )
-        return array._getvalue()  # noqa: SLF001 - how numba's own intrinsics return an array
+        return _array_at(context, builder, kind, data, [context.get_constant(types.intp, BLOCK)])
 
-    return array_type(dtype), generate
+    return kind(dtype), generate
+
+
+def _row_slice(_context: Any, array: Any, _row: Any, _start: Any, _size: Any) -> Any:
+    return _slice_of(array.dtype, array)
+
+
+def _row_of_wholes(_context: Any, array: Any, _row: Any, _start: Any, _size: Any) -> Any:
+    return _slice_of(types.int64, array)
+
+
+def _slice_of(item: Any, array: Any) -> Any:
+    kind = types.Array(item, 1, "C")
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        row, start, size = arguments[1:]
+        offset = builder.add(builder.mul(row, builder.extract_value(whole.shape, 1)), start)
+        pointer = context.get_data_type(item).as_pointer()
+        data = builder.bitcast(builder.gep(whole.data, [offset]), pointer)
+        return _array_at(context, builder, kind, data, [size])
+
+    return kind(array, types.int64, types.int64, types.int64), generate
+
+
+def _table_at(_context: Any, pointer: Any, _rows: Any, _length: Any) -> Any:
+    kind = types.Array(pointer.dtype, 2, "C")
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return _array_at(context, builder, kind, arguments[0], list(arguments[1:]))
+
+    return kind(pointer, types.int64, types.int64), generate
 
 
 def _call_at(_context: Any, address: Any, a: Any, b: Any, c: Any, x: Any, y: Any, z: Any) -> Any:
@@ -98,11 +134,29 @@ type_callable(interleave)(lambda _context: lambda: types.none)
 lower_builtin(interleave)(_hint_to_interleave)
 
 C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 3)
-"""The kind of function that `call_at` calls."""
+C_SIGNATURE = (
+    (*[types.int64] * 3, types.CPointer(types.int64), *[types.CPointer(types.float64)] * 2),
+    types.int64,
+)
+"""The kind of function that `call_at` calls, for ctypes and for numba."""
+
+_IN_PYTHON: dict[int, Callable[..., Any]] = {}
+
+
+def address_of(callback: Any) -> int:
+    """Where `call_at` finds a `C_FUNCTION`, for as long as that is kept."""
+    return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+
+def python_address(function: Callable[..., Any]) -> int:
+    """Without the compiler: an address at which `call_at` passes the arrays as they are."""
+    return id(_IN_PYTHON.setdefault(id(function), function))
 
 
 def _call_in_python(address: int, *arguments: Any) -> Any:
-    return C_FUNCTION(address)(*(getattr(a, "ctypes", None) or int(a) for a in arguments))
+    if address in _IN_PYTHON:
+        return _IN_PYTHON[address](*arguments)
+    return C_FUNCTION(int(address))(*(getattr(a, "ctypes", None) or int(a) for a in arguments))
 
 
 def _fma_in_python(a: float, b: float, c: float) -> float:
@@ -119,6 +173,15 @@ fma = machine_code(_fma, _fma_in_python)
 
 call_at = machine_code(_call_at, _call_in_python)
 """`call_at(address, a, b, c, x, y, z)` calls a `C_FUNCTION` on three integers and three arrays."""
+
+table_at = intrinsic(_table_at)
+"""`table_at(pointer, rows, length)` is the array that a C function has been given."""
+
+row_slice = machine_code(_row_slice, lambda array, row, start, size: array[row, start:][:size])
+"""`row_slice(array, row, start, size)` is that part of a row, unchecked and quick to compile."""
+
+row_of_wholes = machine_code(_row_of_wholes, lambda *where: row_slice(*where).view(np.int64))
+"""As `row_slice`, for a row of doubles that holds whole numbers' bits."""
 
 block_of = machine_code(_block_of, lambda dtype: np.zeros(BLOCK, dtype))
 """An uninitialised array of `BLOCK` items on the stack. It must not outlive its function."""

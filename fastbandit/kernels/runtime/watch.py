@@ -57,18 +57,15 @@ class WorkStopwatch:
         )
 
 
-class _FirstCompilationListener(event.Listener):
-    def __init__(self, announce: Callable[[], object]) -> None:
-        self._pending = [announce]
-
-    def on_start(self, _event: Any) -> None:
-        if self._pending:
-            self._pending.pop()()
-
-    def on_end(self, _event: Any) -> None:
-        pass
+_ANNOUNCEMENTS: list[Callable[[], object]] = []
 
 
 def on_first_compilation(announce: Callable[[], object]) -> None:
-    """Call `announce` once, when a kernel is not in the cache and has to be compiled."""
-    event.register("numba:compile", _FirstCompilationListener(announce))
+    """Call `announce` once, when a kernel or a rule is not in the cache and has to be compiled."""
+    _ANNOUNCEMENTS.append(announce)
+
+
+def note_compilation() -> None:
+    """Make the announcements that are still to be made. The compiler's lock is held."""
+    while _ANNOUNCEMENTS:
+        _ANNOUNCEMENTS.pop()()

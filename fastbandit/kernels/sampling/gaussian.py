@@ -16,20 +16,24 @@ def draw_gaussian_sums(
     offsets: Counts, arms: Ids, pulls: Floats, by_arm: bool, means: Floats, sds: Floats,
     streams: Words, sums: Floats, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """As `bernoulli.draw_sums`. `sds` has one number for all arms, or one for each."""
+    """As `bernoulli.draw_sums`. `sds` has one number, one row, or a row for each trial."""
     words, lane_arms = block_of(np.uint64), block_of(np.uint64)
     m, mu, sd = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     for i in range(BLOCK):
-        sd[i] = sds[0]
+        sd[i] = sds[0, 0]
     first = start
     while first < stop:
         last = load_block(
             offsets, arms, pulls, by_arm, means, streams, first, stop, lane_arms, words, m, mu
         )
         out = sums[first:last]
-        if sds.size > 1:
+        if sds.shape[0] > 1:
+            load_block(
+                offsets, arms, pulls, by_arm, sds, streams, first, stop, lane_arms, words, m, sd
+            )
+        elif sds.size > 1:
             for i in range(out.size):
-                sd[i] = sds[lane_arms[i]]
+                sd[i] = sds[0, lane_arms[i]]
         fill_normals(words, out)
         for i in range(out.size):
             out[i] = m[i] * mu[i] + math.sqrt(m[i]) * sd[i] * out[i]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, stage
-from fastbandit.kernels.runtime.types import Counts, Floats, Word
-from fastbandit.kernels.sampling.normal import normal
+from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
+from fastbandit.kernels.sampling.normal import fill_normals, normal
 from fastbandit.kernels.sampling.words import uniform
 
 BERNOULLI, CATEGORICAL, GAUSSIAN = range(3)
@@ -21,7 +21,7 @@ class Law(NamedTuple):
     means: Floats
     """One row, or a row for each trial."""
     sds: Floats = _NO_FLOATS
-    """One for all arms, or one for each."""
+    """One for all arms, one for each, or each trial's n in turn."""
     starts: Counts = _NO_COUNTS
     """Arm a's rewards are those from `starts[a]` up to `starts[a + 1]`."""
     rewards: Floats = _NO_FLOATS
@@ -44,11 +44,34 @@ def _categorical(law: Law, arm: int, u: float) -> float:
 
 
 @inline
-def pull_once(law: Law, row: int, arm: int, bits: Word) -> float:
-    """One reward, made from one word."""
+def sd_of(law: Law, trial: int, arm: int) -> float:
+    """The sd of a Gaussian arm."""
+    size, n = law.sds.size, law.means.shape[1]
+    return float(law.sds[np.uint64(trial * n + arm if size > n else min(arm, size - 1))])
+
+
+@inline
+def fill_noise(law: Law, words: Words, out: Floats) -> None:
+    """What `reward_of` needs of each word. That does not depend on the arm, so it vectorises."""
+    if law.kind == GAUSSIAN:
+        fill_normals(words, out)
+    else:
+        for i in range(out.size):
+            out[i] = uniform(words[i])
+
+
+@inline
+def reward_of(law: Law, row: int, arm: int, noise: float) -> float:
+    """One reward, from a normal number for Gaussian arms, and otherwise from a uniform one."""
     mean = law.means[np.uint64(row), np.uint64(arm)]
     if law.kind == BERNOULLI:
-        return 1.0 if uniform(bits) < mean else 0.0
+        return 1.0 if noise < mean else 0.0
     if law.kind == GAUSSIAN:
-        return mean + law.sds[arm if law.sds.size > 1 else 0] * normal(bits)
-    return _categorical(law, arm, uniform(bits))
+        return mean + sd_of(law, row, arm) * noise
+    return _categorical(law, arm, noise)
+
+
+@inline
+def pull_once(law: Law, row: int, arm: int, bits: Word) -> float:
+    """One reward, made from one word."""
+    return reward_of(law, row, arm, normal(bits) if law.kind == GAUSSIAN else uniform(bits))

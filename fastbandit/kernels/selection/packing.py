@@ -1,8 +1,8 @@
 """Counting and filtering by a comparison.
 
 LLVM does not vectorise a filter by itself. A processor with AVX-512 can pack eight keys in one
-instruction, so for it these loops are written in LLVM's own terms, with the last, partial vector
-masked. Elsewhere, and with an LLVM that lacks the operation, they are plain branch-free loops.
+instruction, with the last, partial vector masked. Elsewhere, and with an LLVM that lacks the
+operation, these are plain branch-free loops. Both are in LLVM's own terms, so they compile at once.
 """
 
 import operator
@@ -10,14 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from llvmlite.binding import llvm_version_info
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fastbandit.kernels.runtime.compiler import JIT_DISABLED, compiled_as, has_feature
+from fastbandit.kernels.runtime.compiler import has_feature, machine_code
 from fastbandit.kernels.runtime.types import Array, Floats
 
 _LLVM_WITH_COMPRESS = range(20, 23)  # The operation is experimental, so its form may change.
@@ -69,93 +67,99 @@ def _each_vector(builder: Any, keys: Any, relation: str, bar: Any) -> Iterator[t
         yield at, builder.and_(passing, inside)
 
 
-def _count(_context: Any, keys: Any, relation: Any, _bar: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        key_array = context.make_array(keys)(context, builder, arguments[0])
-        total = cgutils.alloca_once_value(builder, _SIZE(0))
-        with _each_vector(builder, key_array, relation.literal_value, arguments[2]) as (_, passing):
-            builder.store(builder.add(builder.load(total), _lanes_set(builder, passing)), total)
-        return builder.load(total)
+def _count_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+    keys, total = context.make_array(kinds[0])(context, builder, arguments[0]), _counter(builder)
+    with _each_vector(builder, keys, kinds[1].literal_value, arguments[2]) as (_, passing):
+        builder.store(builder.add(builder.load(total), _lanes_set(builder, passing)), total)
+    return builder.load(total)
 
+
+def _pack_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+    items, keys, out = (
+        context.make_array(kinds[i])(context, builder, arguments[i]) for i in (0, 1, 4)
+    )
+    total = _counter(builder)
+    with _each_vector(builder, keys, kinds[2].literal_value, arguments[3]) as (at, passing):
+        vector, kept = _load(builder, items, at, passing), builder.load(total)
+        kind = vector.type
+        compress = f"llvm.experimental.vector.compress.{_suffix(kind)}"
+        packed = _call(builder, compress, kind, vector, passing, kind(ir.Undefined))
+        more = _least(builder, _lanes_set(builder, passing), builder.sub(out.nitems, kept))
+        _call(
+            builder, f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), packed,
+            builder.gep(out.data, [kept]), _BYTE_ALIGNED, _first_lanes(builder, more),
+        )  # fmt: skip
+        builder.store(builder.add(kept, more), total)
+    return builder.load(total)
+
+
+def _count_one_by_one(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+    keys, total = context.make_array(kinds[0])(context, builder, arguments[0]), _counter(builder)
+    with cgutils.for_range(builder, keys.nitems) as loop:
+        passed = _passes(builder, keys, loop.index, kinds[1], arguments[2])
+        builder.store(builder.add(builder.load(total), passed), total)
+    return builder.load(total)
+
+
+def _pack_one_by_one(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+    items, keys, out = (
+        context.make_array(kinds[i])(context, builder, arguments[i]) for i in (0, 1, 4)
+    )
+    total = _counter(builder)
+    with cgutils.for_range(builder, keys.nitems) as loop:
+        kept = builder.load(total)
+        with builder.if_then(builder.icmp_signed("==", kept, out.nitems), likely=False):
+            loop.do_break()
+        passed = _passes(builder, keys, loop.index, kinds[2], arguments[3])
+        item = builder.load(builder.gep(items.data, [loop.index]))
+        builder.store(item, builder.gep(out.data, [kept]))  # The next may replace it.
+        builder.store(builder.add(kept, passed), total)
+    return builder.load(total)
+
+
+def _passes(builder: Any, keys: Any, at: Any, relation: Any, bar: Any) -> Any:
+    key = builder.load(builder.gep(keys.data, [at]))
+    return builder.zext(builder.fcmp_ordered(relation.literal_value, key, bar), _SIZE)
+
+
+def _counter(builder: Any) -> Any:
+    return cgutils.alloca_once_value(builder, _SIZE(0))
+
+
+def _chosen(in_vectors: Any, one_by_one: Any) -> Any:
+    can_pack = has_feature("avx512f") and llvm_version_info[0] in _LLVM_WITH_COMPRESS
+    generate = in_vectors if can_pack else one_by_one
+    return lambda context, builder, signature, values: generate(
+        context, builder, signature.args, values
+    )
+
+
+def _count(_context: Any, keys: Any, relation: Any, _bar: Any) -> Any:
     if not isinstance(relation, types.StringLiteral):
         return None
-    return types.int64(keys, relation, types.float64), generate
+    return types.int64(keys, relation, types.float64), _chosen(_count_in_vectors, _count_one_by_one)
 
 
 def _pack(_context: Any, items: Any, keys: Any, relation: Any, _bar: Any, out: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        item_array = context.make_array(items)(context, builder, arguments[0])
-        key_array = context.make_array(keys)(context, builder, arguments[1])
-        out_array = context.make_array(out)(context, builder, arguments[4])
-        total = cgutils.alloca_once_value(builder, _SIZE(0))
-        with _each_vector(builder, key_array, relation.literal_value, arguments[3]) as (
-            at,
-            passing,
-        ):
-            vector, kept = _load(builder, item_array, at, passing), builder.load(total)
-            kind = vector.type
-            compress = f"llvm.experimental.vector.compress.{_suffix(kind)}"
-            packed = _call(builder, compress, kind, vector, passing, kind(ir.Undefined))
-            more = _least(
-                builder, _lanes_set(builder, passing), builder.sub(out_array.nitems, kept)
-            )
-            _call(
-                builder, f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), packed,
-                builder.gep(out_array.data, [kept]), _BYTE_ALIGNED, _first_lanes(builder, more),
-            )  # fmt: skip
-            builder.store(builder.add(kept, more), total)
-        return builder.load(total)
-
-    if not isinstance(relation, types.StringLiteral):
+    if not isinstance(relation, types.StringLiteral) or items.dtype != out.dtype:
         return None
-    return types.int64(items, keys, relation, types.float64, out), generate
+    signature = types.int64(items, keys, relation, types.float64, out)
+    return signature, _chosen(_pack_in_vectors, _pack_one_by_one)
 
 
 _RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "==": operator.eq}
 
 
-def _plain_count(_keys: Any, relation: Any, _bar: Any) -> Any:
-    passes = _RELATIONS[getattr(relation, "literal_value", relation)]
-
-    def count(keys: Floats, _relation: str, bar: float) -> int:
-        total = 0
-        for i in range(keys.size):
-            total += int(passes(keys[i], bar))
-        return total
-
-    return count
+def _pack_in_python(items: Array, keys: Floats, relation: str, bar: float, out: Array) -> int:
+    kept = items[: keys.size][_RELATIONS[relation](keys, bar)][: out.size]
+    out[: kept.size] = kept
+    return int(kept.size)
 
 
-def _plain_pack(_items: Any, _keys: Any, relation: Any, _bar: Any, _out: Any) -> Any:
-    passes = _RELATIONS[getattr(relation, "literal_value", relation)]
-
-    def pack(items: Array, keys: Floats, _relation: str, bar: float, out: Array) -> int:
-        kept = 0
-        for i in range(keys.size):
-            if kept == out.size:
-                break
-            passed = passes(keys[i], bar)
-            out[np.uint64(kept)] = items[i]  # The next item takes this place unless it passed.
-            kept += int(passed)
-        return kept
-
-    return pack
-
-
-def _chosen(in_vectors: Any, plain: Any) -> Any:
-    if has_feature("avx512f") and llvm_version_info[0] in _LLVM_WITH_COMPRESS and not JIT_DISABLED:
-        return intrinsic(prefer_literal=True)(in_vectors)
-
-    def in_python(*arguments: Any) -> Any:
-        return plain(*arguments)(*arguments)
-
-    return compiled_as(plain)(in_python)
-
-
-count = _chosen(_count, _plain_count)
+count = machine_code(_count, lambda keys, relation, bar: int(_RELATIONS[relation](keys, bar).sum()))
 """`count(keys, ">", bar)` is the number of keys above the bar. So for ">=", "<" and "=="."""
 
-pack = _chosen(_pack, _plain_pack)
+pack = machine_code(_pack, _pack_in_python)
 """`pack(items, keys, ">", bar, out)` copies the items whose key passes, and returns how many.
 
 They keep their order, and those that do not fit are dropped. The rest of `out` may be overwritten.

@@ -12,6 +12,7 @@ from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
 from fastbandit.kernels.sampling.words import word
 from fastbandit.kernels.sequential.tournament import (
     DONE,
+    LAST_ARM,
     PULLS,
     ROUNDS,
     STEPS_A_CALL,
@@ -62,13 +63,14 @@ def play_steps(
     shape: tuple[float, float, float],
     dominance: float,
     most_pulls: int,
+    pause: int,
     sums: Floats,
     counts: Floats,
     bonuses: Floats,
     tree: Counts,
     tally: Counts,
 ) -> bool:
-    """Play on for a moment, and return whether the trial is over.
+    """Play on for a moment, and return whether the trial is over, or has reached the `pause`.
 
     It is done when one arm has 1 + `dominance` times the pulls of all others together.
     """
@@ -80,7 +82,7 @@ def play_steps(
         tally[PULLS] += 1
         work += 1
 
-    while work < STEPS_A_CALL and tally[PULLS] < most_pulls and not tally[DONE]:
+    while work < STEPS_A_CALL and tally[PULLS] < min(most_pulls, pause) and not tally[DONE]:
         arm = winner(tree, stream, tally)
         rival = best_other(tree, arm)
         total, count = sums[arm], counts[arm]
@@ -102,5 +104,6 @@ def play_steps(
         sums[arm], counts[arm] = total, count
         enter(tree, arm, index)
         tally[PULLS], tally[DONE] = others + count, count >= enough
+        tally[LAST_ARM] = arm
     tally[ROUNDS] = tally[PULLS]
-    return bool(tally[DONE] or tally[PULLS] >= most_pulls)
+    return bool(tally[DONE] or tally[PULLS] >= min(most_pulls, pause))

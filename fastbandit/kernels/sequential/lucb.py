@@ -20,6 +20,7 @@ from fastbandit.kernels.sequential.tournament import (
     ROOT,
     ROUNDS,
     STEPS_A_CALL,
+    WORDS_USED,
     enter,
     first_leaf,
     key_at,
@@ -131,7 +132,7 @@ def play_steps(
             _cross(trees, riser, in_top, sums, counts, ahead)
             _cross(trees, faller, in_top, sums, counts, ahead)
 
-        now = _level_at(tally[ROUNDS], level)
+        now, words_used = _level_at(tally[ROUNDS], level), tally[WORDS_USED]
         outside, upper, seen = _boldest(
             trees[_BOUNDS + _OUTSIDE], _OUTSIDE, sums, counts, now, stream, tally
         )
@@ -141,6 +142,7 @@ def play_steps(
         work += seen + more
         tally[DONE] = upper + minus_lower <= epsilon
         if tally[DONE] or tally[ROUNDS] >= most_rounds or tally[PULLS] + 2 > most_pulls:
+            tally[WORDS_USED] = words_used  # So that it can go on as if it had not stopped.
             return True
         for arm in (outside, inside):
             sums[arm] += next_reward(law, scaling, arm, stream, tally)

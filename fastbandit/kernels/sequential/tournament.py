@@ -13,8 +13,8 @@ from fastbandit.kernels.runtime.types import Counts, Word
 from fastbandit.kernels.sampling.single_pulls import Law, pull_once
 from fastbandit.kernels.sampling.words import uniform, word
 
-PULLS, ROUNDS, DONE, WORDS_USED, HORIZON = range(5)
-TALLY_SIZE = 5
+PULLS, ROUNDS, DONE, WORDS_USED, HORIZON, LAST_ARM = range(6)
+TALLY_SIZE = 6
 
 _KEY, _TIED = range(2)
 _MAGNITUDE = 2**63 - 1

@@ -7,6 +7,8 @@ import math
 
 from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.elementary import exp, log, log_of_ratio
+from fastbandit.kernels.runtime.intrinsics import interleave
+from fastbandit.kernels.runtime.types import Floats
 
 _TINY = 1e-290  # Stands for 0 in a logarithm that is then multiplied by 0, or replaced.
 _LARGEST_LOGIT = 40.0  # The chance is 1 to double precision.
@@ -14,6 +16,12 @@ _ROUNDING = 2.0**-51
 _HALLEY_STEPS = 2
 _CLOSE_ENOUGH = 1e-9
 MOST_NEWTON_STEPS = 60
+
+
+@inline
+def as_chance(mean: float, worst: float, per_span: float) -> float:
+    """A mean of bounded rewards, on [0, 1]."""
+    return min(max((mean - worst) * per_span, 0.0), 1.0)
 
 
 @inline
@@ -122,6 +130,28 @@ def cheapest_mean(n_a: float, p_a: float, n_b: float, p_b: float, epsilon: float
         if x == before:
             break
     return x
+
+
+@inline
+def fill_cheapest_means(
+    n_a: Floats, p_a: Floats, n_b: Floats, p_b: Floats, epsilon: float, x: Floats, size: int
+) -> None:
+    """`cheapest_mean` for so many pairs. Those that are there stay put while the others step."""
+    if epsilon == 0:
+        for i in range(size):
+            x[i] = pooled_mean(n_a[i], p_a[i], n_b[i], p_b[i])
+        return
+    for i in range(size):
+        x[i] = first_guess(n_a[i], p_a[i], n_b[i], p_b[i], epsilon)
+    for _ in range(MOST_NEWTON_STEPS):
+        moved = False
+        for i in range(size):
+            better = better_guess(x[i], n_a[i], p_a[i], n_b[i], p_b[i], epsilon)
+            moved |= better != x[i]
+            x[i] = better
+            interleave()
+        if not moved:
+            break
 
 
 @scalar

@@ -42,7 +42,7 @@ class Beliefs(NamedTuple):
     rivals: Floats
     """How many arms were unbeaten in the latest round."""
     rivals_mean: Floats
-    """What they paid in it, or NaN."""
+    """What the arms that were bet on paid in it, or NaN."""
     is_new: Flags
     """For each seat, whether its leader has just taken it."""
 

@@ -12,6 +12,7 @@ from fastbandit.kernels.runtime.compiler import inline, kernel, scalar, stage
 from fastbandit.kernels.runtime.elementary import exp, log, log_of_ratio
 from fastbandit.kernels.runtime.intrinsics import interleave
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.kernels.statistics.divergences import better_guess
 
 NO_BET = -1.0
 """In place of a forecast's variance."""
@@ -76,13 +77,17 @@ def _edge(leader: Side, arm: Side, margin: float, trust: float, hope: float) -> 
 def _bounded_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> float:
     """Each reward X of the leader multiplies by 1 + a (X - x), and each Y by 1 - b (Y - y).
 
-    The pair y = x + margin lies near the forecasts. As the logarithm is concave, to treat a sum
-    as so many ones and zeros only lowers the product.
+    The pair y = x + margin is about the nearest to the forecasts. As the logarithm is concave, to
+    treat a sum as so many ones and zeros only lowers the product.
     """
     weight = leader.pulls / (leader.pulls + arm.pulls)
+    lowest = (1.0 - margin) * weight * leader.forecast / 2.0
+    highest = (1.0 - margin) * (1.0 - (1.0 - weight) * (1.0 - arm.forecast) / 2.0)
     x = weight * leader.forecast + (1.0 - weight) * (arm.forecast - margin)
-    x = max(x, (1.0 - margin) * weight * leader.forecast / 2.0)
-    x = min(x, (1.0 - margin) * (1.0 - (1.0 - weight) * (1.0 - arm.forecast) / 2.0))
+    x = min(max(x, lowest), highest)
+    if margin:  # Where x and y differ much in variance, that x could lose round after round.
+        x = better_guess(x, weight, leader.forecast, 1.0 - weight, arm.forecast, margin)
+        x = min(max(x, lowest), highest)
     y = x + margin
     # a and b are one stake over each side's pulls, so a mean that both share cancels.
     size = edge / (x * (1.0 - x) * (1.0 - weight) + y * (1.0 - y) * weight)

@@ -1,4 +1,4 @@
-"""Gamma draws, for Beta posteriors, by the method of Marsaglia and Tsang (2000)."""
+"""Gamma draws, for posteriors and sample variances, as in Marsaglia and Tsang (2000)."""
 
 import math
 
@@ -26,7 +26,8 @@ def _attempt(shape: float, w: float, u: float) -> float:
 
 
 @stage
-def _gamma(shape: float, stream: Word, index: Word) -> float:
+def gamma(shape: float, stream: Word, index: Word) -> float:
+    """One draw, for a shape of at least 1."""
     for _ in range(_MOST_ATTEMPTS):
         bits, coin = word_pair(stream, index)
         draw = _attempt(shape, normal(bits), uniform(coin))
@@ -45,6 +46,6 @@ def fill_gammas(shapes: Floats, streams: Words, indices: Words, out: Floats) -> 
         draws[i] = _attempt(shapes[i], quick_normal(bits), uniform(coin))
         interleave()
     for j in range(pack(LANE_NUMBERS, draws[: out.size], "==", _REJECTED, lanes)):
-        draws[lanes[j]] = _gamma(shapes[lanes[j]], streams[lanes[j]], indices[lanes[j]])
+        draws[lanes[j]] = gamma(shapes[lanes[j]], streams[lanes[j]], indices[lanes[j]])
     for i in range(out.size):
         out[i] = draws[i]

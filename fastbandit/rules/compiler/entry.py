@@ -1,27 +1,29 @@
 """The compiled twins of a rule and its state, and the C function that the engine's loops call."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from pathlib import Path
-from types import CellType, FunctionType
+from functools import cache, partial
+from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
-from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from fastbandit.kernels.runtime.compiler import INLINE_FLAGS, attach_cache, inline
-from fastbandit.kernels.runtime.intrinsics import block_of
+from fastbandit.kernels.runtime.compiler import (
+    INLINE_FLAGS,
+    c_function,
+    callee,
+    inline,
+    with_globals,
+)
+from fastbandit.kernels.runtime.intrinsics import C_SIGNATURE, block_of
 from fastbandit.rules.compiler.passes import FLAGS_NAME, PythonicCompiler
 from fastbandit.rules.compiler.records import add_method, add_property, record_type
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine.phases import run_phase
+from fastbandit.rules.engine.phases import needed_phases, run_phase
 from fastbandit.rules.state import RuleState
 
 _WHOLES, _REALS = types.CPointer(types.int64), types.CPointer(types.float64)
-_SIGNATURE = (types.int64, types.int64, types.int64, _WHOLES, _REALS, _REALS), types.int64
 
 # Users' code may allocate, and an index past the end of one of their arrays must raise.
 USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class": PythonicCompiler}
@@ -29,7 +31,8 @@ USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class
 STATE_MEMBERS = {
     "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
     "_uniforms": _WHOLES, "_flags": _WHOLES,
-    **dict.fromkeys(["_n", "_stride", "_gaussian", "_foreseen"], types.int64),
+    **dict.fromkeys(["_foreseen", "_n", "_stride", "_length", "_cost_column"], types.int64),
+    "_gaussian": types.int64,
     **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span", "_sd"], types.float64),
     **dict.fromkeys(["_ready", "_lane", "_this_arm", "_this_slot"], types.int64),
 }  # fmt: skip
@@ -106,26 +109,13 @@ def _entry(phase: int, first: int, last: int, counts: Any, numbers: Any, columns
         return at.FAULT
 
 
-def with_globals(function: Any, changes: Mapping[str, Any]) -> FunctionType:
-    """A copy of a function that sees other values for some global or enclosed names."""
-    code = function.__code__
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    closure = tuple(CellType(changes[name]) if name in changes else cell for name, cell in cells)
-    seen = {**function.__globals__, **changes}
-    copy = FunctionType(code, seen, function.__name__, function.__defaults__, closure)
-    copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
-    return copy
-
-
-def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> Any:
-    """The C function for the rule whose code has this digest. It has an `address`."""
-    entry = with_globals(_entry, {})
-    entry.__qualname__ = f"rule_{digest}"  # Code from the disk must not share a symbol's name.
-    compiled = CFunc(entry, _SIGNATURE, locals={}, options={"error_model": "numpy"})
-    if on_disk:
-        attach_cache(compiled, digest, Path(__file__).parents[1])
-    phases = with_globals(run_phase, {"RuleState": state_type()[1], "USES": uses})
-    entry.__globals__["run_phase"] = numba.njit(inline="always")(phases)
-    entry.__globals__["_load_rule"] = load_rule
-    compiled.compile()
-    return compiled
+def compile_entry(digest: str, load_rule: Any, uses: int, on_disk: bool) -> int:
+    """The address of the C function for the rule whose code has this digest."""
+    jit = partial(callee, flags={**INLINE_FLAGS, "_nrt": True})
+    phases = {
+        name: jit(with_globals(phase, {"RuleState": state_type()[1]}))
+        for name, phase in needed_phases(uses).items()
+    }
+    runner = jit(with_globals(run_phase, {**phases, "USES": uses}))
+    entry = with_globals(_entry, {"run_phase": runner, "_load_rule": load_rule})
+    return c_function(entry, C_SIGNATURE, f"rule_{digest}", on_disk, allocates=True)

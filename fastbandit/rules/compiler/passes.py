@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from numba.core import compiler, ir
+from numba.core import ir
 from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
@@ -21,6 +21,7 @@ from numba.core.untyped_passes import InlineClosureLikes
 
 from fastbandit.contract.code_reading import LOADS_OF_ATTRIBUTES
 from fastbandit.kernels.runtime.compiler import inline
+from fastbandit.kernels.runtime.pipelines import CalleeCompiler
 from fastbandit.rules.compiler import arithmetic
 
 FLAGS_NAME = "fault_flags_"
@@ -260,13 +261,15 @@ class _Rewriter:
         return _UNKNOWN
 
 
-class PythonicCompiler(compiler.CompilerBase):
+class PythonicCompiler(CalleeCompiler):
     """numba's usual pipeline, with those passes more."""
+
+    skipped_passes = ()
 
     def define_pipelines(self) -> list[Any]:
         """The only pipeline."""
         _resolve_super(self.state.bc, self.state.func_id.func.plan.inherited)
-        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        (pipeline,) = super().define_pipelines()
         pipeline.add_pass_after(_FollowPython, InlineClosureLikes)
         pipeline.finalize()
         return [pipeline]

@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from fastbandit.contract.code_reading import Code, names_used_by, users_function, values_read_by
 from fastbandit.kernels.runtime import elementary
-from fastbandit.kernels.runtime.compiler import compiled_as, inline
+from fastbandit.kernels.runtime.compiler import callee, compiled_as, inline, with_globals
 from fastbandit.rules.compiler import entry
 from fastbandit.rules.compiler.passes import FLAGS_NAME, Plan
 from fastbandit.rules.engine import lanes as at
@@ -30,7 +30,7 @@ _STATE_INTERNALS = entry.STATE_MEMBERS.keys() | {
 _NUMBAS_PREAMBLE = re.compile(r"Failed in \w+ mode|During:|File |[-\s]*$|\x1b")
 _ROUNDING_NAMES = {"int", "round", "floor", "ceil", "trunc"}
 
-_ENTRIES: dict[str, tuple[Any, Code]] = {}  # By digest, so code that has changed is compiled anew.
+_ENTRIES: dict[str, tuple[int, Code]] = {}  # By digest, so code that has changed is compiled anew.
 
 
 def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Callable[..., Any]:
@@ -100,7 +100,7 @@ class _Translator:
             known = (stand_in for usual, stand_in in stand_ins.items() if value is usual)
             scope[path[-1]] = self._helper(value) if users_function(value) else next(known, value)
         self._path.pop()
-        copy = entry.with_globals(function, changes)
+        copy = with_globals(function, changes)
         vars(copy)["plan"] = self._plan(function, is_method)
         return copy
 
@@ -137,7 +137,7 @@ class _Translator:
 
 
 def _jit(function: FunctionType) -> Any:
-    return numba.njit(no_cpython_wrapper=True, **entry.USER_FLAGS)(function)
+    return callee(function, entry.USER_FLAGS)
 
 
 def _refusal(program: Program, function: FunctionType, line: int | None, problem: str) -> TypeError:
@@ -146,22 +146,23 @@ def _refusal(program: Program, function: FunctionType, line: int | None, problem
     )
 
 
-def compiled_entry(program: Program, variables: dict[str, Any], constants: dict[str, Any]) -> Any:
-    """The C function that runs the rule's phases, with its `variables` in this order."""
+def compiled_entry(program: Program, variables: dict[str, Any], constants: dict[str, Any]) -> int:
+    """The address of a C function that runs the rule's phases, with these `variables` in order."""
     kinds, code = {name: type(value) for name, value in variables.items()}, program.code
     lines = [(it.co_name, line - it.co_firstlineno) for it, line in program.lines]
     # What cannot be read goes by its identity. The entry keeps it alive, so that stays its own.
-    identities = [] if program.is_built_in else list(map(id, code.opaque))
-    digest = code.digest(kinds, Code(None, {}, constants).digest(), program.uses, lines, identities)
+    known = Code(None, {}, constants)
+    unread = [id(value) for value in code.opaque + known.opaque]
+    digest = code.digest(kinds, known.digest(), program.uses, lines, unread)
     with global_compiler_lock:
         if digest not in _ENTRIES:
-            _ENTRIES[digest] = _compile(program, kinds, constants, digest), code
+            _ENTRIES[digest] = _compile(program, kinds, constants, digest, not unread), code
         return _ENTRIES[digest][0]
 
 
 def _compile(
-    program: Program, kinds: dict[str, type], constants: dict[str, Any], digest: str
-) -> Any:
+    program: Program, kinds: dict[str, type], constants: dict[str, Any], digest: str, on_disk: bool
+) -> int:
     code = program.code
     if internal := code.attributes & _STATE_INTERNALS - {*code.methods, *kinds, *constants}:
         raise TypeError(f"{program.name} uses {min(internal)}, which is not part of the state")
@@ -171,7 +172,7 @@ def _compile(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)
         try:
-            return entry.compile_entry(digest, load, program.uses, on_disk=program.is_built_in)
+            return entry.compile_entry(digest, load, program.uses, on_disk)
         except Exception:
             # That error is about our loop. Compiling each method alone finds the user's own line.
             for name in program.written:

@@ -6,19 +6,22 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Words
+from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
 from fastbandit.kernels.sampling.binomial import draw_block
-from fastbandit.kernels.sampling.normal import fill_normals
-from fastbandit.kernels.sampling.single_pulls import BERNOULLI, CATEGORICAL, Law
+from fastbandit.kernels.sampling.normal import fill_normals, normal
+from fastbandit.kernels.sampling.single_pulls import BERNOULLI, CATEGORICAL, Law, sd_of
 from fastbandit.kernels.sampling.words import word
+from fastbandit.kernels.statistics.posterior import gamma
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine import trials
 from fastbandit.rules.engine.lanes import Lanes, place
-from fastbandit.rules.engine.step import decide
+from fastbandit.rules.engine.stages import decide
+from fastbandit.rules.engine.totals import add_squares, note_all_changed, squares_between
 from fastbandit.rules.engine.trials import TrialBatch
 
 _MOST_PULLS_OF_AN_ARM = 2.0**52
 _MOST_PULLS = 2**63 - 1
+_SQUARES_WORD = np.uint64(2**32)  # In the stream of a sum's word, past all that the sum may use.
 
 
 @inline
@@ -37,8 +40,10 @@ def _cost(lanes: Lanes, lane: int) -> int:
 
 
 @stage
-def _draw_categorical(law: Law, arms: Counts, words: Words, m: Floats, out: Floats) -> None:
-    """Each reward takes a binomial share of the pulls that are left, as in a round of sweeps."""
+def _draw_categorical(
+    law: Law, arms: Counts, words: Words, m: Floats, out: Floats, squares: Floats
+) -> None:
+    """Each reward takes a binomial share of the pulls that are left. `squares` may be empty."""
     left, p, counts = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     bits, longest = block_of(np.uint64), 0
     for i in range(out.size):
@@ -50,10 +55,19 @@ def _draw_categorical(law: Law, arms: Counts, words: Words, m: Floats, out: Floa
             bits[i] = word(words[i], np.uint64(j))
         draw_block(bits, left, p, counts[: out.size])
         for i in range(out.size):
-            out[i] += (
-                counts[i] * law.rewards[min(law.starts[arms[i]] + j, law.starts[arms[i] + 1] - 1)]
-            )
+            reward = law.rewards[min(law.starts[arms[i]] + j, law.starts[arms[i] + 1] - 1)]
+            if squares.size and counts[i] and left[i] < m[i]:
+                drawn = m[i] - left[i]
+                squares[i] += squares_between(drawn, out[i] / drawn, counts[i], counts[i] * reward)
+            out[i] += counts[i] * reward
             left[i] -= counts[i]
+
+
+@stage
+def _chi_squared(degrees: float, stream: Word) -> float:
+    if degrees >= 2:
+        return 2.0 * gamma(degrees / 2, stream, _SQUARES_WORD)
+    return degrees * normal(word(stream, _SQUARES_WORD)) ** 2
 
 
 @stage
@@ -74,17 +88,26 @@ def _draw(
         m[i], requested[np.uint64(entries[i])] = requested[np.uint64(entries[i])], 0.0
     for i in range(size):
         words[i] = word(streams[i], indices[i])
+    has_variance = lanes.counts[at.SETTINGS, at.USES] & at.USES_VARIANCE
+    squares = block_of(np.float64)[: size if has_variance else 0]
     if law.kind == BERNOULLI:
         draw_block(words, m, means, gains)
+        for i in range(squares.size):
+            squares[i] = gains[i] * (m[i] - gains[i]) / m[i]
     elif law.kind == CATEGORICAL:
-        _draw_categorical(law, arms, words, m, gains)
+        for i in range(squares.size):
+            squares[i] = 0.0
+        _draw_categorical(law, arms, words, m, gains, squares)
     else:
+        sds, stride = block_of(np.float64), lanes.counts[at.SETTINGS, at.STRIDE]
         fill_normals(words, gains)
         for i in range(size):
-            gains[i] = (
-                m[i] * means[i]
-                + math.sqrt(m[i]) * law.sds[min(arms[i], law.sds.size - 1)] * gains[i]
-            )
+            sds[i] = sd_of(law, lanes.counts[at.TRIAL, entries[i] - arms[i] * stride], arms[i])
+            gains[i] = m[i] * means[i] + math.sqrt(m[i]) * sds[i] * gains[i]
+        for i in range(squares.size):  # They are independent of the sum.
+            squares[i] = sds[i] ** 2 * _chi_squared(m[i] - 1.0, words[i])
+    for i in range(squares.size):
+        add_squares(lanes, np.uint64(entries[i]), m[i], sign * gains[i], squares[i])
     estimates = columns[at.MEANS]
     for i in range(size):
         entry = np.uint64(entries[i])
@@ -118,11 +141,11 @@ def _draw_requests(law: Law, lanes: Lanes, pulls: Counts) -> None:
 
 
 @kernel
-def play_rounds(rule: int, law: Law, batch: TrialBatch, lanes: Lanes, most_work: int) -> int:
+def play_rounds(plan: Counts, law: Law, batch: TrialBatch, lanes: Lanes, most_work: int) -> int:
     """Play on for a moment, and say why it has returned."""
     counts, statuses, pulls = lanes.counts, block_of(np.int64), block_of(np.int64)
     work = 0
-    while not trials.log_is_full(batch, lanes):
+    while not trials.log_is_full(batch.log, lanes):
         while trials.start_next(batch, lanes):
             pass
         active = counts[at.SETTINGS, at.ACTIVE]
@@ -130,17 +153,20 @@ def play_rounds(rule: int, law: Law, batch: TrialBatch, lanes: Lanes, most_work:
             return trials.ALL_DONE
         if work >= most_work:
             break
-        if not decide(rule, lanes):
+        if not decide(plan, lanes):
             return trials.FAILED
 
         for lane in range(active):
             cost = _cost(lanes, lane)
-            statuses[lane] = trials.status_before(batch, lanes, lane, cost)
+            statuses[lane] = trials.status_before(lanes, lane, cost)
+            if statuses[lane] == trials.PULL_LIMIT:
+                statuses[lane] = trials.pass_checkpoints(batch, lanes, lane, cost)
             pulls[lane] = cost if statuses[lane] == trials.RUNNING else 0
-            trials.log_round(batch, lanes, lane, counts[at.REQUESTS, lane], pulls[lane])
+            trials.log_round(batch.log, lanes, lane, counts[at.REQUESTS, lane], pulls[lane])
         _draw_requests(law, lanes, pulls)
         trials.count_rounds(lanes, pulls)
-        if not trials.finish_ended(rule, batch, lanes, statuses):
+        note_all_changed(lanes)
+        if not trials.finish_ended(batch, lanes, statuses):
             return trials.FAILED
         work += counts[at.SETTINGS, at.N] * counts[at.SETTINGS, at.K] * (active + 8)
     return trials.MORE_TO_DO

@@ -1,10 +1,12 @@
 """The loops that call a rule's methods. The same text runs compiled and in Python.
 
-Arms are the outer loop and lanes the inner one, which is what lets a user's scalar code vectorise.
-The inner loops write only to the stack, so the compiler knows that they change nothing they read.
+The inner loop goes over the lanes or, across arms, over a run of arms, which is what lets a user's
+scalar code vectorise. It writes only to the stack, so the compiler knows that it changes nothing
+that it reads.
 """
 
 import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 from numba import types
 
 from fastbandit.kernels.runtime.compiler import compiled_as, portable
-from fastbandit.kernels.runtime.intrinsics import interleave
+from fastbandit.kernels.runtime.intrinsics import BLOCK, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import MOST_LANES
@@ -62,120 +64,209 @@ def _taken(flags: Counts) -> int:
     return raised
 
 
+@portable
+def _ready_for_index(uses: int) -> int:
+    """What is known by then. As each loop has its own constant, it leaves out all other ways."""
+    unknown = _AFTER_THE_INDEX if uses & at.USES_INDEX else _AFTER_THE_INDEX & ~at.USES_LEAD
+    return (uses | at.USES_LEVEL) & ~unknown
+
+
+def _nothing(*_: Any) -> int:
+    return 0
+
+
+def find_levels(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+    """The phase of `level`. Like the others, it returns the flags that it has set."""
+    numbers, flags, raised = shared[1], shared[4], 0
+    ready = _ready_for_index(shared[5]) & ~(at.USES_LEVEL | at.USES_BOUNDS)
+    for lane in lanes:
+        row[lane] = _as_number(flags, rule.level(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)))
+        raised |= _taken(flags)
+        interleave()
+    for lane in lanes:
+        numbers[at.LEVEL * MOST_LANES + lane] = row[lane]
+    return raised
+
+
+def find_indices(rule: Any, shared: Any, lanes: range, arms: range, row: Floats) -> int:
+    """The phase of `index`."""
+    _, _, columns, _, flags, uses, _, stride, length = shared[:9]
+    across_arms, ready, raised = (
+        uses & at.ACROSS_ARMS != 0,
+        _ready_for_index(uses) | at.FOR_AN_ARM,
+        0,
+    )
+    for start in arms:
+        run = range(min(arms.stop - start, BLOCK)) if across_arms else lanes
+        for i in run:
+            arm, lane = (start + i, 0) if across_arms else (start, i)
+            row[i] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, arm), arm))
+            raised |= _taken(flags)
+            interleave()
+        for i in run:
+            columns[at.INDICES * length + start * stride + i] = row[i]
+    return raised
+
+
+def refresh_indices(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+    """The phase of a local `index` across trials, for the arm that each lane pulled last."""
+    counts, _, columns, _, flags, uses, n, stride, length = shared[:9]
+    ready, raised = _ready_for_index(uses) | at.FOR_AN_ARM, 0
+    for lane in lanes:
+        arm = counts[at.CHOICE * MOST_LANES + lane]
+        row[lane] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, n), arm))
+        raised |= _taken(flags)
+        interleave()
+    for lane in lanes:
+        arm = counts[at.CHOICE * MOST_LANES + lane]
+        columns[at.INDICES * length + arm * stride + lane] = row[lane]
+    return raised
+
+
+def find_rival_indices(rule: Any, shared: Any, lanes: range, arms: range, row: Floats) -> int:
+    """The phase of `rival_index`. The leader's own is NaN."""
+    counts, _, columns, _, flags, uses, _, stride, length = shared[:9]
+    across_arms, ready = (
+        uses & at.ACROSS_ARMS != 0,
+        (uses | at.USES_LEVEL | at.FOR_AN_ARM) & ~at.USES_RIVAL,
+    )
+    column, raised = counts[at.RIVAL_COLUMN], 0
+    for start in arms:
+        run = range(min(arms.stop - start, BLOCK)) if across_arms else lanes
+        for i in run:
+            arm, lane = (start + i, 0) if across_arms else (start, i)
+            state, value = RuleState(shared, ready, lane, arm, arm), math.nan
+            leader = counts[at.LEADER * MOST_LANES + lane]
+            if (i != leader - start) if across_arms else (arm != leader):
+                value = _as_number(flags, rule.rival_index(state, arm))
+            row[i] = value
+            raised |= _taken(flags)
+            interleave()
+        for i in run:
+            columns[column * length + start * stride + i] = row[i]
+    return raised
+
+
+def ask_if_done(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+    """The start of choosing or allocating. It leaves 0 in `row` for the lanes that go on."""
+    counts, flags, ready, raised = shared[0], shared[4], shared[5] | at.USES_LEVEL, 0
+    for lane in lanes:
+        row[lane] = _as_number(flags, rule.done(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)))
+        raised |= _taken(flags)
+        interleave()
+    for lane in lanes:
+        counts[at.DONE * MOST_LANES + lane] = row[lane] != 0
+    return raised
+
+
+def choose(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+    """The phase of `choose`."""
+    counts, _, _, wholes, flags, uses, n = shared[:7]
+    ready, raised = uses | at.USES_LEVEL, 0
+    for lane in lanes:
+        choices = at.NO_ARM, at.NO_ARM
+        if row[lane] == 0:
+            state = RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)
+            choices = _as_pair(flags, rule.choose(state), n)
+        wholes[_FIRST + lane], wholes[_SECOND + lane] = choices
+        raised |= _taken(flags)
+    for lane in lanes:
+        counts[at.CHOICE * MOST_LANES + lane] = wholes[_FIRST + lane]
+        counts[at.SECOND_CHOICE * MOST_LANES + lane] = wholes[_SECOND + lane]
+    return raised
+
+
+def allocate(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+    """The phase of `allocate`."""
+    counts, flags, uses = shared[0], shared[4], shared[5]
+    for lane in lanes:
+        if row[lane] == 0:
+            rule.allocate(RuleState(shared, uses | at.USES_LEVEL, lane, NOT_FOR_AN_ARM, 0))
+            idle = counts[at.REQUESTS * MOST_LANES + lane] == 0
+            stuck = idle and uses & at.USES_DONE != 0
+            insist(flags, not stuck, "it requests no pull, but done is {}", False)
+            counts[at.DONE * MOST_LANES + lane] = idle
+    return _taken(flags)
+
+
+def find_scores(rule: Any, shared: Any, lane: int, arms: int) -> int:
+    """The phase of `score`, for the first so many arms of one lane."""
+    _, _, columns, _, flags, uses, _, _, length = shared[:9]
+    for arm in range(arms):
+        state = RuleState(shared, uses | at.USES_LEVEL, lane, arm, arm)
+        columns[at.SPARE * length + arm] = _as_number(flags, rule.score(state, arm))
+    return _taken(flags)
+
+
+def needed_phases(uses: int) -> dict[str, Callable[..., int]]:
+    """The functions that `run_phase` calls, by name. Those that a rule never reaches do nothing."""
+    local = at.HAS_LOCAL_INDEX
+    reached: dict[Callable[..., int], int] = {
+        find_levels: uses & at.USES_LEVEL,
+        find_indices: uses & at.USES_INDEX,
+        refresh_indices: uses & (local | at.ACROSS_ARMS) == local,
+        find_rival_indices: uses & at.USES_RIVAL,
+        ask_if_done: True,
+        choose: not uses & at.USES_ALLOCATE,
+        allocate: uses & at.USES_ALLOCATE,
+        find_scores: uses & at.USES_SCORE,
+    }
+    return {
+        phase.__name__: phase if is_reached else _nothing for phase, is_reached in reached.items()
+    }
+
+
 def run_phase(
     rule: Any, phase: int, first: int, last: int, counts: Counts, numbers: Floats, columns: Floats,
     wholes: Counts, row: Floats, flags: Counts, most_arms: int,
 ) -> int:  # fmt: skip
     """Run a phase for the lanes from `first` up to `last`, and return the flags that it set.
 
-    The arrays are flat. `wholes`, `row` and `flags` are blocks to write on. A spot check asks
-    about only the first `most_arms` arms.
+    Across arms there is one lane, and indices are found for the arms in that range. The arrays are
+    flat. `wholes`, `row` and `flags` are blocks to write on. A spot check asks about only the first
+    `most_arms` arms.
     """
-    n, stride = counts[at.N], counts[at.STRIDE]
-    raised = flags[0] = 0
-    known_uses = counts[at.USES] if USES == -1 else USES
-    # Each loop gets a constant of its own, so that the ways that it cannot take are left out.
-    for_choice, unknown = known_uses | at.USES_LEVEL, _AFTER_THE_INDEX
-    if not known_uses & at.USES_INDEX:
-        unknown &= ~at.USES_LEAD
-    for_rival, for_index = for_choice & ~at.USES_RIVAL, for_choice & ~unknown
-    for_level = for_index & ~(at.USES_LEVEL | at.USES_BOUNDS)
+    uses = counts[at.USES] if USES == -1 else USES
+    n, stride, cost_column = counts[at.N], counts[at.STRIDE], at.COSTS
+    lanes, arms = range(max(first, 0), min(last, MOST_LANES)), range(min(n, most_arms))
+    if uses & at.ACROSS_ARMS:
+        lanes, arms = range(1), range(first, min(last, most_arms), BLOCK)
+        stride, cost_column = 1, counts[at.COST_COLUMN]
     # Read inside a branch of the rule's, a setting would be fetched again for every lane.
     shared = (
-        counts, numbers, columns, wholes, flags, n, stride, counts[at.IS_GAUSSIAN],
-        known_uses, numbers[at.EPSILON],
+        counts, numbers, columns, wholes, flags, uses, n, stride, counts[at.LENGTH], cost_column,
+        counts[at.IS_GAUSSIAN], numbers[at.EPSILON],
         numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN], numbers[at.SHARED_SD],
     )  # fmt: skip
-    lanes = range(max(first, 0), min(last, MOST_LANES))
-    if USES & at.USES_RANDOM:
+    flags[0] = 0
+    if uses & at.USES_RANDOM:
         for lane in lanes:
             wholes[lane] = counts[at.UNIFORMS_DRAWN * MOST_LANES + lane]
 
-    if USES & at.USES_LEVEL and phase == at.LEVEL_PHASE:
-        for lane in lanes:
-            row[lane] = _as_number(
-                flags, rule.level(RuleState(shared, for_level, lane, NOT_FOR_AN_ARM, 0))
-            )
-            raised |= _taken(flags)
-            interleave()
-        for lane in lanes:
-            numbers[at.LEVEL * MOST_LANES + lane] = row[lane]
+    # One arm alone gets its own copy of the loop, which is then no loop at all.
+    is_one_arm, one_arm = uses & at.ACROSS_ARMS != 0 and last == first + 1, range(first, first + 1)
+    if phase == at.INDEX_PHASE and is_one_arm:
+        raised = find_indices(rule, shared, lanes, one_arm, row)
+    elif phase == at.RIVAL_PHASE and is_one_arm:
+        raised = find_rival_indices(rule, shared, lanes, one_arm, row)
+    elif phase == at.INDEX_PHASE:
+        raised = find_indices(rule, shared, lanes, arms, row)
+    elif phase == at.REFRESH_PHASE:
+        raised = refresh_indices(rule, shared, lanes, row)
+    elif phase == at.RIVAL_PHASE:
+        raised = find_rival_indices(rule, shared, lanes, arms, row)
+    elif phase == at.LEVEL_PHASE:
+        raised = find_levels(rule, shared, lanes, row)
+    elif phase == at.SCORE_PHASE:
+        raised = find_scores(rule, shared, lanes.start, min(n, most_arms))
+    else:
+        raised = ask_if_done(rule, shared, lanes, row)
+        if phase == at.CHOOSE_PHASE:
+            raised |= choose(rule, shared, lanes, row)
+        else:
+            raised |= allocate(rule, shared, lanes, row)
 
-    if phase == at.CHOOSE_PHASE or phase == at.ALLOCATE_PHASE:
-        for lane in lanes:
-            state = RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0)
-            row[lane] = _as_number(flags, rule.done(state))
-            raised |= _taken(flags)
-            interleave()
-        for lane in lanes:
-            counts[at.DONE * MOST_LANES + lane] = row[lane] != 0
-
-    if phase == at.CHOOSE_PHASE:
-        for lane in lanes:
-            choices = at.NO_ARM, at.NO_ARM
-            if row[lane] == 0:
-                choices = _as_pair(
-                    flags, rule.choose(RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0)), n
-                )
-            wholes[_FIRST + lane], wholes[_SECOND + lane] = choices
-            raised |= _taken(flags)
-        for lane in lanes:
-            counts[at.CHOICE * MOST_LANES + lane] = wholes[_FIRST + lane]
-            counts[at.SECOND_CHOICE * MOST_LANES + lane] = wholes[_SECOND + lane]
-
-    if USES & at.USES_ALLOCATE and phase == at.ALLOCATE_PHASE:
-        for lane in lanes:
-            if row[lane] == 0:
-                rule.allocate(RuleState(shared, for_choice, lane, NOT_FOR_AN_ARM, 0))
-                idle = counts[at.REQUESTS * MOST_LANES + lane] == 0
-                stuck = idle and counts[at.USES] & at.USES_DONE != 0
-                insist(flags, not stuck, "it requests no pull, but done is {}", False)
-                counts[at.DONE * MOST_LANES + lane] = idle
-
-    if USES & at.USES_INDEX and phase == at.INDEX_PHASE:
-        for arm in range(min(n, most_arms)):
-            for lane in lanes:
-                row[lane] = _as_number(
-                    flags, rule.index(RuleState(shared, for_index, lane, arm, arm), arm)
-                )
-                raised |= _taken(flags)
-                interleave()
-            for lane in lanes:
-                columns[(at.INDICES * (n + 1) + arm) * stride + lane] = row[lane]
-
-    if USES & at.HAS_LOCAL_INDEX and phase == at.REFRESH_PHASE:
-        for lane in lanes:
-            arm = counts[at.CHOICE * MOST_LANES + lane]
-            row[lane] = _as_number(
-                flags, rule.index(RuleState(shared, for_index, lane, arm, n), arm)
-            )
-            raised |= _taken(flags)
-            interleave()
-        for lane in lanes:
-            arm = counts[at.CHOICE * MOST_LANES + lane]
-            columns[(at.INDICES * (n + 1) + arm) * stride + lane] = row[lane]
-
-    if USES & at.USES_RIVAL and phase == at.RIVAL_PHASE:
-        for arm in range(min(n, most_arms)):
-            for lane in lanes:
-                state, value = RuleState(shared, for_rival, lane, arm, arm), math.nan
-                if arm != counts[at.LEADER * MOST_LANES + lane]:
-                    value = _as_number(flags, rule.rival_index(state, arm))
-                row[lane] = value
-                raised |= _taken(flags)
-                interleave()
-            for lane in lanes:
-                columns[(at.VALUES * (n + 1) + arm) * stride + lane] = row[lane]
-
-    if USES & at.USES_SCORE and phase == at.SCORE_PHASE:  # Of one lane.
-        for arm in range(min(n, most_arms)):
-            value = _as_number(
-                flags, rule.score(RuleState(shared, for_choice, first, arm, arm), arm)
-            )
-            columns[(at.VALUES * (n + 1) + arm) * stride + first] = value
-
-    raised |= flags[0]
-    if USES & at.USES_RANDOM and not raised & at.FAULT:  # A failed phase can be run again.
+    if uses & at.USES_RANDOM and not raised & at.FAULT:  # A failed phase can be run again.
         for lane in lanes:
             counts[at.UNIFORMS_DRAWN * MOST_LANES + lane] = wholes[lane]
     return raised

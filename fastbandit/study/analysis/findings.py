@@ -10,7 +10,7 @@ from fastbandit.engine.results import error_interval
 from fastbandit.reporting.text import rounded
 from fastbandit.study.analysis.summary import Row, is_number, parameter_names, settings_of, varied
 
-QUESTION = "k", "epsilon", "delta", "budget", "max_pulls", "max_rounds"
+QUESTION = "k", "epsilon", "delta", "budget", "max_pulls", "max_rounds", "checkpoints"
 """Algorithms can be compared where these agree."""
 
 SYMBOLS = {"epsilon": "ε", "delta": "δ"}
@@ -44,12 +44,16 @@ def variant_of(row: Row, rows: list[Row]) -> str:
     return ", ".join(described(row, ["algorithm", *names]))
 
 
+def is_clearly_above(count: int, trials: int, chance: float) -> bool:
+    """Whether something came far too often for this chance."""
+    return count > 0 and error_interval(count, trials, 2 * _FALSE_ALARM)[0] > chance
+
+
 def breaks_its_guarantee(row: Row) -> bool:
     """Whether the finished trials alone were wrong far too often for the delta that it promises."""
     delta, errors = row["parameters"].get("delta"), row["errors"] - row["unfinished"]
-    if row["guarantee"] == NO_GUARANTEE or not is_number(delta) or errors <= 0:
-        return False
-    return bool(error_interval(errors, row["trials"], 2 * _FALSE_ALARM)[0] > delta)
+    is_promised = row["guarantee"] != NO_GUARANTEE and is_number(delta)
+    return is_promised and is_clearly_above(errors, row["trials"], delta)
 
 
 def broken_guarantees(rows: list[Row]) -> list[str]:

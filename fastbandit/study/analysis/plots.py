@@ -11,11 +11,17 @@ from fastbandit import checks
 from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots
 from fastbandit.study.analysis.findings import SYMBOLS
 from fastbandit.study.analysis.layout import Line, PlotLayout
-from fastbandit.study.analysis.summary import Row, is_number, selected, settings_of
+from fastbandit.study.analysis.summary import (
+    Row,
+    at_each_checkpoint,
+    is_number,
+    selected,
+    settings_of,
+)
 from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
 from fastbandit.study.storage.parts import StoredTrials
 
-ROUNDS_USED = "rounds_mean"
+ROUNDS_USED, CHECKPOINT = "rounds_mean", "checkpoint"
 FIGURES = {
     "pulls": ("pulls_mean", Axis("mean pulls", log=True)),
     "rounds": (ROUNDS_USED, Axis("mean rounds", from_zero=True)),
@@ -28,6 +34,7 @@ AXIS_LABELS = {**SYMBOLS, "rounds": "round limit", ROUNDS_USED: "mean rounds"}
 _WIDE_RANGE = 15  # Values that span this factor get a logarithmic axis.
 _STANDARD_ERRORS = 1.96  # For a 95% interval.
 _CURVE_POINTS = 400
+_MOST_MARKED = 20
 _MOST_ARMS_NAMED = 12
 
 
@@ -38,7 +45,7 @@ def _is_wide(values: list[float]) -> bool:
 def _interval(row: Row, y: str) -> tuple[float, float] | None:
     if y == "error_rate":
         return row["error_interval"][0], row["error_interval"][1]
-    if y not in {"pulls", "rounds"}:
+    if f"{y}_se" not in row:
         return None
     mean, half = row[f"{y}_mean"], _STANDARD_ERRORS * (row[f"{y}_se"] or 0)
     return max(mean - half, mean / 10), mean + half
@@ -90,13 +97,15 @@ class Plots:
                 if y == "shares"
                 else self._distribution(rows, hue, panel)
             )
+        if x == CHECKPOINT:
+            return self._curves(rows, y, hue, panel)
         if x is None:
             x = next((name for name in swept(rows) if name not in {hue, panel}), "")
         else:
             numeric = [
                 name for name in names if any(is_number(settings_of(row).get(name)) for row in rows)
             ]
-            checks.known("x", x, [*numeric, ROUNDS_USED])
+            checks.known("x", x, [*numeric, ROUNDS_USED, CHECKPOINT])
         return self._against(rows, y, x, hue, panel)
 
     def _against(self, rows: list[Row], y: str, x: str, hue: str, panel: str | None) -> Figure:
@@ -126,6 +135,27 @@ class Plots:
         if not x:
             return draw_dots(panels, y_axis)
         return draw(panels, Axis(AXIS_LABELS.get(x, x), log=_is_wide([*map(place, rows)])), y_axis)
+
+    def _curves(self, rows: list[Row], y: str, hue: str, panel: str | None) -> Figure:
+        checks.known("y against checkpoints", y, ["error_rate", "regret"])
+        if not (rows := [row for row in rows if row["checkpoints"]]):
+            raise ValueError(
+                "these cells have no checkpoints; give the study some, and run it again"
+            )
+        (column, y_axis), panels = FIGURES[y], []
+        for title, lines in PlotLayout(rows, self._everything, "", hue, panel).panels():
+            series = []
+            for label, style, variant, (row, *_) in lines:
+                points = at_each_checkpoint(row)
+                lows, highs = zip(*(_interval(point, y) or (0, 0) for point in points), strict=True)
+                series.append(Series(
+                    label, style, row["checkpoints"], [point[column] for point in points],
+                    lows, highs, variant, marked=len(points) <= _MOST_MARKED,
+                ))  # fmt: skip
+            panels.append(Panel(title, series))
+        # Checkpoints at even distances belong on an even axis, however far they range.
+        steps = np.diff(rows[0]["checkpoints"])
+        return draw(panels, Axis("pulls", log=steps.size > 1 and _is_wide(steps.tolist())), y_axis)
 
     def _distribution(self, rows: list[Row], hue: str, panel: str | None) -> Figure:
         panels = []

@@ -6,7 +6,14 @@ from fastbandit.reporting import pages
 from fastbandit.reporting.figures import literal
 from fastbandit.reporting.pages import element
 from fastbandit.study.analysis import findings
-from fastbandit.study.analysis.plots import AXIS_LABELS, FIGURES, ROUNDS_USED, Plots, swept
+from fastbandit.study.analysis.plots import (
+    AXIS_LABELS,
+    CHECKPOINT,
+    FIGURES,
+    ROUNDS_USED,
+    Plots,
+    swept,
+)
 from fastbandit.study.analysis.summary import NUMERIC_COLUMNS, Row, summary_table
 from fastbandit.study.storage.manifest import Manifest
 
@@ -80,6 +87,9 @@ def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
                     against = f" against {AXIS_LABELS.get(setting, setting)}" if setting else ""
                     caption = y.replace("_", " ").capitalize() + against
                     pictures.append((plots.figure(y, setting or None, where=where), caption))
+        if any(row["checkpoints"] for row in rows):
+            for y, name in {"error_rate": "Error rate", "regret": "Regret"}.items():
+                pictures.append((plots.figure(y, CHECKPOINT, where=where), f"{name} against pulls"))
         if (
             _shows_something(rows, "rounds")
             and _shows_something(rows, "pulls")

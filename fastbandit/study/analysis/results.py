@@ -13,7 +13,9 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.reporting.text import csv_bytes
 from fastbandit.study.analysis.latex import latex_table
 from fastbandit.study.analysis.summary import (
+    CONDITIONS,
     Row,
+    at_each_checkpoint,
     flattened,
     paired_difference,
     parameter_names,
@@ -104,9 +106,7 @@ class Results:
             )
         rows = selected(self._rows, {"cell": wanted["cell"]} if "cell" in wanted else wanted)
         if len(rows := selected(rows, where) if len(rows) > 1 else rows) > 1:
-            names = varied(
-                rows, ["algorithm", "instance", *parameter_names(rows), "max_pulls", "max_rounds"]
-            )
+            names = varied(rows, ["algorithm", "instance", *parameter_names(rows), *CONDITIONS])
             raise ValueError(
                 f"{len(rows)} cells fit {dict(wanted)}; say which with where=, by "
                 f"{', '.join(names)}"
@@ -117,7 +117,7 @@ class Results:
 
     def plot(
         self,
-        y: str = "pulls",
+        y: str | None = None,
         x: str | None = None,
         *,
         hue: str = "algorithm",
@@ -130,13 +130,15 @@ class Results:
 
         Args:
             y: "pulls", "rounds", "error_rate", "regret" or "time", against `x`. Or "distribution"
-                for that of the pulls, or "shares" for each arm's share of them beside w*.
-            x: "n", a numeric parameter or attribute of the arms, or "rounds_mean" for the rounds
-                used at the largest n. By default, the first setting that was swept.
+                for that of the pulls, or "shares" for each arm's share of them beside w*. By
+                default "pulls", or "error_rate" against checkpoints.
+            x: "n", a numeric parameter or attribute of the arms, "checkpoint", or "rounds_mean" for
+                the rounds used at the largest n. By default, the first setting that was swept.
             hue: The setting that the colours tell apart.
             panel: A setting that gets a panel for each of its values.
             where: Plot only the cells with these settings, as in {"delta": 0.1, "n": [10, 100]}.
         """
+        y = y or ("error_rate" if x == "checkpoint" else "pulls")
         return self._plots.figure(y, x, hue, panel, where)
 
     @cached_property
@@ -169,9 +171,17 @@ class Results:
         return f"<Results: {len(self._rows):,} cells, {done:,} of {planned:,} trials>"
 
 
+def stored_trials(results: Results) -> Mapping[str, StoredTrials]:
+    """Each cell's trials, by its id."""
+    return results._trials  # noqa: SLF001 - which keeps the name from users
+
+
 def save_summary(results: Results) -> None:
-    """Write `summary.csv` into the study's folder."""
-    Folder(results.path).write("summary.csv", csv_bytes(flattened(results.summary())))
+    """Write `summary.csv` into the study's folder, and `checkpoints.csv` if it has any."""
+    folder, rows = Folder(results.path), results.summary()
+    folder.write("summary.csv", csv_bytes(flattened(rows)))
+    if points := [point for row in rows for point in at_each_checkpoint(row)]:
+        folder.write("checkpoints.csv", csv_bytes(flattened(points)))
 
 
 def load(out: str | os.PathLike[str]) -> Results:

@@ -16,8 +16,10 @@ from fastbandit.study.storage.parts import PartSummary, StoredTrials
 
 Row: TypeAlias = dict[str, Any]
 
+_NAMING = "cell", "algorithm", "instance", "family", "n", "k"
 _QUANTILES = {"p05": 0.05, "median": 0.5, "p95": 0.95}
-CONDITIONS = "minimize", "max_pulls", "max_rounds"
+CONDITIONS = "minimize", "max_pulls", "max_rounds", "checkpoints"
+_AT_CHECKPOINTS = "error_rate_at", "regret_mean_at", "regret_se_at"
 
 
 def is_number(value: object) -> bool:
@@ -74,14 +76,37 @@ def summed_up(
         "unfinished": total.unfinished,
         "seconds_per_trial": mean(total.seconds),
         "guarantee": record["guarantee"],
+        **_at_checkpoints(trials, total.trials if "checkpoints" in record["conditions"] else 0),
     }
+
+
+def _at_checkpoints(trials: StoredTrials, count: int) -> dict[str, list[float] | None]:
+    if not count:
+        return dict.fromkeys(_AT_CHECKPOINTS)
+    errors, regret, squares = (sums / count for sums in trials.checkpoint_sums())
+    spread = np.sqrt(np.maximum(squares - regret**2, 0) / max(count - 1, 1))
+    return dict(zip(_AT_CHECKPOINTS, (it.tolist() for it in (errors, regret, spread)), strict=True))
+
+
+def at_each_checkpoint(row: Row) -> list[Row]:
+    """A row for each checkpoint of a cell, with the figures that it had there."""
+    rows = []
+    for at, pulls in enumerate(row["checkpoints"] if row["error_rate_at"] else ()):
+        figures = {name.removesuffix("_at"): row[name][at] for name in _AT_CHECKPOINTS}
+        errors = round(figures["error_rate"] * row["trials"])
+        figures["error_interval"] = error_interval(errors, row["trials"])
+        named = {
+            key: row[key] for key in [*_NAMING, "parameters", "attributes", *CONDITIONS, "trials"]
+        }
+        rows.append(named | {"checkpoint": pulls, "errors": errors} | figures)
+    return rows
 
 
 def settings_of(row: Row) -> dict[str, Any]:
     """All that a cell can be picked by, or plotted against."""
-    measured = {
-        key: row[key] for key in ("cell", "algorithm", "instance", "family", "n", "k", *CONDITIONS)
-    }
+    measured = {key: row[key] for key in (*_NAMING, *CONDITIONS)}
+    if pulls := row["checkpoints"]:
+        measured["checkpoints"] = f"{len(pulls):,} from {pulls[0]:,} to {pulls[-1]:,}"
     return {
         **row["attributes"],
         **row["parameters"],
@@ -142,7 +167,9 @@ def flattened(rows: list[Row]) -> list[Row]:
                     record[f"{group}_{name}" if name in row or name in record else name] = text
             elif key == "error_interval":
                 record["error_low"], record["error_high"] = value or (None, None)
-            else:
+            elif key == "checkpoints":
+                record[key] = settings_of(row)[key]
+            elif key not in _AT_CHECKPOINTS:
                 record[key] = value
         flat.append(record)
     return flat

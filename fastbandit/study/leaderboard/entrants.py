@@ -10,16 +10,18 @@ from fastbandit.study.leaderboard.tracks import Problem, Track
 from fastbandit.study.running.cells import Cell
 
 
-def _settings(traits: Traits, problem: Problem) -> dict[str, Any] | None:
+def _settings(traits: Traits, track: Track, problem: Problem) -> dict[str, Any] | None:
     """What an algorithm is told of a problem, or None if it does not answer such questions."""
     question = {"k": 1, **problem.question}
     if "delta" in question:
         question.setdefault("epsilon", 0)
     settings = traits.settings_for(question)
-    if settings is None or ("rounds" in question and traits.by_pull):
+    if settings is None or (track.in_rounds_only and traits.by_pull):
         return None
     if traits.from_hardness and problem.hardness:
         settings |= traits.from_hardness(question["budget"], problem.hardness)
+    if traits.from_size:
+        settings |= traits.from_size(len(problem.instance.arms))
     return settings
 
 
@@ -28,13 +30,13 @@ def cells_of(track: Track, users_classes: Sequence[type[Any]]) -> list[Cell]:
     cells = []
     for problem in track.problems:
         for name, traits in catalogue.CATALOGUE.items():
-            if (settings := _settings(traits, problem)) is not None:
+            if (settings := _settings(traits, track, problem)) is not None:
                 for variant in traits.variants.values():
                     with suppress(ValueError):  # It must be told more, or refuses such arms.
                         algorithm = catalogue.build(name, {**settings, **variant})
                         cells.append(Cell(algorithm, problem.instance, problem.limits))
         for kind in users_classes:
-            if (settings := _settings(Traits.of_users(kind), problem)) is not None:
+            if (settings := _settings(Traits.of_users(kind), track, problem)) is not None:
                 try:
                     algorithm = catalogue.build_from(kind, kind.__name__, settings)
                 except ValueError as error:

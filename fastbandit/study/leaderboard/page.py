@@ -1,5 +1,6 @@
 """Plays the leaderboard's study, and writes its page, its picture and its CSV file."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,11 +12,15 @@ from fastbandit.reporting.figures import encoded
 from fastbandit.reporting.pages import element
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots
 from fastbandit.reporting.text import csv_bytes
+from fastbandit.reporting.trade_offs import Point, draw_trade_offs, unbeaten
 from fastbandit.study.analysis.layout import styles_of
 from fastbandit.study.analysis.report import provenance
+from fastbandit.study.analysis.results import stored_trials
 from fastbandit.study.leaderboard.entrants import cells_of
 from fastbandit.study.leaderboard.ranking import (
     FIGURE_NAMES,
+    MEDIANS_TO_THE_CAP,
+    PROVED,
     Entry,
     figure_of,
     ranked,
@@ -46,21 +51,44 @@ def run_leaderboard(
                 "leaderboard"
             )
     spec = f"# The fastbandit leaderboard, version {VERSION}"
-    summary = run_cells(trials, SEED, spec, out, workers, True, afresh).summary()
-    rankings, folder = [(track, ranked(track, summary)) for track in every_track], Folder(out)
+    results, folder = run_cells(trials, SEED, spec, out, workers, True, afresh), Folder(out)
+    summary, stored = results.summary(), stored_trials(results)
+    rankings = [(track, ranked(track, summary, stored)) for track in every_track]
     folder.write("leaderboard.csv", csv_bytes(records_of(rankings)))
     folder.write("leaderboard.html", leaderboard_page(rankings, folder.manifest()))
-    folder.write("leaderboard.png", encoded(picture_of(*rankings[0]), "png"))
+    folder.write("leaderboard.png", encoded(draw_trade_offs(_trade_offs(rankings)), "png"))
     return rankings
 
 
+_PICTURED = "top-k", "many"
+_THE_TRADE = (
+    "Each round is a wait for results, so fewer of both is better. No proved algorithm beats one "
+    "on the frontier in both. A variant is left out if another of the same algorithm beats it."
+)
 _HOW_TO_READ = (
     "The bound is the fewest pulls that any algorithm with the guarantee needs on average. It is "
     "shown only where ε is 0, and a setting without a guarantee is not bound by it. "
     "Pulls, rounds and times are geometric means over a track's instances, and the columns that "
     "are named after instances give the ranked figure on each. A guarantee is as its algorithm "
-    "states it. Times depend on the machine; all else is the same everywhere."
+    f"states it. A trial's pulls are capped at {MEDIANS_TO_THE_CAP} times the median of its "
+    "algorithm on that instance, and one that meets this or any limit is a failure, as a wrong one "
+    "is. Times depend on the machine; all else is the same everywhere."
 )
+
+
+def _trade_offs(rankings: list[tuple[Track, list[Entry]]]) -> dict[str, Sequence[Point]]:
+    """The ranked entries of two tracks, less the variants that would only crowd the picture."""
+    panels: dict[str, Sequence[Point]] = {}
+    for track, entries in rankings:
+        if track.key in _PICTURED:
+            variants = defaultdict(list)
+            for entry in filter(lambda entry: entry.rank, entries):
+                costs = entry.mean("rounds_mean"), entry.mean("pulls_mean")
+                variants[entry.algorithm, entry.division].append(
+                    Point(entry.name, *costs, entry.division == PROVED)
+                )
+            panels[track.title] = [point for own in variants.values() for point in unbeaten(own)]
+    return panels
 
 
 def picture_of(track: Track, entries: list[Entry]) -> Figure:
@@ -104,7 +132,12 @@ def headlines(rankings: list[tuple[Track, list[Entry]]]) -> Iterator[str]:
 
 def leaderboard_page(rankings: list[tuple[Track, list[Entry]]], manifest: Manifest) -> bytes:
     """The whole page."""
-    parts = [pages.bullets(headlines(rankings)), element("p", _HOW_TO_READ)]
+    pictures = "".join(
+        pages.picture(draw_trade_offs({"": points}), f"Pulls against rounds: {title}")
+        for title, points in _trade_offs(rankings).items()
+    )
+    parts = [f"<div class=plots>{pictures}</div>", element("p", _THE_TRADE)]
+    parts += [pages.bullets(headlines(rankings)), element("p", _HOW_TO_READ)]
     for track, entries in rankings:
         table = table_of(track, entries, each_problem=True)
         users = {other.name for other in entries if other.is_users}

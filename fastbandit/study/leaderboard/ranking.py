@@ -1,20 +1,26 @@
 """Ranks the algorithms of a track."""
 
+from collections.abc import Mapping
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
+import numpy as np
+
+from fastbandit import checks
 from fastbandit.algorithms.catalogue import CATALOGUE, variant_of
 from fastbandit.contract.algorithm import NO_GUARANTEE
 from fastbandit.reporting.text import duration, rounded
-from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped
+from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped, is_clearly_above
 from fastbandit.study.analysis.summary import Row, flattened
-from fastbandit.study.leaderboard.tracks import VERSION, Track
+from fastbandit.study.leaderboard.tracks import DELTA, VERSION, Track
+from fastbandit.study.storage.parts import StoredTrials
 
 PROVED = "With a guarantee"
 UNPROVED = "Without a guarantee"
-INCOMPLETE = "Not ranked: some trials were unfinished, or some arms were refused"
+INCOMPLETE = "Not ranked: too many trials were unfinished, or some arms were refused"
 BROKEN = "Not ranked: wrong more often than it promises"
 
+MEDIANS_TO_THE_CAP = 100
 FIGURE_NAMES = {
     "error_rate": "mean error rate",
     "pulls_mean": "mean pulls",
@@ -38,6 +44,10 @@ class Entry(NamedTuple):
         """Its name without its variant."""
         return str(next(iter(self.rows.values()))["algorithm"])
 
+    def mean(self, figure: str) -> float:
+        """The geometric mean of its pulls or rounds."""
+        return geometric_mean(max(row[figure], 1) for row in self.rows.values())
+
     @property
     def is_users(self) -> bool:
         """Whether it is not built in."""
@@ -56,23 +66,48 @@ def _name(row: Row) -> str:
     return variant_of(row["algorithm"], row["parameters"])
 
 
+def _capped(row: Row, trials: StoredTrials) -> Row:
+    """A row as if no trial could pass the cap. One that meets it, or any limit, is a failure.
+
+    A wrong turn can leave a race between tied arms, and that one trial would swamp the mean.
+    """
+    cap, total, errors, unfinished = MEDIANS_TO_THE_CAP * max(row["pulls_median"], 1), 0.0, 0, 0
+    for pulls, correct, has_finished in trials.columns("pulls", "correct", "status"):
+        has_finished &= pulls <= cap  # noqa: PLW2901
+        total += float(np.minimum(pulls, min(cap, checks.MOST_PULLS)).sum(dtype=float))
+        errors += int(np.count_nonzero(~(correct & has_finished)))
+        unfinished += int(np.count_nonzero(~has_finished))
+    mean = total / row["trials"]
+    return row | {
+        "pulls_mean": mean, "bound_ratio": row["lower_bound"] and mean / row["lower_bound"],
+        "failures": errors, "failure_rate": errors / row["trials"], "unfinished": unfinished,
+    }  # fmt: skip
+
+
 def _division(rows: list[Row], problems: int) -> str:
+    def too_often(column: str) -> bool:
+        return any(is_clearly_above(row[column], row["trials"], DELTA) for row in rows)
+
+    is_proved = rows[0]["guarantee"] != NO_GUARANTEE
+    is_partial = len(rows) < problems or any(row["trials"] < row["trials_planned"] for row in rows)
     if any(map(breaks_its_guarantee, rows)):
         return BROKEN
-    if len(rows) < problems or any(
-        row["unfinished"] or row["trials"] < row["trials_planned"] for row in rows
+    if is_partial or (
+        "failures" in rows[0] and too_often("failures" if is_proved else "unfinished")
     ):
         return INCOMPLETE
-    return UNPROVED if rows[0]["guarantee"] == NO_GUARANTEE else PROVED
+    return PROVED if is_proved else UNPROVED
 
 
-def ranked(track: Track, summary: list[Row]) -> list[Entry]:
+def ranked(track: Track, summary: list[Row], trials: Mapping[str, StoredTrials]) -> list[Entry]:
     """The track's entries by division, and best first in each."""
     names, figure = (
         {problem.instance.label: problem.name for problem in track.problems},
         figure_of(track),
     )
     played = [row for row in summary if row["instance"] in names and row["trials"]]
+    if figure != "error_rate":  # At the end of a budget, a guess is all that is asked.
+        played = [_capped(row, trials[row["cell"]]) for row in played]
     entries = []
     for name, rows in grouped(played, _name).items():
         values = [row[figure] for row in rows]
@@ -110,7 +145,7 @@ def table_of(track: Track, entries: list[Entry], each_problem: bool) -> list[lis
             score,
             *names,
             "rounds",
-            "highest error rate",
+            "highest error rate" if by_error else "highest failure rate",
             "time a trial",
             "unfinished",
         ]
@@ -124,10 +159,10 @@ def table_of(track: Track, entries: list[Entry], each_problem: bool) -> list[lis
         unfinished = sum(row["unfinished"] for row in rows) / sum(row["trials"] for row in rows)
         table.append([
             str(entry.rank or ""), entry.name,
-            ("≥ " if unfinished > 0 and not by_error else '') + shown(entry.score),
+            ("≥ " if unfinished > 0 and entry.rank is None else "") + shown(entry.score),
             *(shown(entry.rows[name][figure]) if name in entry.rows else "" for name in names),
-            rounded(geometric_mean(max(row["rounds_mean"], 1) for row in rows)),
-            f"{max(row['error_rate'] for row in rows):.3f}",
+            rounded(entry.mean("rounds_mean")),
+            f"{max(row['error_rate' if by_error else 'failure_rate'] for row in rows):.3f}",
             duration(geometric_mean(max(row["seconds_per_trial"], 1e-9) for row in rows)),
             f"{100 * unfinished:.3g}%" if unfinished else "",
         ])  # fmt: skip

@@ -15,12 +15,13 @@ from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
 from fastbandit.study.running.cells import Instance
 
-VERSION = 1
+VERSION = 2
 SEED = 0
 DELTA = 0.1
 
 _MOST_ROUNDS = 1_000_000
 _FEW_ROUNDS = 4
+_TOP = 5
 _CLICK_RATES = [0.08, 0.04, 0.035, 0.03, 0.02, 0.02, 0.015, 0.01]
 
 
@@ -45,6 +46,8 @@ class Track(NamedTuple):
     about: str
     trials: int
     problems: list[Problem]
+    in_rounds_only: bool = False
+    """Whether it leaves out the algorithms that go pull by pull."""
 
 
 def _shuffled(label: str, means: Sequence[float] | Floats, sd: float | None) -> Instance:
@@ -67,7 +70,11 @@ def _paper_families(
 ) -> list[Problem]:
     question = {"epsilon": epsilon, "delta": DELTA, **more}
     uniform, normal = (make(n, rng=SEED).means for make in (synthetic.uniform, synthetic.normal))
-    families = {"Uniform": uniform, "Normal": normal, "Segment": synthetic.segment(n).means}
+    families = {
+        "Uniform": uniform,
+        "Normal": normal,
+        "Segment": synthetic.segment(n, k=more.get("k", 1)).means,
+    }
     clicks = 0.01 + 0.07 * uniform**4
     return [
         *(_problem(track, name, means, limits, **question) for name, means in families.items()),
@@ -119,9 +126,22 @@ def tracks() -> list[Track]:
             _paper_families("near", 12, 0.05, Limits(rounds=_MOST_ROUNDS)),
         ),
         Track(
+            "top-k", "Fixed confidence", f"the best {_TOP} of 20 arms, to within ε",
+            f"δ = {DELTA} and ε = 0.1 (0.05 for click rates), in at most "
+            f"{_MOST_ROUNDS:,} rounds.", 64,
+            _paper_families("top-k", 20, 0.1, Limits(rounds=_MOST_ROUNDS), k=_TOP),
+        ),
+        Track(
+            "many", "Fixed confidence", "the best of 2,000 arms",
+            f"δ = {DELTA}, for the algorithms that work in rounds.", 48,
+            _paper_families("many", 2000, 0.0, Limits(rounds=_MOST_ROUNDS))[:3],
+            in_rounds_only=True,
+        ),
+        Track(
             "rounds", "Limited rounds", f"at most {_FEW_ROUNDS}",
             f"δ = {DELTA} and ε = 0.02 (0.01 for click rates), on 2,000 arms.", 1000,
             _paper_families("rounds", 2000, 0.02, Limits(rounds=_FEW_ROUNDS), rounds=_FEW_ROUNDS),
+            in_rounds_only=True,
         ),
         Track(
             "budget", "Fixed budget", "the best arm",

@@ -106,7 +106,7 @@ class Cell:
     def driver(self) -> Driver:
         """A driver for this cell, to ask what kind of work it is."""
         pairing = paired(self.algorithm, self.instance.arms, self.instance.minimize, simulated=True)
-        return driver_for(pairing, Options(seed=0))
+        return driver_for(pairing, Options(0, self.limits))
 
     def __str__(self) -> str:
         return f"{self.algorithm!r} on {self.instance.label}"
@@ -119,6 +119,7 @@ class Cell:
             "minimize": instance.minimize or None,
             "max_pulls": self.limits.pulls,
             "max_rounds": self.limits.rounds,
+            "checkpoints": list(self.limits.checkpoints) or None,
         }
         code = digest_of_users_code(algorithm)
         return {
@@ -129,7 +130,7 @@ class Cell:
             ),
             "revision": algorithm.revision,
             "code": code and {"python": sys.implementation.cache_tag, "digest": code},
-            "guarantee": algorithm.guarantee,
+            "guarantee": self.driver().pairing.procedure.goal.guarantee,
             "k": int(algorithm.k),
             "instance": instance.label,
             "family": instance.family,

@@ -55,7 +55,8 @@ class Backlog:
 
     def next_part(self, slots: int) -> range:
         """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
-        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // self.cell.record["k"])
+        width = self.cell.record["k"] + len(self.cell.cell.limits.checkpoints)
+        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // width)
         size = max(min(size, max(self.unstarted // slots, size // 8)), self._fewest)
         gap = self._gaps.popleft()
         if len(gap) > size:
@@ -93,6 +94,7 @@ def run(
     minimize: bool = False,
     max_pulls: int | None = None,
     max_rounds: int | None = None,
+    checkpoints: Iterable[int] | None = None,
     afresh: bool = False,
 ) -> Results:
     """Run every algorithm on every set of arms, doing only what the folder `out` still lacks.
@@ -110,10 +112,11 @@ def run(
         minimize: Whether the lowest means are the best.
         max_pulls: Stop a trial before any round that would pass this.
         max_rounds: The same for rounds.
+        checkpoints: Rising numbers of pulls, at which to note each cell's errors and regret.
         afresh: Play again the cells that cannot be continued, such as those of a changed algorithm.
     """
     instances = instances_of(arms, checks.flag("minimize", minimize))
-    cells = grid(algorithms, instances, Limits.checked(max_pulls, max_rounds))
+    cells = grid(algorithms, instances, Limits.checked(max_pulls, max_rounds, checkpoints))
     trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
     seed = checks.whole("seed", seed, 0)
     afresh = checks.flag("afresh", afresh)

@@ -13,12 +13,15 @@ from fastbandit.arms.base import Arms, info_of
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.reading import read_arms
-from fastbandit.arms.synthetic import by_name, segment
+from fastbandit.arms.redrawn import by_name
+from fastbandit.arms.synthetic import segment
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.protocol.limits import Limits
 from fastbandit.study.running.cells import Cell, Instance
 from fastbandit.study.running.users_algorithms import Finder
 from fastbandit.tables.files import decoded
+
+_KEYS_AT_THE_TOP = "seed", "trials", "max_pulls", "max_rounds", "checkpoints"
 
 
 class Spec(NamedTuple):
@@ -44,17 +47,15 @@ def read_spec(path: Path) -> Spec:
     with _at(path):
         spec = tomllib.loads(text)
         for key in spec:
-            checks.known(
-                "key",
-                key,
-                ["seed", "trials", "arms", "algorithms", "format", "max_pulls", "max_rounds"],
-            )
+            checks.known("key", key, ["arms", "algorithms", "format", *_KEYS_AT_THE_TOP])
         if spec.get("format", 1) != 1:
             raise ValueError(f"this fastbandit reads format 1, not {spec['format']!r}; upgrade it")
         _require(spec, "trials", "arms", "algorithms")
         trials = checks.whole("trials", spec["trials"], 1, checks.MOST_TRIALS)
         seed = checks.whole("seed", spec.get("seed", 0), 0)
-        limits = Limits.checked(spec.get("max_pulls"), spec.get("max_rounds"))
+        limits = Limits.checked(
+            spec.get("max_pulls"), spec.get("max_rounds"), spec.get("checkpoints")
+        )
 
         finder = Finder(path.parent)
         algorithms: list[Algorithm] = []
@@ -87,7 +88,7 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every combination of the table's lists. To sweep what is itself a list takes two deep."""
     choices = {}
     for key, value in table.items():
-        if key in {"seed", "trials", "max_pulls", "max_rounds"}:
+        if key in _KEYS_AT_THE_TOP:
             raise ValueError(f"{key!r} belongs at the top of the file, above the first table")
         is_sweep = isinstance(value, list)
         if key in {"schedule", "means", "bounds"} and is_sweep:
@@ -113,7 +114,15 @@ _NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "
 _READING = ["where", "bounds", "blank_is_zero", "skip_blank", "encoding"]
 _COMMON_KEYS = ["label", "sd", "minimize"]
 _KEYS_BESIDE = {
-    "file": ["name_column", *_NUMBER_COLUMNS, "rating_columns", "wide", *_READING],
+    "file": [
+        "name_column",
+        *_NUMBER_COLUMNS,
+        "rating_columns",
+        "wide",
+        "paired",
+        "item_column",
+        *_READING,
+    ],
     "instance": ["n", "k", "redraw", "high", "low", "gap"],
     "means": [],
 }
@@ -193,6 +202,8 @@ class InstanceMaker:
             raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
         chosen = [str(options[key]) for key in [*_NUMBER_COLUMNS, "bounds"] if key in options]
         chosen += [f"{column}={value}" for column, value in options.get("where", {}).items()]
+        if options.get("paired"):
+            chosen.append("paired")
         return arms, ", ".join([file, *chosen])
 
 

@@ -19,12 +19,13 @@ from fastbandit.engine.drivers import Options, driver_for, paired
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.runtime.watch import WorkStopwatch
-from fastbandit.protocol.limits import STATUSES, Limits
+from fastbandit.protocol.limits import STATUSES, Limits, Status
 from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
 from fastbandit.version import STREAM_REVISION
 
 FOOTER_KEY, ALLOCATION_KEY = b"fastbandit", b"fastbandit.allocation"
 
+CHECKPOINTS_KEY = b"fastbandit.checkpoints"
 _TRIALS_WITH_SHARES = 1000
 
 
@@ -52,6 +53,14 @@ class PartSummary(NamedTuple):
     """Processor time, without compilation."""
 
 
+class CheckpointSums(NamedTuple):
+    """Sums over some trials, for each checkpoint."""
+
+    errors: Array
+    regret: Floats
+    squared_regret: Floats
+
+
 def play_part(
     task: Task, arms: Arms, cancelled: threading.Event | None = None
 ) -> tuple[bytes, PartSummary]:
@@ -63,7 +72,9 @@ def play_part(
     pairing = paired(
         task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
     )
-    limits = Limits(*map(record["conditions"].get, ["max_pulls", "max_rounds"]))
+    limits = Limits.checked(
+        *map(record["conditions"].get, ["max_pulls", "max_rounds", "checkpoints"])
+    )
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
     driver = driver_for(pairing, Options(task.seed, limits, allocation=shares))
     driver.cancelled = cancelled or driver.cancelled
@@ -133,6 +144,12 @@ def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
         if trials.allocation is not None:
             early = trials.allocation[: _TRIALS_WITH_SHARES - task.trials.start]
             writer.add_key_value_metadata({ALLOCATION_KEY: json.dumps([*map(_exact_sum, early.T)])})
+        if trials.regret_at is not None and trials.correct_at is not None:
+            grades = ~trials.correct_at, trials.regret_at, trials.regret_at**2
+            sums = dict(
+                zip(CheckpointSums._fields, (it.sum(axis=0).tolist() for it in grades), strict=True)
+            )
+            writer.add_key_value_metadata({CHECKPOINTS_KEY: json.dumps(sums)})
     return bytes(sink.getvalue().to_pybytes())
 
 
@@ -178,7 +195,7 @@ class StoredTrials:
         self._files = files
 
     def columns(self, *names: str) -> Iterator[list[Array]]:
-        """These columns, some thousands of rows at a time."""
+        """These columns, some thousands of rows at a time. A status is whether it is "finished"."""
         for file in self._files:
             try:
                 with pq.ParquetFile(file, page_checksum_verification=True) as part:
@@ -201,12 +218,20 @@ class StoredTrials:
                     so_far[:] = [_merged(so_far)]
         return {name: _merged(parts) for name, parts in found.items()}
 
+    def _from_footers(self, key: bytes) -> list[Any]:
+        footers = (pq.read_metadata(file).metadata for file in self._files)
+        return [json.loads(footer[key]) for footer in footers if key in footer]
+
+    def checkpoint_sums(self) -> CheckpointSums:
+        """Over all trials of a cell that has checkpoints."""
+        parts = self._from_footers(CHECKPOINTS_KEY)
+        return CheckpointSums(
+            *(np.sum([part[name] for part in parts], axis=0) for name in CheckpointSums._fields)
+        )
+
     def shares(self) -> Floats | None:
         """Each arm's share of the pulls in the first trials, if that was kept."""
-        footers = (pq.read_metadata(file).metadata for file in self._files)
-        parts = [
-            json.loads(footer[ALLOCATION_KEY]) for footer in footers if ALLOCATION_KEY in footer
-        ]
+        parts = self._from_footers(ALLOCATION_KEY)
         pulls: Floats = (
             np.array(parts, dtype=object).sum(axis=0).astype(float) if parts else np.zeros(1)
         )
@@ -215,6 +240,8 @@ class StoredTrials:
 
 def _as_array(column: Any) -> Array:
     """`to_numpy` would do too, but first spends half a second importing pandas."""
+    if pa.types.is_string(column.type):
+        return np.array([status == Status.FINISHED for status in column.to_pylist()])
     if pa.types.is_boolean(column.type):
         bits = np.unpackbits(np.frombuffer(column.buffers()[1], np.uint8), bitorder="little")
         return bits[column.offset : column.offset + len(column)].astype(bool)

@@ -1,0 +1,42 @@
+"""EB-TC (Jourdan, Degenne and Kaufmann, 2023)."""
+
+from dataclasses import dataclass
+
+from fastbandit import checks
+from fastbandit.algorithms.by_pull.stopping import GLRRule
+from fastbandit.rules.state import RuleState
+
+
+@dataclass(frozen=True, kw_only=True)
+class EBTC(GLRRule):
+    """Pull the best mean or its cheapest rival (Jourdan, Degenne and Kaufmann, 2023).
+
+    With probability 1 - delta, the chosen mean is within epsilon of the best. Its pulls do not
+    depend on delta, so its best mean is a good answer at any time.
+
+    Args:
+        epsilon: The shortfall to tolerate, in the rewards' units. It must be above 0.
+        delta: The chance of failure, at most 1/2.
+        threshold: "proved", or the customary "heuristic", which has no guarantee.
+
+    >>> import fastbandit as fb
+    >>> fb.run(EBTC(epsilon=0.1, delta=0.1), fb.Bernoulli([0.3, 0.7, 0.5]), rng=0).selected.tolist()
+    [1]
+    """
+
+    epsilon: float
+    delta: float
+    threshold: str = "proved"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(epsilon=checks.real("epsilon", self.epsilon, 0))
+
+    def rival_index(self, state: RuleState, arm: int) -> float:
+        """The rival is the arm against which there is least evidence."""
+        return -state.cost(state.leader, arm)
+
+    def choose(self, state: RuleState) -> int:
+        """Each of the two, with the chance that is its share of their cost."""
+        share = state.cost_share(state.leader, state.rival)
+        return state.leader if state.random() < share else state.rival

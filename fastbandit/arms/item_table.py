@@ -1,0 +1,121 @@
+"""Arms whose rewards on a finite set of shared items are all known."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.workspace import Workspace
+from fastbandit.kernels.runtime.types import Array, Floats, Words
+from fastbandit.kernels.sampling.items import ItemRewards
+from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked
+from fastbandit.protocol.rounds import Answer, SeededRequest
+from fastbandit.statistics.rewards import LARGEST_REWARD, Bounded, reward_model
+
+_CELLS_AT_A_TIME = 1 << 20
+
+
+class ItemTable(KnownArms):
+    """Every arm's reward on every item, for simulations. Each trial shuffles the items anew.
+
+    Args:
+        scores: A row for each item and a column for each arm, as an array or a DataFrame. It is
+            copied.
+        names: A distinct name for each arm. By default, a DataFrame's columns.
+        bounds: The least and the greatest reward that the algorithm is told to expect. By default
+            0 and 1, or the table's extremes if it goes beyond those.
+
+    >>> import fastbandit as fb
+    >>> answers = np.random.default_rng(0).random((5000, 3)) < [0.6, 0.8, 0.5]
+    >>> table = ItemTable(answers, names=["a", "b", "c"])
+    >>> result = fb.run(fb.PairwiseRacing(epsilon=0, delta=0.05), table, rng=0)
+    >>> result.names, result.pulls < answers.size / 10
+    (('b',), True)
+    """
+
+    def __init__(
+        self,
+        scores: Any,
+        names: Iterable[object] | None = None,
+        *,
+        bounds: tuple[float, float] | None = None,
+    ) -> None:
+        if hasattr(scores, "columns"):
+            labelled = type(scores.columns).__name__ != "RangeIndex"
+            names = scores.columns if names is None and labelled else names
+            scores = np.where(scores.isna(), np.nan, scores) if _has_objects(scores) else scores
+        given = checks.numeric("scores", scores, dimensions=2)
+        items, n = given.shape
+        checks.whole("the number of items", items, 1, MOST_ITEMS)
+        self._names = None if names is None else checks.arm_names(names, checks.arm_count(n))
+        self._rewards = replace(self._checked_range(given, bounds), items=items)
+        self._table = _compact_copy(given, self._rewards.offset)
+        self._means = self._table.mean(axis=0, dtype=np.float64)[None]
+        self._upkeep, self._attributes = items, {"items": items}
+
+    def _checked_range(self, scores: Array, bounds: object) -> Bounded:
+        checks.arm_count(scores.shape[1])
+        low, high = float(scores.min()), float(scores.max())
+        if np.isnan(low):
+            missing = np.isnan(scores)
+            raise ValueError(
+                f"every arm needs a reward on every item, but {missing.sum():,} cell(s) are "
+                f"missing, such as {self._cell(missing)}. Drop those items, or fill the cells in"
+            )
+        if bounds is None:
+            checks.reals("the extremes of scores", [low, high], -LARGEST_REWARD, LARGEST_REWARD)
+            within_unit = 0 <= low <= high <= 1 or low == high
+            bounds = (min(low, 0), max(high, 1)) if within_unit else (low, high)
+        rewards = reward_model(1, bounds=bounds)
+        assert isinstance(rewards, Bounded)
+        if low < rewards.low or high > rewards.high:
+            outside = low if low < rewards.low else high
+            raise ValueError(
+                f"the reward of {self._cell(scores == outside)} is {outside:g}, outside the bounds "
+                f"{rewards.low:g} and {rewards.high:g}; give bounds that hold every reward"
+            )
+        return rewards
+
+    def _cell(self, marked: Array) -> str:
+        item, arm = np.unravel_index(marked.argmax(), marked.shape)
+        return f"arm {self._names[arm] if self._names else int(arm)!r} in row {item}"
+
+    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+        return _TableSource(self._table, self._means, Shuffle(len(self._table), streams))
+
+    def _identity(self) -> list[Any]:
+        return ["item table", str(len(self)), self._table, repr(self._rewards.arguments())]
+
+    def __repr__(self) -> str:
+        return f"<ItemTable: {len(self):,} arms on {len(self._table):,} items>"
+
+
+def _has_objects(frame: Any) -> bool:
+    """Whether it is a pandas frame that NumPy cannot take as numbers, as it may hold an NA."""
+    return hasattr(frame, "isna") and np.asarray(frame[:1]).dtype == object
+
+
+def _compact_copy(scores: Array, offset: float) -> Array:
+    """A byte for each cell where that loses nothing, as with right and wrong answers."""
+    parts = np.array_split(scores, -(-scores.size // _CELLS_AT_A_TIME))
+    are_bytes = not offset and all(
+        np.array_equal(part, np.clip(part, 0, 255.0).astype(np.uint8)) for part in parts
+    )
+    if are_bytes:
+        return np.array(scores, np.uint8, order="C")
+    table: Array = np.subtract(scores, offset, dtype=np.float64, order="C")
+    return table
+
+
+class _TableSource(Source):
+    def __init__(self, table: Array, means: Floats, shuffle: Shuffle) -> None:
+        self._table, self.means, self._shuffle = table, means, shuffle
+
+    def answer(self, request: SeededRequest) -> list[Answer]:
+        arms, (starts, stops) = request.sweeps[0].arms, self._shuffle.next(items_asked(request))
+        rows = self._shuffle.order
+        rewards = ItemRewards(self._table, rows, starts, stops, arms.offsets, arms.column)
+        return [ItemAnswer(request, rewards)]

@@ -1,0 +1,95 @@
+"""Rounds on shared items, in which every arm is scored on its trial's next items."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.sampling.items import ItemRewards, add_up, shuffle_further
+from fastbandit.protocol.rounds import Answer, SeededRequest
+from fastbandit.protocol.sets import Scores
+from fastbandit.protocol.streams import Purpose, substreams
+
+ENDLESS = math.inf
+"""The number of items, if they never run out."""
+MOST_ITEMS = 10**8
+"""In a finite set. A run on endless items stops at a limit after so many."""
+_SEED_MASK = 2**31 - 1
+_ODD_MULTIPLIERS = 0x45D9F3B, 0x2C1B3C6D
+
+
+class Shuffle:
+    """A random order of a finite set of items for each trial, made only as far as it is used."""
+
+    def __init__(self, items: int, streams: Words) -> None:
+        self._streams = substreams(streams, Purpose.ITEMS)
+        self.order: Ids = np.tile(np.arange(items, dtype=np.int32), (streams.size, 1))
+        self._used = np.zeros(streams.size, dtype=np.int64)
+
+    def next(self, counts: Counts) -> tuple[Counts, Counts]:
+        """Where each trial's next items start and stop in its row of `order`."""
+        starts, self._used = self._used, self._used + counts
+        if self._used.max() > self.order.shape[1]:
+            raise ValueError(f"the algorithm asked for more than all {self.order.shape[1]:,} items")
+        shuffle_further(self._streams, starts, self._used, self.order)
+        return starts, self._used
+
+    def next_of_one(self, count: int) -> Ids:
+        """A single trial's next items."""
+        (start,), (stop,) = self.next(np.array([count]))
+        return self.order[0, start:stop]
+
+
+class Seeds:
+    """Endless items for a single trial: distinct whole numbers that fit any generator's seed."""
+
+    def __init__(self, streams: Words) -> None:
+        self._next = int(substreams(streams, Purpose.ITEMS)[0]) & _SEED_MASK
+
+    def next_of_one(self, count: int) -> Counts:
+        """The next seeds. They are scrambled, one to one, as some generators relate neighbours."""
+        seeds = np.arange(self._next, self._next + count, dtype=np.int64) & _SEED_MASK
+        self._next += count
+        for multiplier in _ODD_MULTIPLIERS:
+            seeds = (seeds ^ (seeds >> 16)) * multiplier & _SEED_MASK
+        return seeds ^ (seeds >> 16)
+
+
+def items_asked(request: SeededRequest) -> Counts:
+    """How many items each trial's round has."""
+    (sweep,) = request.sweeps
+    assert not sweep.by_arm
+    return np.where(sweep.arms.sizes > 0, sweep.pulls, 0).astype(np.int64)
+
+
+class ItemAnswer(Answer):
+    """An answer that has each reward, less the offset, and adds them up only if it is asked to."""
+
+    def __init__(
+        self, request: SeededRequest, rewards: ItemRewards, withdrawn: Flags | None = None
+    ) -> None:
+        (self.sweep,), self.units, self.stopped = request.sweeps, request.units, request.stopped
+        self._request, self.rewards, self.withdrawn = request, rewards, withdrawn
+
+    @staticmethod
+    def of_one(request: SeededRequest, table: Floats) -> "ItemAnswer":
+        """For a single trial, from a row for each item and a column for each arm, ascending.
+
+        An arm that has been withdrawn has NaN.
+        """
+        arms = request.sweeps[0].arms
+        columns = np.argsort(np.argsort(arms.column)).astype(np.int32)
+        rows, missing = np.arange(len(table), dtype=np.int32)[None], np.isnan(table[0])
+        rewards = ItemRewards(
+            np.ascontiguousarray(np.nan_to_num(table)), rows, np.array([0]),
+            np.array([len(table)]), arms.offsets, columns,
+        )  # fmt: skip
+        return ItemAnswer(request, rewards, missing[columns] if missing.any() else None)
+
+    @cached_property
+    def sums(self) -> Scores:
+        """Every arm's sum, times the units' sign, in the order of the sweep's entries."""
+        sums = np.zeros(self.sweep.arms.entries)
+        add_up(self.rewards, sums)
+        return self._request.answer(self.sweep, sums, self.withdrawn).sums

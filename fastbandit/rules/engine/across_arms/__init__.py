@@ -1,0 +1,1 @@
+"""The stages for many arms, where one trial is in play and the vector lanes have its arms."""

@@ -1,0 +1,1 @@
+"""The stages for few arms, where each vector lane has a trial."""

@@ -1,0 +1,106 @@
+"""Every arm's confidence bounds at its trial's level, in either layout."""
+
+import math
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, stage
+from fastbandit.kernels.runtime.intrinsics import (
+    BLOCK,
+    LANE_NUMBERS,
+    block_of,
+    interleave,
+    row_slice,
+)
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.selection.packing import pack
+from fastbandit.kernels.statistics.divergences import as_chance, kl_upper, quick_kl_upper
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine.lanes import Lanes, lane_in_run, runs_of
+from fastbandit.rules.engine.stages import Stage
+
+_HUGE = 1e100  # A level for each pull that rules nothing out.
+
+
+@inline
+def _for_each_pull(level: float, pulls: float) -> float:
+    return min(level / pulls, _HUGE) if pulls else _HUGE
+
+
+@Stage
+def find_gaussian_bounds(lanes: Lanes, _a: int, _b: int) -> None:
+    """Fill `UPPER` and `LOWER`."""
+    columns, (end, step, width) = lanes.columns, runs_of(lanes)
+    level, widths = block_of(np.float64), block_of(np.float64)
+    for i in range(width):
+        level[i] = lanes.numbers[at.LEVEL, lane_in_run(lanes, i)]
+    for start in range(0, end, step):
+        size = min(width, end - start)
+        pulls, sds = (
+            row_slice(columns, at.PULLS, start, size),
+            row_slice(columns, at.SDS, start, size),
+        )
+        for i in range(size):
+            each = _for_each_pull(level[i], pulls[i])
+            widths[i] = sds[i] * math.sqrt(2.0 * each) if each < _HUGE else math.inf
+        means = row_slice(columns, at.MEANS, start, size)
+        upper, lower = (
+            row_slice(columns, at.UPPER, start, size),
+            row_slice(columns, at.LOWER, start, size),
+        )
+        for i in range(size):
+            upper[i], lower[i] = means[i] + widths[i], means[i] - widths[i]
+
+
+@stage
+def _solve(p: Floats, levels: Floats, out: Floats) -> None:
+    """`kl_upper` for a block: the quick way for all, then the long way for those that need it."""
+    missing, left = block_of(np.float64), block_of(np.uint64)
+    solved, their_levels = block_of(np.float64), block_of(np.float64)
+    for i in range(out.size):
+        out[i] = bound = quick_kl_upper(p[i], levels[i])
+        missing[i] = 1.0 if math.isnan(bound) else 0.0
+        interleave()
+    count = pack(LANE_NUMBERS, missing[: out.size], ">", 0.0, left)
+    padded = min(-(-count // 8) * 8, BLOCK)  # Whole vectors are quicker than a scalar remainder.
+    for j in range(padded):
+        solved[j], their_levels[j] = p[left[min(j, count - 1)]], levels[left[min(j, count - 1)]]
+    for j in range(padded):
+        solved[j] = kl_upper(solved[j], their_levels[j])
+        interleave()
+    for j in range(count):
+        out[left[j]] = solved[j]
+
+
+@Stage
+def find_kl_bounds(lanes: Lanes, _a: int, _b: int) -> None:
+    """Fill `UPPER` and `LOWER`. A lower bound is an upper one of the mirrored rewards."""
+    columns, numbers, (end, step, width) = lanes.columns, lanes.numbers, runs_of(lanes)
+    worst, span = numbers[at.SETTINGS, at.WORST], numbers[at.SETTINGS, at.SPAN]
+    per_span, level = numbers[at.SETTINGS, at.PER_SPAN], block_of(np.float64)
+    p, levels, bounds = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    for i in range(width):
+        level[i] = numbers[at.LEVEL, lane_in_run(lanes, i)]
+    reach = BLOCK // (2 * width) * step  # Of as many runs as a block holds.
+    for first in range(0, end, reach):
+        starts, filled = range(first, min(first + reach, end), step), 0
+        for start in starts:
+            size = min(width, end - start)
+            pulls = row_slice(columns, at.PULLS, start, size)
+            means = row_slice(columns, at.MEANS, start, size)
+            for i in range(size):
+                entry, mirrored = np.uint64(filled + i), np.uint64(filled + size + i)
+                levels[entry] = levels[mirrored] = _for_each_pull(level[i], pulls[i])
+                p[entry] = chance = as_chance(means[i], worst, per_span)
+                p[mirrored] = 1.0 - chance
+            filled += 2 * size
+        _solve(p, levels, bounds[:filled])
+        filled = 0
+        for start in starts:
+            size = min(width, end - start)
+            upper = row_slice(columns, at.UPPER, start, size)
+            lower = row_slice(columns, at.LOWER, start, size)
+            for i in range(size):
+                upper[i] = worst + span * bounds[np.uint64(filled + i)]
+                lower[i] = worst + span * (1.0 - bounds[np.uint64(filled + size + i)])
+            filled += 2 * size

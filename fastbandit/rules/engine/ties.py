@@ -1,0 +1,21 @@
+"""Ties fall uniformly, and anew at each step. Both layouts take the same arm."""
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline
+from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.rules.engine import lanes as at
+
+_RANKING_SHIFT = 60  # `BY_COST` draws no ties, and leaves its words to `PAIR_TIES`.
+
+
+@inline
+def first_tie_word(ranking: int) -> int:
+    """Where a ranking's words start in a trial's stream. A step has one for each rank."""
+    return at.TIES + (ranking << _RANKING_SHIFT)
+
+
+@inline
+def tie_to_take(stream: int, index: int, tied: float) -> int:
+    """Which of so many tied arms wins, counted from 0."""
+    return int(np.int32(uniform(word(np.uint64(stream), np.uint64(index))) * tied))

@@ -1,0 +1,127 @@
+"""Reads a table in which all arms share their items: a wide one, or a log."""
+
+import numpy as np
+
+from fastbandit.tables.columns import NUMBER_NAMES, ColumnNames, find_shape, refuse_second_outcome
+from fastbandit.tables.layout import list_layout, normalised, wide_layout
+from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
+from fastbandit.tables.numbers import Kind
+from fastbandit.tables.table import ReadOptions, Table, TableSource
+from fastbandit.tables.totals import drop_totals
+from fastbandit.tables.wide import WideTable, read_wide
+
+ITEM_NAMES = ["item", "items", "item id", "question", "question id", "task", "task id", "seed"]
+_HOW_TO_SAY = "say which names the items with --item-column (in Python, item_column=)"
+_MOST_CELLS_A_ROW = 100  # A log with more gaps than this would fill the memory with them.
+
+
+def read_item_rewards(
+    source: TableSource, given: ColumnNames, item_column: str | None, wide: bool, bounded: bool,
+    options: ReadOptions,
+) -> tuple[Table, WideTable]:  # fmt: skip
+    """Every arm's reward on every item. It is a log if a column of rewards is named or obvious."""
+    if given != ColumnNames(given.name, reward=given.reward) or (wide and given.reward):
+        raise ValueError(
+            "shared items need a reward for each arm and item: a log with its --reward-column, "
+            "or a wide table, in which no column of numbers is named"
+        )
+    if wide or not (given.reward or given.name):
+        table = Table(source, (), options, wide_layout)
+        if wide or {*map(normalised, table.header)}.isdisjoint(map(normalised, NUMBER_NAMES)):
+            cells = read_wide(table, item_column or given.name, bounded)
+            if not wide:
+                _refuse_a_log(table, cells)
+            return table, _complete(table, cells)
+    table = Table(source, [*given.expected(), *ITEM_NAMES, item_column or ""], options)
+    return table, _complete(table, _from_log(table, given, item_column))
+
+
+def _refuse_a_log(table: Table, cells: WideTable) -> None:
+    """In a wide table each row is another item. In a log, the labels repeat."""
+    repeating = [
+        at
+        for at in table.left_out(set(table.used_columns) - {*cells.labels})
+        if len(table.columns[at].texts) < len(table)
+    ]
+    if repeating or len(cells.names) < 2:
+        raise ValueError(
+            f"{table.name} may be a log: {table.listing()}. If so, name its columns with "
+            "--name-column, --item-column and --reward-column. If each arm has a column, add "
+            "--wide (in Python, name_column= and so on, or wide=True)"
+        )
+
+
+def find_items(table: Table, given: str | None, taken: list[int | None]) -> int:
+    """The column that names the items: the one given, one named so, or the only one left."""
+    found = table.named(given) if given else table.like(ITEM_NAMES, _HOW_TO_SAY)
+    if found is None and len(left := table.left_out(taken)) == 1:
+        return left[0]
+    if found is None or found in taken:
+        raise ValueError(
+            f"cannot tell the items of {table.name} apart: {table.listing()}; {_HOW_TO_SAY}"
+        )
+    return found
+
+
+def read_item_labels(source: TableSource, column: str | None, options: ReadOptions) -> list[str]:
+    """The distinct items in a table's column, or in a bare list."""
+    table = Table(source, [*ITEM_NAMES, "id", column or "id"], options, list_layout)
+    return grouped(table, find_items(table, column, []))[1] or []
+
+
+def _from_log(table: Table, given: ColumnNames, item_column: str | None) -> WideTable:
+    shape = find_shape(table, given)
+    if shape.reward is None:
+        raise ValueError(
+            f"{table.name} needs a reward for each arm and item; {table.listing()}. Name its "
+            "column with --reward-column (in Python, reward_column=)"
+        )
+    item_at = table.named(item_column) if item_column else table.like(ITEM_NAMES, _HOW_TO_SAY)
+    taken = [shape.reward] if item_at is None else [shape.reward, item_at]
+    name_at = find_names(table, given.name, shape, taken, needed=True)
+    item_at = find_items(table, item_column, [shape.reward, name_at])
+    refuse_second_outcome(table, shape, given, [shape.reward, name_at, item_at])
+    table.skip_blanks([shape.reward], name_at)
+    rewards = table.numbers(shape.reward, Kind.REAL)
+    rewards = rewards[drop_totals(table, name_at, [rewards], row_is_a_pull=True)]
+    (arms, names), (items, labels) = grouped(table, name_at), grouped(table, item_at)
+    assert names is not None and labels is not None  # noqa: PT018
+    refuse_mixed_rows(table, arms, [shape.reward, name_at, item_at], is_log=True)
+    if len(names) * len(labels) > _MOST_CELLS_A_ROW * len(table):
+        raise ValueError(
+            f"the arms of {table.name} do not share their items: it has {len(table):,} rows for "
+            f"{len(names):,} arms and {len(labels):,} values of {table.called(item_at)}"
+        )
+    first_rows = np.unique(items * len(names) + arms, return_index=True)[1]
+    if first_rows.size < len(table):
+        row = int(np.setdiff1d(np.arange(len(table)), first_rows)[0])
+        raise table.error(
+            row, item_at,
+            f"{names[arms[row]]!r} has been scored on {labels[items[row]]!r} before. Keep one row "
+            "for each arm and item, as with --where (in Python, where=)",
+        )  # fmt: skip
+    cells = np.zeros((len(labels), len(names)))
+    present = np.full(cells.shape, table.options.blank_is_zero)
+    cells[items, arms], present[items, arms] = rewards, True
+    assert name_at is not None
+    table.note_reading(len(names), {"names": [name_at], "items": [item_at], **shape.roles})
+    return WideTable(cells, present, names, [item_at])
+
+
+def _complete(table: Table, cells: WideTable) -> WideTable:
+    """Refuse missing cells, unless the user has said to leave out their items."""
+    missing = ~cells.present
+    whole = ~missing.any(axis=1)
+    if whole.all():
+        return cells
+    if not (table.options.skip_blank and whole.any()):
+        worst = missing.sum(axis=0).argmax()
+        skip = "add --skip-blank to leave those items out; " if whole.any() else ""
+        raise ValueError(
+            f"in {table.name}, {missing.sum():,} reward(s) are missing, on {(~whole).sum():,} of "
+            f"{whole.size:,} items. {cells.names[worst]!r} lacks {missing[:, worst].sum():,}. "
+            f"Every arm needs every item: {skip}add --blank-is-zero if a missing reward is 0; or "
+            "leave arms out (in Python, skip_blank=True or blank_is_zero=True)"
+        )
+    table.note(f"left out {(~whole).sum():,} of {whole.size:,} items, which some arm lacks.")
+    return cells._replace(rewards=cells.rewards[whole], present=cells.present[whole])
