@@ -52,6 +52,11 @@ class ArmsInfo(NamedTuple):
     redraws_sds: bool
     """If so, `rewards` has stand-ins, and each source's `law` has the sds of its trials."""
 
+    @property
+    def item_cells(self) -> int:
+        """For simulated arms, the size of their table of shared items, or 0 if they have none."""
+        return self.n * int(self.rewards.items or 0)
+
 
 class Arms(ABC):
     """Arms, as users hand them to `run` and `simulate`."""

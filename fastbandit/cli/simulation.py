@@ -66,7 +66,7 @@ def simulate(
         return
     low, high = summary["error_interval"]
     pulls, rounds = rounded(summary["pulls_mean"]), rounded(summary["rounds_mean"])
-    cut, cells = summary["unfinished"], len(instance) * (info_of(instance).rewards.items or 0)
+    cut, cells = summary["unfinished"], info_of(instance).item_cells
     print_facts({
         "algorithm": described(name, parameters),
         "guarantee": runs.guarantee,
@@ -118,7 +118,7 @@ def compare(
         budget=budget, capacity=capacity, all=every, workers=workers, minimize=minimize,
         progress=True,
     )  # fmt: skip
-    cells = len(instance) * (info_of(instance).rewards.items or 0)
+    cells = info_of(instance).item_cells
     if json:
         print_json([
             {**vars(cost), "algorithm": cost.name, "parameters": parameters_of(cost.algorithm)}

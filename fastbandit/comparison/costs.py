@@ -69,12 +69,11 @@ def compare(
     'racing'
     """
     info = info_of(arms, simulated=True)
-    items = int(info.rewards.items or 0)
     capacity = capacity if capacity is None else checks.whole("capacity", capacity, 1)
     if budget is None and epsilon is not None and delta is not None:
         racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
         paired(
-            PairwiseRacing(k=k, epsilon=epsilon, delta=delta) if items else racing,
+            PairwiseRacing(k=k, epsilon=epsilon, delta=delta) if info.item_cells else racing,
             arms,
             minimize,
             simulated=True,
@@ -138,7 +137,7 @@ def compare(
             f"has only {info.wide_cells:,} cells. If its rows are items that all arms share, add "
             "--paired (paired=True), which never costs more than the table."
         )
-    return Comparison(costs, notes, racing is None, cells=items * info.n)
+    return Comparison(costs, notes, racing is None, cells=info.item_cells)
 
 
 class _Candidate(NamedTuple):

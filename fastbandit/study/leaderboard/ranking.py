@@ -9,6 +9,7 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import CATALOGUE, variant_of
 from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.protocol.limits import Status
 from fastbandit.reporting.text import duration, rounded
 from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped, is_clearly_above
 from fastbandit.study.analysis.summary import Row, flattened
@@ -72,8 +73,8 @@ def _capped(row: Row, trials: StoredTrials) -> Row:
     A wrong turn can leave a race between tied arms, and that one trial would swamp the mean.
     """
     cap, total, errors, unfinished = MEDIANS_TO_THE_CAP * max(row["pulls_median"], 1), 0.0, 0, 0
-    for pulls, correct, has_finished in trials.columns("pulls", "correct", "status"):
-        has_finished &= pulls <= cap  # noqa: PLW2901
+    for pulls, correct, status in trials.columns("pulls", "correct", "status"):
+        has_finished = (status == Status.FINISHED.value) & (pulls <= cap)
         total += float(np.minimum(pulls, min(cap, checks.MOST_PULLS)).sum(dtype=float))
         errors += int(np.count_nonzero(~(correct & has_finished)))
         unfinished += int(np.count_nonzero(~has_finished))

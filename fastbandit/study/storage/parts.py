@@ -19,7 +19,7 @@ from fastbandit.engine.drivers import Options, driver_for, paired
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.runtime.watch import WorkStopwatch
-from fastbandit.protocol.limits import STATUSES, Limits, Status
+from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
 from fastbandit.version import STREAM_REVISION
 
@@ -195,7 +195,7 @@ class StoredTrials:
         self._files = files
 
     def columns(self, *names: str) -> Iterator[list[Array]]:
-        """These columns, some thousands of rows at a time. A status is whether it is "finished"."""
+        """These columns, some thousands of rows at a time."""
         for file in self._files:
             try:
                 with pq.ParquetFile(file, page_checksum_verification=True) as part:
@@ -241,7 +241,7 @@ class StoredTrials:
 def _as_array(column: Any) -> Array:
     """`to_numpy` would do too, but first spends half a second importing pandas."""
     if pa.types.is_string(column.type):
-        return np.array([status == Status.FINISHED for status in column.to_pylist()])
+        return np.array(column.to_pylist())
     if pa.types.is_boolean(column.type):
         bits = np.unpackbits(np.frombuffer(column.buffers()[1], np.uint8), bitorder="little")
         return bits[column.offset : column.offset + len(column)].astype(bool)
