@@ -165,7 +165,7 @@ class Mine(fb.Rule):
 """
     fb.run(RULES[0], ARMS["bernoulli"])
     compiled = len(translation._ENTRIES)
-    for n, a, budget in [(2, 0.5, 10), (30, 3, 500)]:
+    for n, a, budget in [(2, 0.5, 10), (70, 3, 500)]:
         assert fb.run(MyUCBE(budget=budget, a=a), fb.instances.segment(n)).pulls == budget
     assert len(translation._ENTRIES) == compiled
 
