@@ -1,7 +1,7 @@
 """Arms whose rewards on a finite set of shared items are all known."""
 
+import reprlib
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from fastbandit.kernels.sampling.items import ItemRewards
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
 from fastbandit.statistics.rewards import LARGEST_REWARD, Bounded, reward_model
+from fastbandit.tables.items import read_wide_items
+from fastbandit.tables.table import ReadOptions, Table
 
 _CELLS_AT_A_TIME = 1 << 20
 
@@ -23,8 +25,8 @@ class ItemTable(KnownArms):
 
     Args:
         scores: A row for each item and a column for each arm, as an array or a DataFrame. It is
-            copied.
-        names: A distinct name for each arm. By default, a DataFrame's columns.
+            copied. A DataFrame is read as `read_arms` reads it, so a column of ids is no arm.
+        names: A distinct name for each column, which makes every one an arm.
         bounds: The least and the greatest reward that the algorithm is told to expect. By default
             0 and 1, or the table's extremes if it goes beyond those.
 
@@ -44,14 +46,13 @@ class ItemTable(KnownArms):
         bounds: tuple[float, float] | None = None,
     ) -> None:
         if hasattr(scores, "columns"):
-            labelled = type(scores.columns).__name__ != "RangeIndex"
-            names = scores.columns if names is None and labelled else names
-            scores = np.where(scores.isna(), np.nan, scores) if _has_objects(scores) else scores
+            is_labelled = type(scores.columns).__name__ != "RangeIndex"
+            scores, names = _read(scores, names, is_labelled, bounds is not None)
         given = checks.numeric("scores", scores, dimensions=2)
         items, n = given.shape
         checks.whole("the number of items", items, 1, MOST_ITEMS)
         self._names = None if names is None else checks.arm_names(names, checks.arm_count(n))
-        self._rewards = replace(self._checked_range(given, bounds), items=items)
+        self._rewards = self._checked_range(given, bounds)
         self._table = _compact_copy(given, self._rewards.offset)
         self._means = self._table.mean(axis=0, dtype=np.float64)[None]
         self._upkeep, self._attributes = items, {"items": items}
@@ -69,7 +70,7 @@ class ItemTable(KnownArms):
             checks.reals("the extremes of scores", [low, high], -LARGEST_REWARD, LARGEST_REWARD)
             within_unit = 0 <= low <= high <= 1 or low == high
             bounds = (min(low, 0), max(high, 1)) if within_unit else (low, high)
-        rewards = reward_model(1, bounds=bounds)
+        rewards = reward_model(1, bounds=bounds, items=len(scores))
         assert isinstance(rewards, Bounded)
         if low < rewards.low or high > rewards.high:
             outside = low if low < rewards.low else high
@@ -90,12 +91,18 @@ class ItemTable(KnownArms):
         return ["item table", str(len(self)), self._table, repr(self._rewards.arguments())]
 
     def __repr__(self) -> str:
-        return f"<ItemTable: {len(self):,} arms on {len(self._table):,} items>"
+        named = f" {reprlib.repr(self._names)}" if self._names else ""
+        return f"<ItemTable: {len(self):,} arms{named} on {len(self._table):,} items>"
 
 
-def _has_objects(frame: Any) -> bool:
-    """Whether it is a pandas frame that NumPy cannot take as numbers, as it may hold an NA."""
-    return hasattr(frame, "isna") and np.asarray(frame[:1]).dtype == object
+def _read(
+    frame: Any, names: Iterable[object] | None, is_labelled: bool, bounded: bool
+) -> tuple[Floats, Iterable[object] | None]:
+    """A frame's rewards, with NaN where one is missing. Without `names`, not all need be arms."""
+    finds_arms = names is None and is_labelled
+    options = ReadOptions(arm_columns=None if finds_arms else [*map(str, frame.columns)])
+    cells = read_wide_items(Table(frame, (), options), None, bounded)
+    return np.where(cells.present, cells.rewards, np.nan), cells.names if finds_arms else names
 
 
 def _compact_copy(scores: Array, offset: float) -> Array:

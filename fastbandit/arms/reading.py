@@ -1,7 +1,7 @@
 """Arms from a table of real data."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
@@ -19,9 +19,12 @@ from fastbandit.tables.items import read_item_rewards
 from fastbandit.tables.layout import list_layout, wide_layout
 from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
+from fastbandit.tables.running_totals import TAKE_THE_LAST, CountSeries
 from fastbandit.tables.table import BLANK_HINT, ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
 from fastbandit.tables.wide import read_wide
+
+_NOT_COUNTS = "running totals are for a table of counts, such as successes and pulls"
 
 
 def read_arms(
@@ -36,13 +39,16 @@ def read_arms(
     sd: float | None = None,
     sd_column: str | None = None,
     wide: bool = False,
+    arm_columns: Sequence[str] | None = None,
     paired: bool = False,
     item_column: str | None = None,
     where: Mapping[str, object] | None = None,
     bounds: tuple[float, float] | None = None,
     blank_is_zero: bool = False,
     skip_blank: bool = False,
+    running_totals: bool = False,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Bernoulli | Categorical | Gaussian | ItemTable:
     """Read arms from a table. Columns need be named only where another could change the answer.
 
@@ -62,6 +68,7 @@ def read_arms(
         sd: Makes the arms `Gaussian`, with this standard deviation and any real means.
         sd_column: The same, with a standard deviation for each arm.
         wide: Each column is an arm, and each cell a pull. `name_column` then names the rows.
+        arm_columns: The columns of a wide table that are arms. It implies `wide`.
         paired: All arms were scored on the same items, in a wide table or a log. It gives an
             `ItemTable`.
         item_column: With `paired`, the column that names the items.
@@ -70,10 +77,15 @@ def read_arms(
         bounds: For a log or a wide table, the least and the greatest reward that a pull could pay.
         blank_is_zero: A blank cell or an NA among the numbers means 0.
         skip_blank: Such a cell means that there is no result.
+        running_totals: Each row of counts is an arm's total so far, so only its last one counts.
         encoding: The text's encoding, if it is neither Unicode nor Windows-1252.
+        sheet: The sheet of a workbook that has several.
     """
     given = ColumnNames(name_column, mean_column, successes_column, pulls_column, reward_column)
-    options = ReadOptions(where, encoding, blank_is_zero, skip_blank)
+    options = ReadOptions(where, encoding, blank_is_zero, skip_blank, sheet, arm_columns)
+    wide = checks.flag("wide", wide) or arm_columns is not None
+    if checks.flag("running_totals", running_totals) and (wide or paired):
+        raise ValueError(_NOT_COUNTS)
     if sum(choice is not None for choice in (rating_columns, sd, sd_column)) > 1:
         raise ValueError("give rating columns, or an sd, or an sd column: not two")
     span = None if bounds is None else reward_model(1, bounds=bounds, sd=None)
@@ -88,14 +100,14 @@ def read_arms(
         return ItemTable(cells.rewards, cells.names, bounds=bounds)
     if item_column is not None:
         raise ValueError("--item-column goes with --paired (in Python, paired=True)")
-    if checks.flag("wide", wide):
+    if wide:
         if given != ColumnNames(name_column) or rating_columns or sd_column:
             raise ValueError("in a wide table every column is an arm, so name no column of numbers")
         return _from_wide(Table(path, (), options, wide_layout), name_column, sd, span)
     if rating_columns is not None:
         if span is not None:
             raise ValueError("rating columns state the rewards' range, so give no bounds")
-        return _from_ratings(path, given, rating_columns, options)
+        return _from_ratings(path, given, rating_columns, options, running_totals)
 
     table = Table(path, given.expected(), options)
     shape, gaussian = find_shape(table, given), sd is not None or sd_column is not None
@@ -109,6 +121,12 @@ def read_arms(
     sums, pulls = _sums_and_pulls(table, shape, named_by, gaussian)
     arms, names = grouped(table, named_by)
     refuse_mixed_rows(table, arms, [*taken, named_by], is_log)
+    if shape.counts is not None:
+        rising = [pulls] if gaussian else [pulls, sums]
+        added = _rows_to_add(table, arms, named_by, rising, running_totals)
+        sums, pulls = sums * added, pulls * added
+    elif running_totals:
+        raise ValueError(_NOT_COUNTS)
     made: Bernoulli | Categorical | Gaussian
     if shape.mean is not None and named_by is not None and arms.max() + 1 < arms.size:
         row = int((arms != np.arange(arms.size)).argmax())
@@ -149,6 +167,18 @@ def _sums_and_pulls(
     sums = table.numbers(shape.counts[0], Kind.REAL if gaussian else Kind.SUCCESSES)
     rows = drop_totals(table, named_by, [sums, pulls])
     return sums[rows], pulls[rows]
+
+
+def _rows_to_add(
+    table: Table, arms: Counts, named_by: int | None, counts: list[Floats], running_totals: bool
+) -> Flags:
+    """Each arm's last row if they are running totals, and otherwise all."""
+    if named_by is not None:
+        series = CountSeries(table, arms, named_by, counts)
+        if running_totals:
+            return series.latest()
+        series.refuse_if_they_could_be_totals(TAKE_THE_LAST)
+    return np.ones(len(table), dtype=bool)
 
 
 def _from_wide(
@@ -212,7 +242,7 @@ def read_names(
     path: TableSource, column: str | None, wide: bool, options: ReadOptions
 ) -> list[str]:
     """The distinct names in a table's column, in a bare list, or in a wide table's header."""
-    if wide:
+    if wide or options.arm_columns is not None:
         return read_wide(Table(path, (), options, wide_layout), column).names
     table = Table(path, ColumnNames(column).expected_for_names(), options, list_layout)
     try:  # A table of results has numbers, which show what its totals are.
@@ -229,8 +259,9 @@ def read_names(
 
 
 def _from_ratings(
-    path: TableSource, given: ColumnNames, ratings: Mapping[str, float], options: ReadOptions
-) -> Categorical:
+    path: TableSource, given: ColumnNames, ratings: Mapping[str, float], options: ReadOptions,
+    running_totals: bool,
+) -> Categorical:  # fmt: skip
     if not isinstance(ratings, Mapping):
         raise TypeError(f"rating_columns must map column names to rewards, got {ratings!r}")
     if given != ColumnNames(given.name):
@@ -245,7 +276,9 @@ def _from_ratings(
     rows = drop_totals(table, named_by, counts)
     arms, names = grouped(table, named_by)
     refuse_mixed_rows(table, arms, [*columns, named_by], is_log=False)
-    votes = np.column_stack([np.bincount(arms, count[rows]) for count in counts])
+    counts = [count[rows] for count in counts]
+    rows = _rows_to_add(table, arms, named_by, [np.sum(counts, axis=0), *counts], running_totals)
+    votes = np.column_stack([np.bincount(arms, count * rows) for count in counts])
     pulled, names = _pulled(table, votes.sum(axis=1), names)
     table.note_reading(
         int(pulled.sum()), {"names": [] if named_by is None else [named_by], "votes": columns}

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import csv
 import dataclasses
 import functools
 import inspect
@@ -54,6 +55,9 @@ Budget: TypeAlias = Annotated[int | None, count_option(help="For a fixed budget:
 NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
 ItemColumn: TypeAlias = Annotated[str | None, Option(help="The column that names shared items.")]
 Wide: TypeAlias = Annotated[bool, Option("--wide", help="The table has a column for each arm.")]
+ArmColumns: TypeAlias = Annotated[
+    str | None, Option(help="Those columns of a wide table that are arms, as oak,elm.")
+]
 Bounds: TypeAlias = Annotated[
     tuple[float, float] | None, Option(metavar="LOW HIGH", help="The range of one pull's reward.")
 ]
@@ -113,8 +117,9 @@ class ResultColumns:
     blank_is_zero: Annotated[bool, Option("--blank-is-zero", help="A blank number is 0.")] = False
     skip_blank: Annotated[bool, Option("--skip-blank", help="A blank is no result.")] = False
     encoding: Annotated[str | None, Option(help="Of a text file, such as cp1251.")] = None
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None
 
-    def reading(self) -> ReadOptions:
+    def reading(self, arm_columns: str | None = None) -> ReadOptions:
         """Which rows count, and how cells are read."""
         where: dict[str, list[str]] = {}
         for condition in self.where or ():
@@ -122,7 +127,9 @@ class ResultColumns:
             if not equals:
                 raise ValueError(f"--where must look like metric=purchase, got {condition!r}")
             where.setdefault(column, []).append(value)
-        return ReadOptions(where, self.encoding, self.blank_is_zero, self.skip_blank)
+        listed = None if arm_columns is None else next(csv.reader([arm_columns]))
+        blanks = self.blank_is_zero, self.skip_blank
+        return ReadOptions(where, self.encoding, *blanks, self.sheet, listed)
 
     def names(self) -> ColumnNames:
         """The columns that were named."""
@@ -142,6 +149,10 @@ class ArmsOptions(ResultColumns):
     sd: Annotated[float | None, Option(help="Makes the arms Gaussian, with this sd.")] = None
     sd_column: Annotated[str | None, Option(help="The same, with an sd for each arm.")] = None
     wide: Wide = False
+    arm_columns: ArmColumns = None
+    running_totals: Annotated[
+        bool, Option("--running-totals", help="Each row is an arm's total so far.")
+    ] = False
     paired: Annotated[bool, Option("--paired", help="All arms were scored on the same items.")] = (
         False
     )
@@ -164,7 +175,8 @@ class ArmsOptions(ResultColumns):
             raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
         if self.rating_columns:
             columns["rating_columns"] = _ratings(self.rating_columns)
-        columns["where"] = self.reading().where
+        reading = self.reading(self.arm_columns)
+        columns |= {"where": reading.where, "arm_columns": reading.arm_columns}
         return read_arms(arms, sd=self.sd, **columns)
 
 

@@ -1,16 +1,25 @@
 """Columns of text, each kept as its distinct cells and a code for each row."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Ids
+from fastbandit.tables.numbers import is_number
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a workbook's formula whose result was never stored."""
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+_SPREADSHEET_ERROR = re.compile(
+    r"#(REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)"
+)
 
 
 def is_missing(text: str) -> bool:
@@ -18,13 +27,35 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING
 
 
-class Column(NamedTuple):
+def is_spreadsheet_error(text: str) -> bool:
+    """Whether a cell stands for a formula that has no result, as #REF! does."""
+    return _SPREADSHEET_ERROR.fullmatch(text.strip()) is not None
+
+
+def as_text(value: object) -> str:
+    """A cell of a frame or a record. One that holds nothing is blank."""
+    if isinstance(value, str):
+        return value
+    if value is None or str(value) in {"nan", "NaN", "<NA>", "NaT"}:
+        return ""
+    return str(value)
+
+
+class Column:
     """Most cells of a long file repeat, so each is stored and parsed once."""
 
-    texts: list[str]
-    """The distinct cells, in the order in which they first come."""
-    codes: Ids
-    """Each row's place in `texts`."""
+    def __init__(self, texts: list[str], codes: Ids) -> None:
+        self._coded = texts, codes
+
+    @property
+    def texts(self) -> list[str]:
+        """The distinct cells, in the order in which they first come."""
+        return self._coded[0]
+
+    @property
+    def codes(self) -> Ids:
+        """Each row's place in `texts`."""
+        return self._coded[1]
 
     def cell(self, row: int) -> str:
         """One row's text."""
@@ -40,6 +71,11 @@ class Column(NamedTuple):
         return by_text[self.codes]
 
     @property
+    def is_used(self) -> bool:
+        """Whether any row has anything in it."""
+        return any(map(str.strip, self.texts))
+
+    @property
     def blank(self) -> Flags:
         """The rows that have nothing in this column."""
         return self.mapped(lambda text: not text.strip())
@@ -49,6 +85,11 @@ class Column(NamedTuple):
         """The rows that have nothing, or a mark such as NA, where a number should be."""
         return self.mapped(is_missing)
 
+    @property
+    def numeric(self) -> Flags:
+        """The rows that have a number, or a formula that failed to give one."""
+        return self.mapped(lambda text: is_number(text) or is_spreadsheet_error(text))
+
     def take(self, rows: Flags | Counts) -> "Column":
         """Only these rows."""
         codes = self.codes[rows]
@@ -57,6 +98,37 @@ class Column(NamedTuple):
         order = np.argsort(firsts)
         kept = order[firsts[order] < codes.size].tolist()
         return Column([self.texts[code] for code in kept], order.argsort().astype(np.int32)[codes])
+
+
+class NumberColumn(Column):
+    """A frame's column of numbers. It is written out as text only if that is asked for."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+
+    @cached_property
+    def _coded(self) -> tuple[list[str], Ids]:  # type: ignore[override]
+        column = ColumnBuilder(map(as_text, self.values.tolist())).built()
+        return column.texts, column.codes
+
+    @property
+    def is_used(self) -> bool:
+        """Whether any row has anything in it."""
+        return bool(self.numeric.any())
+
+    @property
+    def missing(self) -> Flags:
+        """The rows that have NaN."""
+        return ~self.numeric
+
+    @property
+    def numeric(self) -> Flags:
+        """The others."""
+        return np.equal(self.values, self.values)
+
+    def take(self, rows: Flags | Counts) -> "Column":
+        """Only these rows."""
+        return NumberColumn(self.values[rows])
 
 
 class ColumnBuilder:
@@ -76,6 +148,15 @@ class ColumnBuilder:
         return Column(list(self._code_of), np.frombuffer(self._codes, np.int32))
 
 
+class SheetTraits(NamedTuple):
+    """What is known of a workbook's sheet beyond its cells' text."""
+
+    shows_percentages: bool
+    """Whether cells that are formatted as percentages have come with their sign."""
+    merged_numbers: frozenset[int]
+    """The columns in which one number covers several rows."""
+
+
 class Cells(NamedTuple):
     """A table as it was found, whatever its format."""
 
@@ -90,7 +171,7 @@ class Cells(NamedTuple):
     row_word: str = "line"
     label_columns: int = 0
     """How many of the first columns are known to label the rows, as a data frame's index does."""
-    is_workbook: bool = False
+    sheet: SheetTraits | None = None
 
 
 def cells_from(

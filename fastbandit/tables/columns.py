@@ -17,6 +17,8 @@ NAMES = (
     ["ad", "ad name", "ad id", "worker", "workers", "worker id", "variant", "variation",
      "treatment", "target id"],
 )  # fmt: skip
+NAMES_OF_ARMS = {*map(normalised, chain(*NAMES)), "model", "modelname", "system", "method"}
+"""A column with one of these names is about the arms, and not about the items."""
 WEAK_NAMES = ["label", "item", "item id", "id"]
 """These name the arms only if no other column could."""
 _MEANS = ["mean", "means", "p", "prob", "probability", "rate", "ctr", "theta", "accuracy"]

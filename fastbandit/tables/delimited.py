@@ -19,6 +19,7 @@ from fastbandit.tables.layout import (
     rows_of,
     with_whole_header,
 )
+from fastbandit.tables.limits import check_cells
 
 _ROWS_AT_ONCE = 500  # Few enough not to wake the garbage collector.
 
@@ -33,8 +34,12 @@ def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collect
     try:
         above = list(islice(filter(filled, reader), header_at + 1))
         header = [" ".join(cell.split()) for cell in above[-1]]
-        builders, lines = [ColumnBuilder() for _ in header], array("i")
+        builders, lines, written = [ColumnBuilder() for _ in header], array("i"), len(header)
         while rows := _next_rows(reader, lines):
+            written += sum(map(len, rows))
+            check_cells(
+                name, len(lines), len(header), written, "its rows are shorter than its header"
+            )
             if set(map(len, rows)) != {len(header)}:
                 _even_out(rows, lines[-len(rows) :], len(header), name, separator)
             for builder, cells in zip(builders, zip(*rows, strict=True), strict=True):

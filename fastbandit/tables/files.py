@@ -1,6 +1,5 @@
 """Turns a file into cells, whatever its format."""
 
-import csv
 import gzip
 import io
 import re
@@ -9,7 +8,10 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
+
 from fastbandit.checks.extras import require
+from fastbandit.tables import limits
 from fastbandit.tables.cells import Cells
 from fastbandit.tables.delimited import read_delimited
 from fastbandit.tables.layout import LayoutFinder
@@ -22,23 +24,34 @@ _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x
 
 
 def read_cells(
-    path: Path, encoding: str | None, layout: LayoutFinder, expected: Collection[str]
-) -> Cells:
+    path: Path, encoding: str | None, sheet: str | None, layout: LayoutFinder,
+    expected: Collection[str],
+) -> Cells:  # fmt: skip
     """A file's table. `expected` names help to find a header below a title."""
-    content, name = path.read_bytes(), str(path)
+    content, name, traits = path.read_bytes(), str(path), None
     if content.startswith(_GZIP):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"{name} is a damaged gzip file: {error}") from None
+        content = _unzipped(content, name)
     if content.startswith(_PARQUET):
         return _parquet_cells(content, name)
-    is_workbook = content.startswith(_WORKBOOKS)
-    text = _workbook_as_csv(content, name) if is_workbook else decoded(content, name, encoding)
+    if content.startswith(_WORKBOOKS):
+        from fastbandit.tables.workbooks import sheet_as_csv  # noqa: PLC0415 - it loads calamine
+
+        text, traits = sheet_as_csv(content, name, sheet)
+    else:
+        text = decoded(content, name, encoding)
     del content
     if is_json(text):
         return read_json(text, name)
-    return read_delimited(text, name, layout, expected)._replace(is_workbook=is_workbook)
+    return read_delimited(text, name, layout, expected)._replace(sheet=traits)
+
+
+def _unzipped(content: bytes, name: str) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(content)) as file:  # Seeking unpacks it, and keeps nothing.
+            limits.check_unpacked_size(name, file.seek(limits.MOST_UNPACKED_BYTES + 1))
+        return gzip.decompress(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{name} is a damaged gzip file: {error}") from None
 
 
 def decoded(content: bytes, name: str, encoding: str | None = None) -> str:
@@ -74,33 +87,21 @@ def _parquet_cells(content: bytes, name: str) -> Cells:
     from pyarrow import ArrowException, BufferReader, parquet  # noqa: PLC0415 - an extra
 
     try:
-        table = parquet.ParquetFile(BufferReader(content)).read()
+        file = parquet.ParquetFile(BufferReader(content))
+        limits.check_cells(name, file.metadata.num_rows, file.metadata.num_columns)
+        table = file.read()
     except (ArrowException, OSError) as error:
         raise ValueError(f"{name} is a damaged Parquet file: {error}") from None
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    labels = [label for label in index if isinstance(label, str)]
+    labels = []
+    for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(level, str):
+            labels.append(level)
+        elif level["name"] is not None and str(level["name"]) not in table.column_names:
+            # pandas stores an index of evenly spaced numbers as its ends and its step alone.
+            numbers = np.arange(level["start"], level["stop"], level["step"])
+            if numbers.size == table.num_rows:
+                labels.append(str(level["name"]))
+                table = table.append_column(labels[-1], [numbers])
     table = table.select([*labels, *(key for key in table.column_names if key not in labels)])
     header = [re.sub(r"__index_level_\d+__", "", key) for key in table.column_names]
-    return read_frame(table)._replace(header=header, label_columns=len(labels))
-
-
-def _workbook_as_csv(content: bytes, name: str) -> str:
-    """The one sheet that has cells. Numbers keep the 15 digits that a spreadsheet shows."""
-    from python_calamine import CalamineError, load_workbook  # noqa: PLC0415 - seldom needed
-
-    try:
-        book = load_workbook(io.BytesIO(content))
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
-    except CalamineError as error:
-        raise ValueError(f"{name} is not a workbook that can be read: {error}") from None
-    if len(sheets) != 1:
-        raise ValueError(
-            f"{name} must have one sheet with cells, but has {[sheet.name for sheet in sheets]}; "
-            "save the one to use as a file of its own"
-        )
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
-        [f"{cell:.15g}" if isinstance(cell, float) else cell for cell in row]
-        for row in sheets[0].to_python(skip_empty_area=False)
-    )
-    return text.getvalue()
+    return read_frame(table, name)._replace(header=header, label_columns=len(labels))

@@ -1,14 +1,23 @@
 """Reads a table in which all arms share their items: a wide one, or a log."""
 
+from collections.abc import Collection
+from shlex import quote
+
 import numpy as np
 
-from fastbandit.tables.columns import NUMBER_NAMES, ColumnNames, find_shape, refuse_second_outcome
+from fastbandit.tables.columns import (
+    NAMES_OF_ARMS,
+    NUMBER_NAMES,
+    ColumnNames,
+    find_shape,
+    refuse_second_outcome,
+)
 from fastbandit.tables.layout import list_layout, normalised, wide_layout
-from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
+from fastbandit.tables.names import find_names, grouped, joint_codes, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
-from fastbandit.tables.table import ReadOptions, Table, TableSource
+from fastbandit.tables.table import ANY_VALUE, ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
-from fastbandit.tables.wide import WideTable, read_wide
+from fastbandit.tables.wide import WideTable, is_no_arm, read_wide
 
 ITEM_NAMES = ["item", "items", "item id", "question", "question id", "task", "task id", "seed"]
 _HOW_TO_SAY = "say which names the items with --item-column (in Python, item_column=)"
@@ -28,27 +37,48 @@ def read_item_rewards(
     if wide or not (given.reward or given.name):
         table = Table(source, (), options, wide_layout)
         if wide or {*map(normalised, table.header)}.isdisjoint(map(normalised, NUMBER_NAMES)):
-            cells = read_wide(table, item_column or given.name, bounded)
             if not wide:
-                _refuse_a_log(table, cells)
-            return table, _complete(table, cells)
+                _refuse_a_log(table, item_column)
+            return table, _complete(
+                table, read_wide_items(table, item_column or given.name, bounded)
+            )
     table = Table(source, [*given.expected(), *ITEM_NAMES, item_column or ""], options)
     return table, _complete(table, _from_log(table, given, item_column))
 
 
-def _refuse_a_log(table: Table, cells: WideTable) -> None:
+def _refuse_a_log(table: Table, item_column: str | None) -> None:
     """In a wide table each row is another item. In a log, the labels repeat."""
-    repeating = [
-        at
-        for at in table.left_out(set(table.used_columns) - {*cells.labels})
-        if len(table.columns[at].texts) < len(table)
-    ]
-    if repeating or len(cells.names) < 2:
+    given = [] if item_column is None else [table.named(item_column)]
+    arms = [at for at in table.used_columns if at not in given and not is_no_arm(table, at)]
+    if len(arms) < 2 or any(
+        len(table.columns[at].texts) < len(table) for at in table.left_out(arms)
+    ):
         raise ValueError(
             f"{table.name} may be a log: {table.listing()}. If so, name its columns with "
             "--name-column, --item-column and --reward-column. If each arm has a column, add "
             "--wide (in Python, name_column= and so on, or wide=True)"
         )
+
+
+def read_wide_items(table: Table, item_column: str | None, bounded: bool) -> WideTable:
+    """As `read_wide`, but an item that has two rows, as for two epochs, is refused."""
+    cells = read_wide(table, item_column, bounded)
+    named_so = {*map(normalised, ITEM_NAMES)} - {"task"}  # A task often has many questions.
+    for at in cells.labels[:1] if item_column else cells.labels:
+        column, is_of_items = table.columns[at], normalised(table.header[at]) in named_so
+        if (
+            (item_column or is_of_items)
+            and at not in table.added_up
+            and len(column.texts) < len(table)
+        ):
+            row, title = int((column.codes != np.arange(len(table))).argmax()), table.title(at)
+            raise table.error(
+                row, at,
+                f"this item is on {table.place(column.codes[row])} too. Keep one row for each item "
+                f"with --where. If each row is another item, add --where {quote(f'{title}=*')} (in "
+                f"Python, where={ {title: ANY_VALUE}!r})",
+            )  # fmt: skip
+    return cells
 
 
 def find_items(table: Table, given: str | None, taken: list[int | None]) -> int:
@@ -63,10 +93,26 @@ def find_items(table: Table, given: str | None, taken: list[int | None]) -> int:
     return found
 
 
-def read_item_labels(source: TableSource, column: str | None, options: ReadOptions) -> list[str]:
-    """The distinct items in a table's column, or in a bare list."""
+def read_item_labels(
+    source: TableSource, column: str | None, arms: Collection[str], options: ReadOptions
+) -> list[str]:
+    """The items in a table's column, or in a bare list. Each may come once for each arm."""
     table = Table(source, [*ITEM_NAMES, "id", column or "id"], options, list_layout)
-    return grouped(table, find_items(table, column, []))[1] or []
+    item_at = find_items(table, column, [])
+    items, labels = grouped(table, item_at)
+    others = table.left_out([item_at])
+    of_arms = [at for at in others if any(text.strip() in arms for text in table.columns[at].texts)]
+    of_arms += [at for at in others if normalised(table.header[at]) in NAMES_OF_ARMS]
+    cells = joint_codes(items, (table.columns[at] for at in of_arms))
+    rows = joint_codes(cells, (table.columns[at] for at in others))
+    if rows.max() > cells.max() and item_at not in table.added_up:
+        raise ValueError(
+            f"in {table.name}, rows that differ have the same {table.called(item_at)}, so it may "
+            f"not tell the items apart: {table.listing()}; {_HOW_TO_SAY}. If such rows are one "
+            f"item, add --where {quote(f'{table.title(item_at)}={ANY_VALUE}')}"
+        )
+    assert labels is not None
+    return labels
 
 
 def _from_log(table: Table, given: ColumnNames, item_column: str | None) -> WideTable:

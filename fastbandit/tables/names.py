@@ -3,12 +3,13 @@
 import re
 import unicodedata
 import warnings
+from collections.abc import Iterable
 from shlex import quote
 
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts
-from fastbandit.tables.cells import Column, is_missing
+from fastbandit.tables.cells import Column, is_missing, is_spreadsheet_error
 from fastbandit.tables.columns import NAMES, NUMBER_NAMES, TIMES, WEAK_NAMES, Shape
 from fastbandit.tables.layout import last_word, normalised
 from fastbandit.tables.numbers import is_number
@@ -17,6 +18,7 @@ from fastbandit.tables.table import ANY_VALUE, Table
 _HOW_TO_SAY = "say which names the arms with --name-column (in Python, name_column=)"
 _TIME = re.compile(r"\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*")
 _METRIC = re.compile(r"(metric|measure|kpi|goal|event|action|stat|statistic|variable)(name|type)?")
+_RESPONSES = {"response", "resp", "output", "answer", "prediction", "completion", "generation"}
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")
 _SPREADSHEET_DIGITS = 15
 
@@ -60,7 +62,20 @@ def find_names(
                 f"in {table.name}, both {table.called(found)} and {table.called(at)} could name "
                 f"the arms; {table.listing()}; {_HOW_TO_SAY}"
             )
+    if found is not None and shape.reward is not None and _describes_pulls(table, found):
+        raise ValueError(
+            f"in {table.name}, {table.called(found)} seems to describe each pull, but a log's "
+            f"names repeat; {table.listing()}; {_HOW_TO_SAY}. If the whole log is of one arm, "
+            "add a column with its name, and join it to the others' logs"
+        )
     return found
+
+
+def _describes_pulls(table: Table, at: int) -> bool:
+    """Whether a log's column is named for what a pull gave, or most of its values come once."""
+    rows = np.bincount(table.columns[at].codes)
+    named_so = last_word(table.header[at]).removesuffix("s") in _RESPONSES
+    return named_so or 2 * int(np.count_nonzero(rows == 1)) > rows.size + 1
 
 
 def _has_words(column: Column) -> bool:
@@ -101,15 +116,14 @@ def refuse_mixed_rows(table: Table, arms: Counts, taken: list[int | None], is_lo
     others = table.left_out(taken)
     keys = arms
     if not is_log:
-        for at in table.used_columns:
-            if holds_times(table, at):
-                keys = _paired(keys, table.columns[at])
+        times = [table.columns[at] for at in table.used_columns if holds_times(table, at)]
+        keys = joint_codes(arms, times)
     for at in others:
         column = table.columns[at]
         is_suspect = _METRIC.fullmatch(normalised(table.header[at])) or (
             not is_log and 2 * len(column.texts) <= len(table) + 1 and _has_labels(table, at)
         )
-        if is_suspect and _paired(keys, column).max() + 1 > np.unique(keys).size:
+        if is_suspect and joint_codes(keys, [column]).max() + 1 > np.unique(keys).size:
             name, first = table.header[at], column.texts[0].strip()
             raise ValueError(
                 f"in {table.name}, an arm has rows for several values of {table.called(at)}: "
@@ -119,11 +133,12 @@ def refuse_mixed_rows(table: Table, arms: Counts, taken: list[int | None], is_lo
             )
 
 
-def _paired(keys: Counts, column: Column) -> Counts:
-    """A number from 0 up for each pair of a key and a cell."""
-    return np.unique(keys.astype(np.int64) * len(column.texts) + column.codes, return_inverse=True)[
-        1
-    ]
+def joint_codes(keys: Counts, columns: Iterable[Column]) -> Counts:
+    """A number for each row, which is the same where the key and the cells of all columns are."""
+    for column in columns:
+        pairs = keys.astype(np.int64) * len(column.texts) + column.codes
+        keys = np.unique(pairs, return_inverse=True)[1]
+    return keys
 
 
 def grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str] | None]:
@@ -134,6 +149,8 @@ def grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str] | Non
     cells = [text.strip().replace("\r\n", "\n") for text in column.texts]
     if not all(cells):
         raise table.error(column.first_row(cells.index("")), named_by, "the name is missing")
+    for code in (code for code, cell in enumerate(cells) if is_spreadsheet_error(cell)):
+        raise table.error(column.first_row(code), named_by, f"{cells[code]} is not a name")
     names: list[str] = []
     arm_of: dict[str, int] = {}
     for name in cells:

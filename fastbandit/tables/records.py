@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.tables.cells import Cells, ColumnBuilder, cells_from
+from fastbandit.tables.cells import Cells, Column, ColumnBuilder, NumberColumn, as_text
+from fastbandit.tables.limits import check_cells
 
 _RECORD_ON_A_LINE = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*"[^\r\n]*"[ \t]*:')
 _DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n]|\{\s*"[^"]*"\s*:\s*\[\s*\{.*\]\s*\}\s*\Z)')
@@ -29,14 +30,13 @@ def is_json(text: str) -> bool:
 def read_json(text: str, name: str) -> Cells:
     """JSON Lines, a list of records, or an object that holds one such list."""
     if _DOCUMENT.match(text):
-        return _cells_of_records(enumerate(_listed(text, name), start=1))._replace(
-            row_word="record"
-        )
+        records = enumerate(_listed(text, name), start=1)
+        return _cells_of_records(records, name)._replace(row_word="record")
     first = _RECORD_ON_A_LINE.search(text)
     assert first is not None
     titles = len(io.StringIO(text[: first.end()], newline=None).readlines()) - 1
     lines = islice(enumerate(io.StringIO(text, newline=None), start=1), titles, None)
-    return _cells_of_records((at, _record(line, at, name)) for at, line in lines if line.strip())
+    return _cells_of_records(((at, _record(it, at, name)) for at, it in lines if it.strip()), name)
 
 
 def _listed(text: str, name: str) -> list[dict[str, Any]]:
@@ -67,41 +67,43 @@ def _record(line: str, at: int, name: str) -> dict[str, Any]:
     return record
 
 
-def _cells_of_records(numbered: Iterable[tuple[int, dict[str, Any]]]) -> Cells:
+def _cells_of_records(numbered: Iterable[tuple[int, dict[str, Any]]], name: str) -> Cells:
     """A column for each key. A key that a record lacks is a blank cell."""
     builders: dict[str, ColumnBuilder] = {}
-    lines, numbered = array("i"), iter(numbered)
+    lines, numbered, filled = array("i"), iter(numbered), 0
     while some := dict(islice(numbered, _RECORDS_AT_ONCE)):
-        for key in {key: None for record in some.values() for key in record}:
-            if key not in builders:
-                builders[key] = ColumnBuilder([""] * len(lines))
+        new_keys = {key: None for record in some.values() for key in record if key not in builders}
+        filled += sum(map(len, some.values()))
+        fix = "its records must share their keys"
+        check_cells(name, len(lines) + len(some), len(builders) + len(new_keys), filled, fix)
+        builders |= {key: ColumnBuilder([""] * len(lines)) for key in new_keys}
         for key, builder in builders.items():
-            builder.extend(_as_text(record.get(key)) for record in some.values())
+            builder.extend(as_text(record.get(key)) for record in some.values())
         lines.extend(some)
     columns = [builder.built() for builder in builders.values()]
     return Cells(list(map(str, builders)), columns, np.frombuffer(lines, np.int32))
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or str(value) in {"nan", "NaN", "<NA>", "NaT"}:
-        return ""
-    return str(value)
-
-
-def read_frame(frame: Any) -> Cells:
+def read_frame(frame: Any, name: str) -> Cells:
     """The cells of a data frame of any library, of a dict of columns, or of a list of records."""
     if _are_records(frame):
-        return _cells_of_records(enumerate(frame, start=1))._replace(row_word="row")
+        return _cells_of_records(enumerate(frame, start=1), name)._replace(row_word="row")
     labels, columns = _dict_columns(frame) if isinstance(frame, Mapping) else _frame_columns(frame)
     columns = labels + columns
     sizes = {len(values) for _, values in columns}
     if len(sizes) > 1:
         raise ValueError(f"the columns of a table must be equally long, got {sorted(sizes)} rows")
-    texts = (map(_as_text, values) for _, values in columns)
-    cells = cells_from([str(key) for key, _ in columns], texts, range(1, max(sizes, default=0) + 1))
-    return cells._replace(row_word="row", label_columns=len(labels))
+    check_cells(name, rows := max(sizes, default=0), len(columns))
+    return Cells(
+        [str(key) for key, _ in columns], [_column_of(values) for _, values in columns],
+        np.arange(1, rows + 1, dtype=np.int32), row_word="row", label_columns=len(labels),
+    )  # fmt: skip
+
+
+def _column_of(values: Any) -> Column:
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+        return NumberColumn(values)
+    return ColumnBuilder(map(as_text, values)).built()
 
 
 _Columns = list[tuple[object, Any]]
@@ -116,9 +118,16 @@ def _frame_columns(frame: Any) -> tuple[_Columns, _Columns]:
         table = table.collect()
     if not isinstance(table, narwhals.DataFrame):
         raise TypeError(f"a table must be given as a path or a DataFrame, got {frame!r:.80}")
-    columns: _Columns = [(column.name, column.to_list()) for column in table.iter_columns()]
+    columns: _Columns = [(column.name, _values_of(column)) for column in table.iter_columns()]
     index = narwhals.maybe_get_index(table)
     return [] if index is None else _index_columns(index, table.columns), columns
+
+
+def _values_of(column: Any) -> Any:
+    """An array where that changes no number. With gaps, whole numbers would become floats."""
+    kind = column.dtype
+    is_exact = (kind.is_integer() or kind.is_boolean()) and not column.null_count()
+    return column.to_numpy() if is_exact or kind.is_float() else column.to_list()
 
 
 def _index_columns(index: Any, header: list[Any]) -> _Columns:

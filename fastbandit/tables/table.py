@@ -4,7 +4,7 @@ import logging
 import os
 import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,10 +13,10 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Flags, Floats
-from fastbandit.tables.cells import Column, is_missing
+from fastbandit.tables.cells import UNCALCULATED, Column, NumberColumn, is_missing
 from fastbandit.tables.files import read_cells
 from fastbandit.tables.layout import PERCENT, LayoutFinder, normalised, table_layout
-from fastbandit.tables.numbers import BadNumberError, Kind, parse_column
+from fastbandit.tables.numbers import BadNumberError, Kind, parse_column, rough_value
 from fastbandit.tables.records import read_frame
 
 TableSource: TypeAlias = str | os.PathLike[str] | Any
@@ -40,8 +40,14 @@ class ReadOptions:
     encoding: str | None = None
     blank_is_zero: bool = False
     skip_blank: bool = False
+    sheet: str | None = None
+    arm_columns: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.sheet, str | None):
+            raise TypeError(f"sheet must be the name of a workbook's sheet, got {self.sheet!r}")
+        if not isinstance(self.arm_columns, list | tuple | None):
+            raise TypeError(f"arm_columns must be a list of columns, got {self.arm_columns!r:.80}")
         if not isinstance(self.where, Mapping | None):
             raise TypeError(f"where must map columns to values, got {self.where!r}")
         if not isinstance(self.encoding, str | None):
@@ -65,21 +71,27 @@ class Table:
         self.is_file = isinstance(source, str | os.PathLike)
         if self.is_file:
             self.name, names = str(Path(source)), {normalised(name) for name in expected}
-            cells = read_cells(Path(source), options.encoding, layout, names)
+            cells = read_cells(Path(source), options.encoding, options.sheet, layout, names)
         else:
-            self.name, cells = "the DataFrame", read_frame(source)
+            self.name = "the DataFrame"
+            cells = read_frame(source, self.name)
         self.header, self.columns, self._lines = cells.header, cells.columns, cells.lines
         self.may_be_cut_short, self.label_columns = cells.may_be_cut_short, cells.label_columns
         self.options, self._format = options, cells._replace(columns=[])
         self._decimal_mark: str | None = None
         if not len(self):
             raise ValueError(f"{self.name} has no rows of data")
+        self.added_up: list[int] = []
+        """The columns of which `where` has asked for every value."""
         self.filtered_by = [self._keep_where(*pair) for pair in (options.where or {}).items()]
 
     def _keep_where(self, name: str, wanted: object) -> int:
         at = self.named(name)
         values = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
-        if values != [ANY_VALUE]:
+        if values == [ANY_VALUE]:
+            self.added_up.append(at)
+        else:
+            self._refuse_labels_of_groups(at)
             present, kept = set(map(_value_of, self.columns[at].texts)), set(map(_value_of, values))
             if not kept or not kept <= present:
                 absent = [value for value in values if _value_of(value) not in present]
@@ -90,13 +102,20 @@ class Table:
             self.keep(self.columns[at].mapped(lambda text: _value_of(text) in kept))
         return at
 
+    def _refuse_labels_of_groups(self, at: int) -> None:
+        """Merged cells are saved as a value in their first row, and blanks below it."""
+        blank, values = self.columns[at].blank, len(self.columns[at].texts) - 1
+        if blank.any() and not blank[0] and 1 < values == np.count_nonzero(~blank):
+            problem = "a value stands only in the first row of its group; repeat it in every row"
+            raise self.error(int(blank.argmax()), at, problem)
+
     def __len__(self) -> int:
         return self._lines.size
 
     @property
     def used_columns(self) -> list[int]:
         """The columns that have anything in them."""
-        return [at for at, cells in enumerate(self.columns) if any(map(str.strip, cells.texts))]
+        return [at for at, cells in enumerate(self.columns) if cells.is_used]
 
     def left_out(self, taken: Iterable[int | None]) -> list[int]:
         """The other columns that tell rows apart, less those that `where` has dealt with."""
@@ -115,16 +134,17 @@ class Table:
 
     def called(self, *columns: int) -> str:
         """Some columns, as a message calls them."""
-        return _listed([repr(self._title(at)) for at in columns])
+        return _listed([repr(self.title(at)) for at in columns])
 
-    def _title(self, column: int) -> str:
+    def title(self, column: int) -> str:
+        """A column's name, by which a user can choose it."""
         return self.header[column] or f"column {column + 1}"
 
     def named(self, name: str) -> int:
         """The column that a user named. An exact spelling beats a loose one."""
         if not isinstance(name, str):
             raise TypeError(f"a column must be given by its name, got {name!r}")
-        exact = [at for at, title in enumerate(self.header) if name in {title, self._title(at)}]
+        exact = [at for at, title in enumerate(self.header) if name in {title, self.title(at)}]
         found = exact[0] if len(exact) == 1 else self.like([name])
         if found is None:
             raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
@@ -143,31 +163,47 @@ class Table:
     def numbers(self, column: int, kind: Kind, rows: Flags | None = None) -> Floats:
         """A column's numbers. With `rows`, the other rows are not read, and count as 0."""
         cells = self.columns[column] if rows is None else self.columns[column].take(rows)
-        in_percent = bool(PERCENT.search(self.header[column]))
+        self._refuse_unclear_sheet(column)
         try:
-            values = self._parsed(cells, kind, in_percent)
+            values = self._parsed(cells, kind, bool(PERCENT.search(self.header[column])))
         except BadNumberError as error:
             row = cells.first_row(error.at)
-            hint = f". {BLANK_HINT}" if is_missing(cells.texts[error.at]) else ""
             row = row if rows is None else int(np.flatnonzero(rows)[row])
+            hint = f". {BLANK_HINT}" if is_missing(cells.texts[error.at]) else ""
             raise self.error(row, column, f"{error}{hint}") from None
-        if in_percent and self._format.is_workbook and 0 < values.max(initial=0) <= 0.01:
-            raise ValueError(
-                f"in {self.name}, {self.called(column)} may hold percentages, or fractions that "
-                "are shown as such; save the sheet as CSV, which has the cells as they are shown"
-            )
         numbers = np.zeros(len(self))
-        numbers[slice(None) if rows is None else rows] = values[cells.codes]
+        numbers[slice(None) if rows is None else rows] = values
         return numbers
 
+    def _refuse_unclear_sheet(self, column: int) -> None:
+        if (sheet := self._format.sheet) is None:
+            return
+        if column in sheet.merged_numbers:
+            raise ValueError(
+                f"in {self.name}, {self.called(column)} has a number that is merged over several "
+                "rows, so it could be each row's or their total; give each row its own"
+            )
+        texts = self.columns[column].texts
+        if PERCENT.search(self.header[column]) and not any("%" in text for text in texts):
+            are_small = not any(rough_value(text, False) > 1 for text in texts)
+            if are_small or not sheet.shows_percentages:
+                raise ValueError(
+                    f"in {self.name}, {self.called(column)} may hold percentages, or fractions; "
+                    "format its cells as percentages, and save it as .xlsx or CSV"
+                )
+
     def _parsed(self, cells: Column, kind: Kind, in_percent: bool) -> Floats:
+        """Each row's number."""
+        is_plain = kind is Kind.REAL and not in_percent
+        if is_plain and isinstance(cells, NumberColumn) and np.isfinite(cells.values).all():
+            return cells.values
         texts = cells.texts
         if self.options.blank_is_zero:
             texts = ["0" if is_missing(text) else text for text in texts]
         values, self._decimal_mark = parse_column(
             texts, kind, self._format.separator, in_percent, self._decimal_mark
         )
-        return values
+        return values[cells.codes]
 
     def skip_blanks(self, columns: list[int], named_by: int | None) -> None:
         """If the user asked for it, forget the rows that lack a number in any of these columns."""
@@ -198,6 +234,8 @@ class Table:
 
     def error(self, row: int, column: int, problem: str) -> ValueError:
         """The error for a bad cell."""
+        if self._format.sheet is not None and self.columns[column].cell(row) == UNCALCULATED:
+            problem = "this formula was never calculated; recalculate the workbook, and save it"
         return ValueError(
             f"{self.name}, {self.place(row)}, column {self.called(column)}: {problem}"
         )

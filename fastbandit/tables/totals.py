@@ -18,12 +18,47 @@ _WORDS = (
 _SUMMARY = re.compile(rf"({_WORDS})\s*([:(].*)?", re.IGNORECASE | re.DOTALL)
 _HINTS_AT_SUMMARY = re.compile(rf"\b({_WORDS}|all)\b|\A[\W_]*\Z", re.IGNORECASE)
 _REFUSED_LAST = re.compile(r"(grand |sub)?totals?:?|sum|average|mean|overall", re.IGNORECASE)
+_STATISTIC = re.compile(
+    r"count|n|median|min|max|sd|std|stdev|se|sem|stderr|var|\d\d%", re.IGNORECASE
+)
+_ROUNDING = 0.0051  # Of a mean that was written with two decimals.
 _FEWEST_PARTS = 3  # An arm may well be the sum of two others by chance.
 
 
 def is_summary_name(name: str) -> bool:
     """Whether a name says that it stands for a total or an average."""
     return _SUMMARY.fullmatch(name.strip()) is not None
+
+
+def are_means(written: Floats, means: Floats) -> Flags:
+    """Where numbers are these means, perhaps rounded."""
+    return np.isclose(written, means, atol=_ROUNDING)
+
+
+def drop_row_of_means(table: Table, label_at: int | None, rewards: Floats, present: Flags) -> Flags:
+    """Leave out the row of a wide table that holds each column's mean, and return which were kept.
+
+    It is known by its label or, as the first or the last row, by being the only one with fractions.
+    """
+    kept, statistics = np.ones(len(table), dtype=bool), np.zeros(len(table), dtype=bool)
+    suspects = (rewards != np.floor(rewards)).any(axis=1)
+    suspects &= suspects.sum() == suspects[[0, -1]].sum() == 1
+    if label_at is not None and not table.columns[label_at].numeric.all():
+        labels = table.columns[label_at]
+        once = np.bincount(labels.codes)[labels.codes] == 1
+        suspects |= once & labels.mapped(lambda text: _HINTS_AT_SUMMARY.search(text) is not None)
+        statistics = labels.mapped(lambda text: _STATISTIC.fullmatch(text.strip()) is not None)
+    if not suspects.any() or np.count_nonzero(plain := ~suspects & ~statistics) < 2:
+        return kept
+    means = rewards[plain].sum(axis=0) / np.maximum(present[plain].sum(axis=0), 1)
+    kept[suspects] = ~are_means(rewards[suspects], means).all(axis=1)
+    if not kept.all():
+        if statistics.any():
+            place = table.place(int(statistics.argmax()))
+            raise ValueError(f"{table.name}, {place}: this looks like a summary row; delete it")
+        table.note(f"left out {table.place(int(kept.argmin()))}, which holds the columns' means.")
+        table.keep(kept)
+    return kept
 
 
 def drop_totals(

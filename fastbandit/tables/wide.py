@@ -1,18 +1,22 @@
 """Reads a table with a column for each arm, and a pull in each cell."""
 
+import re
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Flags, Floats
-from fastbandit.tables.columns import COUNTERS, SPREADS, TIMES
+from fastbandit.tables.columns import COUNTERS, NAMES_OF_ARMS, SPREADS, TIMES
 from fastbandit.tables.layout import last_word, normalised
-from fastbandit.tables.numbers import Kind, is_number
+from fastbandit.tables.names import joint_codes
+from fastbandit.tables.numbers import Kind, is_number, rough_value
 from fastbandit.tables.table import Table
-from fastbandit.tables.totals import drop_totals, is_summary_name
+from fastbandit.tables.totals import are_means, drop_row_of_means, drop_totals, is_summary_name
 
 _ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
+_FAILURE = re.compile(r"error|exception|time(d )?out", re.IGNORECASE)
+_HOW_TO_SAY = "list the arms' columns with --arm-columns (in Python, arm_columns=)"
 
 
 class WideTable(NamedTuple):
@@ -30,44 +34,62 @@ def read_wide(table: Table, row_names: str | None, bounded: bool = False) -> Wid
 
     `bounded` says that the user gave the rewards' range, which ids would not keep to.
     """
-    used = set(table.used_columns)
-    given = [] if row_names is None else [table.named(row_names)]
-    others = given + [at for at in table.used_columns if at not in given and _is_no_arm(table, at)]
-    others += _spreads(table, others)
-    columns = [at for at in table.used_columns if at not in others]
+    given, chosen = [] if row_names is None else [table.named(row_names)], table.options.arm_columns
+    columns = _columns_of_numbers(table, given) if chosen is None else [*map(table.named, chosen)]
     if not columns:
         raise ValueError(f"{table.name} has no column of rewards; {table.listing()}")
+    labels = given + sorted({*table.used_columns} - {*columns, *given})
+    if chosen is not None:  # The column that names the rows comes first.
+        labels.sort(key=lambda at: at not in given and not is_no_arm(table, at))
+    rewards, present = _rewards_in(table, columns, labels[0] if labels else None)
+    if chosen is None:
+        are_arms = ~_summary_columns(table, columns, rewards)
+        columns = [at for at, is_arm in zip(columns, are_arms, strict=True) if is_arm]
+        if not are_arms.all():
+            rewards, present = rewards[:, are_arms], present[:, are_arms]
+        _refuse_rows_of_arms(table, [at for at in labels if at not in given], len(columns))
+        _refuse_failed_arms(table, [at for at in labels if at not in given], rewards)
+        if not bounded:
+            _refuse_ids(table, columns, labels, rewards)
+        _refuse_two_kinds(table, columns, rewards, bounded)
+    table.note_reading(len(columns), {"rewards": columns, "no arm": labels})
+    return WideTable(rewards, present, [table.header[at] for at in columns], labels)
+
+
+def _columns_of_numbers(table: Table, given: list[int]) -> list[int]:
+    used = table.used_columns
+    others = {*given, *(at for at in used if is_no_arm(table, at))}
+    others.update(_spreads(table, others))
     _refuse_numbers_as_header(table)
-    empty = [at for at, title in enumerate(table.header) if title and at not in used]
-    if empty:
-        warnings.warn(f"{table.name}: left out {table.called(*empty)}, as empty", stacklevel=3)
-    options = table.options
-    present = np.column_stack(
-        [~table.columns[at].missing | options.blank_is_zero for at in columns]
-    )
-    rewards = np.column_stack([
-        table.numbers(at, Kind.REAL, rows) for at, rows in zip(columns, present.T, strict=True)
-    ])  # fmt: skip
-    rows = drop_totals(table, others[0] if others else None, list(rewards.T), row_is_a_pull=True)
-    rewards, present = rewards[rows], present[rows]
-    are_arms = ~_summary_columns(table, columns, rewards)
-    columns = [at for at, is_arm in zip(columns, are_arms, strict=True) if is_arm]
-    rewards, present = rewards[:, are_arms], present[:, are_arms]
-    if not bounded:
-        _refuse_ids(table, columns, rewards)
-    table.note_reading(len(columns), {"rewards": columns, "no arm": others})
-    return WideTable(rewards, present, [table.header[at] for at in columns], others)
+    if empty := sorted({at for at, title in enumerate(table.header) if title}.difference(used)):
+        warnings.warn(f"{table.name}: left out {table.called(*empty)}, as empty", stacklevel=4)
+    return [at for at in used if at not in others]
 
 
-def _is_no_arm(table: Table, at: int) -> bool:
+def _rewards_in(table: Table, columns: list[int], label_at: int | None) -> tuple[Floats, Flags]:
+    """The numbers and where they are present, without the rows that sum up the others."""
+    present = np.array([~table.columns[at].missing | table.options.blank_is_zero for at in columns])
+    rewards = np.empty(present.shape)
+    for column, at, rows in zip(rewards, columns, present, strict=True):
+        column[:] = table.numbers(at, Kind.REAL, rows)
+    if not (rows := drop_row_of_means(table, label_at, rewards.T, present.T)).all():
+        rewards, present = rewards[:, rows], present[:, rows]
+    if not (rows := drop_totals(table, label_at, list(rewards), row_is_a_pull=True)).all():
+        rewards, present = rewards[:, rows], present[:, rows]
+    return rewards.T, present.T
+
+
+def is_no_arm(table: Table, at: int) -> bool:
     """Whether a column holds text, or is named as labelling the rows."""
-    cells, title = table.columns[at], table.header[at]
-    word = last_word(title)
+    cells = table.columns[at]
+    return _labels_rows(table, at) or bool(2 * cells.numeric.sum() <= (~cells.missing).sum())
+
+
+def _labels_rows(table: Table, at: int) -> bool:
+    title = table.header[at]
     if at < table.label_columns or at in table.filtered_by:
         return True
-    if normalised(title) in _ROW_NAMES or word in {"id", "idx", "index"}:
-        return True
-    return bool(2 * cells.mapped(is_number).sum() <= (~cells.missing).sum())
+    return normalised(title) in _ROW_NAMES or last_word(title) in {"id", "idx", "index"}
 
 
 def _refuse_numbers_as_header(table: Table) -> None:
@@ -80,7 +102,7 @@ def _refuse_numbers_as_header(table: Table) -> None:
         )
 
 
-def _spreads(table: Table, left_out: list[int]) -> list[int]:
+def _spreads(table: Table, left_out: set[int]) -> list[int]:
     """Beside "loss", a "loss_min" and a "loss_max" are no arms. But "qwen_max" alone may be one."""
     names = set(map(normalised, table.header))
     stems = {
@@ -94,32 +116,81 @@ def _spreads(table: Table, left_out: list[int]) -> list[int]:
         if last_word(table.header[at]) in {"min", "max"} and {stem + "min", stem + "max"} - names:
             raise ValueError(
                 f"in {table.name}, {table.called(at)} could be an arm, or the extreme of another "
-                "column; if it is an arm, rename it, and otherwise give it as --name-column (in "
-                "Python, name_column=)"
+                f"column; {_HOW_TO_SAY}"
             )
     return list(stems)
 
 
-def _refuse_ids(table: Table, columns: list[int], rewards: Floats) -> None:
-    """Whole numbers that count the rows, or go far beyond all other columns, may be ids."""
-    heights = np.abs(rewards).max(axis=0)
+def _refuse_rows_of_arms(table: Table, labels: list[int], columns: int) -> None:
+    """A table may have been written the other way round, with a row for each arm."""
+    for at in labels:
+        named_so = normalised(table.header[at]) in NAMES_OF_ARMS
+        is_short = normalised(table.header[at]) not in _ROW_NAMES - {""} and columns > len(table)
+        is_text = not table.columns[at].numeric.any()
+        if (named_so or (is_short and is_text)) and len(table.columns[at].texts) == len(table) > 1:
+            raise ValueError(
+                f"in {table.name}, {table.called(at)} may name the arms, but a wide table has a "
+                "column for each arm. If so, transpose the table. If it names the rows, give it "
+                "as --name-column (in Python, name_column=)"
+            )
+
+
+def _refuse_failed_arms(table: Table, labels: list[int], rewards: Floats) -> None:
+    """A column of text may be that of an arm whose pulls mostly gave an error."""
+    low, high = min(rewards.min(), 0), max(rewards.max(), 1)
+    for at in labels:
+        cells = table.columns[at]
+        if _labels_rows(table, at) or not is_no_arm(table, at):
+            continue
+        has_reward = any(low <= rough_value(text, False) <= high for text in cells.texts)
+        if has_reward or cells.mapped(lambda text: bool(_FAILURE.search(text))).mean() > 0.5:
+            raise ValueError(
+                f"in {table.name}, {table.called(at)} could be an arm whose pulls have failed: it "
+                f"has {table.values_in(at)}. If it is, put a number or a blank in each cell. If it "
+                f"is not, {_HOW_TO_SAY}"
+            )
+
+
+def _refuse_ids(table: Table, columns: list[int], labels: list[int], rewards: Floats) -> None:
+    """Whole numbers may be ids if they count the rows, or go far beyond all other columns.
+
+    So may those that tell apart all rows whose labels are the same, as an epoch does.
+    """
+    heights, keys = np.abs(rewards).max(axis=0), np.zeros(len(table), dtype=np.int64)
+    keys = joint_codes(keys, (table.columns[at] for at in labels))
+    labels_repeat = 2 < keys.max() + 1 <= len(table) / 2
     for place, column in enumerate(rewards.T):
         counts_rows = column.size > 2 and (np.diff(column) == 1).all()
         stands_out = place == heights.argmax() and heights.size > 1 and column.size > 1
         stands_out = stands_out and heights[place] > 2 * max(np.sort(heights)[-2], 1)
-        if (counts_rows or stands_out) and not (column % 1).any():
+        if not (counts_rows or stands_out or labels_repeat) or (column % 1).any():
+            continue
+        cells = table.columns[columns[place]]
+        if counts_rows or stands_out or joint_codes(keys, [cells]).max() + 1 == len(table):
             raise ValueError(
                 f"in {table.name}, {table.called(columns[place])} could label the rows. If so, "
                 "give it as --name-column; if it is an arm, give the rewards' range with --bounds "
-                "(in Python, name_column= or bounds=)"
+                f"(in Python, name_column= or bounds=). Or {_HOW_TO_SAY}"
             )
+
+
+def _refuse_two_kinds(table: Table, columns: list[int], rewards: Floats, bounded: bool) -> None:
+    """Arms are scored alike, so columns of 0 and 1 beside others may be verdicts beside scores."""
+    are_binary = ((rewards == 0) | (rewards == 1)).all(axis=0)
+    are_other = (rewards != np.floor(rewards)).any(axis=0) if bounded else ~are_binary
+    if are_binary.any() and are_other.any():
+        raise ValueError(
+            f"in {table.name}, {table.called(columns[are_binary.argmax()])} has only 0 and 1, but "
+            f"{table.called(columns[are_other.argmax()])} has other numbers, so they may not all "
+            f"be arms; {_HOW_TO_SAY}"
+        )
 
 
 def _summary_columns(table: Table, columns: list[int], rewards: Floats) -> Array:
     """The columns that are the sum or the mean of the others."""
-    whole, others = rewards.sum(axis=1, keepdims=True), max(len(columns) - 1, 1)
-    adds_up = np.isclose(2 * rewards, whole).all(axis=0) & (others > 1)
-    averages = np.isclose(rewards, (whole - rewards) / others, atol=0.0051).all(axis=0)
+    whole, others = rewards.sum(axis=1), max(len(columns) - 1, 1)
+    adds_up = np.array([np.allclose(2 * own, whole) for own in rewards.T]) & (others > 1)
+    averages = np.array([are_means(own, (whole - own) / others).all() for own in rewards.T])
     called_so = np.array([is_summary_name(table.header[at]) for at in columns])
     stands_out = rewards.max(axis=0) > np.sort(rewards.max(axis=0))[-min(2, len(columns))]
     found: Array = (adds_up & (called_so | stands_out)) | (averages & called_so & (others > 1))

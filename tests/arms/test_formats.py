@@ -62,7 +62,7 @@ def test_a_matrix_from_r(read):
 
 
 def test_what_a_workbook_leaves_open(read):
-    with pytest.raises(ValueError, match="one sheet"):
+    with pytest.raises(ValueError, match="say which to read"):
         read(workbook(ROWS, ROWS))
     with pytest.raises(ValueError, match="may hold percentages, or fractions"):
         read(workbook([["ad", "CTR %"], ["a", 0.03], ["b", 0.02]]))

@@ -91,7 +91,7 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
         if key in _KEYS_AT_THE_TOP:
             raise ValueError(f"{key!r} belongs at the top of the file, above the first table")
         is_sweep = isinstance(value, list)
-        if key in {"schedule", "means", "bounds"} and is_sweep:
+        if key in {"schedule", "means", "bounds", "arm_columns"} and is_sweep:
             is_sweep = any(isinstance(item, list) for item in value)
         choices[key] = value if is_sweep else [value]
         if not choices[key]:
@@ -111,7 +111,8 @@ def _algorithm(settings: dict[str, Any], finder: Finder) -> Algorithm:
 
 
 _NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "reward", "sd")]
-_READING = ["where", "bounds", "blank_is_zero", "skip_blank", "encoding"]
+_OTHER_CHOICES = ["bounds", "sheet", "arm_columns"]
+_READING = ["where", *_OTHER_CHOICES, "blank_is_zero", "skip_blank", "running_totals", "encoding"]
 _COMMON_KEYS = ["label", "sd", "minimize"]
 _KEYS_BESIDE = {
     "file": [
@@ -200,7 +201,9 @@ class InstanceMaker:
             arms = read_arms(self._folder / file, **options)
         except OSError as error:
             raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
-        chosen = [str(options[key]) for key in [*_NUMBER_COLUMNS, "bounds"] if key in options]
+        chosen = [
+            str(options[key]) for key in [*_NUMBER_COLUMNS, *_OTHER_CHOICES] if key in options
+        ]
         chosen += [f"{column}={value}" for column, value in options.get("where", {}).items()]
         if options.get("paired"):
             chosen.append("paired")
