@@ -32,7 +32,7 @@ def run_in_python(
     most_arms: int = checks.MOST_ARMS,
 ) -> None:
     """Run a phase with the rule's methods as they are written."""
-    blocks = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(1, np.int64)
+    blocks = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(2, np.int64)
     arrays = lanes.counts.ravel(), lanes.numbers.ravel(), lanes.columns.ravel()
     with np.errstate(all="ignore"):
         run_phase(program.rule, phase, first, last, *arrays, *blocks, most_arms)

@@ -55,7 +55,7 @@ _USES_OF_ATTRIBUTES = {
     "glr": at.USES_GLR | at.USES_TOP,
     "cost": at.USES_COSTS | at.USES_LEADER,
     "cost_share": at.USES_COSTS | at.USES_LEADER,
-    "posterior_draw": at.USES_POSTERIOR,
+    "posterior_draw": at.USES_RANDOM,
     "optimal_share": at.USES_SHARES | at.USES_TOP,
     "variance": at.USES_VARIANCE,
     "random": at.USES_RANDOM,
@@ -113,6 +113,7 @@ class Program:
             self.uses |= at.USES_PAIRS | at.USES_RIVAL | _USES_OF_ATTRIBUTES["in_lead"]
         for name, (bit, allowed) in _LOCAL_METHODS.items():
             read = Code(rule, {name: methods[name]}).attributes & vars(RuleState).keys()
+            self.uses |= at.USES_POSTERIOR if "posterior_draw" in read else 0
             at_the_level = self.uses & at.USES_BOUNDS and read & {"upper", "lower"}
             if read <= allowed and not (self.in_rounds or at_the_level):
                 self.uses |= bit if name == "rival_index" or name in self.written else 0

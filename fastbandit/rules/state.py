@@ -10,6 +10,7 @@ from fastbandit.kernels.runtime.intrinsics import bits_of_float
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.statistics import divergences
+from fastbandit.kernels.statistics.posterior import beta, normal_posterior
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import MOST_LANES
 
@@ -160,9 +161,25 @@ class RuleState:
         return self._value(at.IN_LEAD if self._foreseen & at.USES_INDEX else at.IN_TOP, arm) != 0
 
     def posterior_draw(self, arm: int) -> float:
-        """A draw of an arm's mean from its posterior, which is new at each step."""
-        self._need(at.USES_POSTERIOR, "posterior_draw")
-        return self._value(at.POSTERIOR, arm)
+        """A draw of an arm's mean from its posterior. No method gets the same draw twice.
+
+        `index` and `rival_index` first get the draws of this step, which all arms' calls share.
+        """
+        if self._ready & at.FOR_AN_ARM:
+            kind = at.DREW_OWN if arm == self._this_arm else at.DREW_OTHER
+            is_first = self._flags[at.DRAWS_TAKEN] & kind == 0
+            self._flags[at.DRAWS_TAKEN] |= kind
+            if is_first:
+                self._need(at.USES_POSTERIOR, "posterior_draw")
+                return self._value(at.POSTERIOR, arm)
+        pulls, mean, sd = self.pulls(arm), self.mean(arm), self.sd(arm)
+        stream, index = self._next_word("posterior_draw")
+        if self.gaussian:
+            return float(normal_posterior(stream, index, mean, sd, pulls))
+        successes = pulls * self._chance(mean)
+        return self._worst + self._span * float(
+            beta(stream, index, 1 + successes, 1 + pulls - successes)
+        )
 
     def optimal_share(self, arm: int) -> float:
         """An arm's share w* of the pulls, for k = 1 and epsilon = 0, if the means were true."""
@@ -216,11 +233,15 @@ class RuleState:
 
     def random(self) -> float:
         """A new uniform number between 0 and 1."""
-        self._need(at.USES_RANDOM, "random")
+        stream, index = self._next_word("random")
+        return float(_uniform_at(stream, index))
+
+    def _next_word(self, name: str) -> tuple[int, int]:
+        """The trial's stream, and an index in it that has not been used."""
+        self._need(at.USES_RANDOM, name)
         drawn = self._uniforms[self._lane]
         self._uniforms[self._lane] = drawn + 1
-        stream = self._counts[at.STREAM * MOST_LANES + self._lane]
-        return float(_uniform_at(stream, at.UNIFORM_WORDS + drawn))
+        return self._counts[at.STREAM * MOST_LANES + self._lane], at.UNIFORM_WORDS + drawn
 
     def request(self, arm: int, pulls: float) -> None:
         """In `allocate`, ask for so many pulls of an arm in the next round. Requests add up."""

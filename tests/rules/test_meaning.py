@@ -293,3 +293,33 @@ def test_the_spot_check_gives_no_false_alarm(rule, monkeypatch):
         runs = fb.simulate(rule, arms, trials=2, rng=0, workers=1, max_rounds=40_000)
         assert rows(runs)
     assert max(steps.values()) > (4 if type(rule).__name__ == "MyElimination" else 2**14)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawsInAllocate(fb.Rule):
+    def allocate(self, state):
+        wins = 0
+        for _ in range(1000 if state.round == 1 else 0):
+            wins += state.posterior_draw(0) > state.posterior_draw(1)
+        state.request(0, 1 if state.round == 0 else wins)
+        state.request(1, state.round == 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawsInIndex(fb.Rule):
+    def index(self, state, arm):
+        return arm if state.posterior_draw(arm) != state.posterior_draw(arm) else -arm
+
+
+@pytest.mark.parametrize(
+    ("arms", "chance"), [(fb.Bernoulli([1, 0]), 5 / 6), (fb.Gaussian([0, 0], 1), 0.5)]
+)
+def test_each_posterior_draw_is_a_new_one(arms, chance):
+    wins = (
+        fb.simulate(DrawsInAllocate(), arms, trials=2000, rng=0, allocation=True).allocation[:, 0]
+        - 1
+    )
+    assert abs(wins.mean() - 1000 * chance) < 4.5 * wins.std() / 2000**0.5
+    assert np.median(np.minimum(wins, 1000 - wins)) > 100
+    runs = fb.simulate(DrawsInIndex(), arms, trials=9, rng=0, max_pulls=20, allocation=True)
+    assert runs.allocation.tolist() == [[1, 19]] * 9

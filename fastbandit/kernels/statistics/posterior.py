@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, stage
+from fastbandit.kernels.runtime.compiler import inline, scalar, stage
 from fastbandit.kernels.runtime.elementary import log
 from fastbandit.kernels.runtime.intrinsics import LANE_NUMBERS, block_of, interleave
 from fastbandit.kernels.runtime.types import Floats, Word, Words
@@ -35,6 +35,20 @@ def gamma(shape: float, stream: Word, index: Word) -> float:
             break
         stream = word(coin, bits)
     return draw
+
+
+@scalar
+def beta(stream: int, index: int, a: float, b: float) -> float:
+    """One draw from the word at this index. Both shapes are at least 1."""
+    own = word(np.uint64(stream), np.uint64(index))
+    first, second = gamma(a, own, np.uint64(0)), gamma(max(b, 1.0), own, np.uint64(1))
+    return first / (first + second)
+
+
+@scalar
+def normal_posterior(stream: int, index: int, mean: float, sd: float, pulls: float) -> float:
+    """One draw from Normal(mean, sd² / pulls). Without pulls it is infinite."""
+    return mean + sd * normal(word(np.uint64(stream), np.uint64(index))) / math.sqrt(pulls)
 
 
 @stage

@@ -84,6 +84,9 @@ FAULT, READ_OTHER_ARM = 1, 2
 """The low bits of what a phase returns. Each of the next `LINE_BITS` marks a fault's line."""
 FIRST_LINE_BIT, LINE_BITS = 2, 61
 
+DRAWS_TAKEN, DREW_OWN, DREW_OTHER = 1, 1, 2
+"""The place after those flags, and its bits: which of the step's draws a method has had."""
+
 NO_ARM = -1
 
 # A trial's words for each purpose, apart from each other.

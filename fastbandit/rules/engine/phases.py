@@ -60,7 +60,7 @@ def _as_number(flags: Counts, value: Any) -> float:
 @portable
 def _taken(flags: Counts) -> int:
     """Read and clear the flags. Gathered once a lane, they do not stop a loop vectorising."""
-    raised, flags[0] = flags[0], 0
+    raised, flags[0], flags[at.DRAWS_TAKEN] = flags[0], 0, 0
     return raised
 
 
@@ -238,7 +238,7 @@ def run_phase(
         counts[at.IS_GAUSSIAN], numbers[at.EPSILON],
         numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN], numbers[at.SHARED_SD],
     )  # fmt: skip
-    flags[0] = 0
+    flags[0] = flags[at.DRAWS_TAKEN] = 0
     if uses & at.USES_RANDOM:
         for lane in lanes:
             wholes[lane] = counts[at.UNIFORMS_DRAWN * MOST_LANES + lane]
