@@ -188,9 +188,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
         _label_log_axis(axes.xaxis)
     if x.categories:
         axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
-    elif _have_room(ticks, axes.xaxis) and all(
-        series.joined and series.marked for series in panel.series
-    ):
+    elif _have_room(ticks, axes.xaxis) and any(it.joined and it.marked for it in panel.series):
         axes.set_xticks(ticks)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, ticks[0])))
         axes.xaxis.set_minor_locator(NullLocator())

@@ -192,3 +192,19 @@ def test_cells_that_met_a_limit_are_marked(tmp_path):
         difference = results.difference(*algorithms, where={"instance": next(iter(arms))})
     assert difference["unfinished"] == [9, 0]
     assert r"$\beta$ $\lambda$ $\Omega$ $\mathrm{A}$ $\mu$" in results.latex()
+
+
+def test_an_algorithm_without_the_swept_parameter_is_flat_and_regret_has_error_bars(tmp_path):
+    algorithms = [
+        *(fb.Racing(**PAC, rounds=it) for it in (1, 2, 4)),
+        fb.UniformAllocation(budget=30),
+    ]
+    results = study.run(algorithms, {"close": CLOSE}, trials=500, out=tmp_path)
+    figure, row = results.plot(y="regret", x="rounds"), results.summary()[-1]
+    assert legend(figure) == ["racing", "uniform-allocation (no round limit)"]
+    assert figure.axes[0].lines[1].get_xydata().tolist() == [
+        [x, row["regret_mean"]] for x in (1, 2, 4)
+    ]
+    regrets = fb.simulate(algorithms[-1], CLOSE, trials=500, rng=0).regret
+    assert row["regret_se"] == pytest.approx(regrets.std(ddof=1) / 500**0.5)
+    assert len(figure.axes[0].collections) == 2

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fastbandit import checks
 from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots
-from fastbandit.study.analysis.findings import SYMBOLS
+from fastbandit.study.analysis.findings import QUESTION, SYMBOLS
 from fastbandit.study.analysis.layout import Line, PlotLayout
 from fastbandit.study.analysis.summary import (
     Row,
@@ -49,6 +49,15 @@ def _interval(row: Row, y: str) -> tuple[float, float] | None:
         return None
     mean, half = row[f"{y}_mean"], _STANDARD_ERRORS * (row[f"{y}_se"] or 0)
     return max(mean - half, mean / 10), mean + half
+
+
+def _series(label: str, style: int, variant: int, x: list[Any], rows: list[Row], y: str) -> Series:
+    ends = [end for row in rows if (end := _interval(row, y))]
+    return Series(
+        label, style, x, [row[FIGURES[y][0]] for row in rows],
+        [low for low, _ in ends] or None, [high for _, high in ends] or None, variant,
+        cut_short=[row["unfinished"] > 0 for row in rows],
+    )  # fmt: skip
 
 
 def _noting_limits(label: str, row: Row) -> str:
@@ -112,7 +121,9 @@ class Plots:
         def place(row: Row) -> Any:
             return row[x] if x == ROUNDS_USED else settings_of(row).get(x) if x else 0
 
-        rows = [row for row in rows if is_number(place(row))]
+        if x in QUESTION or not any(x in row["parameters"] for row in rows):
+            rows = [row for row in rows if is_number(place(row))]
+        places = sorted({place(row) for row in rows if is_number(place(row))})
         if x == ROUNDS_USED:  # Costs compare only on the same arms, so take each family's largest.
             largest = {row["family"]: row["n"] for row in sorted(rows, key=lambda row: row["n"])}
             rows = [row for row in rows if row["n"] == largest[row["family"]]]
@@ -121,20 +132,25 @@ class Plots:
         for title, lines in PlotLayout(rows, self._everything, x, hue, panel).panels():
             series = []
             for label, style, variant, members in lines:
-                points = sorted(members, key=place)
-                ends = [end for row in points if (end := _interval(row, y))]
-                series.append(Series(
-                    label, style, [*map(place, points)], [row[column] for row in points],
-                    [low for low, _ in ends] or None, [high for _, high in ends] or None,
-                    variant, joined=x != ROUNDS_USED,
-                    cut_short=[row["unfinished"] > 0 for row in points],
-                ))  # fmt: skip
-            panels.append(Panel(title, series, _limit(lines, y, place)))
+                points = sorted((row for row in members if is_number(place(row))), key=place)
+                if points:
+                    drawn = _series(label, style, variant, [*map(place, points)], points, y)
+                    series.append(drawn._replace(joined=x != ROUNDS_USED))
+                for (
+                    row
+                ) in members:  # An algorithm without this parameter is the same at all values.
+                    if not is_number(place(row)):
+                        flat = f"{label} (no {AXIS_LABELS.get(x, x)})"
+                        drawn = _series(
+                            flat, style, variant + bool(points), places, [row] * len(places), y
+                        )
+                        series.append(drawn._replace(marked=len(places) == 1))
+            panels.append(Panel(title, series, _limit(lines, y, place, places)))
         if y == "rounds" and _is_wide([row[column] for row in rows]):
             y_axis = y_axis._replace(log=True)
         if not x:
             return draw_dots(panels, y_axis)
-        return draw(panels, Axis(AXIS_LABELS.get(x, x), log=_is_wide([*map(place, rows)])), y_axis)
+        return draw(panels, Axis(AXIS_LABELS.get(x, x), log=_is_wide(places)), y_axis)
 
     def _curves(self, rows: list[Row], y: str, hue: str, panel: str | None) -> Figure:
         checks.known("y against checkpoints", y, ["error_rate", "regret"])
@@ -219,14 +235,14 @@ class Plots:
         return draw(panels, arms, Axis("share of the pulls", from_zero=True))
 
 
-def _limit(lines: list[Line], y: str, place: Any) -> Series | None:
+def _limit(lines: list[Line], y: str, place: Any, places: list[Any]) -> Series | None:
     """The lower bound or the delta of a panel's cells, where they agree on it."""
     at_place = defaultdict(set)
     for row in (row for line in lines for row in line.rows):
         value = {"pulls": row["lower_bound"], "error_rate": row["parameters"].get("delta")}.get(y)
-        if is_number(value):
-            at_place[place(row)].add(value)
+        for spot in ([place(row)] if is_number(place(row)) else places) if is_number(value) else []:
+            at_place[spot].add(value)
     if not at_place or any(len(values) > 1 for values in at_place.values()):
         return None
-    label, places = "lower bound" if y == "pulls" else "δ, the rate allowed", sorted(at_place)
-    return Series(label, 0, places, [min(at_place[spot]) for spot in places])  # type: ignore[type-var, misc]
+    label, spots = "lower bound" if y == "pulls" else "δ, the rate allowed", sorted(at_place)
+    return Series(label, 0, spots, [min(at_place[spot]) for spot in spots])  # type: ignore[type-var, misc]

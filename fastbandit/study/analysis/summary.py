@@ -73,6 +73,7 @@ def summed_up(
         "rounds_mean": mean(total.rounds),
         **spread("rounds"),
         "regret_mean": mean(total.regret),
+        "regret_se": trials.regret_standard_error if parts else None,
         "unfinished": total.unfinished,
         "seconds_per_trial": mean(total.seconds),
         "guarantee": record["guarantee"],

@@ -218,6 +218,14 @@ class StoredTrials:
                     so_far[:] = [_merged(so_far)]
         return {name: _merged(parts) for name, parts in found.items()}
 
+    @cached_property
+    def regret_standard_error(self) -> float | None:
+        """Of the mean regret. One trial has none."""
+        parts = [(own.size, own.mean(), own.var()) for (own,) in self.columns("regret")]
+        sizes, means, variances = np.array(parts).T
+        squares = sizes @ (variances + (means - np.average(means, weights=sizes)) ** 2)
+        return math.sqrt(squares / (sizes.sum() - 1) / sizes.sum()) if sizes.sum() > 1 else None
+
     def _from_footers(self, key: bytes) -> list[Any]:
         footers = (pq.read_metadata(file).metadata for file in self._files)
         return [json.loads(footer[key]) for footer in footers if key in footer]
