@@ -10,6 +10,7 @@ from scipy import stats
 
 import fastbandit as fb
 from benchmarks.items import classifiers, numpy_twin
+from fastbandit.algorithms.racing.item_race import ItemRace
 from fastbandit.kernels.statistics.item_bets import log_bet
 from fastbandit.protocol.items import Seeds, Shuffle
 from fastbandit.protocol.streams import trial_streams
@@ -83,19 +84,37 @@ print((~runs.correct).sum())
     assert exceeds(int(python(code)), 1000, 0.2)
 
 
-@pytest.mark.parametrize("bounds", [None, (-1, 1.2)])
-def test_errors_stay_within_delta_on_endless_items(bounds):
+def errors_on_endless_items(bounds, trials):
+    """The best arm leads by a hair over epsilon, which is small beside its noise."""
     world = np.random.default_rng(0)
 
     def score(arm, seeds):
-        return world.choice([-1.0, 1.0], len(seeds)) + 0.1501 * (arm == 0)
+        return (world.choice([-1.0, 1.0], len(seeds)) + 0.05005) * (arm == 0)
 
     algorithm, arms = (
-        fb.PairwiseRacing(epsilon=0.15, delta=0.3),
-        fb.ItemOracle(3, score, None, bounds),
+        fb.PairwiseRacing(epsilon=0.05, delta=0.05),
+        fb.ItemOracle(2, score, None, bounds),
     )
-    errors = sum(fb.run(algorithm, arms, rng=seed).selected[0] != 0 for seed in range(300))
-    assert not exceeds(errors, 300, 0.3)
+    return sum(fb.run(algorithm, arms, rng=seed).selected[0] != 0 for seed in range(trials))
+
+
+@pytest.mark.parametrize("bounds", [None, (-1, 1.1)])
+def test_errors_stay_within_delta_on_endless_items(bounds):
+    assert not exceeds(errors_on_endless_items(bounds, 1500), 1500, 0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bounds", [None, (-1, 1.1)])
+@pytest.mark.parametrize("cut", [lambda level: level / 10, lambda level: level - math.log(10)])
+def test_that_test_notices_a_threshold_that_is_cut_tenfold(bounds, cut, monkeypatch):
+    """Whether it is the threshold on the log-wealth or on the wealth."""
+    start = ItemRace.__init__
+
+    def start_with_less(race, batch, k, margin, level, *rest):
+        start(race, batch, k, margin, cut(level), *rest)
+
+    monkeypatch.setattr(ItemRace, "__init__", start_with_less)
+    assert exceeds(errors_on_endless_items(bounds, 1500), 1500, 0.05)
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.02])

@@ -6,6 +6,8 @@ from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import fastbandit as fb
@@ -132,11 +134,11 @@ def simulated(algorithm, means, sd=None):
     return ~trials.correct & (trials.status == "finished")
 
 
-SDS = [0.5, 0.005, 0.5, 0.3] * 3
+SDS = [0.5, 0.005, 0.5, 0.3] * 6
 HARD = {
     "one best": (simulated, hard(20, 1), {"capacity": 60}),
     "k = 2": (simulated, hard(60, 2), {"k": 2, "capacity": 200}),
-    "unequal sds": (partial(simulated, sd=SDS), hard(12, 1), {"capacity": 60}),
+    "unequal sds": (partial(simulated, sd=SDS), hard(24, 1), {"capacity": 72}),
     "changing leaders": (simulated, hard(8, 2), {"k": 2, "capacity": 24}),
     "hostile days": (hostile_days, hard(12, 1), {"capacity": 60, "fill": True}),
     "withdrawals": (withdrawals, np.append(hard(60, 1), 0.75), {"capacity": 600, "fill": True}),
@@ -155,8 +157,8 @@ def failures(case, delta, monkeypatch):
 
     The proof bounds the chance of that by delta. Wrong answers, which are far rarer, need it.
     """
-    (play, means, settings), find, failed = case, PairwiseRace.find_the_unbeaten, {}
-    algorithm = fb.PairwiseRacing(**{"epsilon": 0.1, "delta": delta} | settings)
+    (play, means, options), find, failed = case, PairwiseRace.find_the_unbeaten, {}
+    algorithm = fb.PairwiseRacing(**{"epsilon": 0.1, "delta": delta} | options)
 
     def watched(race, level):
         find(race, level)
@@ -231,6 +233,57 @@ def test_a_best_arm_that_ill_luck_has_beaten_comes_back():
     algorithm = fb.PairwiseRacing(epsilon=0, delta=0.3)
     trials = fb.simulate(algorithm, fb.instances.segment(20), trials=100_000, rng=0)
     assert trials.summary()["unfinished"] == 0
+
+
+def test_a_lucky_leader_or_an_arm_with_a_small_sd_is_not_starved():
+    rare, uneven = fb.Bernoulli([2e-6] * 4 + [1e-6]), fb.Gaussian([1, 0, 0], sd=[3, 1, 0.001])
+    runs = [
+        fb.simulate(fb.PairwiseRacing(k=4, epsilon=0, delta=1e-6), rare, trials=2000, rng=0),
+        fb.simulate(
+            fb.PairwiseRacing(epsilon=0.1, delta=0.1, capacity=20), uneven,
+            trials=50, rng=0, max_rounds=1500,
+        ),
+    ]  # fmt: skip
+    assert [own.summary()["unfinished"] for own in runs] == [0, 0]
+
+
+@st.composite
+def odd_races(draw):
+    """Arms with distinct means of any scale, and an algorithm for them."""
+    steps = np.array(draw(st.lists(st.integers(0, 9), min_size=2, max_size=7, unique=True)))
+    if draw(st.booleans()):
+        sds = st.sampled_from([1e-9, 1e-3, 0.3, 3])
+        arms = fb.Gaussian(steps, draw(st.lists(sds, min_size=steps.size, max_size=steps.size)))
+    else:
+        rates = steps * draw(st.sampled_from([1e-9, 1e-6, 1e-3, 1 / 9]))
+        arms = fb.Bernoulli(1 - rates if draw(st.booleans()) else rates)
+    k, gap = draw(st.integers(1, steps.size - 1)), np.diff(np.sort(arms.means)).min()
+    capacity = draw(st.sampled_from([None, k + 1, k + 2, 20, 1000]))
+    return arms, fb.PairwiseRacing(
+        k=k, epsilon=gap * draw(st.sampled_from([0, 0.5])), capacity=capacity,
+        delta=draw(st.sampled_from([0.1, 1e-6])), fill=bool(capacity) and draw(st.booleans()),
+    )  # fmt: skip
+
+
+@settings(max_examples=80)
+@given(odd_races())
+def test_every_arm_in_the_way_is_pulled_again_within_n_rounds(case):
+    (arms, algorithm), plan, waits = case, PairwiseRace.plan_round, {}
+
+    def watched(race):
+        sweep, trials = plan(race), np.arange(race.running.size)
+        pulled = np.zeros((trials.size, len(arms)), dtype=bool)
+        pulled[sweep.arms.spread(trials), sweep.arms.column] = True
+        assert pulled[trials[:, None], race.certificate.leaders][race.running].all()
+        waiting = (race._shortfalls > 0) & race.running[:, None] & ~pulled
+        waits[race] = (waits.get(race, 0) + 1) * waiting
+        assert waits[race].max() < len(arms)
+        return sweep
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PairwiseRace, "plan_round", watched)
+        runs = fb.simulate(algorithm, arms, trials=20, rng=0, max_rounds=150, workers=1)
+    assert algorithm.capacity or (runs.status == "finished").all()
 
 
 def test_it_takes_far_fewer_pulls_than_anytime_racing():

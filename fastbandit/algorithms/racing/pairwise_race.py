@@ -75,6 +75,7 @@ class PairwiseRace:
         self._beliefs = Beliefs(
             Totals(np.zeros((trials, n)), np.zeros((trials, n))), np.full(trials, float(n)),
             np.full(trials, math.nan), np.ones((trials, k), dtype=bool),
+            np.full(trials, -1, dtype=np.int32),
         )  # fmt: skip
         if batch.earlier is not None:
             self._believe(batch.standard_earlier())

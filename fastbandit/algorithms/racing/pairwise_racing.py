@@ -28,9 +28,10 @@ class PairwiseRacing(RoundAlgorithm):
     """The fewest pulls of the proved algorithms, in about ten rounds, even when days differ.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
-    Means may change between rounds, if the arms keep their order. A live experiment may serve more
-    or fewer pulls than asked, provided that the counts do not depend on that round's rewards.
-    On shared items it bets on each item's difference, and is exact if the items run out.
+    If means change between rounds but keep their order, the promise is only that no chosen arm is
+    more than epsilon behind in every round. A live experiment may serve more or fewer pulls than
+    asked, provided that the counts do not depend on that round's rewards. On shared items it bets
+    on each item's difference, and never costs more than all items.
 
     Args:
         k: How many arms to choose. n times k must be at most 20,000,000.
@@ -47,6 +48,7 @@ class PairwiseRacing(RoundAlgorithm):
     ([1, 3], {2000})
     """
 
+    revision: ClassVar[int] = 2
     k: int = 1
     epsilon: float
     delta: float

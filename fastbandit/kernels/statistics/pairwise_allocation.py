@@ -22,6 +22,7 @@ from fastbandit.kernels.statistics.pairwise_bets import NO_BET, Forecasts
 from fastbandit.kernels.statistics.shares import round_to_total, weigh_ranks
 
 _MOST_LEADER_GROWTH = 4.0
+_LEAST_LEADER_SHARE = 0.02  # Of the weakest leader's pulls. Its forecast may be nothing but luck.
 
 
 class Pace(NamedTuple):
@@ -97,6 +98,7 @@ def _aim_leaders(
     shares = 0.0
     for seat in range(seats.size):
         out[seat] = (gap / (gap + pace.sparing * (forecasts[seats[seat]] - weakest))) ** 2
+        out[seat] = max(out[seat], _LEAST_LEADER_SHARE)
         shares += out[seat]
     each = pace.leader_weight * math.sqrt(squares / shares * (1.0 + math.log(shares)))
     for seat in range(seats.size):
@@ -134,6 +136,35 @@ def _scale_to(capacity: float, fill: bool, wanted: Floats) -> float:
     for i in range(wanted.size if capacity < math.inf else 0):
         total += np.ceil(wanted[i])
     return capacity / total if fill or total > capacity else 1.0
+
+
+@stage
+def _next_in_turn(rivals: Ids, last: int) -> int:
+    """The place of the first of these ascending arms after the `last`, going round."""
+    for i in range(rivals.size):
+        if rivals[i] > last:
+            return i
+    return 0
+
+
+@stage
+def _fit_to_capacity(
+    wanted: Floats, m: int, k: int, turn: int, capacity: float, lot: float
+) -> None:
+    """Scale the pulls of m rivals, then k leaders, then any others, to whole numbers.
+
+    Every leader gets a pull, and so does the rival whose `turn` it is. So however small its share,
+    each unbeaten arm is bet on against all leaders at least once in n rounds.
+    """
+    total = 0.0
+    for i in range(wanted.size):
+        total += wanted[i]
+    for i in range(wanted.size):
+        is_sure = i == turn or m <= i < m + k
+        wanted[i] = max(wanted[i] * capacity / total - is_sure, 1e-300)
+    round_to_total(wanted, capacity - k - 1, lot)
+    for i in range(wanted.size):
+        wanted[i] += i == turn or m <= i < m + k
 
 
 @kernel
@@ -199,7 +230,9 @@ def plan_round(
                 wanted[i] *= min(factor, 1.0)
         if factor < 1 or _scale_to(plan.capacity, plan.fill, wanted[:size]) != 1 or plan.fill:
             lot = uniform(word(streams[trial], np.uint64(pulls.size)))
-            round_to_total(wanted[:size], plan.capacity, lot)
+            turn = _next_in_turn(listed[:m], beliefs.last_in_turn[trial])
+            beliefs.last_in_turn[trial] = listed[turn]
+            _fit_to_capacity(wanted[:size], int(m), k, turn, plan.capacity, lot)
         for i in range(size):
             out_arms[entries], out_pulls[entries] = listed[i], np.ceil(wanted[i])
             entries += np.uint64(wanted[i] > 0)

@@ -45,6 +45,8 @@ class Beliefs(NamedTuple):
     """What the arms that were bet on paid in it, or NaN."""
     is_new: Flags
     """For each seat, whether its leader has just taken it."""
+    last_in_turn: Ids
+    """The rival that was last sure of a pull, under a capacity."""
 
 
 class Rivals(NamedTuple):
