@@ -1,6 +1,6 @@
 """The library's version, and that of the numbers it draws."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 STREAM_REVISION = 2
 """Raised whenever a seed gives other simulated rewards, even of the same law."""

@@ -10,6 +10,7 @@ import fastbandit as fb
 
 ROOT = Path(__file__).parents[1]
 PAC = {"epsilon": 0.1, "delta": 0.1}
+served_off_plan = pytest.mark.filterwarnings("ignore:In round .* were planned")
 
 # One setting of every algorithm, as a function of k. Those that find one arm ignore it.
 ROUND_BASED = {

@@ -16,6 +16,7 @@ from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
 from fastbandit.protocol.rounds import Sweep
+from fastbandit.statistics.rewards import BINARY
 
 
 class Bernoulli(KnownArms):
@@ -31,6 +32,7 @@ class Bernoulli(KnownArms):
     (2, [0.5, 0.4], ('a', 'b'))
     """
 
+    _rewards = BINARY
     _compiled: ClassVar[bool] = True
 
     def __init__(

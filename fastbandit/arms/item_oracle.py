@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.base import Arms, Source
+from fastbandit.arms.item_order import in_order_of_items
 from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.protocol.items import ENDLESS, MOST_ITEMS, ItemAnswer, Seeds, Shuffle, items_asked
@@ -22,6 +24,12 @@ from fastbandit.statistics.rewards import (
 )
 
 Score: TypeAlias = Callable[[Any, Any], Any]
+
+_GIVE_BOUNDS = (
+    "Give bounds that hold every reward. If no range is known, choose one and clip the rewards to "
+    "it: the guarantee is then about the clipped rewards"
+)
+NEEDS_BOUNDS = f"a finite set of items needs bounds, and None declares none. {_GIVE_BOUNDS}"
 
 
 class Scorer(NamedTuple):
@@ -49,9 +57,10 @@ class Scorer(NamedTuple):
         """
         if self.executor is None:
             for place, call in enumerate(calls):
-                yield place, self._checked(self.score(*call), *call)
+                yield place, self._checked(in_order_of_items(self.score, *call), *call)
             return
-        places = {self.executor.submit(self.score, *call): at for at, call in enumerate(calls)}
+        score = partial(in_order_of_items, self.score)
+        places = {self.executor.submit(score, *call): at for at, call in enumerate(calls)}
         pending, failure = set(places), None
         try:
             while pending:
@@ -72,24 +81,16 @@ class Scorer(NamedTuple):
 
     def _checked(self, said: Any, name: object, items: Any) -> Floats:
         what = f"the rewards that score gave for {name!r}"
-        if isinstance(said, Mapping):
-            raise TypeError(f"{what} must be a list in the order of the items, not a dict")
-        rewards = checks.reals(
-            what, list(said) if isinstance(said, Iterator) else said,
-            -LARGEST_REWARD, LARGEST_REWARD,
-        )  # fmt: skip
+        rewards = checks.reals(what, said, -LARGEST_REWARD, LARGEST_REWARD)
         if rewards.size != len(items):
             raise ValueError(
                 f"{what} must be one for each of {len(items):,} items, got {rewards.size:,}"
             )
         ones, model = np.ones(rewards.size), self.rewards
         if isinstance(model, Bounded) and (fault := model.impossible_sum(rewards, ones)):
-            endless = (
-                ", or bounds=None if they have no known range" if model.items == ENDLESS else ""
-            )
             raise ValueError(
                 f"score gave {name!r} a reward of {rewards[fault[0]]:g}, outside the bounds "
-                f"{model.low:g} and {model.high:g}. Give bounds that hold every reward{endless}"
+                f"{model.low:g} and {model.high:g}. {_GIVE_BOUNDS}"
             )
         return model.clipped(rewards, ones)
 
@@ -101,8 +102,9 @@ class ItemOracle(Arms):
 
     Args:
         names: A distinct name for each arm, or the number of arms.
-        score: Given a name and some items, returns a reward for each of those. The name is the
-            object that was given, or an index. Its exceptions pass through `run`.
+        score: Given a name and some items, returns a reward for each of those: in their order, or
+            in a dict or a pandas Series that is labelled with them. The name is the object that
+            was given, or an index. Its exceptions pass through `run`.
         items: Any sequence. `score` gets parts of an array or a pandas object as such, and of
             others as a list. None gives endless seeds: distinct integers from 0 to 2^31 - 1.
         bounds: The least and the greatest reward. None, with endless items only, is for rewards
@@ -132,10 +134,7 @@ class ItemOracle(Arms):
         self._called = list(names) if isinstance(names, Iterable) else range(n)
         self._items, count = items, ENDLESS if items is None else count_of(items)
         if bounds is None and math.isfinite(count):
-            raise ValueError(
-                "a finite set of items needs bounds that hold every reward. If no range is known, "
-                "make the items endless: with items=None, let score draw one from each seed"
-            )
+            raise ValueError(NEEDS_BOUNDS)
         self._rewards = (
             Unbounded() if bounds is None else reward_model(n, bounds=bounds, items=count)
         )
@@ -167,8 +166,8 @@ class _ScoringSource(Source):
         arms = np.sort(request.sweeps[0].arms.column).tolist()
         places = self._order.next_of_one(items_asked(request)[0])
         table = np.empty((places.size, len(arms)))
-        # Each call gets items of its own, which it may change.
-        calls = [(self._called[arm], self._items_at(places)) for arm in arms]
+        items = self._items_at(places)
+        calls = [(self._called[arm], items) for arm in arms]
         for column, rewards in self._scorer.results(calls):
             table[:, column] = rewards - self._scorer.rewards.offset
         return [ItemAnswer.of_one(request, table)]

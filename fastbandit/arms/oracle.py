@@ -36,7 +36,8 @@ class Oracle(Arms):
         pull: Given arrays of arm indices and of pull counts, returns each arm's sum of rewards.
             A dict or a pandas Series is matched to the arms by its labels.
             Its exceptions pass through `run`.
-        bounds: The least and the greatest reward of one pull. By default 0 and 1.
+        bounds: The least and the greatest reward of one pull. With neither this nor `sd`, each
+            pull is a success or a failure.
         sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
             one pull, as one number or one for each arm.
 

@@ -18,7 +18,7 @@ from fastbandit.arms.synthetic import FAMILIES, draw_means, normal, segment, uni
 from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
-from fastbandit.statistics.rewards import LARGEST_REWARD, UNIT_INTERVAL, RewardModel, SubGaussian
+from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, RewardModel, SubGaussian
 
 _MEANS_TO_PROBE = 1 << 14
 _MEANS = "the means from Redrawn's function"
@@ -79,7 +79,7 @@ class Redrawn(Arms):
     def _rewards(self) -> RewardModel:  # type: ignore[override]
         if self._redraws_sds:  # They differ, so that no algorithm takes one sd to be every arm's.
             return SubGaussian(sd=np.linspace(0.5, 1.0, self.n))
-        return UNIT_INTERVAL if self.sd is None else SubGaussian.checked(self.sd, self.n)
+        return BINARY if self.sd is None else SubGaussian.checked(self.sd, self.n)
 
     def means(self, trial: int = 0, *, rng: checks.Rng) -> Floats:
         """(n,) the means of one trial, in a simulation with the seed `rng`."""

@@ -39,6 +39,8 @@ def labels_of(values: object) -> list[Any] | None:
     """The keys of a dict, or the labels of a pandas object unless they only count its rows."""
     if isinstance(values, Mapping):
         return list(values)
+    if hasattr(values, "coords") and len(indexes := getattr(values, "indexes", ())) == 1:
+        return list(*indexes.values())  # type: ignore[union-attr]  # An xarray.
     index = getattr(values, "index", None)
     if index is None or not hasattr(index, "is_unique"):
         return None

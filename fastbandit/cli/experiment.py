@@ -50,6 +50,7 @@ def create(
     chosen: options.AlgorithmOptions,
     columns: options.ResultColumns,
     wide: options.Wide = False,
+    arm_columns: options.ArmColumns = None,
     items: Annotated[
         str | None, Option(help="How many items all arms share, or a file of their ids.")
     ] = None,
@@ -57,6 +58,9 @@ def create(
     earlier: Annotated[
         Path | None, Option(metavar="FILE", help="Results from before, to steer the pulls.")
     ] = None,
+    running_totals: Annotated[
+        bool, Option("--running-totals", help="Each earlier row is an arm's total so far.")
+    ] = False,
     bounds: options.Bounds = None,
     sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,
     minimize: options.Minimize = False,
@@ -65,7 +69,7 @@ def create(
 ) -> None:
     """Start an experiment in a new file, and show what its first round will cost."""
     algorithm = chosen.build()
-    reading = columns.reading()
+    reading = columns.reading(arm_columns)
     # With a file of earlier results, --where is about its rows.
     for_names = replace(reading, where=None) if earlier and Path(arms) != earlier else reading
     n_or_names = (
@@ -74,9 +78,15 @@ def create(
     roster = Roster(*checks.count_and_names(n_or_names))
     listed = None
     if items is not None:
-        for_items = for_names if items == arms else replace(reading, where=None)
+        # Unless it holds the arms too, the file of items gets only those of --where that keep all.
+        every = {key: values for key, values in (reading.where or {}).items() if values == ["*"]}
+        for_items = (
+            for_names if items == arms or arms.isdecimal() else replace(reading, where=every)
+        )
         listed = ItemList.checked(
-            int(items) if items.isdecimal() else read_item_labels(items, item_column, for_items)
+            int(items)
+            if items.isdecimal()
+            else read_item_labels(items, item_column, roster.index_of, for_items)
         )
     elif item_column is not None:
         raise ValueError("--item-column goes with --items")
@@ -84,7 +94,13 @@ def create(
         roster.n, bounds=bounds, sd=sd, minimize=minimize, items=listed.count if listed else None
     )
     before = earlier and read_results(earlier, roster, rewards, columns.names(), reading)
-    totals = before.merged().of_every_arm(roster.n) if before else None
+    totals = None
+    if before:
+        if not running_totals:
+            before.refuse_running_totals("add --running-totals")
+        totals = before.merged(before.latest() if running_totals else slice(None)).of_every_arm(
+            roster.n
+        )
     settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals, listed)
     ledger = Ledger.create(file, settings, roster.names, algorithm)
     if before:
@@ -145,22 +161,25 @@ def tell(
         bool, Option("--since-start", help="Those totals leave out the earlier data.")
     ] = False,
     new_rows: Annotated[bool, Option("--new-rows", help="All its rows are further pulls.")] = False,
+    bounds: options.Bounds = None,
     json: options.Json = False,
 ) -> None:
     """Record results. Where rows may have been told before, it asks for a flag."""
     ledger = Ledger.open(file)
+    rewards = ledger.rewards_with(bounds)
     way = counting.Way(new_rows, running_totals, tuple(id_column or ()), since_start)
     if ledger.items is not None:
         if way != counting.Way():
             raise ValueError("each arm and item counts once, so give no flag for how to count rows")
         scored = read_scored(results, ledger, columns.names(), item_column, columns.reading())
-        receipt = hand_in_scored(ledger, scored, label)
+        receipt = hand_in_scored(ledger, scored, round, label)
     else:
         table = read_results(
-            results, ledger.roster, ledger.settings.rewards, columns.names(), columns.reading(),
-            id_column or (),
-        )  # fmt: skip
-        receipt = counting.hand_in(ledger, table, way, round, label)
+            results, ledger.roster, rewards, columns.names(), columns.reading(), id_column or ()
+        )
+        with ledger.facts(write=True):
+            ledger.declare(rewards)
+            receipt = counting.hand_in(ledger, table, way, round, label)
     experiment_status.show_receipt(ledger, receipt, json)
 
 
@@ -196,7 +215,7 @@ def withdraw(
     arms: Annotated[list[str], Argument(help="Their names, or their indices if they have none.")],
     json: options.Json = False,
 ) -> None:
-    """Never ask for or choose these arms again."""
+    """Never ask for or choose these arms again. Do not withdraw an arm for its rewards."""
     ledger = Ledger.open(file)
     by_index = ledger.roster.names is None and all(map(str.isdecimal, arms))
     Experiment(ledger).withdraw(list(map(int, arms)) if by_index else arms)

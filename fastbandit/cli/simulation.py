@@ -16,7 +16,7 @@ from fastbandit.comparison import costs as comparison
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
-from fastbandit.statistics.rewards import Bounded
+from fastbandit.statistics.rewards import Binary, Bounded
 
 _ARMS_SHOWN = 10
 
@@ -145,7 +145,7 @@ def compare(
         flags.append(f"--sd {_shortest(rewards.span / 2)}")
     elif has_the_tables_range and not (reading.bounds or reading.rating_columns):
         flags.append("--bounds LOW HIGH")  # A pilot's extremes need not be those of real pulls.
-    elif (rewards.low, rewards.high) != (0, 1):
+    elif not isinstance(rewards, Binary) and not (cells and (rewards.low, rewards.high) == (0, 1)):
         flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
     if minimize:
         flags.append("--minimize")

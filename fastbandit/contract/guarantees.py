@@ -46,6 +46,18 @@ def by_rank(k: int, epsilon: float, delta: float, proviso: str = "") -> str:
     return _likely(delta, f"{claim}, provided that {proviso}" if proviso else claim)
 
 
+def under_drift(k: int, epsilon: float, delta: float) -> str:
+    """What is left of `by_rank` if means change between rounds, for tests within each round."""
+    if epsilon == 0:
+        return by_rank(k, 0, delta, "the arms kept their order from round to round")
+    best = "the best arm" if k == 1 else f"one of the best {k} that was left out"
+    return _likely(
+        delta,
+        f"no chosen arm was more than {epsilon:g} behind {best} in every round, provided that the "
+        "arms kept their order. In some rounds it may have been further behind",
+    )
+
+
 def near_the_kth(k: int, epsilon: float, delta: float) -> str:
     """The weaker promise that says nothing of the ranks above k."""
     if k == 1 or epsilon == 0:

@@ -11,6 +11,7 @@ from fastbandit.experiment.store import Record, Store, Told
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel, reward_model
+from fastbandit.statistics.sample_ratio import OffPlan, arm_off_plan
 from fastbandit.statistics.steadiness import Steadiness
 
 
@@ -115,6 +116,14 @@ class Facts:
         self.steadiness = Steadiness(n, settings.rewards)
         self.unsteady: tuple[int, int] | None = None
         """The first round that contradicted those before it, and the arm."""
+        self.off_plan: tuple[int, OffPlan] | None = None
+        """The first round whose shares were far from those that it asked for."""
+        self.paid_up: dict[str, str] = {}
+        """By fingerprint, the label of each batch that paid all that its arms owed."""
+        self.refused: Record | None = None
+        """The sums that the open round last refused from a user's function."""
+        self.first_record_heard = 0
+        """An algorithm that has had to start again hears no round before this record."""
         self.files: list[dict[str, Any]] = []
         """What is known of each file that was handed in, unless it has been retracted."""
         self.result: Record | None = None
@@ -151,12 +160,26 @@ class Facts:
 
     def owed(self) -> Counts:
         """What each arm of the open round's request still needs."""
-        told = (
-            self.open.minus(self.late.of_every_arm(self.settings.n))
-            if self.late_parts
-            else self.open
+        owed: Counts = np.maximum(self.wanted() - self._served(), 0)
+        return owed
+
+    def _served(self) -> Counts:
+        """The open round's own pulls of each arm in its request."""
+        told = self.open
+        if self.late_parts:
+            told = told.minus(self.late.of_every_arm(self.settings.n))
+        return told.pulls[self.outcome.arms].astype(np.int64)
+
+    def is_paid_up_by(self, told: Told) -> bool:
+        """Whether a batch is the last that its arms owe. One pull may just be one of a stream."""
+        asked = self.outcome.arms
+        places = np.searchsorted(asked[:-1], told.arms)
+        wanted = (
+            np.where(asked[places] == told.arms, self.outcome.pulls[places], 0) if asked.size else 0
         )
-        return np.maximum(self.wanted() - told.pulls[self.outcome.arms].astype(np.int64), 0)
+        owed = wanted - self.open.pulls[told.arms]
+        is_of_a_stream = told.pulls == 1 and np.max(wanted) > 1
+        return bool((owed > 0).any() and (told.totals.pulls >= owed).all() and not is_of_a_stream)
 
     def owed_places(self) -> list[Counts]:
         """For each arm that is still owed anything, the items that it lacks."""
@@ -203,11 +226,23 @@ class Facts:
             case "retraction":
                 self.files = [file for file in self.files if file["label"] != about["label"]]
                 self.late_parts.pop(about["label"], None)
+                self.paid_up = {key: it for key, it in self.paid_up.items() if it != about["label"]}
                 self._empty_the_open_round()
                 if self.item_rounds:
                     self.item_rounds.retract(about["label"])
             case "late batch":
                 self.late_parts[about["label"]] = Told.from_arrays(arrays)
+            case "paid up":
+                self.paid_up[about["fingerprint"]] = about["label"]
+            case "refused batch":
+                self.refused = record
+            case "bounds":
+                rewards = reward_model(self.settings.n, **about["rewards"])
+                self.settings, self.steadiness.rewards = (
+                    self.settings._replace(rewards=rewards),
+                    rewards,
+                )
+                self.first_record_heard = record.id if about["starts_again"] else 0
             case "file":
                 self.files.append(about)
             case "result":
@@ -216,8 +251,10 @@ class Facts:
     def _close_round(self, told: Told, about: dict[str, Any]) -> None:
         if about["unsteady_arm"] is not None and self.unsteady is None:
             self.unsteady = self.round, about["unsteady_arm"]
+        if about.get("off_plan") and self.off_plan is None:
+            self.off_plan = self.round, OffPlan(*about["off_plan"])
         self.was_forced |= about["forced"]
-        self.late_parts = {}
+        self.late_parts, self.refused = {}, None
         self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
         self._closed_pulls += told.pulls
         self.closed = self.closed.plus(told.of_every_arm(self.settings.n))
@@ -244,7 +281,13 @@ class Facts:
             sums = self.closed.take(arms).means(unknown) * asked
         return np.where(missing, math.nan, sums)
 
-    def store_round(self, told: Told, answer: Floats | None) -> None:
+    def shares_off_plan(self) -> OffPlan | None:
+        """The arm, if any, whose share of the open round is far from the one asked for."""
+        return arm_off_plan(self.outcome.arms, self.wanted(), self._served(), self.round)
+
+    def store_round(
+        self, told: Told, answer: Floats | None, off_plan: OffPlan | None = None
+    ) -> None:
         """Close the open round in the file. `answer` is for the arms of its request."""
         forced = False
         if answer is not None:
@@ -254,7 +297,9 @@ class Facts:
         if self.late_parts:
             self._store.add_record("late", self.late.arrays())
         unsteady_arm = self.steadiness.unsteady_arm(*told)
-        self._store.add_record("round", told.arrays(), forced=forced, unsteady_arm=unsteady_arm)
+        self._store.add_record(
+            "round", told.arrays(), forced=forced, unsteady_arm=unsteady_arm, off_plan=off_plan
+        )
 
     def store_withdrawal(self, arms: Counts) -> None:
         """Withdraw arms in the file. Others may have been ruled out for being worse than they."""

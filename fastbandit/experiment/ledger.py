@@ -1,6 +1,7 @@
 """The steps of an experiment. Each is one transaction on its file."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,10 +22,11 @@ from fastbandit.experiment.player import (
     check_is_the_stored_one,
 )
 from fastbandit.experiment.roster import MOST_PULLS_TOLD, Roster
-from fastbandit.experiment.standing import OpenRequest, Standing
+from fastbandit.experiment.standing import OpenRequest, Standing, off_plan_sentence
 from fastbandit.experiment.store import FORMAT_VERSION, NOTHING, Store, Told, exact_sum, fingerprint
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.protocol.limits import Status
+from fastbandit.statistics.rewards import Binary, RewardModel, reward_model
 
 
 def check_label(label: object) -> None:
@@ -43,7 +45,7 @@ class Ledger:
         self.store, self.settings, self.roster = store, settings, Roster(settings.n, names)
         count = settings.rewards.items
         self.items = None if count is None else ItemList(int(count), settings.item_labels)
-        self._given = algorithm
+        self._given, self._settings_at_first = algorithm, settings
         self._facts: Facts | None = None
         self._player: Player | None = None
         self._round_seen = 1
@@ -88,9 +90,9 @@ class Ledger:
         """A transaction, and all that anyone has added to the file."""
         try:
             with self.store.transaction(write):
-                facts, self._facts = self._facts or Facts(self.store, self.settings), None
+                facts, self._facts = self._facts or Facts(self.store, self._settings_at_first), None
                 facts.catch_up()
-                self._facts, self._round_seen = facts, facts.round
+                self._facts, self._round_seen, self.settings = facts, facts.round, facts.settings
                 yield facts
         except BaseException:
             if self.store.has_rolled_back_changes:  # What is in memory may hold those changes.
@@ -141,12 +143,53 @@ class Ledger:
             if not takes_any:
                 self._refuse_unasked(facts, told.arms)
             self._refuse_overflow(facts, told)
+            if label is None and (twin := facts.paid_up.get(fingerprint(round, told))):
+                raise ValueError(
+                    f"these results repeat {twin!r}, which paid all that its arms owed, so they "
+                    "were not counted again. If they are further pulls, give them a new label"
+                )
             label = label or self.new_label("batch")
+            if round == facts.round and facts.is_paid_up_by(told):
+                self.store.add_record("paid up", label=label, fingerprint=fingerprint(round, told))
             self.store.add_batch(facts.round, label, told)
             late = told if round < facts.round else late
             if late.arms.size and facts.outcome.terms.certificate == "pairwise":
                 self.store.add_record("late batch", late.arrays(), label=label)
         return label
+
+    def rewards_with(self, bounds: object) -> RewardModel:
+        """The reward model once `bounds`, which may be None, have been declared."""
+        with self.facts() as facts:
+            now = facts.settings.rewards
+        if bounds is None:
+            return now
+        declared = reward_model(
+            self.settings.n, bounds=bounds, minimize=now.minimize, items=now.items
+        )
+        if not isinstance(now, Binary) and declared.arguments() != now.arguments():
+            raise ValueError("this experiment's rewards were declared already, and cannot change")
+        return declared
+
+    def declare(self, rewards: RewardModel) -> None:
+        """Go on with the bounded rewards of `rewards_with`, if they were taken to be binary.
+
+        An algorithm that insists on its requests has sized them for the old range. So if the range
+        changes, it starts again from the open round. All results stay in the table.
+        """
+        with self.facts(write=True) as facts:
+            if isinstance(rewards, Binary) or not isinstance(facts.settings.rewards, Binary):
+                return
+            facts.require_open()
+            had_results = facts.pulls or facts.settings.earlier is not None
+            if had_results and rewards.impossible_sum(np.array([0.0, 1.0]), np.ones(2)):
+                raise ValueError("bounds must hold the rewards of 0 and 1 that were told before")
+            starts_again = rewards.arguments()["bounds"] != [0, 1]
+            starts_again &= not facts.outcome.terms.takes_any_pulls
+            self.store.add_record("bounds", rewards=rewards.arguments(), starts_again=starts_again)
+            with self.facts():
+                self._store_outcome(self.player(facts))
+            if starts_again:
+                self._refuse_unasked(facts, np.flatnonzero(facts.open.pulls))
 
     def _refuse_unasked(self, facts: Facts, arms: Counts) -> None:
         asked = facts.outcome.arms
@@ -209,19 +252,25 @@ class Ledger:
                     )
             player = self.player(facts)
             self._player = None  # If anything fails from here on, the next call replays the file.
+            off_plan = (
+                facts.shares_off_plan() if outcome.terms.takes_any_pulls or not owed.any() else None
+            )
+            closed = facts.round
             if facts.item_rounds is not None:
                 facts.store_round(Told(outcome.arms, facts.open.take(outcome.arms)), None)
                 player.hear_items(facts.item_rounds.open, facts.withdrawn)
             elif outcome.terms.takes_any_pulls:
                 told = Told.of_all(facts.open)
-                facts.store_round(told, None)
+                facts.store_round(told, None, off_plan)
                 player.hear_any(told, facts.late, facts.withdrawn)
             else:
                 told = Told(outcome.arms, facts.open.take(outcome.arms))
                 answer = facts.answer_to_request(told.totals)
-                facts.store_round(told, answer)
+                facts.store_round(told, answer, off_plan)
                 player.hear_answer(answer, outcome.pulls)
             self._store_outcome(player)
+        if off_plan:
+            warnings.warn(off_plan_sentence(self.roster, closed, off_plan), stacklevel=3)
 
     def _store_outcome(self, player: Player) -> None:
         outcome = player.outcome()
@@ -233,7 +282,8 @@ class Ledger:
 
     def player(self, facts: Facts) -> Player:
         """The algorithm, brought to the open round."""
-        if self._player is None or self._player.rounds != len(facts.history):
+        kept = self._player
+        if kept is None or kept.rounds != len(facts.history) or kept.settings is not facts.settings:
             if (algorithm := algorithm_for(self.settings, self._given)) is None:
                 raise CannotGoOnError(
                     self.store.name,
@@ -248,14 +298,15 @@ class Ledger:
                 raise CannotGoOnError(self.store.name, f"{reason}, not {algorithm.revision}")
             player = Player(algorithm, self.settings, facts.round)
             item_rounds = facts.item_rounds.rounds if facts.item_rounds else ()
-            if (round := player.replay(self.store, item_rounds=item_rounds)) is not None:
+            round = player.replay(self.store, True, item_rounds, facts.first_record_heard)
+            if round is not None:
                 raise CannotGoOnError(
                     self.store.name,
                     f"in round {round} the algorithm no longer asks for what is stored. Its code "
                     "has changed, or it uses randomness other than its rng",
                 )
-            self._player = player
-        return self._player
+            kept = self._player = player
+        return kept
 
     def _revision(self) -> int:
         name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from types import EllipsisType
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.item_oracle import Score, Scorer
+from fastbandit.arms.item_oracle import NEEDS_BOUNDS, Score, Scorer
 from fastbandit.arms.oracle import Pull, checked_sums
 from fastbandit.contract.algorithm import Algorithm, prepared, resolved
 from fastbandit.engine.results import Result
@@ -24,9 +25,9 @@ from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.player import described
 from fastbandit.experiment.roster import Roster, check_names
 from fastbandit.experiment.standing import OpenRequest, Progress
-from fastbandit.experiment.store import MOST_ARMS
+from fastbandit.experiment.store import MOST_ARMS, Told
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.rewards import RewardModel, reward_model
+from fastbandit.statistics.rewards import Binary, RewardModel, Unbounded, reward_model
 from fastbandit.tables.columns import ColumnNames
 from fastbandit.tables.table import ReadOptions
 from fastbandit.version import __version__
@@ -63,7 +64,7 @@ class Experiment:
         n_or_names: int | Iterable[object],
         *,
         rng: checks.Rng = None,
-        bounds: tuple[float, float] | None = None,
+        bounds: tuple[float, float] | EllipsisType | None = ...,
         sd: ArrayLike | None = None,
         minimize: bool = False,
         earlier: tuple[Any, Any] | None = None,
@@ -76,7 +77,8 @@ class Experiment:
             algorithm: Any round-based algorithm, or your own.
             n_or_names: The number of arms, or a distinct name for each.
             rng: Seeds the algorithm's own random choices.
-            bounds: The least and the greatest reward of one pull. By default 0 and 1.
+            bounds: The least and the greatest reward of one pull. With neither this nor `sd`, each
+                pull is a success or a failure. Rewards on `items` are from 0 to 1 by default.
             sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation
                 of one pull, as one number or one for each arm.
             minimize: Whether the lowest means are the best.
@@ -88,9 +90,11 @@ class Experiment:
         roster = Roster(*checks.count_and_names(n_or_names))
         sd = checks.in_order_of(roster.names, "sd", sd)
         listed = None if items is None else ItemList.checked(items)
+        if listed and bounds is None:
+            raise ValueError(NEEDS_BOUNDS)
         rewards = reward_model(
             roster.n,
-            bounds=bounds,
+            bounds=None if bounds is ... else bounds,
             sd=sd,
             minimize=minimize,
             items=listed.count if listed else None,
@@ -130,6 +134,7 @@ class Experiment:
         pulls: Any = None,
         sums: Any = None,
         label: str | None = None,
+        bounds: tuple[float, float] | None = None,
         name_column: str | None = None,
         successes_column: str | None = None,
         pulls_column: str | None = None,
@@ -153,6 +158,8 @@ class Experiment:
             sums: The sum of each one's rewards. A dict or a pandas Series, here or as `pulls`, is
                 matched to the arms by its labels.
             label: Makes a retry safe: told again with the same content, it changes nothing.
+                Without one, a repeat of a batch that paid all that its arms owed is refused.
+            bounds: The range of one pull's reward, for an experiment that was created without.
             name_column: This and the keywords below say how to read `table`, as in `read_arms`.
             successes_column: The summed rewards.
             pulls_column: The pulls.
@@ -166,19 +173,24 @@ class Experiment:
             The batch's label, which is made up if none was given. It is empty if a table of items
             has nothing new.
         """
-        ledger, rewards = self._ledger, self._ledger.settings.rewards
+        ledger, rewards = self._ledger, self._ledger.rewards_with(bounds)
         given = [column is not None for column in (arms, pulls, sums)]
         if table is None and round is not None and all(given):
-            return ledger.tell(round, ledger.roster.batch(arms, pulls, sums, rewards), label)
+            told = ledger.roster.batch(arms, pulls, sums, rewards)
+            with ledger.facts(write=True):
+                ledger.declare(rewards)
+                return ledger.tell(round, told, label)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
         columns = ColumnNames(name_column, None, successes_column, pulls_column, reward_column)
         options = ReadOptions(where, None, blank_is_zero, skip_blank)
         if ledger.items is not None:
             scored = read_scored(table, ledger, columns, item_column, options)
-            return "".join(hand_in_scored(ledger, scored, label).labels) or label or ""
+            return "".join(hand_in_scored(ledger, scored, round, label).labels) or label or ""
         results = read_results(table, ledger.roster, rewards, columns, options)
+        results.refuse_running_totals("tell only what each arm has gained since it was last told")
         with ledger.facts(write=True):
+            ledger.declare(rewards)
             return results.tell(ledger, results.round_for(ledger, round, label), label)
 
     def retract(self, label: str) -> None:
@@ -196,7 +208,10 @@ class Experiment:
         self._ledger.advance(checks.flag("force", force), round)
 
     def withdraw(self, arms: Any) -> None:
-        """Never ask for or choose these arms again. Give names or indices."""
+        """Never ask for or choose these arms again. Give names or indices.
+
+        Unless the algorithm is `AnytimeRacing`, the decision must not depend on the rewards.
+        """
         self._ledger.withdraw(
             self._ledger.roster.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
         )
@@ -207,7 +222,10 @@ class Experiment:
             self._ledger.stop()
             return self._ledger.standing().result()
 
-    def run(self, pull: Pull | Score, *, executor: Executor | None = None) -> Result:
+    def run(
+        self, pull: Pull | Score, *, executor: Executor | None = None,
+        bounds: tuple[float, float] | None = None,
+    ) -> Result:  # fmt: skip
         """Ask, call `pull` and tell, until the experiment is done. It may be killed and run again.
 
         Args:
@@ -215,6 +233,7 @@ class Experiment:
                 arm's sum of rewards. If a run is killed inside it, those pulls are asked for again.
                 With `items`, it is `ItemOracle`'s `score`, and each call is saved as it returns.
             executor: With `items`, it scores several arms at once.
+            bounds: As for `tell`. Sums that were refused for want of them are then counted.
         """
         scorer = None
         if self._ledger.items is not None:
@@ -223,6 +242,8 @@ class Experiment:
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
         elif executor is not None:
             raise ValueError("an executor is for an experiment with items")
+        if bounds is not None and not self.done:
+            self._declare_and_count_the_refused(self._ledger.rewards_with(bounds))
         with self._ledger.facts() as facts:
             if not facts.done:
                 self._ledger.player(facts)  # If it cannot go on, no pull is wasted.
@@ -231,10 +252,33 @@ class Experiment:
             if scorer is not None:
                 self._score(scorer)
             elif owed.arms.size:
-                sums = pull(np.array(owed.arms), owed.pulls.copy())
-                self.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
+                self._tell_or_keep(owed, pull(np.array(owed.arms), owed.pulls.copy()))
             self.advance(round=owed.round)
         return result
+
+    def _tell_or_keep(self, owed: OpenRequest, sums: Any) -> None:
+        """Sums that are not binary are refused. They have been paid for, so they are kept."""
+        ledger = self._ledger
+        if not isinstance(ledger.settings.rewards, Binary):
+            self.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
+            return
+        told = ledger.roster.batch(owed.arms, owed.pulls, sums, Unbounded())
+        try:
+            told = ledger.roster.merged(told.arms, *told.totals, ledger.settings.rewards)
+        except ValueError as error:
+            with ledger.facts(write=True):
+                batches = ledger.store.batches_ever()
+                ledger.store.add_record("refused batch", told.arrays(), after_batch=batches)
+            raise ValueError(f"{error}. These sums are kept for run(pull, bounds=...)") from None
+        ledger.tell(owed.round, told, None)
+
+    def _declare_and_count_the_refused(self, rewards: RewardModel) -> None:
+        ledger = self._ledger
+        with ledger.facts(write=True) as facts:
+            ledger.declare(rewards)
+            if facts.refused and facts.refused.about["after_batch"] == ledger.store.batches_ever():
+                arms, totals = Told.from_arrays(facts.refused.arrays)
+                ledger.tell(facts.round, ledger.roster.merged(arms, *totals, rewards), None)
 
     def _score(self, scorer: Scorer) -> None:
         ledger = self._ledger
@@ -245,7 +289,7 @@ class Experiment:
         calls = list(zip(names, map(ledger.items.at, places), strict=True))
         for at, rewards in scorer.results(calls):
             hand_in_scored(
-                ledger, Scored(np.full(rewards.size, arms[at]), places[at], rewards), None
+                ledger, Scored(np.full(rewards.size, arms[at]), places[at], rewards), None, None
             )
 
     def progress(self) -> Progress:

@@ -1,7 +1,9 @@
-"""Brings a file of format 1 or 2 forward, in one transaction. Nothing else knows those formats.
+"""Brings a file of an earlier format forward, in one transaction. Nothing else knows those formats.
 
-They stored requests and totals, but no outcome and no result: the algorithm was played again for
-those. Here they come from the totals wherever that is possible, and otherwise from one last replay.
+Format 3 lacks only some kinds of rewards and of records, so it needs nothing but its new number.
+Formats 1 and 2 stored requests and totals, but no outcome and no result: the algorithm was played
+again for those. Here they come from the totals wherever that is possible, and otherwise from one
+last replay.
 """
 
 import os
@@ -32,6 +34,7 @@ from fastbandit.protocol.sets import UNKNOWN
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds
 
+_FIRST_WITH_RECORDS = 3
 _KEPT_TABLES, _NEW_TABLES = TABLES[:5], TABLES[5:]
 _OLD_TABLES = {
     "requests": "CREATE TABLE requests (round INTEGER PRIMARY KEY, checksum TEXT NOT NULL, "
@@ -53,8 +56,9 @@ def migrate(path: str | os.PathLike[str], store: Store, given: Algorithm | None)
     if not can_write:
         store.move_to_memory()
     with store.transaction(write=True):
-        if (version := store.version()) < FORMAT_VERSION:  # Or another process came first.
+        if (version := store.version()) < _FIRST_WITH_RECORDS:  # Or another process came first.
             _rewrite(store, _TABLES_OF_FORMAT.get(version, []), given)
+        store.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     store.is_read_only = not can_write
 
 

@@ -69,7 +69,7 @@ class Player:
     """Hears each round, and says what comes of it."""
 
     def __init__(self, algorithm: Algorithm, settings: Settings, rounds_played: int = 0) -> None:
-        self._settings, self.rounds = settings, 0
+        self.settings, self.rounds, self._rounds_skipped = settings, 0, 0
         procedure = prepared(algorithm, settings.n, settings.rewards)
         assert isinstance(procedure, RoundProcedure)  # Real arms have no law for a loop.
         goal, delta = procedure.goal, chance_or_none(getattr(algorithm, "delta", None))
@@ -99,7 +99,7 @@ class Player:
     def hear_answer(self, sums: Floats, pulls: Counts) -> None:
         """Close a round with a sum for so many pulls of each arm that was asked for, or NaN."""
         assert self.asked is not None
-        missing, offset = np.isnan(sums), self._settings.rewards.offset
+        missing, offset = np.isnan(sums), self.settings.rewards.offset
         sums = (sums - offset * pulls) * (self.asked.pulls / pulls)
         self._runner.answer(self.asked.answers(sums, missing if missing.any() else None))
         self.rounds, self.asked = self.rounds + 1, self._next_request()
@@ -107,7 +107,7 @@ class Player:
     def hear_items(self, round: ItemRound, withdrawn: Flags) -> None:
         """Close a round in which every arm that is not withdrawn has all its rewards."""
         assert self.asked is not None
-        table = round.rewards - self._settings.rewards.offset
+        table = round.rewards - self.settings.rewards.offset
         table[:, withdrawn[round.arms]] = np.nan
         self._runner.answer([ItemAnswer.of_one(self.asked.seeded, table)])
         self.rounds, self.asked = self.rounds + 1, self._next_request()
@@ -117,7 +117,7 @@ class Player:
 
         `late` is the part of `told` that belongs to earlier rounds.
         """
-        n = self._settings.n
+        n = self.settings.n
         parts = [told.of_every_arm(n)]
         if late.arms.size and self.terms.certificate == "pairwise":
             parts = [parts[0].minus(late.of_every_arm(n)), late.of_every_arm(n)]
@@ -126,24 +126,27 @@ class Player:
 
     def _answer_of(self, totals: Totals, withdrawn: Flags) -> Answer:
         assert self.asked is not None
-        n, offset = self._settings.n, self._settings.rewards.offset
+        n, offset = self.settings.n, self.settings.rewards.offset
         arms = np.flatnonzero((totals.pulls > 0) | withdrawn)
         pulls, sums = totals.take(arms)
         sweep = Sweep(ArmSets.shared(n, arms.astype(np.int32), 1), pulls, by_arm=True)
         return self.asked.seeded.answer(sweep, sums - offset * pulls, withdrawn[arms])
 
     def replay(
-        self, store: Store, same_pulls: bool = True, item_rounds: Sequence[ItemRound] = ()
-    ) -> int | None:
+        self, store: Store, same_pulls: bool = True, item_rounds: Sequence[ItemRound] = (),
+        first_record: int = 0,
+    ) -> int | None:  # fmt: skip
         """Hear the file's rounds. Return the first in which it asks for something else, if any.
 
         Without `same_pulls`, it need only ask for the same arms.
         """
-        withdrawn, answer, request = np.zeros(self._settings.n, dtype=bool), None, {}
+        withdrawn, answer, request = np.zeros(self.settings.n, dtype=bool), None, {}
         late = NOTHING
-        for _, about, arrays in store.records():
+        for id, about, arrays in store.records():
             if about["kind"] == "withdrawal":
                 withdrawn[arrays["arms"]] = True
+            elif id < first_record:
+                self.rounds = self._rounds_skipped = self.rounds + (about["kind"] == "round")
             elif about["kind"] == "late":
                 late = Told.from_arrays(arrays)
             elif about["kind"] == "answer":
@@ -169,13 +172,14 @@ class Player:
 
     def outcome(self) -> Outcome:
         """What it has made of the rounds so far."""
-        runner, nobody = self._runner, np.zeros(self._settings.n, dtype=bool)
+        runner, nobody = self._runner, np.zeros(self.settings.n, dtype=bool)
         if self.asked is None:
             end = runner.outcomes()
             assert end.estimates is not None
             status, chosen = STATUSES[end.status_codes[0]], (end.selected[0], end.estimates[0])
             return Outcome(self.terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
-        (best,), (estimates,) = runner.best_so_far() if self.rounds else ([NO_ARMS], [NO_MEANS])
+        has_heard = self.rounds > self._rounds_skipped
+        (best,), (estimates,) = runner.best_so_far() if has_heard else ([NO_ARMS], [NO_MEANS])
         request = self.asked.arms, self.asked.pulls
         return Outcome(
             self.terms,

@@ -22,6 +22,7 @@ from fastbandit.protocol.streams import trial_streams
 from fastbandit.reporting.text import json_ready
 from fastbandit.statistics.certificates import IntervalCertificate
 from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds
+from fastbandit.statistics.sample_ratio import OffPlan
 
 RESULT_NOT_STORED = (
     "this experiment ended before results were stored, and only its algorithm as it was then knows "
@@ -107,6 +108,16 @@ class Progress:
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for JSON. NaN and infinity become None."""
         return dict(json_ready(vars(self)))
+
+
+def off_plan_sentence(roster: Roster, round: int, off_plan: OffPlan) -> str:
+    """What to say of a round whose shares were far from its plan."""
+    arm, served, planned = off_plan
+    return (
+        f"In round {round}, {roster.call(arm)} had {100 * served:.3g}% of the pulls where "
+        f"{100 * planned:.3g}% were planned, which chance cannot explain. If results were lost, "
+        "the guarantee does not hold."
+    )
 
 
 class Standing:
@@ -207,12 +218,21 @@ class Standing:
             return NO_GUARANTEE
         epsilon = float(Context(3, ROUND_CEILING).create_decimal(repr(self.certified_epsilon)))
         promise = guarantees.by_rank(self._terms.k, epsilon, self.delta)
-        return self._among_the_rest(promise + self._rewards.proviso)
+        return self._with_provisos(promise + self._rewards.proviso, on_intervals=True)
 
-    def _among_the_rest(self, promise: str) -> str:
-        if promise == NO_GUARANTEE or not self._facts.withdrawn.any():
+    def _with_provisos(self, promise: str, on_intervals: bool = False) -> str:
+        if promise == NO_GUARANTEE:
             return promise
-        return f"{promise} Withdrawn arms do not count."
+        if self._facts.withdrawn.any():
+            promise += " Withdrawn arms do not count"
+            # Intervals hold for every arm, whichever are withdrawn and why.
+            for_any_reason = on_intervals or self._terms.certificate == "intervals"
+            promise += (
+                "." if for_any_reason else ", provided that no withdrawal depended on rewards."
+            )
+        if self._facts.off_plan:
+            promise += f" {off_plan_sentence(self._roster, *self._facts.off_plan)}"
+        return promise
 
     def _guarantee(self, status: Status | None) -> str:
         """What a result that ends so promises. Without a status, what it can still come to."""
@@ -222,10 +242,10 @@ class Standing:
             return self.promise_now()
         if status not in {None, Status.FINISHED} or facts.was_forced or lost_an_arm:
             return NO_GUARANTEE
-        promise = self._among_the_rest(self._terms.guarantee)
-        if self._unsteady and self._terms.certificate == "pairwise" and promise != NO_GUARANTEE:
-            return f"{promise} This holds of rounds that differ, if the arms kept their order."
-        return NO_GUARANTEE if self._unsteady else promise
+        terms = self._terms
+        if self._unsteady and terms.certificate == "pairwise" and terms.guarantee != NO_GUARANTEE:
+            return self._with_provisos(guarantees.under_drift(terms.k, terms.epsilon, self.delta))
+        return NO_GUARANTEE if self._unsteady else self._with_provisos(terms.guarantee)
 
     def store_result(self, store: Store, status: Status) -> None:
         """End the experiment in its file, with the best arms as they stand."""

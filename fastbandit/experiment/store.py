@@ -13,7 +13,7 @@ from fastbandit.experiment.database import Database
 from fastbandit.kernels.runtime.types import Array, Counts
 from fastbandit.kernels.statistics.totals import Totals
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MOST_ARMS = 4 * 10**7  # A batch takes 20 bytes an arm, and SQLite allows a row 10^9 bytes.
 _MOST_TEXT = 9 * 10**8
 _APPLICATION_ID = int.from_bytes(b"fbEx")
@@ -31,6 +31,7 @@ TABLES = (
     "CREATE TABLE attachments (id INTEGER PRIMARY KEY, about TEXT NOT NULL, "
     "checksum TEXT NOT NULL, arrays BLOB NOT NULL)",
 )
+_IS_FROM_ANALYZE = "name GLOB 'sqlite_stat[1-4]' AND sql GLOB 'CREATE TABLE sqlite_stat*'"
 _TYPES = {"arms": "<i4", "best": "<i4", "pulls": "<i8", "in_play": "u1", "keys": "<u8"}
 _TYPES |= {"places": "<i4"}
 _USUAL_TYPE = "<f8"
@@ -170,7 +171,8 @@ class Store(Database):
     def read_settings(self, tables: Sequence[str] = TABLES) -> tuple[Any, tuple[str, ...] | None]:
         """Make sure that the file is sound, and return its settings and names."""
         # This also keeps out triggers and views, which would run SQL from the file.
-        if {sql for (sql,) in self.execute("SELECT sql FROM sqlite_master")} != set(tables):
+        query = f"SELECT sql FROM sqlite_master WHERE ({_IS_FROM_ANALYZE}) IS NOT TRUE"
+        if {sql for (sql,) in self.execute(query)} != set(tables):
             raise self.damaged("its tables are not those of an experiment")
         if self.first_row("PRAGMA integrity_check(1)") != ("ok",):
             raise self.damaged("it fails SQLite's integrity check")

@@ -131,7 +131,8 @@ def intervals(
         pulls: How often each arm has been pulled: one number, or one for each.
         sums: (n,) the sum of each arm's rewards. The bounds come in this order.
         delta: The chance that any bound ever fails.
-        bounds: The least and the greatest reward of one pull. By default 0 and 1.
+        bounds: The least and the greatest reward of one pull. With neither this nor `sd`, each
+            pull is a success or a failure.
         sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
             one pull, as one number or one for each arm.
 

@@ -173,6 +173,27 @@ class Bounded(RewardModel):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Binary(Bounded):
+    """Every pull is a success or a failure."""
+
+    def impossible_sum(self, sums: Floats, pulls: Array) -> tuple[int, str] | None:
+        """The place of the first sum that its pulls cannot give, and what is wrong with it."""
+        counts = np.clip(np.rint(sums), 0, pulls)
+        if (impossible := np.abs(sums - counts) > _ROUNDING * np.maximum(counts, 1)).any():
+            at = impossible.argmax()
+            return int(at), (
+                f"must be from 0 to {int(pulls[at]):,} and whole, as each pull is a success or a "
+                f"failure, got {sums[at]:.15g}. For other rewards, give the least and the greatest "
+                "that one pull can pay, with bounds= or --bounds LOW HIGH"
+            )
+        return None
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `reward_model` that give this one, as JSON values."""
+        return {"minimize": self.minimize}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SubGaussian(RewardModel):
     """Each arm's rewards have tails no heavier than a normal law's with its `sd`."""
 
@@ -216,7 +237,7 @@ class Unbounded(RewardModel):
         """What every guarantee on these rewards must add, with a space before it."""
         return (
             " This assumes that the difference between two arms on an item is symmetric about its "
-            "mean, as a normal one is. Otherwise it is approximate, as a t-test is."
+            "mean, as a normal one is. Otherwise nothing is promised."
         )
 
     def arguments(self) -> dict[str, Any]:
@@ -224,7 +245,7 @@ class Unbounded(RewardModel):
         raise NotImplementedError
 
 
-UNIT_INTERVAL = Bounded()
+UNIT_INTERVAL, BINARY = Bounded(), Binary()
 
 
 def reward_model(
@@ -235,7 +256,7 @@ def reward_model(
     minimize: object = False,
     items: float | None = None,
 ) -> RewardModel:
-    """The model for a user's arguments. With neither `bounds` nor `sd`, rewards are in [0, 1]."""
+    """The model for a user's arguments. Without `bounds`, `sd` or `items`, rewards are binary."""
     if sd is not None:
         if items is not None:
             raise ValueError("rewards on a set of items need bounds, and take no sd")
@@ -244,6 +265,8 @@ def reward_model(
                 f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}"
             )
         return SubGaussian.checked(sd, n).directed(minimize)
+    if bounds is None and items is None:
+        return BINARY.directed(minimize)
     ends = checks.reals(
         "bounds", (0, 1) if bounds is None else bounds, -LARGEST_REWARD, LARGEST_REWARD
     )

@@ -20,7 +20,7 @@ class Steadiness:
     """
 
     def __init__(self, n: int, rewards: RewardModel) -> None:
-        self._n, self._rewards, self._round = n, rewards, 1
+        self._n, self.rewards, self._round = n, rewards, 1
         self._cuts: dict[int, Totals] = {}
 
     def close_round(self, so_far: Totals) -> None:
@@ -46,7 +46,7 @@ class Steadiness:
 
     def _evidence(self, arms: Counts, before: Totals, after: Totals, both: Totals) -> Floats:
         """The logarithm of the likelihood ratio of two means against one."""
-        rewards, pooled, evidence = self._rewards, both.means(0.0), np.zeros(arms.size)
+        rewards, pooled, evidence = self.rewards, both.means(0.0), np.zeros(arms.size)
         for side in (before, after):
             if isinstance(rewards, SubGaussian):
                 sd = np.broadcast_to(rewards.sd, self._n)[arms]

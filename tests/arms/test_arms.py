@@ -91,7 +91,7 @@ def test_an_oracle_is_called_once_a_round_with_copies():
     [
         ([1], ValueError, "each of 2 arms, got 1"),
         ([1, np.nan], ValueError, r"sums\[1\] is nan"),
-        ([1, -1], ValueError, "sum of arm 1 must be from 0 to 2952"),
+        ([1, -1], ValueError, "sum of arm 1 must be from 0 to 2,952"),
         ([1e9, 1], ValueError, "sum of arm 0"),
         (None, TypeError, "real numbers, got None"),
     ],

@@ -26,6 +26,48 @@ def test_a_function_gives_the_tables_run_on_any_sequence(kind):
         assert facts(fb.run(RACE, arms, rng=5)) == facts(fb.run(RACE, fb.ItemTable(SCORES), rng=5))
 
 
+WORDS = [f"q{at}" for at in range(700)]
+BY_WORD = pd.DataFrame(SCORES, WORDS)
+
+
+@pytest.mark.parametrize(
+    ("items", "score"),
+    [
+        (range(700), lambda arm, items: pd.Series(SCORES[:, arm])[items].sort_values()),
+        (WORDS, lambda arm, items: BY_WORD[arm][items].sort_values()),
+        (WORDS, lambda arm, items: items.sort() or BY_WORD[arm][items].to_dict()),
+        (WORDS, lambda arm, items: BY_WORD[arm][items].reset_index(drop=True).sort_values()),
+        (WORDS, lambda arm, items: BY_WORD[arm][items].reset_index(drop=True)),
+        (BY_WORD, lambda arm, items: items.sort_values(arm)[arm]),
+        (pd.Series(WORDS), lambda arm, items: BY_WORD[arm][items].sort_index()),
+    ],
+)
+def test_labelled_rewards_are_matched_to_their_items(items, score):
+    expected = facts(fb.run(RACE, fb.ItemTable(SCORES), rng=5))
+    assert facts(fb.run(RACE, fb.ItemOracle(4, score, items), rng=5)) == expected
+    if items is WORDS:
+        assert facts(fb.Experiment.create(None, RACE, 4, items=items, rng=5).run(score)) == expected
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_a_function_that_changes_its_items_does_no_harm(kind):
+    def replacing(arm, items):
+        rewards, items[:] = SCORES[items, arm], [-1] * len(items)
+        return rewards
+
+    arms = fb.ItemOracle(4, replacing, kind(range(700)))
+    assert facts(fb.run(RACE, arms, rng=5)) == facts(fb.run(RACE, fb.ItemTable(SCORES), rng=5))
+    arms = fb.ItemOracle(4, lambda arm, items: items.sort() or SCORES[items, arm], kind(range(700)))
+    with pytest.raises(ValueError, match="has rearranged or shortened the items"):
+        fb.run(RACE, arms)
+
+
+def test_labels_that_could_be_places_or_items_are_refused():
+    arms = fb.ItemOracle(4, lambda arm, _: pd.Series(SCORES[:, arm]), range(700))
+    with pytest.raises(ValueError, match="in two ways"):
+        fb.run(fb.UniformAllocation(budget=10**4), arms)
+
+
 def test_rewards_far_from_zero_give_the_same_run():
     plain, far = (
         fb.run(RACE, fb.ItemTable(scores), rng=0) for scores in (SCORES, 1e12 + 4 * SCORES)
@@ -35,7 +77,7 @@ def test_rewards_far_from_zero_give_the_same_run():
 
 def test_each_guarantee_says_what_it_is_about():
     assert fb.run(RACE, fb.ItemTable(SCORES)).guarantee.endswith("over these 700 items.")
-    for bounds, ending in {(0, 1): "is the best.", None: "as a t-test is."}.items():
+    for bounds, ending in {(0, 1): "is the best.", None: "Otherwise nothing is promised."}.items():
         arms = fb.ItemOracle(2, lambda arm, seeds: [arm] * len(seeds), bounds=bounds)
         assert fb.run(RACE, arms).guarantee.endswith(ending)
 
@@ -43,12 +85,11 @@ def test_each_guarantee_says_what_it_is_about():
 @pytest.mark.parametrize(
     ("reply", "options", "message"),
     [
-        (lambda n: [3] * n, {}, "'a' a reward of 3, outside the bounds 0 and 1.*bounds=None"),
-        (lambda n: [3] * n, {"items": range(9)}, "hold every reward$"),
+        (lambda n: [3] * n, {}, "'a' a reward of 3, outside the bounds 0 and 1.*clip the rewards"),
         (lambda n: [np.nan] * n, {"bounds": None}, "gave for 'a' must be finite"),
         (lambda n: [None] * n, {}, "real numbers"),
         (lambda n: [0] * (n + 1), {}, "one for each of"),
-        (lambda n: dict.fromkeys(range(n), 0), {}, "not a dict"),
+        (lambda n: dict.fromkeys(range(n), 0), {}, "have labels, but not those of its items"),
         (lambda _n: 0.5, {}, "1 dimension"),
         (None, {"items": range(9), "bounds": None}, "needs bounds"),
         (None, {"items": {1, 2}}, "must be a sequence"),
@@ -63,11 +104,11 @@ def test_a_bad_function_or_argument_is_refused(reply, options, message):
 
 def test_a_frame_gives_names_and_a_missing_cell_a_message():
     frame = pd.DataFrame({"a": [True, False], "b": pd.array([1, 1], "Int64"), "c": [0.5, 0.25]})
-    table = fb.ItemTable(frame)
+    table = fb.ItemTable(frame, frame.columns)
     assert (table.names, table.means.tolist()) == (("a", "b", "c"), [0.5, 1, 0.375])
     frame.loc[1, "b"] = pd.NA
     with pytest.raises(ValueError, match=r"1 cell\(s\) are missing, such as arm 'b' in row 1"):
-        fb.ItemTable(frame)
+        fb.ItemTable(frame[["a", "b"]])
     with pytest.raises(ValueError, match="arm 1 in row 0 is 2, outside"):
         fb.ItemTable([[0, 2]], bounds=(0, 1))
 

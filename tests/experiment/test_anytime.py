@@ -12,14 +12,14 @@ from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics import intervals
 from fastbandit.statistics.rewards import UNIT_INTERVAL
 from fastbandit.statistics.steadiness import FALSE_ALARM, Steadiness
-from tests.helpers import PAC, ROUND_BASED, facts, world
+from tests.helpers import PAC, ROUND_BASED, facts, served_off_plan, world
 from tests.laws import ALPHA, evenness
 
 MEANS, NAMES = np.array([0.2, 0.8, 0.5, 0.45]), ["a", "b", "c", "d"]
 
 
 def exactly(arms, pulls):
-    return pulls * MEANS[arms]
+    return np.round(pulls * MEANS[arms])
 
 
 def serve(experiment):
@@ -170,6 +170,7 @@ def test_hostile_serving_breaks_fixed_sample_intervals_but_not_ours(monkeypatch)
     assert stats.binom.sf(broken_promises()[0] - 1, 150, 0.5) < ALPHA
 
 
+@served_off_plan
 def test_it_finishes_within_delta_when_rounds_are_served_badly():
     rng, means, wrong = np.random.default_rng(0), np.array([0.45, 0.45, 0.551, 0.45]), 0
     for seed in range(100):
@@ -253,6 +254,7 @@ def test_a_best_arm_that_ill_luck_puts_out_comes_back():
     assert (result.status, result.selected.tolist()) == ("finished", [0])
 
 
+@served_off_plan
 @pytest.mark.parametrize("model", [{}, {"sd": 0.5}, {"bounds": (0, 1), "minimize": True}])
 @pytest.mark.parametrize("change", [lambda day: 0.2 * (day == 5), lambda day: 0.0015 * day])
 def test_rounds_that_contradict_one_another_void_the_intervals(model, change, tmp_path):
@@ -260,7 +262,7 @@ def test_rounds_that_contradict_one_another_void_the_intervals(model, change, tm
     experiment = fb.Experiment.create(tmp_path / "e.db", algorithm, NAMES, **model)
     for day in range(1, 61):
         worse = 0.4 + change(day) * (1 if "minimize" in model else -1)  # The others tie.
-        sums = 2000 * np.array([0.4, worse, 0.4, 0.4])
+        sums = np.round(2000 * np.array([0.4, worse, 0.4, 0.4]))
         experiment.tell(round=day, arms=NAMES, pulls=2000, sums=sums)
         assert day > 4 or experiment.progress().unsteady is None
         if experiment.progress().unsteady:

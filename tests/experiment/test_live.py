@@ -9,7 +9,7 @@ import pytest
 
 import fastbandit as fb
 from fastbandit.experiment.store import Store
-from tests.helpers import PAC, ROUND_BASED, facts, python, world
+from tests.helpers import PAC, ROUND_BASED, facts, python, served_off_plan, world
 
 MEANS = np.linspace(0.1, 0.9, 9)
 NAMES = ["a", "b", "c"]
@@ -116,6 +116,7 @@ def test_progress_and_what_is_owed(experiment):
     assert (after.best_names, after.estimates.tolist()) == (("a",), [0.9])
 
 
+@served_off_plan
 def test_extra_pulls_are_scaled_and_keep_the_guarantee():
     algorithm = fb.Racing(**PAC, rounds=1)
     experiment = fb.Experiment.create(None, algorithm, 2, bounds=(0.1, 0.7))
@@ -123,11 +124,8 @@ def test_extra_pulls_are_scaled_and_keep_the_guarantee():
     experiment.tell(round=1, arms=[0, 1], pulls=pulls, sums=[sum([0.7] * pulls[0]), 0.3 * pulls[1]])
     experiment.advance()
     result = experiment.result
-    assert (result.selected[0], result.pulls, result.guarantee) == (
-        0,
-        pulls.sum(),
-        algorithm.guarantee,
-    )
+    assert (result.selected[0], result.pulls) == (0, pulls.sum())
+    assert result.guarantee.startswith(algorithm.guarantee)
     assert 0.7 - 1e-12 < result.estimates[0] <= 0.7
     for call in (experiment.ask, experiment.advance):
         with pytest.raises(ValueError, match="is done"):
@@ -136,7 +134,7 @@ def test_extra_pulls_are_scaled_and_keep_the_guarantee():
 
 @pytest.mark.parametrize("name", AS_ASKED)
 def test_an_arm_that_cannot_be_served_does_not_jam_it(name):
-    experiment = fb.Experiment.create(None, ROUND_BASED[name](2), 9, rng=0)
+    experiment = fb.Experiment.create(None, ROUND_BASED[name](2), 9, rng=0, bounds=(0, 1))
     while not experiment.done:
         owed = experiment.ask()
         arms, pulls = owed.arms[owed.arms != 8], owed.pulls[owed.arms != 8] // 2
@@ -266,7 +264,7 @@ def test_a_forced_round_of_format_1_keeps_its_rule(name, end, tmp_path):
     assert (result.selected.tolist(), result.pulls, result.rounds) == end
 
 
-@pytest.mark.parametrize("model", [{}, {"sd": 0.5}])
+@pytest.mark.parametrize("model", [{"bounds": (0, 1)}, {"sd": 0.5}])
 @pytest.mark.parametrize("name", sorted(set(AS_ASKED) - {"me-as"}))
 def test_an_arm_that_goes_unserved_later_never_wins(name, model):
     experiment = fb.Experiment.create(None, ROUND_BASED[name](1), 3, rng=0, **model)

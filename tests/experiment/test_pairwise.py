@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 import fastbandit as fb
+from tests.helpers import served_off_plan
+
+pytestmark = served_off_plan
 
 NAMES, RATES = ["a", "b", "c"], np.array([0.50, 0.47, 0.44])
 ALGORITHM = fb.PairwiseRacing(epsilon=0, delta=1e-9)
@@ -97,7 +100,12 @@ def test_days_that_differ_void_the_intervals_but_not_the_guarantee():
         test.advance()
     assert test.progress().unsteady
     assert np.isnan(test.result.table["lower"]).all()
-    assert test.result.guarantee.startswith(ALGORITHM.guarantee)
+    assert "is the best, provided that the arms kept their order" in test.result.guarantee
+    test = fb.Experiment.create(None, fb.PairwiseRacing(epsilon=0.001, delta=1e-9), NAMES, rng=0)
+    for shift in (0, 0.3):
+        day(test, 1000, RATES + shift)
+        test.advance()
+    assert "more than 0.001 behind the best arm in every round" in test.progress().guarantee
 
 
 def test_a_withdrawal_keeps_only_the_rounds_that_other_arms_led():
@@ -113,3 +121,4 @@ def test_a_withdrawal_keeps_only_the_rounds_that_other_arms_led():
     lost.withdraw(["b"])
     lost.advance()
     assert lost.result.names == ("c",)
+    assert "provided that no withdrawal depended on rewards" in lost.result.guarantee

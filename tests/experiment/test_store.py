@@ -93,7 +93,7 @@ batch = dict(round=1, arms=np.arange(2000), pulls=10**9, sums=np.arange(2000))
 experiment.tell(**batch)
 room = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(sys.argv[1]), room[1]))
-for call in (lambda: experiment.tell(**batch), experiment.advance):
+for call in (lambda: experiment.tell(**batch, label="more"), experiment.advance):
     try:
         call()
     except OSError as error:
@@ -121,7 +121,7 @@ def test_create_never_overwrites_and_open_never_creates(path):
         (lambda path: path.write_text("name,mean\n" * 100), "not a fastbandit experiment"),
         (lambda path: path.write_bytes(b""), "not a fastbandit experiment"),
         (lambda path: sql(path, "PRAGMA application_id = 0"), "not a fastbandit experiment"),
-        (lambda path: sql(path, "PRAGMA user_version = 4"), "newer fastbandit"),
+        (lambda path: sql(path, "PRAGMA user_version = 5"), "newer fastbandit"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "damaged"),
         (lambda path: sql(path, "UPDATE records SET arrays = zeroblob(24250)"), "damaged"),
         (lambda path: sql(path, "UPDATE settings SET content = '{}'"), "damaged"),

@@ -19,6 +19,7 @@ _ASK = (
     "or as a log that has grown, add --running-totals. If a column has an id for each row, name "
     "it with --id-column. The flag is remembered for files with these columns"
 )
+_KEEP_THE_LATEST = "keep only the latest, as with --where date=DATE, and add --running-totals"
 _ROUNDING = 1e-9
 
 
@@ -58,6 +59,8 @@ def hand_in(
     with ledger.facts(write=True) as facts:
         file = _File(ledger, facts, results)
         if label:
+            if not way.new_rows:
+                results.refuse_running_totals(_KEEP_THE_LATEST)
             return file.count_under(label, way, results.round_for(ledger, round, label))
         if results.sheet_at is not None and not way.running_totals:
             round = results.round_for(ledger, round, None)
@@ -118,6 +121,7 @@ class _File:
         if twins and (not way.new_rows or (may_be_old and not given.new_rows)):
             raise ValueError(f"{self._name} has just the results of an earlier file. {_ASK}")
         if not way.new_rows:
+            self._results.refuse_running_totals(_KEEP_THE_LATEST)
             self._refuse_unless_new(self._facts.files, self._all_so_far(with_earlier=True))
         return self._count_rows(self._every_row, round, [])
 

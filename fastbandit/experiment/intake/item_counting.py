@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastbandit import checks
 from fastbandit.experiment.intake.counting import Receipt
 from fastbandit.experiment.items import ItemRounds, Scored
 from fastbandit.experiment.ledger import Ledger, check_label
@@ -9,7 +10,7 @@ from fastbandit.experiment.ledger import Ledger, check_label
 _ROUNDING = 1e-14  # A spreadsheet keeps 15 digits.
 
 
-def hand_in_scored(ledger: Ledger, scored: Scored, label: str | None) -> Receipt:
+def hand_in_scored(ledger: Ledger, scored: Scored, round: int | None, label: str | None) -> Receipt:
     """Record those of these checked rewards that the open round is owed."""
     check_label(label)
     with ledger.facts(write=True) as facts:
@@ -21,6 +22,11 @@ def hand_in_scored(ledger: Ledger, scored: Scored, label: str | None) -> Receipt
         new = scored.take(are_open & ~were_told & ~facts.withdrawn[scored.arms])
         repeated, labels = int(were_told.sum()), []
         unasked = scored.arms.size - repeated - new.arms.size
+        is_a_retry = round is not None and checks.whole("round", round, 1) < facts.round
+        if round not in {None, facts.round} and (new.arms.size or not is_a_retry):
+            raise ValueError(
+                f"these results are for round {round}, but round {facts.round} is open"
+            )
         if new.arms.size or not repeated:
             facts.require_open()
             if not new.arms.size:

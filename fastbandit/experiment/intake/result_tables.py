@@ -13,10 +13,11 @@ from fastbandit.experiment.store import NOTHING, Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.reporting.text import shielded
-from fastbandit.statistics.rewards import RewardModel
+from fastbandit.statistics.rewards import Binary, RewardModel
 from fastbandit.tables.columns import ColumnNames, find_shape, refuse_second_outcome
 from fastbandit.tables.names import find_names, refuse_mixed_rows, refuse_rounded_ids
 from fastbandit.tables.numbers import Kind, is_number
+from fastbandit.tables.running_totals import CountSeries
 from fastbandit.tables.table import ReadOptions, Table, TableSource
 from fastbandit.tables.totals import drop_totals
 
@@ -49,6 +50,21 @@ class ResultTable:
             row = np.arange(self.arms.size)[rows][(places == fault[0]).argmax()]
             raise self.table.error(row, self.number_columns[0], f"the sum {fault[1]}")
         return self.roster.merged(arms, pulls, sums, self.rewards)
+
+    def _series(self) -> CountSeries:
+        pulls, sums = self.totals
+        can_fall = getattr(self.rewards, "low", -1) < 0
+        counts = [pulls] if can_fall else [pulls, sums]
+        return CountSeries(self.table, self.arms, self.arm_columns[-1], counts)
+
+    def refuse_running_totals(self, if_so: str) -> None:
+        """Ask about counts that may each be an arm's total so far."""
+        if not self.row_is_a_pull and self.sheet_at is None:
+            self._series().refuse_if_they_could_be_totals(if_so)
+
+    def latest(self) -> Flags:
+        """Each arm's last row, where the rows are running totals."""
+        return np.ones(self.arms.size, bool) if self.row_is_a_pull else self._series().latest()
 
     def tell(
         self,
@@ -136,8 +152,10 @@ def read_results(
         is_arm=(lambda text: _named(roster, text) >= 0) if by_name else is_number,
     )  # fmt: skip
     pulls, sums = pulls[rows], sums[rows]
-    if is_log and (fault := rewards.impossible_sum(sums, pulls)):
-        raise table.error(fault[0], summed, f"the sum {fault[1]}")
+    # Of counts, only an arm's total must be within its range. A fraction shows in any row.
+    checked = np.flatnonzero(is_log | (isinstance(rewards, Binary) & (sums % 1 != 0)))
+    if fault := rewards.impossible_sum(sums[checked], pulls[checked]):
+        raise table.error(checked[fault[0]], summed, f"the sum {fault[1]}")
     arms = arms_in(table, roster, arm_at, by_name)
     if sheet_at is None:
         refuse_mixed_rows(table, arms, settled, is_log)
