@@ -9,11 +9,8 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks.suite.workloads import PAC
-from fastbandit.experiment.intake import counting
-from fastbandit.experiment.intake.result_tables import read_results
-from fastbandit.experiment.ledger import Ledger
-from fastbandit.tables.columns import ColumnNames
-from fastbandit.tables.table import ReadOptions
+from fastbandit.experiment.file import ToldTable
+from fastbandit.experiment.opening import open_file
 
 
 def _calls(count, folder):
@@ -39,11 +36,7 @@ def _daily_logs(count, folder):
         log.write_text(
             "id,arm,reward\n" + "".join(f"{at},{'ab'[at % 2]},{at % 3 % 2}\n" for at in ids)
         )
-        ledger = Ledger.open(folder / "e.db")
-        table = read_results(
-            log, ledger.roster, ledger.settings.rewards, ColumnNames(), ReadOptions()
-        )
-        counting.hand_in(ledger, table, counting.Way(), None, None)
+        open_file(folder / "e.db").tell_table(ToldTable(log))
 
 
 def _seconds(job, count):

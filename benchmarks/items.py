@@ -8,7 +8,7 @@ import numpy as np
 
 import fastbandit as fb
 from examples.inventory import POLICIES, daily_cost
-from fastbandit.algorithms.racing.item_race import PACE, STYLE
+from fastbandit.algorithms.racing.on_items.race import TUNING
 from fastbandit.reporting.text import rounded
 
 DATA = Path(__file__).parents[2] / "shared/data"
@@ -35,7 +35,7 @@ def numpy_twin(table, epsilon, delta, rng):
     margins = np.array([[0.0], [epsilon]] if epsilon else [[0.0]])
     live, sums, squares, bets = np.arange(n), np.zeros(n), np.zeros(n), np.zeros((len(margins), n))
     leader, weight, seen, pulls = None, 0.0, 0, 0
-    count = min(PACE.first_items, PACE.first_share * total)
+    count = min(TUNING.first_items, TUNING.first_share * total)
     for rounds in range(1, total + 1):
         stop = min(seen + math.ceil(count), total)
         rewards, start = table[order[seen:stop]][:, live].astype(np.float64), seen
@@ -46,14 +46,14 @@ def numpy_twin(table, epsilon, delta, rng):
             size = max(min(int(min(max(0.35 * seen, 4), (total - seen) / 20, 256)), stop - seen), 1)
             block = rewards[seen - start : seen - start + size]
             if seen:
-                lead, variance = sums[leader] - sums, (squares + STYLE.prior_squares) / weight
+                lead, variance = sums[leader] - sums, (squares + TUNING.prior_squares) / weight
                 ceiling, error = (
                     (-margins * total - lead) / (total - seen),
                     np.sqrt(variance / seen),
                 )
-                edge = lead / seen - ceiling - STYLE.caution * error
-                edge = (edge + np.hypot(edge, STYLE.hope * error)) / 2
-                stake = STYLE.trust * edge / (variance + edge**2)
+                edge = lead / seen - ceiling - TUNING.caution * error
+                edge = (edge + np.hypot(edge, TUNING.least_edge * error)) / 2
+                stake = TUNING.kelly_fraction * edge / (variance + edge**2)
                 stake = np.minimum(stake, 0.9 / np.maximum(1 + ceiling, 0.225))
                 factors = 1 - stake * ceiling + stake * (block[:, [leader]] - block)[:, None]
                 gains = np.where(ceiling < -1 - 1e-9, 1e3, np.log(factors.prod(0)))
@@ -62,7 +62,7 @@ def numpy_twin(table, epsilon, delta, rng):
                 out |= bets.min(0) >= level
             sums, seen = sums + block.sum(0), seen + size
             best = np.where(out, -np.inf, sums).argmax()
-            if leader is None or sums[best] - sums[leader] > STYLE.loyalty * epsilon * seen:
+            if leader is None or sums[best] - sums[leader] > TUNING.loyalty * epsilon * seen:
                 squares[best if leader is None else leader] = squares[best]
                 leader, bets[:], squares, weight = best, bets.min(0), squares / 2, weight / 2
             misses = block[:, [leader]] - block - (sums[leader] - sums) / seen
@@ -71,7 +71,7 @@ def numpy_twin(table, epsilon, delta, rng):
             break
         leader, kept = leader - np.count_nonzero(out[:leader]), ~out
         live, sums, squares, bets = live[kept], sums[kept], squares[kept], bets[:, kept]
-        count = PACE.growth * seen * (pulls / (seen * live.size)) ** PACE.thinning
+        count = TUNING.growth * seen * (pulls / (seen * live.size)) ** TUNING.thinning
     return live[leader], pulls, rounds
 
 

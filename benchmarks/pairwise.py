@@ -30,24 +30,31 @@ def tuned_cases():
 
 
 def unseen_cases():
+    """The same for arms that no search has seen."""
     rng = np.random.default_rng(1)
     ratings = fb.Categorical([1, 2, 3, 4, 5], rng.dirichlet([3] * 5, 40))
     unequal = fb.Gaussian(rng.random(12), np.geomspace(0.1, 10, 12))
     return [
-        ("0.9 and 0.1", fb.Bernoulli([0.9, 0.1]), 1, 0),
-        ("Rates of 4% and 4.4%", fb.Bernoulli([0.04, 0.044]), 1, 0),
-        ("8 accuracies from 0.9 to 0.97", fb.Bernoulli(np.linspace(0.9, 0.97, 8)), 1, 0.005),
-        ("500 rates from Beta(4, 396)", fb.Bernoulli(rng.beta(4, 396, 500)), 1, 0.001),
-        ("40 items rated 1 to 5", ratings, 3, 0.05),
-        ("100 Gaussian arms", fb.Gaussian(rng.normal(size=100), 3), 1, 0.05),
-        ("12 with sds from 0.1 to 10", unequal, 2, 0.05),
-        ("Normal, n = 300", normal(300, rng=5), 10, 0.02),
-        ("Uniform, n = 20,000", uniform(20_000, rng=5), 1, 0.005),
-        ("Normal, n = 500", normal(500, rng=6), 100, 0.02),
+        ("0.9 and 0.1", fb.Bernoulli([0.9, 0.1]), 1, 0, 0.05),
+        ("Rates of 4% and 4.4%", fb.Bernoulli([0.04, 0.044]), 1, 0, 0.05),
+        ("8 accuracies from 0.9 to 0.97", fb.Bernoulli(np.linspace(0.9, 0.97, 8)), 1, 0.005, 0.05),
+        ("500 rates from Beta(4, 396)", fb.Bernoulli(rng.beta(4, 396, 500)), 1, 0.001, 0.05),
+        ("40 items rated 1 to 5", ratings, 3, 0.05, 0.05),
+        ("100 Gaussian arms", fb.Gaussian(rng.normal(size=100), 3), 1, 0.05, 0.05),
+        ("12 with sds from 0.1 to 10", unequal, 2, 0.05, 0.05),
+        ("Normal, n = 300", normal(300, rng=5), 10, 0.02, 0.05),
+        ("Uniform, n = 20,000", uniform(20_000, rng=5), 1, 0.005, 0.05),
+        ("Normal, n = 500", normal(500, rng=6), 100, 0.02, 0.05),
+        ("0.3 among 499 of 0.22", segment(500, high=0.3, low=0.22), 1, 0, 0.05),
+        ("4 of 0.8 among 56 of 0.7", segment(60, k=4, high=0.8, low=0.7), 4, 0.02, 0.01),
+        ("50 means of 0.2", fb.Bernoulli([0.2] * 50), 2, 0.03, 0.05),
+        ("3,000 means from Beta(2, 5)", fb.Bernoulli(rng.beta(2, 5, 3000)), 3, 0.02, 0.1),
+        ("6 means from 0.35 to 0.62", fb.Bernoulli([0.62, 0.6, 0.55, 0.5, 0.5, 0.35]), 1, 0, 0.001),
+        ("10 Gaussian arms, evenly spaced", fb.Gaussian(np.linspace(0, 1, 10), 1), 2, 0, 0.05),
     ]  # fmt: skip
 
 
-def _savings(cases, averaged):
+def _savings(cases):
     yield [
         "arms",
         "k",
@@ -71,16 +78,16 @@ def _savings(cases, averaged):
         excess = "" if epsilon else f"{pulls / fb.lower_bound(arms, k, 0, delta).pulls:.1f}"
         rounds = f"{ours.rounds.mean():.1f}"
         yield [name, k, epsilon, rounded(pulls), rounds, f"{savings[-1]:.2f}", excess]
-    mean = np.exp(np.log(savings[:averaged]).mean())
-    yield [f"Geometric mean of the first {averaged}", "", "", "", "", f"{mean:.2f}", ""]
+    mean = np.exp(np.log(savings).mean())
+    yield ["Geometric mean", "", "", "", "", f"{mean:.2f}", ""]
 
 
 def savings():
-    return _savings(tuned_cases(), 12)
+    return _savings(tuned_cases())
 
 
 def unseen():
-    return _savings([(*case, 0.05) for case in unseen_cases()], 10)
+    return _savings(unseen_cases())
 
 
 def by_pull():

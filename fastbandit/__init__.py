@@ -26,10 +26,10 @@ from fastbandit.algorithms.halving.aggressive_elimination import AggressiveElimi
 from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
-from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.anytime.algorithm import AnytimeRacing
 from fastbandit.algorithms.racing.batch_racing import BatchRacing
-from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
-from fastbandit.algorithms.racing.racing import Racing
+from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
+from fastbandit.algorithms.racing.staged.algorithm import Racing
 from fastbandit.arms.base import Arms
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
@@ -40,17 +40,17 @@ from fastbandit.arms.item_table import ItemTable
 from fastbandit.arms.oracle import Oracle
 from fastbandit.arms.reading import read_arms
 from fastbandit.comparison.bound import LowerBound, lower_bound
-from fastbandit.comparison.costs import compare
-from fastbandit.comparison.table import Cost
+from fastbandit.comparison.compare import compare
+from fastbandit.comparison.rows import Cost
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.play import Request, top_k
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
+from fastbandit.experiment.assessment import OpenRequest, Progress
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.standing import OpenRequest, Progress
 from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.protocol.limits import Status
-from fastbandit.reporting.progress import announce_compiling
+from fastbandit.reporting.progress_bar import announce_compiling
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
 from fastbandit.statistics.intervals import intervals

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import importlib
 import re
 import sys
 
@@ -60,7 +61,7 @@ def test_there_is_no_import_cycle():
 
 def test_the_engine_knows_no_particular_arms():
     used = {to for own, targets in imports().items() if own.startswith("engine") for to in targets}
-    assert {name for name in used if name.startswith("arms")} == {"arms.base", "arms.workspace"}
+    assert {name for name in used if name.startswith("arms")} == {"arms.base"}
 
 
 def test_the_public_names_are_these_and_no_more():
@@ -94,7 +95,7 @@ def test_no_kernel_is_compiled_twice():
     modules = [
         module
         for name, module in sys.modules.items()
-        if name.startswith(("fastbandit.kernels", "fastbandit.rules"))
+        if name.startswith(("fastbandit.algorithms", "fastbandit.kernels", "fastbandit.rules"))
     ]
     kernels = {
         item for module in modules for item in vars(module).values() if hasattr(item, "py_func")
@@ -120,3 +121,18 @@ def test_scipy_is_imported_only_under_the_compilers_lock():
     """Two threads that import its parts at once can deadlock."""
     for file in (ROOT / "fastbandit").rglob("*.py"):
         assert not re.search(r"^ +(from|import) scipy", file.read_text("utf-8"), re.M), file
+
+
+def test_compiled_code_lives_where_the_disk_cache_looks():
+    """The cache of a kernel is keyed on `kernels` and on its own part of the package."""
+    for name in imports():
+        module, part = (
+            importlib.import_module(f"fastbandit.{name}") if "__" not in name else fb,
+            name.split(".")[0],
+        )
+        for function in (it.py_func for it in vars(module).values() if hasattr(it, "py_func")):
+            if function.__module__ == module.__name__:
+                used = (function.__globals__.get(key) for key in function.__code__.co_names)
+                homes = {getattr(it, "__module__", getattr(it, "__name__", "")) for it in used}
+                ours = {home.split(".")[1] for home in homes if home.startswith("fastbandit.")}
+                assert ours <= {"kernels", part}, function

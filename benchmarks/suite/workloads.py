@@ -23,13 +23,13 @@ def every_arm_drawn(arms):
     """The same arms, with rounds that are never lazy."""
 
     class EveryArmDrawn(Arms):
-        means, _rewards, _upkeep = arms.means, arms._rewards, arms._upkeep
+        means, _rewards, _extra_entries = arms.means, arms._rewards, arms._extra_entries
 
         def __len__(self):
             return len(arms)
 
-        def _source(self, streams, workspace):
-            source = arms._source(streams, workspace)
+        def _source(self, streams, resources):
+            source = arms._source(streams, resources)
             source.make_plan = lambda _wish: None
             return source
 

@@ -25,11 +25,11 @@ from fastbandit.algorithms.halving.aggressive_elimination import AggressiveElimi
 from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
 from fastbandit.algorithms.halving.pac_halving import PACHalving
-from fastbandit.algorithms.racing.anytime_racing import AnytimeRacing
+from fastbandit.algorithms.racing.anytime.algorithm import AnytimeRacing
 from fastbandit.algorithms.racing.batch_racing import BatchRacing
-from fastbandit.algorithms.racing.pairwise_racing import PairwiseRacing
-from fastbandit.algorithms.racing.racing import Racing
-from fastbandit.contract.algorithm import Algorithm
+from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
+from fastbandit.algorithms.racing.staged.algorithm import Racing
+from fastbandit.contract.algorithm import Algorithm, may_be_exact
 from fastbandit.rules.rule import Rule
 
 _USUAL_ROUNDS = 2  # For an algorithm that needs a limit, where the question has none.
@@ -41,7 +41,6 @@ class Traits(NamedTuple):
     """What commands, comparisons and the leaderboard know of an algorithm besides its fields."""
 
     kind: type[Any]
-    takes_zero_epsilon: bool = False
     by_pull: bool = False
     """Whether it has a round for every few pulls."""
     round_for_each_arm: bool = False
@@ -57,9 +56,7 @@ class Traits(NamedTuple):
     @staticmethod
     def of_users(kind: type[Any]) -> "Traits":
         """What a user's class shows of itself."""
-        epsilon = inspect.signature(kind).parameters.get("epsilon")
-        by_pull = issubclass(kind, Rule) and kind.allocate is Rule.allocate
-        return Traits(kind, epsilon is not None and epsilon.default == 0, by_pull)
+        return Traits(kind, by_pull=issubclass(kind, Rule) and kind.allocate is Rule.allocate)
 
     def settings_for(self, question: Mapping[str, Any]) -> dict[str, Any] | None:
         """Its parameters for a question, or None if it answers no such questions.
@@ -71,7 +68,7 @@ class Traits(NamedTuple):
         needed |= {name for name in ("epsilon", "delta", "budget") if question.get(name)}
         is_exact = question.get("epsilon") == 0
         if not needed <= fields.keys() or (
-            is_exact and "epsilon" in fields and not self.takes_zero_epsilon
+            is_exact and "epsilon" in fields and not may_be_exact(self.kind)
         ):
             return None
         settings = {name: value for name, value in question.items() if name in fields}
@@ -96,12 +93,12 @@ _LEADERS |= {f"{name}, heuristic": leader | _HEURISTIC for name, leader in _LEAD
 # Those that are often seen together come first, as plots give them the most distinct colours.
 CATALOGUE = {
     "track-and-stop": Traits(TrackAndStop, by_pull=True, variants=_THRESHOLDS),
-    "top-two": Traits(TopTwo, takes_zero_epsilon=True, by_pull=True, variants=_LEADERS),
-    "kl-lucb": Traits(KLLUCB, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
-    "kl-racing": Traits(KLRacing, takes_zero_epsilon=True, by_pull=True, variants=_THRESHOLDS),
-    "racing": Traits(Racing, takes_zero_epsilon=True, variants=_ROUND_LIMITS),
-    "anytime-racing": Traits(AnytimeRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
-    "pairwise-racing": Traits(PairwiseRacing, takes_zero_epsilon=True, plans_as_it_goes=True),
+    "top-two": Traits(TopTwo, by_pull=True, variants=_LEADERS),
+    "kl-lucb": Traits(KLLUCB, by_pull=True, variants=_THRESHOLDS),
+    "kl-racing": Traits(KLRacing, by_pull=True, variants=_THRESHOLDS),
+    "racing": Traits(Racing, variants=_ROUND_LIMITS),
+    "anytime-racing": Traits(AnytimeRacing, plans_as_it_goes=True),
+    "pairwise-racing": Traits(PairwiseRacing, plans_as_it_goes=True),
     "delta-elimination": Traits(DeltaElimination),
     "round-limited-elimination": Traits(RoundLimitedElimination),
     "median-elimination": Traits(MedianElimination),
@@ -112,7 +109,7 @@ CATALOGUE = {
     "pac-halving": Traits(PACHalving),
     "aggressive-elimination": Traits(AggressiveElimination),
     "lil-ucb": Traits(LilUCB, by_pull=True, variants={"": {}, "heuristic": {"heuristic": True}}),
-    "lucb": Traits(LUCB, takes_zero_epsilon=True, by_pull=True),
+    "lucb": Traits(LUCB, by_pull=True),
     "ucb-e": Traits(
         UCBE,
         by_pull=True,

@@ -1,15 +1,64 @@
 """What every kind of arms provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.sampling.blocks import Draws
 from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
 from fastbandit.statistics.rewards import UNIT_INTERVAL, RewardModel
+
+Item = TypeVar("Item")
+
+_LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
+
+
+def slices(size: int, most: int) -> list[slice]:
+    """Cut `size` entries into at most `most` parts that are each worth a thread."""
+    parts = max(1, min(most, size // _LEAST_SHARE))
+    starts = [size * part // parts & ~1 for part in range(parts)]  # Even starts draw faster.
+    return [slice(*ends) for ends in pairwise([*starts, size])]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What all batches of one call share."""
+
+    threads: int = 1
+    """How many threads one batch may use."""
+    plans: dict[Hashable, Any] = field(default_factory=dict)
+
+    def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        """Call `work` on every item, on threads if there are several of both."""
+        if min(self.threads, len(items)) <= 1:
+            for item in items:
+                work(item)
+        else:
+            with ThreadPoolExecutor(min(self.threads, len(items))) as pool:
+                list(pool.map(work, items))
+
+    def drawn(self, sweep: Sweep, streams: Words, draw: Callable[..., None], *law: Any) -> Floats:
+        """Each entry's sum, from a kernel that takes `Draws`, the `law` and a range of entries."""
+        arms, sums = sweep.arms, np.empty(sweep.arms.entries)
+        draws = Draws(arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, streams, sums)
+        self.share_out(sums.size, partial(draw, draws, *law))
+        return sums
+
+    def share_out(self, size: int, work: Callable[[int, int], object]) -> None:
+        """Call `work(start, stop)` on slices that cover `size` entries."""
+        if self.threads == 1 or size < 2 * _LEAST_SHARE:
+            work(0, size)
+        else:
+            self.each(lambda part: work(part.start, part.stop), slices(size, self.threads))
 
 
 class Source:
@@ -41,9 +90,9 @@ class ArmsInfo(NamedTuple):
     simulated: bool
     compiled: bool
     """Whether their sources have a `law`."""
-    upkeep: int
+    extra_entries: int
     """Memory or work that each trial costs beyond its sets, counted in entries."""
-    source: Callable[[Words, Workspace], Source]
+    source: Callable[[Words, Resources], Source]
     identity: Callable[[], list[Any]]
     attributes: Mapping[str, Any]
     """Their "kind", and the numbers that they were made from, for a study to plot against."""
@@ -65,7 +114,7 @@ class Arms(ABC):
     _names: tuple[str, ...] | None = None
     _simulated: ClassVar[bool] = True
     _compiled: ClassVar[bool] = False
-    _upkeep = 0
+    _extra_entries = 0
     _attributes: Mapping[str, Any] = {}
     _wide_cells: int | None = None
     _redraws_sds = False
@@ -79,7 +128,7 @@ class Arms(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _source(self, streams: Words, workspace: Workspace) -> Source:
+    def _source(self, streams: Words, resources: Resources) -> Source:
         """The source for the trials that have these streams."""
 
     def _identity(self) -> list[Any]:
@@ -88,7 +137,7 @@ class Arms(ABC):
 
     def _info(self) -> ArmsInfo:
         return ArmsInfo(
-            len(self), self._rewards, self._simulated, self._compiled, self._upkeep,
+            len(self), self._rewards, self._simulated, self._compiled, self._extra_entries,
             self._source, self._identity, {"kind": type(self).__name__, **self._attributes},
             self._wide_cells, self._redraws_sds,
         )  # fmt: skip

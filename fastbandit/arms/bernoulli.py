@@ -1,17 +1,14 @@
 """Arms that pay 1 or 0."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.base import KnownArms, Resources, Source
 from fastbandit.arms.lazy.answer import LazySource
 from fastbandit.arms.lazy.binomial_plans import plan_for_fixed
-from fastbandit.arms.lazy.plan import Plan, Wish
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.lazy.plan import Demand, Plan
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
@@ -40,8 +37,8 @@ class Bernoulli(KnownArms):
     ) -> None:
         self._take_means(means, names, 0, 1)
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return BernoulliSource(self._means, workspace)
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
+        return BernoulliSource(self._means, resources)
 
     def _identity(self) -> list[Any]:
         return ["bernoulli", self._means]
@@ -57,16 +54,13 @@ def of_a_family(means: Floats, **attributes: Any) -> Bernoulli:
 class BernoulliSource(LazySource):
     """Draws Bernoulli rewards, for one row of means or a row for each trial."""
 
-    def make_plan(self, wish: Wish) -> Plan | None:
+    def make_plan(self, demand: Demand) -> Plan | None:
         """A plan for means that all trials share."""
-        return plan_for_fixed(self.means[0], wish, self.workspace)
+        return plan_for_fixed(self.means[0], demand, self.resources)
 
     def draw(self, sweep: Sweep, streams: Words) -> Floats:
         """Each entry's sum."""
-        arms, sums = sweep.arms, np.empty(sweep.arms.entries)
-        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, streams, sums
-        self.workspace.share_out(sums.size, partial(draw_sums, *given))
-        return sums
+        return self.resources.drawn(sweep, streams, draw_sums, self.means)
 
     def law(self) -> Law:
         """The law for compiled loops."""

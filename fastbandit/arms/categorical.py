@@ -1,15 +1,13 @@
 """Arms that pay one of finitely many rewards, such as ratings."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import KnownArms, Source
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.base import KnownArms, Resources, Source
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.kernels.sampling.categorical import draw_categorical_sums
 from fastbandit.kernels.sampling.single_pulls import CATEGORICAL, Law
@@ -72,7 +70,11 @@ class Categorical(KnownArms):
         order = np.lexsort((rewards, weights, arms))
         arms, self._values, weights = arms[order], rewards[order] - model.offset, weights[order]
         sizes, totals = np.bincount(arms), np.bincount(arms, weights)
-        self._starts, self._rewards, self._upkeep = offsets_of(sizes), model, rewards.size // 2
+        self._starts, self._rewards, self._extra_entries = (
+            offsets_of(sizes),
+            model,
+            rewards.size // 2,
+        )
         remaining, so_far = np.empty_like(weights), np.empty_like(weights)
         for size in np.unique(sizes):  # Arms with equally many rewards form a matrix.
             places = self._starts[:-1][sizes == size, None] + np.arange(size)
@@ -81,12 +83,12 @@ class Categorical(KnownArms):
         self._chances, self._cumulative = weights / remaining, so_far / totals[arms]
         self._means = (np.bincount(arms, weights * self._values) / totals)[None]
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
         law = Law(
             CATEGORICAL, self._means, starts=self._starts, rewards=self._values,
             chances=self._chances, cumulative=self._cumulative,
         )  # fmt: skip
-        return _CategoricalSource(law, workspace)
+        return _CategoricalSource(law, resources)
 
     def _identity(self) -> list[Any]:
         ends = np.array([self._rewards.low, self._rewards.high])
@@ -105,14 +107,11 @@ def _range_of(rewards: Floats) -> Bounded:
 
 
 class _CategoricalSource(Source):
-    def __init__(self, law: Law, workspace: Workspace) -> None:
-        self.means, self._law, self._workspace = law.means, law, workspace
+    def __init__(self, law: Law, resources: Resources) -> None:
+        self.means, self._law, self._resources = law.means, law, resources
 
     def draw(self, sweep: Sweep, streams: Words) -> Floats:
-        law, arms, sums = self._law, sweep.arms, np.empty(sweep.arms.entries)
-        given = arms.offsets, arms.arms, sweep.column, law.starts, law.rewards, law.chances
-        self._workspace.share_out(sums.size, partial(draw_categorical_sums, *given, streams, sums))
-        return sums
+        return self._resources.drawn(sweep, streams, draw_categorical_sums, self._law)
 
     def law(self) -> Law:
         return self._law

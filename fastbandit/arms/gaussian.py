@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.base import KnownArms, Resources, Source
 from fastbandit.arms.lazy.answer import LazySource
 from fastbandit.arms.lazy.gaussian_plan import plan_for_gaussian
-from fastbandit.arms.lazy.plan import Plan, Wish
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.lazy.plan import Demand, Plan
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.gaussian import draw_gaussian_sums
 from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
@@ -59,8 +57,8 @@ class Gaussian(KnownArms):
         self._means -= self._rewards.offset
         self._attributes = {"sd": float(least_sd)} if least_sd == rewards.sd.max() else {}
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
-        return GaussianSource(self._means, self._rewards.sd, workspace)
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
+        return GaussianSource(self._means, self._rewards.sd, resources)
 
     def _identity(self) -> list[Any]:
         return ["gaussian", self._means, self._rewards.sd, repr(self._rewards.offset)]
@@ -69,21 +67,18 @@ class Gaussian(KnownArms):
 class GaussianSource(LazySource):
     """Draws each arm's sum as one normal number."""
 
-    def __init__(self, means: Floats, sds: Floats, workspace: Workspace) -> None:
-        super().__init__(means, workspace)
+    def __init__(self, means: Floats, sds: Floats, resources: Resources) -> None:
+        super().__init__(means, resources)
         self._sds = np.require(sds, None, "W")
 
-    def make_plan(self, wish: Wish) -> Plan | None:
+    def make_plan(self, demand: Demand) -> Plan | None:
         """A plan, or None if drawing every arm is as quick."""
-        return plan_for_gaussian(self.means[0], self._sds, wish)
+        return plan_for_gaussian(self.means[0], self._sds, demand)
 
     def draw(self, sweep: Sweep, streams: Words) -> Floats:
         """Each entry's sum."""
-        arms, sums = sweep.arms, np.empty(sweep.arms.entries)
-        sds = self._sds.reshape(-1, min(self._sds.size, arms.n))
-        given = arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, self.means, sds
-        self.workspace.share_out(arms.entries, partial(draw_gaussian_sums, *given, streams, sums))
-        return sums
+        sds = self._sds.reshape(-1, min(self._sds.size, sweep.arms.n))
+        return self.resources.drawn(sweep, streams, draw_gaussian_sums, self.means, sds)
 
     def law(self) -> Law:
         """The law for compiled loops."""

@@ -9,9 +9,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, Source
+from fastbandit.arms.base import Arms, Resources, Source
 from fastbandit.arms.item_order import in_order_of_items
-from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.protocol.items import ENDLESS, MOST_ITEMS, ItemAnswer, Seeds, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
@@ -143,7 +142,7 @@ class ItemOracle(Arms):
     def __len__(self) -> int:
         return len(self._called)
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
         order = Seeds(streams) if self._items is None else Shuffle(len(self._items), streams)
         return _ScoringSource(self._scorer, self._called, self._items, order)
 

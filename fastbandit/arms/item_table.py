@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.base import KnownArms, Source
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.base import KnownArms, Resources, Source
 from fastbandit.kernels.runtime.types import Array, Floats, Words
-from fastbandit.kernels.sampling.items import ItemRewards
+from fastbandit.kernels.sampling.item_rewards import ItemRewards
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
 from fastbandit.statistics.rewards import LARGEST_REWARD, Bounded, reward_model
-from fastbandit.tables.items import read_wide_items
+from fastbandit.tables.paired import read_wide_items
 from fastbandit.tables.table import ReadOptions, Table
 
 _CELLS_AT_A_TIME = 1 << 20
@@ -55,7 +54,7 @@ class ItemTable(KnownArms):
         self._rewards = self._checked_range(given, bounds)
         self._table = _compact_copy(given, self._rewards.offset)
         self._means = self._table.mean(axis=0, dtype=np.float64)[None]
-        self._upkeep, self._attributes = items, {"items": items}
+        self._extra_entries, self._attributes = items, {"items": items}
 
     def _checked_range(self, scores: Array, bounds: object) -> Bounded:
         checks.arm_count(scores.shape[1])
@@ -84,7 +83,7 @@ class ItemTable(KnownArms):
         item, arm = np.unravel_index(marked.argmax(), marked.shape)
         return f"arm {self._names[arm] if self._names else int(arm)!r} in row {item}"
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
         return _TableSource(self._table, self._means, Shuffle(len(self._table), streams))
 
     def _identity(self) -> list[Any]:

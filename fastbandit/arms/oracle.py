@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, Source
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.base import Arms, Resources, Source
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.protocol.rounds import Answer, FlatRequest, SeededRequest
 from fastbandit.statistics.rewards import RewardModel, reward_model
@@ -67,7 +66,7 @@ class Oracle(Arms):
     def __len__(self) -> int:
         return self._n
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:  # noqa: ARG002
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
         return _OracleSource(self._pull, self._rewards, self._names)
 
 

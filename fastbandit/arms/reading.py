@@ -15,13 +15,13 @@ from fastbandit.arms.item_table import ItemTable
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.statistics.rewards import Bounded, reward_model
 from fastbandit.tables.columns import ColumnNames, Shape, find_shape, refuse_second_outcome
-from fastbandit.tables.items import read_item_rewards
 from fastbandit.tables.layout import list_layout, wide_layout
 from fastbandit.tables.names import find_names, grouped, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
+from fastbandit.tables.paired import read_item_rewards
 from fastbandit.tables.running_totals import TAKE_THE_LAST, CountSeries
+from fastbandit.tables.summary_rows import drop_totals
 from fastbandit.tables.table import BLANK_HINT, ReadOptions, Table, TableSource
-from fastbandit.tables.totals import drop_totals
 from fastbandit.tables.wide import read_wide
 
 _NOT_COUNTS = "running totals are for a table of counts, such as successes and pulls"

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, Source
+from fastbandit.arms.base import Arms, Resources, Source
 from fastbandit.arms.bernoulli import BernoulliSource
 from fastbandit.arms.gaussian import WIDEST_SPREAD, Gaussian, GaussianSource
 from fastbandit.arms.lazy.binomial_plans import plan_for_redrawn
-from fastbandit.arms.lazy.plan import Plan, Wish
+from fastbandit.arms.lazy.plan import Demand, Plan
 from fastbandit.arms.synthetic import FAMILIES, draw_means, normal, segment, uniform
-from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, RewardModel, SubGaussian
@@ -52,7 +51,7 @@ class Redrawn(Arms):
         if not callable(self.family):
             checks.choice("family, unless it is a function,", self.family, ["uniform", "normal"])
         object.__setattr__(self, "n", checks.arm_count(self.n))
-        object.__setattr__(self, "_upkeep", self.n)
+        object.__setattr__(self, "_extra_entries", self.n)
         name = (
             self.family
             if isinstance(self.family, str)
@@ -110,11 +109,11 @@ class Redrawn(Arms):
             raise ValueError(f"{_MEANS} must lie within 2^40 times their sd of 0")
         return means, None if sds is None else sds.ravel()
 
-    def _source(self, streams: Words, workspace: Workspace) -> Source:
+    def _source(self, streams: Words, resources: Resources) -> Source:
         means, sds = self._drawn(streams)
         if sds is None:
-            return _RedrawnBernoulli(means, workspace, lambda: self._probes()[0])
-        return _RedrawnGaussian(means, sds, workspace)
+            return _RedrawnBernoulli(means, resources, lambda: self._probes()[0])
+        return _RedrawnGaussian(means, sds, resources)
 
     def _probes(self) -> tuple[Floats, Floats | None]:
         """What a few trials draw, the same for every seed."""
@@ -131,16 +130,16 @@ def _is_pair(drawn: object) -> bool:
 
 
 class _RedrawnBernoulli(BernoulliSource):
-    def __init__(self, means: Floats, workspace: Workspace, probes: Callable[[], Floats]) -> None:
-        super().__init__(means, workspace)
+    def __init__(self, means: Floats, resources: Resources, probes: Callable[[], Floats]) -> None:
+        super().__init__(means, resources)
         self._probes = probes
 
-    def make_plan(self, wish: Wish) -> Plan | None:
-        return plan_for_redrawn(self._probes(), wish, self.workspace)
+    def make_plan(self, demand: Demand) -> Plan | None:
+        return plan_for_redrawn(self._probes(), demand, self.resources)
 
 
 class _RedrawnGaussian(GaussianSource):
-    def make_plan(self, wish: Wish) -> None:
+    def make_plan(self, demand: Demand) -> None:
         """Every arm is drawn, as a plan holds for one set of means."""
 
 

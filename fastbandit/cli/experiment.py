@@ -13,17 +13,17 @@ from fastbandit import checks
 from fastbandit.arms.reading import read_names
 from fastbandit.cli import experiment_status, options
 from fastbandit.cli.output import notify, print_json
-from fastbandit.experiment.intake import counting, sheets
-from fastbandit.experiment.intake.item_counting import hand_in_scored
-from fastbandit.experiment.intake.item_tables import read_scored
-from fastbandit.experiment.intake.result_tables import read_results
-from fastbandit.experiment.items import ItemList
-from fastbandit.experiment.ledger import Ledger
-from fastbandit.experiment.live import Experiment, checked_settings
-from fastbandit.experiment.roster import Roster
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.file import Counting, ToldTable
+from fastbandit.experiment.intake.counting import note_earlier
+from fastbandit.experiment.intake.result_tables import open_table, read_results
+from fastbandit.experiment.intake.sheets import Sheet
+from fastbandit.experiment.item_scores import ItemList
+from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.opening import create_file, open_file
 from fastbandit.reporting.text import printable
 from fastbandit.statistics.rewards import reward_model
-from fastbandit.tables.items import read_item_labels
+from fastbandit.tables.paired import read_item_labels
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -75,7 +75,7 @@ def create(
     n_or_names = (
         int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide, for_names)
     )
-    roster = Roster(*checks.count_and_names(n_or_names))
+    arm_list = ArmList(*checks.count_and_names(n_or_names))
     listed = None
     if items is not None:
         # Unless it holds the arms too, the file of items gets only those of --where that keep all.
@@ -86,26 +86,25 @@ def create(
         listed = ItemList.checked(
             int(items)
             if items.isdecimal()
-            else read_item_labels(items, item_column, roster.index_of, for_items)
+            else read_item_labels(items, item_column, arm_list.index_of, for_items)
         )
     elif item_column is not None:
         raise ValueError("--item-column goes with --items")
     rewards = reward_model(
-        roster.n, bounds=bounds, sd=sd, minimize=minimize, items=listed.count if listed else None
+        arm_list.n, bounds=bounds, sd=sd, minimize=minimize, items=listed.count if listed else None
     )
-    before = earlier and read_results(earlier, roster, rewards, columns.names(), reading)
-    totals = None
-    if before:
+    before = totals = None
+    if earlier:
+        table = open_table(ToldTable(earlier, columns.names(), reading))
+        before = read_results(table, arm_list, rewards, columns.names(), [])
         if not running_totals:
             before.refuse_running_totals("add --running-totals")
-        totals = before.merged(before.latest() if running_totals else slice(None)).of_every_arm(
-            roster.n
-        )
-    settings, algorithm = checked_settings(algorithm, roster, rewards, seed, totals, listed)
-    ledger = Ledger.create(file, settings, roster.names, algorithm)
+        rows = before.latest() if running_totals else slice(None)
+        totals = before.merged(rows).of_every_arm(arm_list.n)
+    opened = create_file(file, algorithm, arm_list, rewards, rng=seed, earlier=totals, items=listed)
     if before:
-        counting.note_earlier(ledger, before)
-    experiment_status.show(ledger, json)
+        note_earlier(opened, before)
+    experiment_status.show(opened, json)
 
 
 @app.command()
@@ -115,7 +114,7 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Write a sheet of the pulls still owed, with a column of results to fill in."""
-    sheet = sheets.Sheet.of(Ledger.open(file))
+    sheet = Sheet(open_file(file))
     owed = sheet.owed
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
@@ -165,22 +164,19 @@ def tell(
     json: options.Json = False,
 ) -> None:
     """Record results. Where rows may have been told before, it asks for a flag."""
-    ledger = Ledger.open(file)
-    rewards = ledger.rewards_with(bounds)
-    way = counting.Way(new_rows, running_totals, tuple(id_column or ()), since_start)
-    if ledger.items is not None:
-        if way != counting.Way():
-            raise ValueError("each arm and item counts once, so give no flag for how to count rows")
-        scored = read_scored(results, ledger, columns.names(), item_column, columns.reading())
-        receipt = hand_in_scored(ledger, scored, round, label)
-    else:
-        table = read_results(
-            results, ledger.roster, rewards, columns.names(), columns.reading(), id_column or ()
-        )
-        with ledger.facts(write=True):
-            ledger.declare(rewards)
-            receipt = counting.hand_in(ledger, table, way, round, label)
-    experiment_status.show_receipt(ledger, receipt, json)
+    counting = Counting(new_rows, running_totals, tuple(id_column or ()), since_start)
+    told = ToldTable(
+        results,
+        columns.names(),
+        columns.reading(),
+        item_column,
+        counting,
+        round,
+        label or None,
+        bounds,
+    )
+    opened = open_file(file)
+    experiment_status.show_receipt(opened, opened.tell_table(told), json)
 
 
 @app.command()
@@ -204,9 +200,9 @@ def advance(
     json: options.Json = False,
 ) -> None:
     """Close the open round."""
-    ledger = Ledger.open(file)
-    ledger.advance(force, round)
-    experiment_status.show(ledger, json)
+    opened = open_file(file)
+    Experiment(opened).advance(force=force, round=round)
+    experiment_status.show(opened, json)
 
 
 @app.command()
@@ -216,18 +212,18 @@ def withdraw(
     json: options.Json = False,
 ) -> None:
     """Never ask for or choose these arms again. Do not withdraw an arm for its rewards."""
-    ledger = Ledger.open(file)
-    by_index = ledger.roster.names is None and all(map(str.isdecimal, arms))
-    Experiment(ledger).withdraw(list(map(int, arms)) if by_index else arms)
-    experiment_status.show(ledger, json)
+    opened = open_file(file)
+    by_index = opened.arm_list.names is None and all(map(str.isdecimal, arms))
+    Experiment(opened).withdraw(list(map(int, arms)) if by_index else arms)
+    experiment_status.show(opened, json)
 
 
 @app.command()
 def stop(file: File, json: options.Json = False) -> None:
     """End the experiment now, with what can be promised so far."""
-    ledger = Ledger.open(file)
-    ledger.stop()
-    experiment_status.show(ledger, json)
+    opened = open_file(file)
+    Experiment(opened).stop()
+    experiment_status.show(opened, json)
 
 
 @app.command()
@@ -240,7 +236,7 @@ def status(
     json: options.Json = False,
 ) -> None:
     """Show the progress so far, or the result, with an interval for each arm."""
-    ledger = Ledger.open(file)
+    opened = open_file(file)
     if plot:
-        experiment_status.save_picture(ledger, plot)
-    experiment_status.show(ledger, json, every)
+        experiment_status.save_picture(opened, plot)
+    experiment_status.show(opened, json, every)

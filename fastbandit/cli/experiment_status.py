@@ -2,16 +2,17 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fastbandit.checks import extras
 from fastbandit.cli.output import notify, print_facts, print_json
-from fastbandit.contract.algorithm import NO_GUARANTEE
-from fastbandit.experiment.intake.counting import Receipt
-from fastbandit.experiment.ledger import Ledger
+from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.experiment.assessment import RESULT_NOT_STORED, Assessment, Progress
+from fastbandit.experiment.file import ExperimentFile, Receipt
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.standing import RESULT_NOT_STORED, Progress
+from fastbandit.experiment.store import exact_sum
 from fastbandit.kernels.runtime.types import Array
 from fastbandit.reporting.text import aligned, printable
 
@@ -21,16 +22,16 @@ _COUNTS_SHOWN = 50
 _ARMS_DRAWN = 40
 
 
-def show_receipt(ledger: Ledger, receipt: Receipt, json: bool) -> None:
+def show_receipt(experiment: ExperimentFile[Any], receipt: Receipt, json: bool) -> None:
     """Say what was counted, arm by arm, and what is still owed."""
-    progress, (arms, totals) = Experiment(ledger).progress(), receipt.counted
+    with experiment.facts() as facts:
+        round, owed = (None, 0) if facts.done else (facts.round, exact_sum(facts.owed()))
+    arms, totals = receipt.counted
     pulls, sums = totals.pulls.astype(np.int64), totals.sums
-    names = ledger.roster.names_of(arms)
+    names = experiment.arm_list.names_of(arms)
     if json:
         counted = {"arms": arms, "names": names, "pulls": pulls, "sums": sums}
-        print_json(
-            receipt._asdict() | {"counted": counted, "round": progress.round, "owed": progress.owed}
-        )
+        print_json(receipt._asdict() | {"counted": counted, "round": round, "owed": owed})
         return
     if receipt.rows:
         print(printable(f"Recorded {receipt.rows:,} row(s) as {', '.join(receipt.labels)}."))
@@ -44,24 +45,25 @@ def show_receipt(ledger: Ledger, receipt: Receipt, json: bool) -> None:
                 f"... {arms.size:,} arms and {pulls.sum():,} pulls in all; --json lists every arm."
             )
     if receipt.repeated:
-        print(f"Left out {receipt.repeated:,} row(s) that were recorded before.")
-        if ledger.items is None:
-            print("If they really are further pulls, hand them in with a new --label.")
+        print(
+            f"Left out {receipt.repeated:,} row(s) that were recorded before."
+            + experiment.on_repeats
+        )
     if receipt.unasked:
         print(f"Left out {receipt.unasked:,} row(s) that no round has asked for so far.")
-    if progress.owed:
-        print(f"Round {progress.round} is still owed {progress.owed:,} pull(s).")
-    elif not progress.done:
-        print(f"Round {progress.round} is complete; close it with advance.")
+    if owed:
+        print(f"Round {round} is still owed {owed:,} pull(s).")
+    elif round:
+        print(f"Round {round} is complete; close it with advance.")
 
 
-def show(ledger: Ledger, json: bool, every_arm: bool = False) -> None:
+def show(experiment: ExperimentFile[Any], json: bool, every_arm: bool = False) -> None:
     """Print the progress or the result."""
-    with ledger.facts() as stored:
-        standing = ledger.standing()
-        progress, promise = standing.progress(), standing.promise_now()
-        result = stored.result and standing.result()
-    name = ledger.settings.algorithm["name"]
+    with experiment.facts() as stored:
+        assessment = Assessment(stored, experiment.arm_list)
+        progress, promise = assessment.progress(), assessment.promise_now()
+        result = stored.result and assessment.result()
+    name = experiment.settings.algorithm["name"]
     if json:
         print_json({"algorithm": name, **vars(progress), "status": result and result.status})
         return
@@ -75,7 +77,7 @@ def show(ledger: Ledger, json: bool, every_arm: bool = False) -> None:
     elif progress.done:
         facts["state"] = f"done, but {RESULT_NOT_STORED}."
     else:
-        facts["arms in play"] = f"{progress.arms_in_play:,} of {ledger.settings.n:,}"
+        facts["arms in play"] = f"{progress.arms_in_play:,} of {experiment.settings.n:,}"
         facts[f"round {progress.round}"] = (
             f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
         )
@@ -92,23 +94,25 @@ def show(ledger: Ledger, json: bool, every_arm: bool = False) -> None:
     print_facts(facts)
     if has_data or progress.best.size:
         _show_table(
-            ledger, progress, ledger.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN
+            experiment,
+            progress,
+            experiment.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN,
         )
 
 
-def _best_first(ledger: Ledger, progress: Progress, most: int) -> dict[str, Array]:
+def _best_first(experiment: ExperimentFile[Any], progress: Progress, most: int) -> dict[str, Array]:
     table = progress.table
     ranks = np.where(table["state"] == "withdrawn", 3, 1 + (table["state"] == "out"))
     ranks[progress.best] = 0
-    order = np.lexsort((-ledger.settings.rewards.sign * table["mean"], ranks))[:most]
+    order = np.lexsort((-experiment.settings.rewards.sign * table["mean"], ranks))[:most]
     return {name: column[order] for name, column in table.items()}
 
 
-def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
-    table = _best_first(ledger, progress, most)
+def _show_table(experiment: ExperimentFile[Any], progress: Progress, most: int) -> None:
+    table = _best_first(experiment, progress, most)
     widths = table["upper"] - table["lower"]
     narrowest = widths[np.isfinite(widths) & (widths > 0)].min(
-        initial=ledger.settings.rewards.span / 2
+        initial=experiment.settings.rewards.span / 2
     )
     decimals = max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
 
@@ -125,7 +129,7 @@ def _show_table(ledger: Ledger, progress: Progress, most: int) -> None:
         list(map(text, row)) for row in zip(*map(np.ndarray.tolist, table.values()), strict=True)
     ]
     print("\n" + aligned([list(table), *rows], right=range(1, len(table) - 1)))
-    if (hidden := ledger.settings.n - len(rows)) > 0:
+    if (hidden := experiment.settings.n - len(rows)) > 0:
         print(f"... and {hidden:,} more; status --all lists every arm.")
     print(f"\n{_meaning_of_intervals(progress)}")
     if "beaten" in table and not progress.done:
@@ -137,17 +141,17 @@ def _meaning_of_intervals(progress: Progress) -> str:
     return progress.unsteady or steady
 
 
-def save_picture(ledger: Ledger, path: Path) -> None:
+def save_picture(experiment: ExperimentFile[Any], path: Path) -> None:
     """Draw the best arms' intervals."""
     extras.require("study")
     from fastbandit.reporting.interval_plot import draw_intervals  # noqa: PLC0415 - needs the extra
 
-    progress = Experiment(ledger).progress()
+    progress = Experiment(experiment).progress()
     if progress.unsteady:
         raise ValueError(f"there are no intervals to draw. {progress.unsteady}")
-    table = _best_first(ledger, progress, _ARMS_DRAWN)
+    table = _best_first(experiment, progress, _ARMS_DRAWN)
     title = _meaning_of_intervals(progress)
-    if ledger.settings.n > _ARMS_DRAWN:
-        title = f"The best {_ARMS_DRAWN} of {ledger.settings.n:,} arms\n{title}"
+    if experiment.settings.n > _ARMS_DRAWN:
+        title = f"The best {_ARMS_DRAWN} of {experiment.settings.n:,} arms\n{title}"
     draw_intervals(table, title).savefig(path, dpi=150)
     notify(f"The picture is in {path}.")

@@ -12,7 +12,7 @@ from fastbandit.arms.categorical import Categorical
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
-from fastbandit.comparison import costs as comparison
+from fastbandit.comparison import compare as comparison
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded

@@ -93,11 +93,11 @@ def lower_bound(
     if isinstance(rewards, SubGaussian):  # In units of the largest sd, nothing overflows.
         unit = rewards.span / 2
         sds = rewards.sd[order] / unit if rewards.sd.size > 1 else rewards.sd / unit
-        problem = lower_bounds.Problem(
+        problem = lower_bounds.BoundProblem(
             (means - means[k]) / (rewards.sign * unit), sds, epsilon / unit
         )
     else:
-        problem = lower_bounds.Problem(1 - means if rewards.minimize else means, None, epsilon)
+        problem = lower_bounds.BoundProblem(1 - means if rewards.minimize else means, None, epsilon)
     pulls, time, at_most = lower_bounds.solve(problem, k)
     weights = np.empty(n)
     weights[order] = pulls / time

@@ -1,20 +1,20 @@
 """The contract that every algorithm meets."""
 
 import inspect
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.contract import guarantees
+from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.play import MOST_TRIALS_IN_PYTHON, Trial, play_trials
 from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
-NO_GUARANTEE = "none"
 _HARMLESS = {"compiled", "revision", "_abc_impl"}
 
 
@@ -90,8 +90,6 @@ class Algorithm:
         goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, promise)
         goal = goal._replace(needs_scale=self._needs_scale)
         procedure = self._procedure(goal, compiled)
-        if rewards.items is not None and isinstance(procedure, RoundProcedure):
-            procedure = replace(procedure, takes_any_pulls=False)  # Each arm owes certain items.
         return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
@@ -139,6 +137,40 @@ def _choose_everyone(batch: Batch) -> Play[Scores]:
     return batch.everyone.unscored(batch.streams)
 
 
+class FixedConfidence(Algorithm):
+    """A built-in algorithm that fails with a chance of delta. Its usual fields are checked here."""
+
+    if TYPE_CHECKING:
+        delta: float
+
+    _may_be_exact: ClassVar[bool] = False
+    """Whether its epsilon may be 0."""
+    _delta_below_a_quarter: ClassVar[bool] = False
+    """The proofs of Jin et al. need that."""
+
+    def __post_init__(self) -> None:
+        given = vars(self)
+        if "k" in given:
+            self._store(k=guarantees.checked_k(self.k))
+        if "epsilon" in given:
+            ends = "[)" if self._may_be_exact else "()"
+            self._store(epsilon=checks.real("epsilon", given["epsilon"], 0, ends=ends))
+        self._store(delta=guarantees.checked_delta(self.delta, self._delta_below_a_quarter))
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        if (proviso := self._proviso()) is None:
+            return NO_GUARANTEE
+        if self._promises_each_rank:
+            return guarantees.by_rank(self.k, self._tolerance, self.delta, proviso)
+        return guarantees.near_the_kth(self.k, self._tolerance, self.delta)
+
+    def _proviso(self) -> str | None:
+        """What the guarantee assumes of the arms, or None for a setting that has no proof."""
+        return ""
+
+
 class RoundAlgorithm(Algorithm):
     """A built-in algorithm that plays a whole batch of trials, round by round."""
 
@@ -177,3 +209,9 @@ def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:
 def takes_items(kind: type[Algorithm]) -> bool:
     """Whether algorithms of this class run on shared items."""
     return kind._takes_shared_items  # noqa: SLF001
+
+
+def may_be_exact(kind: type[Algorithm]) -> bool:
+    """Whether algorithms of this class take an epsilon of 0."""
+    epsilon = inspect.signature(kind).parameters.get("epsilon")
+    return getattr(kind, "_may_be_exact", False) or (epsilon is not None and epsilon.default == 0)

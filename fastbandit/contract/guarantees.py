@@ -1,6 +1,18 @@
 """The promises that algorithms make, and the checks of the parameters that they share."""
 
+from typing import NamedTuple
+
 from fastbandit import checks
+
+NO_GUARANTEE = "none"
+
+
+class Question(NamedTuple):
+    """The best k, each within epsilon, but for a chance of delta."""
+
+    k: int
+    epsilon: float
+    delta: float
 
 
 def checked_k(k: object) -> int:
@@ -13,21 +25,10 @@ def checked_rounds(rounds: object) -> int:
     return checks.whole("rounds", rounds, 1, checks.MOST_PLANNED_ROUNDS)
 
 
-def checked_delta(delta: object, *, below_a_quarter: bool = False) -> float:
-    """Check delta. The proofs of Jin et al. need it below 1/4."""
+def checked_delta(delta: object, below_a_quarter: bool = False) -> float:
+    """Check delta, which is otherwise at most 1/2."""
     chance = checks.failure_chance(delta, *((0.25, "()") if below_a_quarter else (0.5, "(]")))
     return checks.real("delta", chance, 1e-100, 1, "[)")  # Leaves room to divide it further.
-
-
-def checked_pac(
-    k: object, epsilon: object, delta: object, *, below_a_quarter: bool = False
-) -> dict[str, object]:
-    """Check the three parameters of a PAC algorithm."""
-    return {
-        "k": checked_k(k),
-        "epsilon": checks.real("epsilon", epsilon, 0),
-        "delta": checked_delta(delta, below_a_quarter=below_a_quarter),
-    }
 
 
 def _likely(delta: float, claim: str) -> str:

@@ -16,8 +16,8 @@ from fastbandit.kernels.selection import ragged
 from fastbandit.protocol.rounds import Answer, Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, Scores, offsets_of
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
+from fastbandit.statistics.arm_table import ArmTable
 from fastbandit.statistics.rewards import RewardModel
-from fastbandit.statistics.table import ArmTable
 
 MOST_TRIALS_IN_PYTHON = 1 << 7
 

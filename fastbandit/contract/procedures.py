@@ -1,7 +1,7 @@
 """An algorithm as the engine gets it: checked against its arms, in one of two forms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbandit.contract.outcomes import Outcomes, RoundRecord
+from fastbandit.contract.certificates import AS_ASKED, Certificate
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.kernels.statistics.totals import Totals
@@ -18,6 +18,35 @@ from fastbandit.protocol.rounds import Play, Query
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.rewards import RewardModel
+
+
+class RoundRecord(NamedTuple):
+    """One round of one run."""
+
+    arms: int
+    """How many arms it pulled."""
+    pulls: int
+    """Its pulls in all."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcomes:
+    """Every field has a row for each trial, or is None if it is not kept."""
+
+    selected: Ids
+    """(trials, k) distinct indices, best estimate first."""
+    estimates: Floats | None
+    """(trials, k) the means that they were chosen on. A simulation does not keep them."""
+    pulls: Counts
+    rounds: Counts
+    status_codes: NDArray[np.uint8]
+    """Places in `STATUSES`."""
+    history: list[tuple[RoundRecord, ...]] | None
+    """Each trial's rounds, if they were asked for."""
+    allocation: Counts | None
+    """(trials, n) each arm's pulls, if they were asked for."""
+    selected_at: Ids | None = field(default=None, kw_only=True)
+    """(trials, checkpoints, k) the answer at each checkpoint. A simulation keeps only grades."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +121,8 @@ class RoundProcedure:
     """Whether it is a user's code: of unknown speed, and silent on which arms it has ruled out."""
     most_trials: int = 1 << 13
     """In one batch."""
-    takes_any_pulls: bool = False
-    """Whether it can be answered with other pulls than those that it asked for."""
-    certificate: str | None = None
-    """It is "intervals" if it stops on `AnytimeBounds.for_top`, which an experiment can find.
-
-    It is "pairwise" if it compares arms only within rounds, so that rounds may differ. Pulls that
-    were told after their round had closed then come as a second answer.
-    """
+    certificate: Certificate = AS_ASKED
+    """With any other, it can be answered with other pulls than those that it asked for."""
 
 
 class LoopJob(NamedTuple):

@@ -31,30 +31,6 @@ def worker_count(workers: int | None) -> int:
     return os.cpu_count() or 1
 
 
-class _BatchQueue:
-    """Hands out rows in batches of the size that the driver asks for."""
-
-    def __init__(self, driver: Driver, total: int, workers: int) -> None:
-        self._driver, self._total = driver, total
-        self._fair_share = -(-total // workers)
-        self._lock = threading.Lock()
-        self._started = self.done = 0
-
-    def work(self, play: Callable[[slice], None], report: Callable[[], None]) -> None:
-        """Play batches until none is left."""
-        while not self._driver.cancelled.is_set():
-            with self._lock:
-                start = self._started
-                size = min(self._driver.batch_size, self._fair_share, self._total - start)
-                self._started += size
-            if size == 0:
-                return
-            play(slice(start, start + size))
-            with self._lock:
-                self.done += size
-            report()
-
-
 def play_all(
     driver: Driver,
     total: int,
@@ -63,22 +39,34 @@ def play_all(
     progress: Callable[[int, int], object],
 ) -> None:
     """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
-    queue = _BatchQueue(driver, total, workers)
+    lock, started, done = threading.Lock(), 0, 0
 
-    def report() -> None:
-        progress(queue.done, total)
+    def work() -> None:
+        """Play batches, of the size that the driver asks for, until none is left."""
+        nonlocal started, done
+        while not driver.cancelled.is_set():
+            with lock:
+                size = min(driver.batch_size, -(-total // workers), total - started)
+                start, started = started, started + size
+            if size == 0:
+                return
+            play(slice(start, start + size))
+            with lock:
+                done += size
+            if workers == 1:
+                progress(done, total)
 
     if workers == 1:
-        queue.work(play, report)
+        work()
         return
     pool = ThreadPoolExecutor(workers)
     try:
-        pending = {pool.submit(queue.work, play, lambda: None) for _ in range(workers)}
+        pending = {pool.submit(work) for _ in range(workers)}
         while pending:
             ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
             for future in ended:
                 future.result()
-            report()
+            progress(done, total)
     except BaseException:
         driver.cancelled.set()  # The threads stop at their next round, or once they have compiled.
         pool.shutdown(wait=False)
@@ -90,7 +78,7 @@ def play_graded(
     driver: Driver, numbers: range, workers: int, report: Callable[[int, int], object]
 ) -> Trials:
     """Play the trials with these numbers on `workers` threads."""
-    (procedure, arms, rewards), options, total = driver.pairing, driver.options, len(numbers)
+    (procedure, arms, rewards), options, total = driver.inputs, driver.options, len(numbers)
     goal, checkpoints = procedure.goal, options.limits.checkpoints
     trials = Trials(
         selected=np.empty((total, goal.k), dtype=np.int32),

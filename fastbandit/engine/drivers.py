@@ -9,12 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.arms.base import ArmsInfo, Source, info_of
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.base import ArmsInfo, Resources, Source, info_of
 from fastbandit.contract.algorithm import prepared
-from fastbandit.contract.outcomes import Outcomes
-from fastbandit.contract.procedures import Batch, LoopJob, LoopProcedure, Procedure, RoundProcedure
-from fastbandit.engine.rounds import RoundRunner
+from fastbandit.contract.procedures import (
+    Batch,
+    LoopJob,
+    LoopProcedure,
+    Outcomes,
+    Procedure,
+    RoundProcedure,
+)
+from fastbandit.engine.runner import RoundRunner
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
@@ -31,7 +36,7 @@ _SECONDS_A_LOOP_BATCH = 0.5
 _KEPT_BYTES = 31 << 20
 
 
-class Pairing(NamedTuple):
+class CheckedInputs(NamedTuple):
     """An algorithm and arms that have been checked against each other."""
 
     procedure: Procedure
@@ -39,11 +44,13 @@ class Pairing(NamedTuple):
     rewards: RewardModel
 
 
-def paired(algorithm: object, arms: object, minimize: object, simulated: bool) -> Pairing:
+def checked_inputs(
+    algorithm: object, arms: object, minimize: object, simulated: bool
+) -> CheckedInputs:
     """Refuse an algorithm and arms that cannot play together."""
     info = info_of(arms, simulated)
     rewards = info.rewards.directed(minimize)
-    return Pairing(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
+    return CheckedInputs(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
 
 
 def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
@@ -72,27 +79,21 @@ def _keep_freed_memory() -> None:
 
 
 class Driver(ABC):
-    """Plays any batch of one pairing's trials."""
+    """Plays any batch of an algorithm's trials."""
 
-    def __init__(self, pairing: Pairing, options: Options) -> None:
+    def __init__(self, inputs: CheckedInputs, options: Options) -> None:
         _keep_freed_memory()
-        self.pairing, self.options = pairing, options
-        self._workspace = Workspace(options.threads)
-        self._every_arm = np.arange(pairing.arms.n, dtype=np.int32)
+        self.inputs, self.options = inputs, options
+        self._resources = Resources(options.threads)
+        self._every_arm = np.arange(inputs.arms.n, dtype=np.int32)
         self.cancelled = threading.Event()
-        self._has_own_scale = pairing.arms.redraws_sds and pairing.procedure.goal.needs_scale
-        self.batch_size = self._fitting(pairing.arms.n)
+        self._has_own_scale = inputs.arms.redraws_sds and inputs.procedure.goal.needs_scale
+        self.batch_size = self._fitting(inputs.arms.n)
         """How many trials the next batch should have. No result depends on it."""
-
-    @property
-    @abstractmethod
-    def has_slow_trials(self) -> bool:
+        self.has_slow_trials = True
         """Whether one trial may take seconds, even on few arms."""
-
-    @property
-    def trials_at_once(self) -> int:
+        self.trials_at_once = 1
         """How many trials take little longer than one, as they run side by side."""
-        return 1
 
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
@@ -101,8 +102,8 @@ class Driver(ABC):
         """Play these trials to their end. Return how they went, and the true means if known."""
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
-        source = self.pairing.arms.source(streams, self._workspace)
-        rewards = self.pairing.rewards
+        source = self.inputs.arms.source(streams, self._resources)
+        rewards = self.inputs.rewards
         if self._has_own_scale:
             rewards = SubGaussian(sd=source.law().sds, minimize=rewards.minimize)
         return self._play(Batch(everyone, rewards, streams), source), source.means
@@ -111,11 +112,11 @@ class Driver(ABC):
     def _play(self, batch: Batch, source: Source) -> Outcomes: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
-        procedure, arms, _ = self.pairing
+        procedure, arms, _ = self.inputs
         if self._has_own_scale:
             return 1
         answers = procedure.goal.k * (len(self.options.limits.checkpoints) + 1)
-        entries = max(entries_a_trial, answers, arms.upkeep)
+        entries = max(entries_a_trial, answers, arms.extra_entries)
         return max(1, min(_ENTRIES_A_BATCH // entries, procedure.most_trials, _MOST_TRIALS))
 
     def _raise_if_cancelled(self) -> None:
@@ -126,19 +127,14 @@ class Driver(ABC):
 class RoundDriver(Driver):
     """Takes each round from an algorithm to a source, and the answers back."""
 
-    def __init__(self, procedure: RoundProcedure, pairing: Pairing, options: Options) -> None:
-        super().__init__(pairing, options)
-        self._procedure = procedure
-
-    @property
-    def has_slow_trials(self) -> bool:
-        """Whether one trial may take seconds, even on few arms."""
-        return self._procedure.opaque
+    def __init__(self, procedure: RoundProcedure, inputs: CheckedInputs, options: Options) -> None:
+        super().__init__(inputs, options)
+        self._procedure, self.has_slow_trials = procedure, procedure.opaque
 
     def check_first_round(self) -> None:
         """Refuse a first round that is past the limits, without drawing it."""
         if not self._procedure.opaque:
-            _, arms, rewards = self.pairing
+            _, arms, rewards = self.inputs
             RoundRunner(self._procedure, single_batch(arms.n, rewards, seed=0), Limits())
 
     def _play(self, batch: Batch, source: Source) -> Outcomes:
@@ -164,51 +160,34 @@ class RoundDriver(Driver):
 class LoopDriver(Driver):
     """Hands the arms' law to a compiled loop, which plays whole trials."""
 
-    def __init__(self, procedure: LoopProcedure, pairing: Pairing, options: Options) -> None:
-        super().__init__(pairing, options)
+    def __init__(self, procedure: LoopProcedure, inputs: CheckedInputs, options: Options) -> None:
+        super().__init__(inputs, options)
         self._procedure, self._most = procedure, self.batch_size
         self.batch_size = min(self._most, _FIRST_LOOP_TRIALS)
-
-    @property
-    def has_slow_trials(self) -> bool:
-        """Whether one trial may take seconds, even on few arms."""
-        return True
-
-    @property
-    def trials_at_once(self) -> int:
-        """How many trials take little longer than one, as they run side by side."""
-        return max(
-            min(self._most, _LANES_WORTH_FILLING, _ENTRIES_IN_LANES // self.pairing.arms.n), 1
-        )
+        fitting = min(_LANES_WORTH_FILLING, _ENTRIES_IN_LANES // inputs.arms.n)
+        self.trials_at_once = max(min(self._most, fitting), 1)
 
     def _play(self, batch: Batch, source: Source) -> Outcomes:
         options, started = self.options, time.perf_counter()
         history = not self._procedure.pull_by_pull if options.history is None else options.history
-        k, law = self._procedure.goal.k, source.law()
-        job = LoopJob(
-            batch,
-            k,
-            law,
-            self.pairing.arms.redraws_sds,
-            options.limits,
-            history,
-            options.allocation,
-            self._raise_if_cancelled,
-        )
-        outcomes = self._procedure.play(job)
+        outcomes = self._procedure.play(LoopJob(
+            batch=batch, k=self._procedure.goal.k, law=source.law(), limits=options.limits,
+            redraws_sds=self.inputs.arms.redraws_sds, history=history,
+            allocation=options.allocation, raise_if_cancelled=self._raise_if_cancelled,
+        ))  # fmt: skip
         seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
         timely = int(batch.everyone.trials * _SECONDS_A_LOOP_BATCH / seconds)
         self.batch_size = min(max(timely, _FIRST_LOOP_TRIALS), self._most)
         return outcomes
 
 
-def driver_for(pairing: Pairing, options: Options) -> Driver:
+def driver_for(inputs: CheckedInputs, options: Options) -> Driver:
     """The driver for this kind of algorithm. Nothing else in the engine tells the kinds apart."""
     limits = options.limits
-    if pairing.procedure.goal.never_stops and not limits.are_given:
+    if inputs.procedure.goal.never_stops and not limits.are_given:
         if not limits.checkpoints:
-            raise TypeError(f"{pairing.procedure.goal.never_stops}, or set max_pulls")
+            raise TypeError(f"{inputs.procedure.goal.never_stops}, or set max_pulls")
         options = options._replace(limits=limits._replace(pulls=limits.last_checkpoint))
-    if isinstance(pairing.procedure, LoopProcedure):
-        return LoopDriver(pairing.procedure, pairing, options)
-    return RoundDriver(pairing.procedure, pairing, options)
+    if isinstance(inputs.procedure, LoopProcedure):
+        return LoopDriver(inputs.procedure, inputs, options)
+    return RoundDriver(inputs.procedure, inputs, options)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.contract.algorithm import NO_GUARANTEE
-from fastbandit.contract.outcomes import Outcomes, RoundRecord
+from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.contract.procedures import Outcomes, RoundRecord
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.protocol.limits import STATUSES, Status

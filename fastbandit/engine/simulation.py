@@ -6,10 +6,10 @@ from fastbandit import checks
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.batches import play_graded, worker_count
-from fastbandit.engine.drivers import Options, driver_for, paired
+from fastbandit.engine.drivers import Options, checked_inputs, driver_for
 from fastbandit.engine.results import Result, Trials, only_result
 from fastbandit.protocol.limits import Limits
-from fastbandit.reporting.progress import ProgressOption, progress_reporter
+from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
 
 _MOST_VALUES = 10**9  # In one array of results.
 
@@ -41,12 +41,12 @@ def run(
     >>> fb.run(fb.DeltaElimination(k=2, epsilon=0.05, delta=0.1), arms, rng=0).names
     ('b', 'c')
     """
-    pairing = paired(algorithm, arms, minimize, simulated=False)
+    inputs = checked_inputs(algorithm, arms, minimize, simulated=False)
     limits, threads = Limits.checked(max_pulls, max_rounds), worker_count(workers)
     seed = checks.seed(rng)
-    options = Options(seed, limits, threads, None, allocation=pairing.rewards.items is not None)
-    outcome, _ = driver_for(pairing, options).play(range(1))
-    return only_result(outcome, arms.names, seed, pairing.procedure.goal.guarantee)
+    options = Options(seed, limits, threads, None, allocation=inputs.rewards.items is not None)
+    outcome, _ = driver_for(inputs, options).play(range(1))
+    return only_result(outcome, arms.names, seed, inputs.procedure.goal.guarantee)
 
 
 def simulate(
@@ -88,7 +88,7 @@ def simulate(
     >>> fb.simulate(algorithm, fb.instances.segment(2000), trials=1000, rng=0)
     <Trials: 1,000 trials, 0 wrong, 1.341e+08 pulls and 2 rounds on average>
     """
-    pairing = paired(algorithm, arms, minimize, simulated=True)
+    inputs = checked_inputs(algorithm, arms, minimize, simulated=True)
     numbers = _trial_numbers(trials, algorithm.k)
     limits, threads = Limits.checked(max_pulls, max_rounds, checkpoints), worker_count(workers)
     if len(numbers) * len(limits.checkpoints) > _MOST_VALUES:
@@ -104,7 +104,7 @@ def simulate(
         )
     reporter = progress_reporter(progress, "trials")
     seed, workers = checks.seed(rng), min(threads, len(numbers))
-    driver = driver_for(pairing, Options(seed, limits, threads // workers, history, allocation))
+    driver = driver_for(inputs, Options(seed, limits, threads // workers, history, allocation))
     with reporter as report:
         return play_graded(driver, numbers, workers, report)
 

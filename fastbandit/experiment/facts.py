@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbandit.contract.outcomes import RoundRecord
-from fastbandit.experiment.items import ItemRounds, Scored
+from fastbandit.contract.certificates import CERTIFICATES, Certificate
+from fastbandit.contract.procedures import RoundRecord
 from fastbandit.experiment.store import Record, Store, Told
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.diagnostics import OffPlan, Steadiness, arm_off_plan
+from fastbandit.statistics.intervals import AnytimeBounds, MeanBounds
 from fastbandit.statistics.rewards import RewardModel, reward_model
-from fastbandit.statistics.sample_ratio import OffPlan, arm_off_plan
-from fastbandit.statistics.steadiness import Steadiness
 
 
 class Settings(NamedTuple):
@@ -53,7 +53,7 @@ class Terms(NamedTuple):
     guarantee: str
     opaque: bool
     takes_any_pulls: bool
-    certificate: str | None
+    certificate: Certificate
 
 
 class Outcome(NamedTuple):
@@ -77,7 +77,8 @@ class Outcome(NamedTuple):
         """Add it to the file."""
         arrays = {name: value for name, value in self._asdict().items() if hasattr(value, "dtype")}
         arrays["in_play"] = np.packbits(self.in_play)
-        store.add_record("outcome", arrays, terms=self.terms._asdict(), status=self.status)
+        terms = self.terms._asdict() | {"certificate": self.terms.certificate.name}
+        store.add_record("outcome", arrays, terms=terms, status=self.status)
 
     @staticmethod
     def of(record: Record, n: int) -> "Outcome":
@@ -87,16 +88,19 @@ class Outcome(NamedTuple):
             for name, array in record.arrays.items()
         }
         arrays["in_play"] = np.unpackbits(arrays["in_play"], count=n).astype(bool)
-        return Outcome(Terms(**record.about["terms"]), record.about["status"], **arrays)
+        terms = record.about["terms"]
+        terms = terms | {"certificate": CERTIFICATES[terms["certificate"]]}
+        return Outcome(Terms(**terms), record.about["status"], **arrays)
 
 
 class Facts:
     """The file's records, added up. `catch_up` reads only those that are new."""
 
     outcome: Outcome
+    can_be_forced = True
 
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self.settings, n = store, settings, settings.n
+        self.store, self.settings, n = store, settings, settings.n
         self._last_record = self._last_batch = 0
         self.history: list[RoundRecord] = []
         self.closed = Totals.zeros(n)
@@ -127,8 +131,6 @@ class Facts:
         self.files: list[dict[str, Any]] = []
         """What is known of each file that was handed in, unless it has been retracted."""
         self.result: Record | None = None
-        items = settings.rewards.items
-        self.item_rounds = None if items is None else ItemRounds(int(items))
 
     @property
     def round(self) -> int:
@@ -181,11 +183,14 @@ class Facts:
         is_of_a_stream = told.pulls == 1 and np.max(wanted) > 1
         return bool((owed > 0).any() and (told.totals.pulls >= owed).all() and not is_of_a_stream)
 
-    def owed_places(self) -> list[Counts]:
-        """For each arm that is still owed anything, the items that it lacks."""
-        assert self.item_rounds is not None
-        _, places, rewards = self.item_rounds.open
-        return [places[np.isnan(rewards[:, at])] for at in np.flatnonzero(self.owed())]
+    @property
+    def evidence(self) -> Totals:
+        """The totals that intervals may rest on."""
+        return self.totals
+
+    def bounds(self, delta: float) -> MeanBounds:
+        """Intervals for all arms, which hold together."""
+        return AnytimeBounds.simultaneous(self.settings.n, self.settings.rewards, delta)
 
     def require_open(self) -> None:
         """Refuse to go on with an experiment that is done."""
@@ -196,12 +201,12 @@ class Facts:
 
     def catch_up(self) -> None:
         """Read what anyone has added to the file."""
-        for record in self._store.records(after=self._last_record):
+        for record in self.store.records(after=self._last_record):
             self._apply(record)
             self._last_record = record.id
         if not self._last_record:
-            raise self._store.damaged("a record is missing")
-        for id, label, told in self._store.batches_of(self.round, after=self._last_batch):
+            raise self.store.damaged("a record is missing")
+        for id, label, told in self.store.batches_of(self.round, after=self._last_batch):
             self.open.add_at(told.arms, told.totals)
             self.pulls += told.pulls
             self.labels.append(label)
@@ -212,12 +217,8 @@ class Facts:
         match about["kind"]:
             case "outcome":
                 self.outcome = Outcome.of(record, self.settings.n)
-                if self.item_rounds and self.outcome.places is not None:
-                    self.item_rounds.begin(self.outcome.arms, self.outcome.places)
-            case "item batch" if self.item_rounds:
-                self.item_rounds.add(about["label"], Scored(**arrays))
             case "round":
-                self._close_round(Told.from_arrays(arrays), about)
+                self._add_round(Told.from_arrays(arrays), about)
             case "answer":
                 self.dropped[self.outcome.arms[np.isnan(arrays["sums"])]] = True
             case "withdrawal":
@@ -228,8 +229,6 @@ class Facts:
                 self.late_parts.pop(about["label"], None)
                 self.paid_up = {key: it for key, it in self.paid_up.items() if it != about["label"]}
                 self._empty_the_open_round()
-                if self.item_rounds:
-                    self.item_rounds.retract(about["label"])
             case "late batch":
                 self.late_parts[about["label"]] = Told.from_arrays(arrays)
             case "paid up":
@@ -248,7 +247,7 @@ class Facts:
             case "result":
                 self.result = record
 
-    def _close_round(self, told: Told, about: dict[str, Any]) -> None:
+    def _add_round(self, told: Told, about: dict[str, Any]) -> None:
         if about["unsteady_arm"] is not None and self.unsteady is None:
             self.unsteady = self.round, about["unsteady_arm"]
         if about.get("off_plan") and self.off_plan is None:
@@ -258,9 +257,11 @@ class Facts:
         self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
         self._closed_pulls += told.pulls
         self.closed = self.closed.plus(told.of_every_arm(self.settings.n))
-        if self.item_rounds is None:  # An arm's reward on an item is a fixed fact.
-            self.steadiness.close_round(self.closed)
+        self._watch_for_change()
         self._empty_the_open_round()
+
+    def _watch_for_change(self) -> None:
+        self.steadiness.close_round(self.closed)
 
     def _empty_the_open_round(self) -> None:
         self.open, self.labels = Totals.zeros(self.settings.n), []
@@ -281,9 +282,15 @@ class Facts:
             sums = self.closed.take(arms).means(unknown) * asked
         return np.where(missing, math.nan, sums)
 
-    def shares_off_plan(self) -> OffPlan | None:
-        """The arm, if any, whose share of the open round is far from the one asked for."""
-        return arm_off_plan(self.outcome.arms, self.wanted(), self._served(), self.round)
+    def close_round(self) -> OffPlan | None:
+        """Close the open round in the file. Return any arm whose share is far from the plan."""
+        arms, takes_any = self.outcome.arms, self.outcome.terms.takes_any_pulls
+        told = Told.of_all(self.open) if takes_any else Told(arms, self.open.take(arms))
+        off_plan = None
+        if takes_any or not self.owed().any():
+            off_plan = arm_off_plan(arms, self.wanted(), self._served(), self.round)
+        self.store_round(told, None if takes_any else self.answer_to_request(told.totals), off_plan)
+        return off_plan
 
     def store_round(
         self, told: Told, answer: Floats | None, off_plan: OffPlan | None = None
@@ -293,17 +300,20 @@ class Facts:
         if answer is not None:
             forced = bool((told.totals.pulls < self.wanted()).any())
             if not np.array_equal(answer, told.totals.sums):
-                self._store.add_record("answer", {"sums": answer})
+                self.store.add_record("answer", {"sums": answer})
         if self.late_parts:
-            self._store.add_record("late", self.late.arrays())
+            self.store.add_record("late", self.late.arrays())
         unsteady_arm = self.steadiness.unsteady_arm(*told)
-        self._store.add_record(
+        self.store.add_record(
             "round", told.arrays(), forced=forced, unsteady_arm=unsteady_arm, off_plan=off_plan
         )
 
     def store_withdrawal(self, arms: Counts) -> None:
         """Withdraw arms in the file. Others may have been ruled out for being worse than they."""
+        self.store.add_record(
+            "withdrawal", {"arms": arms}, in_play=self._may_have_beaten_others(arms)
+        )
+
+    def _may_have_beaten_others(self, arms: Counts) -> bool:
         terms = self.outcome.terms
-        in_play = not terms.takes_any_pulls and (terms.opaque or self.outcome.in_play[arms].any())
-        in_play = in_play and (self.item_rounds is None or self.round > 1)
-        self._store.add_record("withdrawal", {"arms": arms}, in_play=bool(in_play))
+        return not terms.takes_any_pulls and bool(terms.opaque or self.outcome.in_play[arms].any())

@@ -1,7 +1,7 @@
 """Ask and tell."""
 
 import os
-import secrets
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from types import EllipsisType
@@ -11,26 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.item_oracle import NEEDS_BOUNDS, Score, Scorer
+from fastbandit.arms.item_oracle import NEEDS_BOUNDS, Score
 from fastbandit.arms.oracle import Pull, checked_sums
-from fastbandit.contract.algorithm import Algorithm, prepared, resolved
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Result
-from fastbandit.experiment.facts import Settings
-from fastbandit.experiment.intake.item_counting import hand_in_scored
-from fastbandit.experiment.intake.item_tables import read_scored
-from fastbandit.experiment.intake.result_tables import read_results
-from fastbandit.experiment.items import ItemList, Scored
-from fastbandit.experiment.ledger import Ledger
-from fastbandit.experiment.player import described
-from fastbandit.experiment.roster import Roster, check_names
-from fastbandit.experiment.standing import OpenRequest, Progress
-from fastbandit.experiment.store import MOST_ARMS, Told
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.assessment import Assessment, OpenRequest, Progress, off_plan_sentence
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.file import ExperimentFile, ToldTable
+from fastbandit.experiment.item_scores import ItemList
+from fastbandit.experiment.opening import create_file, open_file
+from fastbandit.experiment.store import exact_sum
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.rewards import Binary, RewardModel, Unbounded, reward_model
+from fastbandit.protocol.limits import Status
+from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.tables.columns import ColumnNames
 from fastbandit.tables.table import ReadOptions
-from fastbandit.version import __version__
 
 
 class Experiment:
@@ -51,10 +47,10 @@ class Experiment:
     ('b',)
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        if not isinstance(ledger, Ledger):
+    def __init__(self, file: ExperimentFile[Any]) -> None:
+        if not isinstance(file, ExperimentFile):
             raise TypeError("make an experiment with Experiment.create or Experiment.open")
-        self._ledger = ledger
+        self._file: ExperimentFile[Facts] = file
 
     @classmethod
     def create(
@@ -87,42 +83,43 @@ class Experiment:
             items: The items that all arms are to be scored on: distinct texts or whole numbers, or
                 how many there are. Results are then told for each arm and item.
         """
-        roster = Roster(*checks.count_and_names(n_or_names))
-        sd = checks.in_order_of(roster.names, "sd", sd)
+        arm_list = ArmList(*checks.count_and_names(n_or_names))
+        sd = checks.in_order_of(arm_list.names, "sd", sd)
         listed = None if items is None else ItemList.checked(items)
         if listed and bounds is None:
             raise ValueError(NEEDS_BOUNDS)
         rewards = reward_model(
-            roster.n,
+            arm_list.n,
             bounds=None if bounds is ... else bounds,
             sd=sd,
             minimize=minimize,
             items=listed.count if listed else None,
         )
-        totals = None if earlier is None else _checked_earlier(earlier, roster, rewards)
-        settings, algorithm = checked_settings(algorithm, roster, rewards, rng, totals, listed)
-        return cls(Ledger.create(path, settings, roster.names, algorithm))
+        totals = None if earlier is None else _checked_earlier(earlier, arm_list, rewards)
+        return cls(
+            create_file(path, algorithm, arm_list, rewards, rng=rng, earlier=totals, items=listed)
+        )
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, algorithm: Algorithm | None = None) -> Self:
         """Open an experiment. Pass your own `algorithm` again if it is to `advance`."""
-        return cls(Ledger.open(path, algorithm))
+        return cls(open_file(path, algorithm))
 
     @property
     def done(self) -> bool:
         """Whether the algorithm has ended, or has been stopped."""
-        with self._ledger.facts() as facts:
+        with self._file.facts() as facts:
             return facts.done
 
     @property
     def result(self) -> Result | None:
         """The result, or None until the experiment is done."""
-        with self._ledger.facts() as facts:
-            return self._ledger.standing().result() if facts.done else None
+        with self._file.facts() as facts:
+            return Assessment(facts, self._file.arm_list).result() if facts.done else None
 
     def ask(self) -> OpenRequest:
         """List the pulls that the open round still needs. Asking changes nothing."""
-        return self._ledger.ask()
+        return self._file.ask()
 
     def tell(
         self,
@@ -173,29 +170,28 @@ class Experiment:
             The batch's label, which is made up if none was given. It is empty if a table of items
             has nothing new.
         """
-        ledger, rewards = self._ledger, self._ledger.rewards_with(bounds)
+        if label is not None and not (isinstance(label, str) and label):
+            raise TypeError(f"label must be a string that is not empty, got {label!r}")
         given = [column is not None for column in (arms, pulls, sums)]
         if table is None and round is not None and all(given):
-            told = ledger.roster.batch(arms, pulls, sums, rewards)
-            with ledger.facts(write=True):
-                ledger.declare(rewards)
-                return ledger.tell(round, told, label)
+            return self._file.tell_sums(round, (arms, pulls, sums), label, bounds)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
         columns = ColumnNames(name_column, None, successes_column, pulls_column, reward_column)
         options = ReadOptions(where, None, blank_is_zero, skip_blank)
-        if ledger.items is not None:
-            scored = read_scored(table, ledger, columns, item_column, options)
-            return "".join(hand_in_scored(ledger, scored, round, label).labels) or label or ""
-        results = read_results(table, ledger.roster, rewards, columns, options)
-        results.refuse_running_totals("tell only what each arm has gained since it was last told")
-        with ledger.facts(write=True):
-            ledger.declare(rewards)
-            return results.tell(ledger, results.round_for(ledger, round, label), label)
+        told = ToldTable(
+            table, columns, options, item_column, round=round, label=label, bounds=bounds
+        )
+        return "".join(self._file.tell_table(told).labels) or label or ""
 
     def retract(self, label: str) -> None:
         """Take back a batch of the open round. Its label can then be used again."""
-        self._ledger.retract(label)
+        with self._file.facts(write=True) as facts:
+            if not isinstance(label, str) or (found := facts.store.find(label)) is None:
+                raise ValueError(f"no batch has the label {label!r}")
+            if found[0] != facts.round or facts.done:
+                raise ValueError(f"{label!r} cannot be retracted, as round {found[0]} is closed")
+            facts.store.retract(label)
 
     def advance(self, *, force: bool = False, round: int | None = None) -> None:
         """Close the open round, and let the algorithm decide on the next.
@@ -205,22 +201,47 @@ class Experiment:
                 pulls keeps its mean, and one with none drops out. Some algorithms need no force.
             round: The round to close. If it is closed already, nothing changes: a retry is safe.
         """
-        self._ledger.advance(checks.flag("force", force), round)
+        file, seen, force = self._file, self._file.round_seen, checks.flag("force", force)
+        with file.facts(write=True) as facts:
+            if round is not None and checks.whole("round", round, 1) < facts.round:
+                return
+            facts.require_open()
+            if round is not None and round != facts.round:
+                raise ValueError(f"round {round} cannot be closed, as round {facts.round} is open")
+            if facts.owed().any() and not facts.outcome.terms.takes_any_pulls:
+                if not (force and facts.can_be_forced):
+                    raise _still_owed(facts, file.arm_list)
+                if round is None and seen != facts.round:
+                    raise ValueError(
+                        f"someone else has closed round {seen}; round {facts.round} is now open"
+                    )
+            player, closed, off_plan = file.player(facts), facts.round, facts.close_round()
+            player.catch_up(facts)
+            file.store_outcome(player)
+        if off_plan:
+            warnings.warn(off_plan_sentence(file.arm_list, closed, off_plan), stacklevel=2)
 
     def withdraw(self, arms: Any) -> None:
         """Never ask for or choose these arms again. Give names or indices.
 
         Unless the algorithm is `AnytimeRacing`, the decision must not depend on the rewards.
         """
-        self._ledger.withdraw(
-            self._ledger.roster.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
-        )
+        listed = self._file.arm_list.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
+        with self._file.facts(write=True) as facts:
+            if (new := np.unique(listed[~facts.withdrawn[listed]])).size:
+                facts.require_open()
+                left, k = np.count_nonzero(~facts.withdrawn) - new.size, facts.outcome.terms.k
+                if left < k:
+                    raise ValueError(f"that would leave {left:,} arm(s), and k is {k:,}")
+                facts.store_withdrawal(new)
 
     def stop(self) -> Result:
         """End the experiment now. The result promises `Progress.certified_epsilon`."""
-        with self._ledger.facts(write=True):
-            self._ledger.stop()
-            return self._ledger.standing().result()
+        with self._file.facts(write=True) as facts:
+            if facts.result is None:
+                Assessment(facts, self._file.arm_list).store_result(Status.STOPPED)
+                facts.catch_up()
+            return Assessment(facts, self._file.arm_list).result()
 
     def run(
         self, pull: Pull | Score, *, executor: Executor | None = None,
@@ -235,101 +256,43 @@ class Experiment:
             executor: With `items`, it scores several arms at once.
             bounds: As for `tell`. Sums that were refused for want of them are then counted.
         """
-        scorer = None
-        if self._ledger.items is not None:
-            scorer = Scorer.checked(pull, executor, self._ledger.settings.rewards)
-        elif not callable(pull):
-            raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
-        elif executor is not None:
-            raise ValueError("an executor is for an experiment with items")
-        if bounds is not None and not self.done:
-            self._declare_and_count_the_refused(self._ledger.rewards_with(bounds))
-        with self._ledger.facts() as facts:
-            if not facts.done:
-                self._ledger.player(facts)  # If it cannot go on, no pull is wasted.
+        serve = self._file.server(pull, executor, bounds)
         while (result := self.result) is None:
-            owed = self.ask()
-            if scorer is not None:
-                self._score(scorer)
-            elif owed.arms.size:
-                self._tell_or_keep(owed, pull(np.array(owed.arms), owed.pulls.copy()))
-            self.advance(round=owed.round)
+            with self._file.facts() as facts:
+                round = facts.round
+                self._file.player(facts)  # If it cannot go on, no pull is wasted.
+            serve()
+            self.advance(round=round)
         return result
-
-    def _tell_or_keep(self, owed: OpenRequest, sums: Any) -> None:
-        """Sums that are not binary are refused. They have been paid for, so they are kept."""
-        ledger = self._ledger
-        if not isinstance(ledger.settings.rewards, Binary):
-            self.tell(round=owed.round, arms=owed.arms, pulls=owed.pulls, sums=sums)
-            return
-        told = ledger.roster.batch(owed.arms, owed.pulls, sums, Unbounded())
-        try:
-            told = ledger.roster.merged(told.arms, *told.totals, ledger.settings.rewards)
-        except ValueError as error:
-            with ledger.facts(write=True):
-                batches = ledger.store.batches_ever()
-                ledger.store.add_record("refused batch", told.arrays(), after_batch=batches)
-            raise ValueError(f"{error}. These sums are kept for run(pull, bounds=...)") from None
-        ledger.tell(owed.round, told, None)
-
-    def _declare_and_count_the_refused(self, rewards: RewardModel) -> None:
-        ledger = self._ledger
-        with ledger.facts(write=True) as facts:
-            ledger.declare(rewards)
-            if facts.refused and facts.refused.about["after_batch"] == ledger.store.batches_ever():
-                arms, totals = Told.from_arrays(facts.refused.arrays)
-                ledger.tell(facts.round, ledger.roster.merged(arms, *totals, rewards), None)
-
-    def _score(self, scorer: Scorer) -> None:
-        ledger = self._ledger
-        assert ledger.items is not None
-        with ledger.facts() as facts:
-            arms, places = facts.outcome.arms[facts.owed() > 0], facts.owed_places()
-        names = ledger.roster.names_of(arms) or arms.tolist()
-        calls = list(zip(names, map(ledger.items.at, places), strict=True))
-        for at, rewards in scorer.results(calls):
-            hand_in_scored(
-                ledger, Scored(np.full(rewards.size, arms[at]), places[at], rewards), None, None
-            )
 
     def progress(self) -> Progress:
         """Where the experiment stands."""
-        with self._ledger.facts():
-            return self._ledger.standing().progress()
+        with self._file.facts() as facts:
+            return Assessment(facts, self._file.arm_list).progress()
 
     def __repr__(self) -> str:
-        settings = self._ledger.settings
+        settings = self._file.settings
         return f"<Experiment: {settings.algorithm['name']} on {settings.n:,} arms>"
 
 
-def checked_settings(
-    algorithm: Algorithm, roster: Roster, rewards: RewardModel, rng: checks.Rng,
-    earlier: Totals | None, items: ItemList | None,
-) -> tuple[Settings, Algorithm]:  # fmt: skip
-    """The settings of a new experiment, and its algorithm with all defaults spelled out."""
-    checks.whole("the number of arms in an experiment", roster.n, 1, MOST_ARMS)
-    if roster.names:
-        check_names(roster.names)
-    procedure = prepared(algorithm, roster.n, rewards)
-    if procedure.goal.never_stops:
-        raise TypeError(procedure.goal.never_stops)
-    takes_any_pulls = getattr(procedure, "takes_any_pulls", False)
-    if earlier is not None and items is not None:
-        raise ValueError("an experiment with items takes no earlier data")
-    if earlier is not None and algorithm.k < roster.n and not takes_any_pulls:
-        raise ValueError(
-            f"only AnytimeRacing and PairwiseRacing can use earlier data, not {name_of(algorithm)}"
-        )
-    algorithm, token = resolved(algorithm, roster.n, rewards), secrets.token_hex(8)
-    made_by = f"fastbandit {__version__}"
-    stored = described(algorithm), roster.n, rewards, checks.seed(rng), earlier, token, made_by
-    return Settings(*stored, items.labels if items else None), algorithm
+def _still_owed(facts: Facts, arm_list: ArmList) -> ValueError:
+    owed = facts.owed()
+    way_out = (
+        "advance by force and lose the guarantee" if facts.can_be_forced else "withdraw the arm"
+    )
+    return ValueError(
+        f"round {facts.round} is still owed {exact_sum(owed):,} pull(s) of "
+        f"{np.count_nonzero(owed):,} arm(s), such as "
+        f"{arm_list.call(facts.outcome.arms[owed > 0][0])}; tell them, or {way_out}"
+    )
 
 
-def _checked_earlier(earlier: Any, roster: Roster, rewards: RewardModel) -> Totals:
+def _checked_earlier(earlier: Any, arm_list: ArmList, rewards: RewardModel) -> Totals:
     if not isinstance(earlier, tuple | list) or len(earlier) != 2:
         raise TypeError(f"earlier must be a pair (pulls, sums), got {earlier!r:.80}")
-    everyone = np.arange(roster.n)
-    pulls, sums = (checks.aligned("earlier", column, everyone, roster.names) for column in earlier)
-    counts = checks.pull_counts(pulls, roster.n, checks.MOST_PULLS_OF_AN_ARM)
-    return Totals(counts, checked_sums(sums, counts, rewards, roster.call))
+    everyone = np.arange(arm_list.n)
+    pulls, sums = (
+        checks.aligned("earlier", column, everyone, arm_list.names) for column in earlier
+    )
+    counts = checks.pull_counts(pulls, arm_list.n, checks.MOST_PULLS_OF_AN_ARM)
+    return Totals(counts, checked_sums(sums, counts, rewards, arm_list.call))

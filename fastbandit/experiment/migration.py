@@ -13,8 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.contract.algorithm import NO_GUARANTEE, Algorithm
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.certificates import AS_ASKED
+from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.engine.drivers import single_batch
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.facts import Facts, Outcome, Settings, Terms
 from fastbandit.experiment.player import (
     NO_ARMS,
@@ -24,15 +28,13 @@ from fastbandit.experiment.player import (
     chance_or_none,
     check_is_the_stored_one,
 )
-from fastbandit.experiment.roster import Roster
-from fastbandit.experiment.standing import Standing
 from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, Told, fingerprint
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.protocol.sets import UNKNOWN
 from fastbandit.protocol.streams import Purpose, substreams
-from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds
+from fastbandit.statistics.intervals import AnytimeBounds
 
 _FIRST_WITH_RECORDS = 3
 _KEPT_TABLES, _NEW_TABLES = TABLES[:5], TABLES[5:]
@@ -105,7 +107,7 @@ def _terms(settings: Settings, algorithm: Algorithm | None) -> Terms:
         return Player(algorithm, settings).terms
     k, delta = (settings.algorithm["parameters"].get(name) for name in ("k", "delta"))
     k = k if isinstance(k, int) else 1
-    return Terms(k, 0.0, chance_or_none(delta), NO_GUARANTEE, True, False, None)
+    return Terms(k, 0.0, chance_or_none(delta), NO_GUARANTEE, True, False, AS_ASKED)
 
 
 def _copy_rounds(
@@ -123,7 +125,7 @@ def _copy_rounds(
         in_play = np.zeros(settings.n, dtype=bool)
         in_play[arms] = True
         if now and algorithm is not None and not terms.takes_any_pulls:
-            in_play |= _in_play_after(store, settings, algorithm, round - 1)
+            in_play |= _in_play_after(facts, algorithm, round - 1)
         Outcome(terms, status, arms, pulls, NO_ARMS, NO_MEANS, in_play).store(store)
         facts.catch_up()
         for kind, named in now:
@@ -148,12 +150,12 @@ def _copy_rounds(
         raise store.damaged("a round is missing")
 
 
-def _in_play_after(store: Store, settings: Settings, algorithm: Algorithm, rounds: int) -> Array:
+def _in_play_after(facts: Facts, algorithm: Algorithm, rounds: int) -> Array:
     """Whether a withdrawn arm was in play decides the promise. In doubt, all were."""
-    player = Player(algorithm, settings)
-    if player.replay(store, same_pulls=False) is None and player.rounds == rounds:
+    player = Player(algorithm, facts.settings)
+    if player.catch_up(facts, same_pulls=False) is None and player.rounds == rounds:
         return player.outcome().in_play
-    return np.ones(settings.n, dtype=bool)
+    return np.ones(facts.settings.n, dtype=bool)
 
 
 def _note_files(store: Store) -> None:
@@ -181,7 +183,7 @@ def recover(store: Store, facts: Facts, algorithm: Algorithm) -> None:
     if settings.algorithm["name"] in _RULES and facts.history:
         outcome = outcome._replace(**_best_of_a_rule(store, facts, player.terms.k))
     elif not player.terms.takes_any_pulls:
-        if player.replay(store, same_pulls=False) is not None:
+        if player.catch_up(facts, same_pulls=False) is not None:
             return
         now = player.outcome()
         outcome = now._replace(arms=was.arms, pulls=was.pulls, status=now.status or was.status)
@@ -190,7 +192,7 @@ def recover(store: Store, facts: Facts, algorithm: Algorithm) -> None:
     outcome.store(store)
     facts.catch_up()
     if outcome.status is not None:
-        _OldStanding(facts, Roster(settings.n, None)).store_result(store, Status(outcome.status))
+        _OldAssessment(facts, ArmList(settings.n, None)).store_result(Status(outcome.status))
         facts.catch_up()
 
 
@@ -223,7 +225,7 @@ def _best_of_a_rule(store: Store, facts: Facts, k: int) -> dict[str, Any]:
     return {"best": best, "estimates": rewards.sign * estimates}
 
 
-class _OldStanding(Standing):
+class _OldAssessment(Assessment):
     """Earlier data were evidence, no round was checked against others, and delta was split so."""
 
     def _evidence(self) -> Totals:
@@ -233,9 +235,9 @@ class _OldStanding(Standing):
     def _first_contradiction(self) -> None:
         return None
 
-    def _certifying_bounds(self) -> AnytimeBounds | ItemBounds:
+    def _own_bounds(self) -> AnytimeBounds | None:
         n, terms = self._facts.settings.n, self._terms
-        if terms.certificate is None:
-            return self._shown
+        if super()._own_bounds() is None:
+            return None
         chances = self.delta / (4 * n), 3 * self.delta / (4 * terms.k)
         return AnytimeBounds(n, self._rewards, *chances, terms.epsilon)

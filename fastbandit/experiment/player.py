@@ -1,6 +1,5 @@
 """An experiment's algorithm in play. Only going on to another round needs it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +7,14 @@ import numpy as np
 
 from fastbandit.algorithms import catalogue
 from fastbandit.contract.algorithm import Algorithm, checked_algorithm, prepared
+from fastbandit.contract.certificates import AS_ASKED
 from fastbandit.contract.procedures import RoundProcedure
 from fastbandit.engine.drivers import single_batch
-from fastbandit.engine.rounds import RoundRunner
-from fastbandit.experiment.facts import Outcome, Settings, Terms
-from fastbandit.experiment.items import ItemRound
-from fastbandit.experiment.store import NOTHING, Store, Told
-from fastbandit.kernels.runtime.types import Counts, Flags, Floats
+from fastbandit.engine.runner import RoundRunner
+from fastbandit.experiment.facts import Facts, Outcome, Settings, Terms
+from fastbandit.experiment.store import Told
+from fastbandit.kernels.runtime.types import Array, Counts
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.protocol.items import ItemAnswer, Shuffle
 from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
 from fastbandit.protocol.sets import ArmSets
@@ -66,128 +64,104 @@ def algorithm_for(settings: Settings, given: Algorithm | None) -> Algorithm | No
 
 
 class Player:
-    """Hears each round, and says what comes of it."""
+    """Hears the rounds that are in the file, and says what comes of them."""
+
+    may_take_any_pulls = True
 
     def __init__(self, algorithm: Algorithm, settings: Settings, rounds_played: int = 0) -> None:
-        self.settings, self.rounds, self._rounds_skipped = settings, 0, 0
         procedure = prepared(algorithm, settings.n, settings.rewards)
         assert isinstance(procedure, RoundProcedure)  # Real arms have no law for a loop.
         goal, delta = procedure.goal, chance_or_none(getattr(algorithm, "delta", None))
         self.terms = Terms(
-            goal.k, float(goal.epsilon), delta, goal.guarantee,
-            procedure.opaque, procedure.takes_any_pulls, procedure.certificate,
+            k=goal.k, epsilon=float(goal.epsilon), delta=delta, guarantee=goal.guarantee,
+            opaque=procedure.opaque, certificate=procedure.certificate,
+            takes_any_pulls=self.may_take_any_pulls and procedure.certificate is not AS_ASKED,
         )  # fmt: skip
-        batch = single_batch(settings.n, settings.rewards, settings.seed)
-        batch = replace(batch, is_live=True, rounds_played=rounds_played, earlier=settings.earlier)
-        self._runner = RoundRunner(procedure, batch, Limits())
-        items = settings.rewards.items
-        self._shuffle = None if items is None else Shuffle(int(items), batch.streams)
+        self.settings, self.rounds = settings, 0
+        self._last_record = self._rounds_skipped = 0
+        self._withdrawn = np.zeros(settings.n, dtype=bool)
+        self._of_this_round: dict[str, dict[str, Array]] = {}
+        """The arrays of the open round's records, by their kinds."""
         self._places: Counts | None = None
-        self.asked = self._next_request()
+        batch = single_batch(settings.n, settings.rewards, settings.seed)
+        self._batch = replace(
+            batch, is_live=True, rounds_played=rounds_played, earlier=settings.earlier
+        )
+        self._runner = RoundRunner(procedure, self._batch, Limits())
+        self._asked = self._next_request()
         """None once the algorithm has ended."""
 
     def _next_request(self) -> FlatRequest | None:
         while self._runner.request is not None:
             asked = FlatRequest(self._runner.request)
             if asked.arms.size or self.terms.takes_any_pulls:
-                if self._shuffle is not None:
-                    self._places = self._shuffle.next_of_one(asked.pulls[0]).astype(np.int64)
                 return asked
             self._runner.answer(asked.answers(np.empty(0)))
         return None
 
-    def hear_answer(self, sums: Floats, pulls: Counts) -> None:
-        """Close a round with a sum for so many pulls of each arm that was asked for, or NaN."""
-        assert self.asked is not None
-        missing, offset = np.isnan(sums), self.settings.rewards.offset
-        sums = (sums - offset * pulls) * (self.asked.pulls / pulls)
-        self._runner.answer(self.asked.answers(sums, missing if missing.any() else None))
-        self.rounds, self.asked = self.rounds + 1, self._next_request()
-
-    def hear_items(self, round: ItemRound, withdrawn: Flags) -> None:
-        """Close a round in which every arm that is not withdrawn has all its rewards."""
-        assert self.asked is not None
-        table = round.rewards - self.settings.rewards.offset
-        table[:, withdrawn[round.arms]] = np.nan
-        self._runner.answer([ItemAnswer.of_one(self.asked.seeded, table)])
-        self.rounds, self.asked = self.rounds + 1, self._next_request()
-
-    def hear_any(self, told: Told, late: Told, withdrawn: Flags) -> None:
-        """Close a round with whatever was pulled, and with word of every withdrawn arm.
-
-        `late` is the part of `told` that belongs to earlier rounds.
-        """
-        n = self.settings.n
-        parts = [told.of_every_arm(n)]
-        if late.arms.size and self.terms.certificate == "pairwise":
-            parts = [parts[0].minus(late.of_every_arm(n)), late.of_every_arm(n)]
-        self._runner.answer([self._answer_of(part, withdrawn) for part in parts])
-        self.rounds, self.asked = self.rounds + 1, self._next_request()
-
-    def _answer_of(self, totals: Totals, withdrawn: Flags) -> Answer:
-        assert self.asked is not None
-        n, offset = self.settings.n, self.settings.rewards.offset
-        arms = np.flatnonzero((totals.pulls > 0) | withdrawn)
-        pulls, sums = totals.take(arms)
-        sweep = Sweep(ArmSets.shared(n, arms.astype(np.int32), 1), pulls, by_arm=True)
-        return self.asked.seeded.answer(sweep, sums - offset * pulls, withdrawn[arms])
-
-    def replay(
-        self, store: Store, same_pulls: bool = True, item_rounds: Sequence[ItemRound] = (),
-        first_record: int = 0,
-    ) -> int | None:  # fmt: skip
-        """Hear the file's rounds. Return the first in which it asks for something else, if any.
+    def catch_up(self, facts: Facts, same_pulls: bool = True) -> int | None:
+        """Hear the new rounds. Return the first in which it asks for something else, if any.
 
         Without `same_pulls`, it need only ask for the same arms.
         """
-        withdrawn, answer, request = np.zeros(self.settings.n, dtype=bool), None, {}
-        late = NOTHING
-        for id, about, arrays in store.records():
-            if about["kind"] == "withdrawal":
-                withdrawn[arrays["arms"]] = True
-            elif id < first_record:
-                self.rounds = self._rounds_skipped = self.rounds + (about["kind"] == "round")
-            elif about["kind"] == "late":
-                late = Told.from_arrays(arrays)
-            elif about["kind"] == "answer":
-                answer = arrays["sums"]
-            elif about["kind"] == "outcome" and not self.terms.takes_any_pulls:
-                request, asked = arrays, self.asked
-                arms, pulls = (asked.arms, asked.pulls) if asked else (NO_ARMS, NO_ARMS)
-                if not np.array_equal(arms, request["arms"]) or (
-                    same_pulls and not np.array_equal(pulls, request["pulls"])
-                ):
-                    return self.rounds + 1
-                if "places" in request and not np.array_equal(request["places"], self._places):  # type: ignore[arg-type]
-                    return self.rounds + 1
-            elif about["kind"] == "round" and item_rounds:
-                self.hear_items(item_rounds[self.rounds], withdrawn)
-            elif about["kind"] == "round" and self.terms.takes_any_pulls:
-                self.hear_any(Told.from_arrays(arrays), late, withdrawn)
-                late = NOTHING
-            elif about["kind"] == "round":
-                self.hear_answer(arrays["sums"] if answer is None else answer, request["pulls"])
-                answer = None
+        for id, about, arrays in facts.store.records(after=self._last_record):
+            kind, self._last_record = about["kind"], id
+            self._of_this_round[kind] = arrays
+            if kind == "withdrawal":
+                self._withdrawn[arrays["arms"]] = True
+            elif id < facts.first_record_heard:
+                self.rounds = self._rounds_skipped = self.rounds + (kind == "round")
+                self._of_this_round = {}
+            elif kind == "outcome" and not self._asks_for(arrays, same_pulls):
+                return self.rounds + 1
+            elif kind == "round":
+                assert self._asked is not None
+                self._runner.answer(self._answers(self._asked, facts))
+                self.rounds, self._asked = self.rounds + 1, self._next_request()
+                self._of_this_round = {}
         return None
+
+    def _asks_for(self, stored: dict[str, Array], same_pulls: bool) -> bool:
+        arms, pulls = (self._asked.arms, self._asked.pulls) if self._asked else (NO_ARMS, NO_ARMS)
+        has_its_pulls = not same_pulls or np.array_equal(pulls, stored["pulls"])
+        return self.terms.takes_any_pulls or (
+            has_its_pulls and np.array_equal(arms, stored["arms"])
+        )
+
+    def _answers(self, asked: FlatRequest, _facts: Facts) -> list[Answer]:
+        """What the algorithm hears of the round that has closed."""
+        records, n = self._of_this_round, self.settings.n
+        if self.terms.takes_any_pulls:
+            parts = [Told.from_arrays(records["round"]).of_every_arm(n)]
+            if "late" in records:
+                late = Told.from_arrays(records["late"]).of_every_arm(n)
+                parts = [parts[0].minus(late), late]
+            return [self._whatever_was_pulled(asked, part) for part in parts]
+        sums, pulls = records.get("answer", records["round"])["sums"], records["outcome"]["pulls"]
+        missing = np.isnan(sums)
+        sums = (sums - self.settings.rewards.offset * pulls) * (asked.pulls / pulls)
+        return asked.answers(sums, missing if missing.any() else None)
+
+    def _whatever_was_pulled(self, asked: FlatRequest, totals: Totals) -> Answer:
+        """It also has word of every withdrawn arm."""
+        arms = np.flatnonzero((totals.pulls > 0) | self._withdrawn)
+        pulls, sums = totals.take(arms)
+        sweep = Sweep(ArmSets.shared(self.settings.n, arms.astype(np.int32), 1), pulls, by_arm=True)
+        sums = sums - self.settings.rewards.offset * pulls
+        return asked.seeded.answer(sweep, sums, self._withdrawn[arms])
 
     def outcome(self) -> Outcome:
         """What it has made of the rounds so far."""
-        runner, nobody = self._runner, np.zeros(self.settings.n, dtype=bool)
-        if self.asked is None:
-            end = runner.outcomes()
+        runner, asked = self._runner, self._asked
+        if asked is None:
+            end, nobody = runner.outcomes(), np.zeros(self.settings.n, dtype=bool)
             assert end.estimates is not None
             status, chosen = STATUSES[end.status_codes[0]], (end.selected[0], end.estimates[0])
             return Outcome(self.terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
         has_heard = self.rounds > self._rounds_skipped
         (best,), (estimates,) = runner.best_so_far() if has_heard else ([NO_ARMS], [NO_MEANS])
-        request = self.asked.arms, self.asked.pulls
         return Outcome(
-            self.terms,
-            None,
-            *request,
-            best,
-            estimates,
-            runner.in_play(),
-            runner.nearness(),
-            self._places,
-        )
+            terms=self.terms, status=None, arms=asked.arms, pulls=asked.pulls, best=best,
+            estimates=estimates, in_play=runner.in_play(), nearness=runner.nearness(),
+            places=self._places,
+        )  # fmt: skip

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbandit.algorithms.by_pull.lil_ucb import LilUCB
 from fastbandit.algorithms.elimination.exponential_gap import ExponentialGap
-from fastbandit.algorithms.racing.racing import Racing
+from fastbandit.algorithms.racing.staged.algorithm import Racing
 from fastbandit.arms import synthetic
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.contract.algorithm import Algorithm
@@ -24,7 +24,7 @@ _PULLS_TOLERANCE, _ROUNDS_TOLERANCE = 0.25, 3
 _BEST_MEANS = {"uniform": [0.999875, 0.999199, 0.998337], "normal": [0.997539, 0.994103, 0.989883]}
 
 
-class Entry(NamedTuple):
+class PublishedRow(NamedTuple):
     """A row of the table, with the paper's figures on Normal, Uniform and Segment."""
 
     label: str
@@ -36,17 +36,19 @@ class Entry(NamedTuple):
 _EG = (21, 27, 6), (1.4e8, 2.8e9, 5.6e7)
 _LIL_UCB = 9e7, 2.4e9, 2.2e8
 _ENTRIES = [
-    Entry("EG-δE, authors' constants", ExponentialGap(delta=DELTA, constants="authors"), *_EG),
-    Entry("EG-δE, proved constants", ExponentialGap(delta=DELTA), *_EG),
-    Entry(
+    PublishedRow(
+        "EG-δE, authors' constants", ExponentialGap(delta=DELTA, constants="authors"), *_EG
+    ),
+    PublishedRow("EG-δE, proved constants", ExponentialGap(delta=DELTA), *_EG),
+    PublishedRow(
         "EG with Median Elimination",
         ExponentialGap(delta=DELTA, subroutine="median-elimination"),
         (36, 59, 24),
         (6.7e9, 1.2e11, 1.3e10),
     ),
-    Entry("lil'UCB, theory", LilUCB(delta=DELTA), paper_pulls=_LIL_UCB),
-    Entry("lil'UCB, heuristic", LilUCB(delta=DELTA, heuristic=True), paper_pulls=_LIL_UCB),
-    Entry("Racing (ours)", Racing(epsilon=0, delta=DELTA)),
+    PublishedRow("lil'UCB, theory", LilUCB(delta=DELTA), paper_pulls=_LIL_UCB),
+    PublishedRow("lil'UCB, heuristic", LilUCB(delta=DELTA, heuristic=True), paper_pulls=_LIL_UCB),
+    PublishedRow("Racing (ours)", Racing(epsilon=0, delta=DELTA)),
 ]
 
 
@@ -62,7 +64,7 @@ def instance(family: str, rng: np.random.Generator) -> Bernoulli:
 class TableEntry(NamedTuple):
     """One algorithm on one family. There is a set of trials for each instance."""
 
-    entry: Entry
+    entry: PublishedRow
     family: str
     runs: list[Trials]
 
@@ -79,7 +81,7 @@ def _sample_size(algorithm: Algorithm, family: str, full: bool) -> tuple[int, in
 def jobs(full: bool, seed: int, workers: int) -> Iterator[Callable[[], TableEntry]]:
     """The work for each cell."""
 
-    def measure(entry: Entry, family: str) -> TableEntry:
+    def measure(entry: PublishedRow, family: str) -> TableEntry:
         instances, trials = _sample_size(entry.algorithm, family, full)
         rng = np.random.default_rng(seed)
         runs = [

@@ -12,7 +12,7 @@ from fastbandit.algorithms.elimination.delta_elimination import DeltaElimination
 from fastbandit.algorithms.elimination.round_limited_elimination import RoundLimitedElimination
 from fastbandit.algorithms.halving.me_as import MEAS
 from fastbandit.algorithms.halving.median_elimination import MedianElimination
-from fastbandit.algorithms.racing.racing import Racing
+from fastbandit.algorithms.racing.staged.algorithm import Racing
 from fastbandit.arms.redrawn import by_name
 from fastbandit.arms.synthetic import FAMILIES
 from fastbandit.contract.algorithm import Algorithm
@@ -26,7 +26,7 @@ _EPSILONS = [step / 100 for step in range(1, 11)]
 _ROUNDS_TOLERANCE = 0.2
 
 
-class Entry(NamedTuple):
+class Compared(NamedTuple):
     """An algorithm in the comparison."""
 
     label: str
@@ -37,33 +37,33 @@ class Entry(NamedTuple):
     style: int
 
 
-def _entries(k: int, family: str) -> list[Entry]:
+def _entries(k: int, family: str) -> list[Compared]:
     prefix = "" if k == 1 else "k-"
     limited = partial(RoundLimitedElimination, k=k, rounds=2)
     # The paper gives ME-AS the top mean. With 2,000 random means that is all but 1.
     me_as = partial(MEAS, k=k, scale=0.5 if family == "segment" else 1.0)
     rounds = (2.2, 3.4, 3.9) if k == 1 else (2.1, 3.0, 3.8)
     return [
-        Entry("ME", k, MedianElimination, (11, 11, 11), 3)
+        Compared("ME", k, MedianElimination, (11, 11, 11), 3)
         if k == 1
-        else Entry("ME-AS", k, me_as, (6, 6, 6), 3),
-        Entry(f"{prefix}δE", k, partial(DeltaElimination, k=k), rounds, 0),
-        Entry(
+        else Compared("ME-AS", k, me_as, (6, 6, 6), 3),
+        Compared(f"{prefix}δE", k, partial(DeltaElimination, k=k), rounds, 0),
+        Compared(
             f"{prefix}δER, authors' constants",
             k,
             partial(limited, constants="authors"),
             (2, 2, 2),
             1,
         ),
-        Entry(f"{prefix}δER, proved constants", k, limited, (2, 2, 2), 4),
-        Entry("Racing in 2 rounds (ours)", k, partial(Racing, k=k, rounds=2), None, 2),
+        Compared(f"{prefix}δER, proved constants", k, limited, (2, 2, 2), 4),
+        Compared("Racing in 2 rounds (ours)", k, partial(Racing, k=k, rounds=2), None, 2),
     ]
 
 
 class Curve(NamedTuple):
     """One algorithm on one family, at every ε."""
 
-    entry: Entry
+    entry: Compared
     family: str
     pulls: list[Mean]
     rounds: Counts
@@ -74,7 +74,7 @@ class Curve(NamedTuple):
 def jobs(trials: int, seed: int, workers: int) -> Iterator[Callable[[], Curve]]:
     """The work for each curve. Every trial has new means, the same for all algorithms."""
 
-    def measure(entry: Entry, family: str) -> Curve:
+    def measure(entry: Compared, family: str) -> Curve:
         arms = by_name(family, N, k=entry.k, seed=seed, redraw=True)
         runs = [
             simulate(

@@ -13,7 +13,7 @@ from fastbandit.engine.simulation import simulate
 from fastbandit.paper import batch_racing, exact, pac, standard_methods
 from fastbandit.paper.measures import DIFFERS, Exhibit
 from fastbandit.reporting.plots import draw_table
-from fastbandit.reporting.progress import ProgressOption, progress_reporter
+from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
 from fastbandit.reporting.text import csv_bytes
 
 Measured = TypeVar("Measured")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
-from fastbandit.kernels.sampling.items import ItemRewards, add_up, shuffle_further
+from fastbandit.kernels.sampling.item_rewards import ItemRewards, add_up, shuffle_further
 from fastbandit.protocol.rounds import Answer, SeededRequest
 from fastbandit.protocol.sets import Scores
 from fastbandit.protocol.streams import Purpose, substreams

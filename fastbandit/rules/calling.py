@@ -11,7 +11,7 @@ from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.intrinsics import BLOCK, C_FUNCTION, address_of
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import Lanes
-from fastbandit.rules.engine.phases import run_phase
+from fastbandit.rules.engine.phases import PhaseMemory, run_phase
 from fastbandit.rules.program import METHODS, Program, located
 from fastbandit.rules.state import RuleError
 
@@ -35,7 +35,7 @@ def run_in_python(
     blocks = np.zeros(BLOCK, np.int64), np.zeros(BLOCK), np.zeros(2, np.int64)
     arrays = lanes.counts.ravel(), lanes.numbers.ravel(), lanes.columns.ravel()
     with np.errstate(all="ignore"):
-        run_phase(program.rule, phase, first, last, *arrays, *blocks, most_arms)
+        run_phase(program.rule, phase, first, last, PhaseMemory(*arrays, *blocks), most_arms)
 
 
 class RuleCaller:

@@ -4,8 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from fastbandit.contract.outcomes import Outcomes
-from fastbandit.contract.procedures import Batch, LoopJob
+from fastbandit.contract.procedures import Batch, LoopJob, Outcomes
 from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
@@ -14,7 +13,7 @@ from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.rules.calling import RuleCaller
 from fastbandit.rules.default_limits import trial_limits, warn_of_default_limit
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine import totals, trials
+from fastbandit.rules.engine import trials, updates
 from fastbandit.rules.engine.in_rounds import play_rounds
 from fastbandit.rules.engine.lanes import Lanes
 from fastbandit.rules.engine.pull_by_pull import play_across_arms, play_across_trials
@@ -22,7 +21,7 @@ from fastbandit.rules.engine.stages import decide
 from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.program import Program
 from fastbandit.rules.spot_check import SpotCheck
-from fastbandit.statistics.table import ArmTable
+from fastbandit.statistics.arm_table import ArmTable
 
 _LOG_ROWS = 1 << 14
 _WORK_A_CALL_IN_PYTHON = 1 << 12
@@ -43,12 +42,14 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
             f"{program.name}.score sets a memory, so a checkpoint would change its trial"
         )
     played = trials.TrialBatch(
-        substreams(batch.streams, Purpose.USER).view(np.int64), limits, checkpoints,
-        job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
-        np.empty((count, checkpoints.size + 1, job.k), np.int32), np.empty((count, job.k)),
-        np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8),
-        np.empty((count * job.allocation, n), np.int64),
-        np.empty((_LOG_ROWS * job.history, 3), np.int64),
+        streams=substreams(batch.streams, Purpose.USER).view(np.int64), limits=limits,
+        checkpoints=checkpoints,
+        sds=job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
+        selected=np.empty((count, checkpoints.size + 1, job.k), np.int32),
+        estimates=np.empty((count, job.k)), pulls=np.empty(count, np.int64),
+        rounds=np.empty(count, np.int64), status=np.empty(count, np.uint8),
+        allocation=np.empty((count * job.allocation, n), np.int64),
+        log=np.empty((_LOG_ROWS * job.history, 3), np.int64),
     )  # fmt: skip
 
     by_pull = play_across_arms if program.uses & at.ACROSS_ARMS else play_across_trials
@@ -76,15 +77,8 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
         n, np.arange(count + 1) * job.k, played.selected[:, -1].ravel(), means, batch.streams
     )
     log = np.concatenate(logs) if job.history else None
-    return job.outcomes(
-        chosen,
-        played.pulls,
-        played.rounds,
-        played.status,
-        played.allocation,
-        played.selected[:, :-1],
-        log,
-    )
+    ends = played.pulls, played.rounds, played.status, played.allocation
+    return job.outcomes(chosen, *ends, selected_at=played.selected[:, :-1], log=log)
 
 
 class _SingleTrial:
@@ -94,7 +88,7 @@ class _SingleTrial:
         self._program, self._lanes = program, program.lanes_for(batch, stride=1)
         self._caller = RuleCaller(program, self._lanes, compiled=False)
         self._plan = plan_for(self._lanes)
-        totals.clear(self._lanes, 0, substreams(batch.streams, Purpose.USER).view(np.int64)[0])
+        updates.clear(self._lanes, 0, substreams(batch.streams, Purpose.USER).view(np.int64)[0])
         self._lanes.counts[at.SETTINGS, at.ACTIVE] = 1
         self.table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
         self.table.totals = Totals(
@@ -134,7 +128,7 @@ class _SingleTrial:
                 are_alike | (sums == sweep.pulls * worst) | (sums == sweep.pulls * (worst + span))
             )
         arms = sweep.arms.arms
-        between = totals.squares_between(before, columns[at.MEANS, arms], sweep.pulls, sums)
+        between = updates.squares_between(before, columns[at.MEANS, arms], sweep.pulls, sums)
         columns[at.SQUARES, arms] += np.where(are_alike, between, np.nan)
 
     def _poor_mean(self) -> float:

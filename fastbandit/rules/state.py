@@ -1,13 +1,13 @@
 """What a rule knows of its trial. The same text runs compiled and in Python."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import compiled_as, portable, scalar
 from fastbandit.kernels.runtime.intrinsics import bits_of_float
-from fastbandit.kernels.runtime.types import Counts
+from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.statistics import divergences
 from fastbandit.kernels.statistics.posterior import beta, normal_posterior
@@ -61,45 +61,71 @@ def _uniform_at(stream: int, index: int) -> float:
     return uniform(word(np.uint64(stream), np.uint64(index)))
 
 
+class Shared(NamedTuple):
+    """What all states of a phase have in common. The arrays are flat.
+
+    Settings are read once, or a rule's branch would fetch them again for every lane.
+    """
+
+    counts: Counts
+    numbers: Floats
+    columns: Floats
+    wholes: Counts
+    """A block to write on. It starts with each lane's count of random words."""
+    values: Floats
+    """Another, for what a method returns."""
+    flags: Counts
+    uses: int
+    """The bits of `USES` that the engine finds."""
+    n: int
+    stride: int
+    length: int
+    cost_column: int
+    gaussian: int
+    epsilon: float
+    worst: float
+    span: float
+    per_span: float
+    sd: float
+
+
 class RuleState:
     """One trial so far. Means are in the rewards' units, turned so that higher is better."""
 
     def __init__(
-        self, phase: tuple[Any, ...], ready: int, lane: int, this_arm: int, this_slot: int
+        self, shared: Shared, ready: int, lane: int, this_arm: int, this_slot: int
     ) -> None:
-        self._counts, self._numbers, self._columns, self._uniforms, self._flags = phase[:5]
-        self._foreseen, self._n, self._stride, self._length = map(int, phase[5:9])
-        """The first is the bits of `USES` that the engine finds, and `ready` those found by now."""
-        self._cost_column, self._gaussian = map(int, phase[9:11])
-        self._epsilon, self._worst, self._span, self._per_span, self._sd = map(float, phase[11:])
-        self._ready, self._lane, self._this_arm, self._this_slot = ready, lane, this_arm, this_slot
+        self._shared, self._lane = shared, lane
+        self._ready = ready
+        """The bits of `USES` that have been found by now."""
+        self._this_arm, self._this_slot = this_arm, this_slot
         """In `index`: the arm that it is about, and which arm's place has that one's totals."""
 
     @property
     def n(self) -> int:
         """The number of arms."""
-        return int(self._n)
+        return int(self._shared.n)
 
     @property
     def t(self) -> int:
         """All pulls so far."""
-        return int(self._counts[at.T * MOST_LANES + self._lane])
+        return self._count(at.T)
 
     @property
     def round(self) -> int:
         """The rounds that have finished."""
-        return int(self._counts[at.ROUND * MOST_LANES + self._lane])
+        return self._count(at.ROUND)
 
     @property
     def gaussian(self) -> bool:
         """Whether the rewards have a known sd, and not bounds."""
-        return bool(self._gaussian != 0)
+        return bool(self._shared.gaussian != 0)
 
     @property
     def leader(self) -> int:
         """The arm with the highest `index`."""
         self._need(at.USES_LEADER, "leader")
-        return int(self._counts[at.LEADER * MOST_LANES + self._lane])
+        return self._count(at.LEADER)
 
     @property
     def leader_index(self) -> float:
@@ -111,7 +137,7 @@ class RuleState:
     def rival(self) -> int:
         """The other arm with the highest `rival_index`."""
         self._need(at.USES_RIVAL, "rival")
-        return int(self._counts[at.RIVAL * MOST_LANES + self._lane])
+        return self._count(at.RIVAL)
 
     @property
     def rival_index(self) -> float:
@@ -122,7 +148,7 @@ class RuleState:
     @property
     def level(self) -> float:
         """The rule's `level` at this step."""
-        insist(self._flags, self._ready & at.USES_LEVEL != 0, _TOO_EARLY, "level")
+        insist(self._shared.flags, self._ready & at.USES_LEVEL != 0, _TOO_EARLY, "level")
         return self._number(at.LEVEL)
 
     @property
@@ -143,7 +169,7 @@ class RuleState:
         """The unbiased sample variance of an arm's rewards, or 0 below two pulls."""
         self._need(at.USES_VARIANCE, "variance")
         squares = self._total(at.SQUARES, arm)
-        insist(self._flags, not math.isnan(squares), _ONLY_SUMS, arm)
+        insist(self._shared.flags, not math.isnan(squares), _ONLY_SUMS, arm)
         return squares / max(self.pulls(arm) - 1.0, 1.0)
 
     def sd(self, arm: int) -> float:
@@ -158,7 +184,7 @@ class RuleState:
     def in_lead(self, arm: int) -> bool:
         """Whether an arm is among the k with the highest `index`."""
         self._need(at.USES_LEAD, "in_lead")
-        return self._value(at.IN_LEAD if self._foreseen & at.USES_INDEX else at.IN_TOP, arm) != 0
+        return self._value(at.IN_LEAD if self._shared.uses & at.USES_INDEX else at.IN_TOP, arm) != 0
 
     def posterior_draw(self, arm: int) -> float:
         """A draw of an arm's mean from its posterior. No method gets the same draw twice.
@@ -167,8 +193,8 @@ class RuleState:
         """
         if self._ready & at.FOR_AN_ARM:
             kind = at.DREW_OWN if arm == self._this_arm else at.DREW_OTHER
-            is_first = self._flags[at.DRAWS_TAKEN] & kind == 0
-            self._flags[at.DRAWS_TAKEN] |= kind
+            is_first = self._shared.flags[at.DRAWS_TAKEN] & kind == 0
+            self._shared.flags[at.DRAWS_TAKEN] |= kind
             if is_first:
                 self._need(at.USES_POSTERIOR, "posterior_draw")
                 return self._value(at.POSTERIOR, arm)
@@ -177,7 +203,7 @@ class RuleState:
         if self.gaussian:
             return float(normal_posterior(stream, index, mean, sd, pulls))
         successes = pulls * self._chance(mean)
-        return self._worst + self._span * float(
+        return self._shared.worst + self._shared.span * float(
             beta(stream, index, 1 + successes, 1 + pulls - successes)
         )
 
@@ -189,10 +215,15 @@ class RuleState:
     def kl(self, x: float, y: float, arm: int = NOT_FOR_AN_ARM) -> float:
         """The divergence between two means. Where the arms' sds differ, say whose it is."""
         if self.gaussian:
-            sd = self._sd if arm == NOT_FOR_AN_ARM else self.sd(arm)
-            insist(self._flags, sd > 0, "the arms' sds differ, so write {}", "state.kl(x, y, arm)")
+            sd = self._shared.sd if arm == NOT_FOR_AN_ARM else self.sd(arm)
+            insist(
+                self._shared.flags,
+                sd > 0,
+                "the arms' sds differ, so write {}",
+                "state.kl(x, y, arm)",
+            )
             return (x - y) * (x - y) / (2.0 * sd * sd)
-        return float(divergences.kl(self._chance(x), (y - self._worst) / self._span))
+        return float(divergences.kl(self._chance(x), (y - self._shared.worst) / self._shared.span))
 
     def upper(self, arm: int, level: float) -> float:
         """The highest mean q with pulls(arm) * kl(mean(arm), q) <= level."""
@@ -204,12 +235,12 @@ class RuleState:
 
     def cost(self, a: int, b: int) -> float:
         """The evidence against arm b beating arm a by the rule's epsilon."""
-        if self._ready & at.USES_COSTS and a == self._counts[at.LEADER * MOST_LANES + self._lane]:
+        if self._ready & at.USES_COSTS and a == self._count(at.LEADER):
             self._note_reading(b)
-            cost = self._value(self._cost_column, b)
+            cost = self._value(self._shared.cost_column, b)
             is_a_rival = self._ready & at.FOR_AN_ARM and b == self._this_arm  # Never the leader.
             return cost if is_a_rival or a != b else 0.0
-        epsilon, n_a, n_b = self._epsilon, self.pulls(a), self.pulls(b)
+        epsilon, n_a, n_b = self._shared.epsilon, self.pulls(a), self.pulls(b)
         if a == b:
             return 0.0
         if self.gaussian:
@@ -218,7 +249,7 @@ class RuleState:
                 divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
             )
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
-        return float(divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._per_span))
+        return float(divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._shared.per_span))
 
     def cost_share(self, a: int, b: int) -> float:
         """The share of `cost(a, b)` that comes from arm a's pulls."""
@@ -227,7 +258,7 @@ class RuleState:
             part, whole = self.sd(a) ** 2 * n_b, self.sd(a) ** 2 * n_b + self.sd(b) ** 2 * n_a
             return part / whole if whole else 0.5
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
-        epsilon = self._epsilon * self._per_span
+        epsilon = self._shared.epsilon * self._shared.per_span
         cheapest = divergences.cheapest_mean(n_a, p_a, n_b, p_b, epsilon)
         return float(n_a * divergences.kl(p_a, cheapest) / cost)
 
@@ -239,25 +270,29 @@ class RuleState:
     def _next_word(self, name: str) -> tuple[int, int]:
         """The trial's stream, and an index in it that has not been used."""
         self._need(at.USES_RANDOM, name)
-        drawn = self._uniforms[self._lane]
-        self._uniforms[self._lane] = drawn + 1
-        return self._counts[at.STREAM * MOST_LANES + self._lane], at.UNIFORM_WORDS + drawn
+        drawn = self._shared.wholes[self._lane]
+        self._shared.wholes[self._lane] = drawn + 1
+        return self._count(at.STREAM), at.UNIFORM_WORDS + drawn
 
     def request(self, arm: int, pulls: float) -> None:
         """In `allocate`, ask for so many pulls of an arm in the next round. Requests add up."""
         whole = (pulls >= 0) & (pulls < math.inf) & (np.floor(pulls * 1.0) == pulls)
-        insist(self._flags, whole, "pulls must be a whole number from 0 up, got {}", pulls)
-        allocating = self._counts[at.PHASE] == at.ALLOCATE_PHASE
-        insist(self._flags, allocating, "only allocate may request pulls, as of arm {}", arm)
+        insist(self._shared.flags, whole, "pulls must be a whole number from 0 up, got {}", pulls)
+        allocating = self._shared.counts[at.PHASE] == at.ALLOCATE_PHASE
+        insist(self._shared.flags, allocating, "only allocate may request pulls, as of arm {}", arm)
         requested = self._place(at.REQUESTED, arm)
         if whole and allocating and pulls > 0:
-            if self._columns[requested] == 0:
-                listed = self._counts[at.REQUESTS * MOST_LANES + self._lane]
-                place = at.REQUESTED_ARMS * self._length + listed * self._stride + self._lane
-                self._columns[place] = self._arm(arm)
-                self._counts[at.REQUESTS * MOST_LANES + self._lane] = listed + 1
-            self._columns[requested] += pulls
-            self._numbers[at.PULLS_REQUESTED * MOST_LANES + self._lane] += pulls
+            if self._shared.columns[requested] == 0:
+                listed = self._count(at.REQUESTS)
+                place = (
+                    at.REQUESTED_ARMS * self._shared.length
+                    + listed * self._shared.stride
+                    + self._lane
+                )
+                self._shared.columns[place] = self._arm(arm)
+                self._shared.counts[at.REQUESTS * MOST_LANES + self._lane] = listed + 1
+            self._shared.columns[requested] += pulls
+            self._shared.numbers[at.PULLS_REQUESTED * MOST_LANES + self._lane] += pulls
 
     def arm_memory(self, arm: int, slot: int = 0) -> float:
         """One of 4 numbers that the rule may keep for each arm. They start at 0."""
@@ -267,7 +302,9 @@ class RuleState:
     def set_arm_memory(self, arm: int, value: float, slot: int = 0) -> None:
         """Keep a number for an arm."""
         self._need(at.USES_MEMORY, "set_arm_memory")
-        self._columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)] = value
+        self._shared.columns[self._place(at.ARM_MEMORY + self._slot(slot, at.ARM_SLOTS), arm)] = (
+            value
+        )
 
     def trial_memory(self, slot: int = 0) -> float:
         """One of 8 numbers that the rule may keep for the trial. They start at 0."""
@@ -276,47 +313,52 @@ class RuleState:
     def set_trial_memory(self, value: float, slot: int = 0) -> None:
         """Keep a number for the trial."""
         row = at.TRIAL_MEMORY + self._slot(slot, at.TRIAL_SLOTS)
-        self._numbers[row * MOST_LANES + self._lane] = value
+        self._shared.numbers[row * MOST_LANES + self._lane] = value
 
     def _need(self, bit: int, name: str) -> None:
-        insist(self._flags, self._foreseen & bit != 0, _UNFORESEEN, name)
-        insist(self._flags, self._ready & bit != 0, _TOO_EARLY, name)
+        insist(self._shared.flags, self._shared.uses & bit != 0, _UNFORESEEN, name)
+        insist(self._shared.flags, self._ready & bit != 0, _TOO_EARLY, name)
+
+    def _count(self, row: int) -> int:
+        return int(self._shared.counts[row * MOST_LANES + self._lane])
 
     def _number(self, row: int) -> float:
-        return float(self._numbers[row * MOST_LANES + self._lane])
+        return float(self._shared.numbers[row * MOST_LANES + self._lane])
 
     def _value(self, column: int, arm: int) -> float:
-        return float(self._columns[self._place(column, arm)])
+        return float(self._shared.columns[self._place(column, arm)])
 
     def _arm(self, arm: int) -> int:
         if self._ready & at.FOR_AN_ARM and arm == self._this_arm:
             return self._this_arm  # With no test in the way, a loop over the arms vectorises.
-        return index_below(self._flags, arm, self.n, NO_SUCH_ARM)
+        return index_below(self._shared.flags, arm, self.n, NO_SUCH_ARM)
 
     def _slot(self, slot: int, slots: int) -> int:
-        return index_below(self._flags, slot, slots, "this memory has no slot {}")
+        return index_below(self._shared.flags, slot, slots, "this memory has no slot {}")
 
     def _place(self, column: int, arm: int) -> int:
-        return column * self._length + self._arm(arm) * self._stride + self._lane
+        return column * self._shared.length + self._arm(arm) * self._shared.stride + self._lane
 
     def _total(self, column: int, arm: int) -> float:
         if arm == self._this_arm:
-            place = column * self._length + self._this_slot * self._stride + self._lane
-            return float(self._columns[place])
+            place = (
+                column * self._shared.length + self._this_slot * self._shared.stride + self._lane
+            )
+            return float(self._shared.columns[place])
         self._note_reading(arm)
         return self._value(column, arm)
 
     def _note_reading(self, arm: int) -> None:
         """Say so if an index is not local, as it reads another arm than its own or the leader."""
-        leader = self._counts[at.LEADER * MOST_LANES + self._lane]
+        leader = self._count(at.LEADER)
         is_leader = (self._ready & at.USES_LEADER != 0) & (arm == leader)
-        self._flags[0] |= 0 if is_leader | (arm == self._this_arm) else at.READ_OTHER_ARM
+        self._shared.flags[0] |= 0 if is_leader | (arm == self._this_arm) else at.READ_OTHER_ARM
 
     def _chance(self, mean: float) -> float:
-        return min(max((mean - self._worst) * self._per_span, 0.0), 1.0)
+        return min(max((mean - self._shared.worst) * self._shared.per_span, 0.0), 1.0)
 
     def _bound(self, arm: int, level: float, side: float) -> float:
-        insist(self._flags, level >= 0, "a level must be 0 or more, got {}", level)
+        insist(self._shared.flags, level >= 0, "a level must be 0 or more, got {}", level)
         if self._ready & at.USES_BOUNDS and _are_identical(level, self._number(at.LEVEL)):
             return self._value(at.UPPER if side > 0 else at.LOWER, arm)
         mean, pulls = self.mean(arm), self.pulls(arm)
@@ -325,7 +367,7 @@ class RuleState:
             return mean + side * self.sd(arm) * math.sqrt(2.0 * each)
         p = self._chance(mean) if side > 0 else 1.0 - self._chance(mean)
         q = float(divergences.kl_upper(p, min(each, 1e100)))
-        return self._worst + self._span * (q if side > 0 else 1.0 - q)
+        return self._shared.worst + self._shared.span * (q if side > 0 else 1.0 - q)
 
 
 @portable

@@ -1,6 +1,7 @@
 """Confidence intervals that hold at all times, however the pulls were chosen."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, Lines, empty_memo, find_bounds
-from fastbandit.statistics.rewards import RewardModel, SubGaussian, reward_model
+from fastbandit.statistics.rewards import RewardModel, reward_model
 
 _SPARE = 0.05
 _FIRST_SLOPE = 4.0
@@ -26,16 +27,33 @@ def _lines(chance: float, epsilon: float) -> Lines:
     return Lines(slopes, np.expm1(slopes), -np.log(weights * chance))
 
 
-class AnytimeBounds:
+class MeanBounds(ABC):
+    """A lower and an upper bound on each arm's mean."""
+
+    _rewards: RewardModel
+
+    @abstractmethod
+    def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds, less the offset and turned so that higher is better."""
+
+    def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
+        """The bounds in the rewards' own units."""
+        lower, upper = self.turned(pulls, sums)
+        if self._rewards.minimize:
+            lower, upper = -upper, -lower
+        if offset := self._rewards.offset:  # Adding it rounds, which must not narrow an interval.
+            return np.nextafter(lower + offset, -np.inf), np.nextafter(upper + offset, np.inf)
+        return lower + 0.0, upper + 0.0  # Without minus zero.
+
+
+class AnytimeBounds(MeanBounds):
     """Each arm's lower and upper bound, each of which ever fails with at most its chance."""
 
     def __init__(
         self, n: int, rewards: RewardModel, lower: float, upper: float, epsilon: float = 0.0
     ) -> None:
         self._rewards, self._epsilon = rewards, epsilon / rewards.span
-        sds = np.ones(n)
-        if isinstance(rewards, SubGaussian):
-            sds *= rewards.sd / rewards.sd.max()
+        sds = 2 * np.sqrt(rewards.standard_variances(n))
         lines = _lines(lower, self._epsilon), _lines(upper, self._epsilon)
         self.for_kernels = Bounds(*lines, rewards.standard_worst, sds)
 
@@ -64,9 +82,9 @@ class AnytimeBounds:
     def closing_pulls(self) -> float:
         """The pulls after which no interval is wider than epsilon, by Hoeffding's lemma."""
         lower, upper = self.for_kernels[:2]
-        room = self._epsilon - np.add.outer(lower.slopes, upper.slopes) / 8
+        spare = self._epsilon - np.add.outer(lower.slopes, upper.slopes) / 8
         needed = np.add.outer(lower.levels / lower.slopes, upper.levels / upper.slopes)
-        return float(np.ceil((needed[room > 0] / room[room > 0]).min(initial=math.inf)))
+        return float(np.ceil((needed[spare > 0] / spare[spare > 0]).min(initial=math.inf)))
 
     def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
         """The bounds, less the offset and turned so that higher is better."""
@@ -77,20 +95,8 @@ class AnytimeBounds:
         start = rewards.worst if math.isfinite(rewards.worst) else 0.0
         return start + span * lower, start + span * upper
 
-    def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
-        """The bounds in the rewards' own units."""
-        return _in_own_units(self._rewards, *self.turned(pulls, sums))
 
-
-def _in_own_units(rewards: RewardModel, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    if rewards.minimize:
-        lower, upper = -upper, -lower
-    if offset := rewards.offset:  # Adding it rounds, and that must not narrow an interval.
-        return np.nextafter(lower + offset, -np.inf), np.nextafter(upper + offset, np.inf)
-    return lower + 0.0, upper + 0.0  # Without minus zero.
-
-
-class ItemBounds:
+class ItemBounds(MeanBounds):
     """Bounds on each arm's mean over a finite set of items, from a random sample of them.
 
     They are Serfling's (1974), with a share 1 / (t (t + 1)) of the chance for t items, and never
@@ -108,10 +114,6 @@ class ItemBounds:
         lower = np.maximum(gains / t - radius, gains / items)
         upper = np.minimum(gains / t + radius, (gains + (items - pulls)) / items)
         return rewards.worst + rewards.span * lower, rewards.worst + rewards.span * upper
-
-    def of(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
-        """The bounds in the rewards' own units."""
-        return _in_own_units(self._rewards, *self.turned(pulls, sums))
 
 
 def intervals(

@@ -18,7 +18,7 @@ _EDGE = 1e-12  # Keeps means off 0 and 1, so that every divergence is finite.
 _LEAST_PRICE = 1e-6
 
 
-class Problem(NamedTuple):
+class BoundProblem(NamedTuple):
     """Gaussian arms or, without sds, Bernoulli ones."""
 
     means: Floats
@@ -50,11 +50,11 @@ class Problem(NamedTuple):
         divergence: Floats = p * np.log1p((p - q) / q) + (1 - p) * np.log1p((q - p) / (1 - q))
         return divergence
 
-    def mirrored(self) -> "Problem":
+    def mirrored(self) -> "BoundProblem":
         """The same arms upside down, so that the last comes first."""
         if self.sds is None:
-            return Problem(1 - self.means[::-1], None, self.epsilon)
-        return Problem(-self.means[::-1], self.sds[::-1], self.epsilon)
+            return BoundProblem(1 - self.means[::-1], None, self.epsilon)
+        return BoundProblem(-self.means[::-1], self.sds[::-1], self.epsilon)
 
 
 class Solution(NamedTuple):
@@ -65,7 +65,7 @@ class Solution(NamedTuple):
     at_most: float
 
 
-def solve(problem: Problem, k: int) -> Solution:
+def solve(problem: BoundProblem, k: int) -> Solution:
     """The means at rank k must differ, unless epsilon > 0."""
     n = problem.means.size
     if k == 1:
@@ -82,7 +82,7 @@ def solve(problem: Problem, k: int) -> Solution:
     return Solution(pulls, total, total)
 
 
-def time_to_rule_out(problem: Problem, k: int) -> float:
+def time_to_rule_out(problem: BoundProblem, k: int) -> float:
     """A bound that holds at any delta, for epsilon > 0.
 
     Raised to more than epsilon above the best, an arm would have to be chosen. So one that is too
@@ -95,7 +95,7 @@ def time_to_rule_out(problem: Problem, k: int) -> float:
     return float((1 / problem.divergences(raised)[too_far_behind]).sum())
 
 
-def _for_the_cheapest_answer(problem: Problem) -> Floats:
+def _for_the_cheapest_answer(problem: BoundProblem) -> Floats:
     """Any arm within epsilon of the best will do (Degenne and Koolen, 2019).
 
     Where all arms have one law but for their means, the best is the cheapest to certify.
@@ -109,7 +109,7 @@ def _for_the_cheapest_answer(problem: Problem) -> Floats:
     return best
 
 
-def _enough_pulls(problem: Problem, k: int) -> Floats:
+def _enough_pulls(problem: BoundProblem, k: int) -> Floats:
     """Pulls that give each arm a cost of 1 by itself, against one level between the two sides."""
     means, sds, epsilon = problem
     low, high = means[k] - epsilon, means[k - 1]
@@ -119,7 +119,7 @@ def _enough_pulls(problem: Problem, k: int) -> Floats:
         return 1 / problem.divergences((low + high) / 2 + epsilon * (np.arange(means.size) >= k))
 
 
-def _against_the_edges(problem: Problem, k: int) -> Floats:
+def _against_the_edges(problem: BoundProblem, k: int) -> Floats:
     """The least pulls for the pairs that have the k-th arm or the next.
 
     Each of those two is certified against the other side. The two problems split the price of the
@@ -144,7 +144,7 @@ def _against_the_edges(problem: Problem, k: int) -> Floats:
     return priced(found.x)[0]
 
 
-def _for_all_pairs(problem: Problem, k: int) -> Floats:
+def _for_all_pairs(problem: BoundProblem, k: int) -> Floats:
     """The convex problem itself, in the logarithms of the pulls."""
     minimize, start = load_module("scipy.optimize").minimize, _enough_pulls(problem, k)
     n, table, scale = start.size, problem.table(), start.sum()

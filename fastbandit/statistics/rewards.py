@@ -22,6 +22,7 @@ LARGEST_REWARD = 1e100
 
 _FAR = 2.0**20  # Adding a number that is this many times larger costs six of sixteen digits.
 _ROUNDING = 1e-9  # How far, relatively, adding up floats may take a sum past its bound.
+_LEAST_VARIANCE = 1e-30
 _LEAST_RESOLUTION = 1e-100  # Far past every limit on pulls, yet its square is still a float.
 
 
@@ -85,6 +86,10 @@ class RewardModel(ABC):
     def standard_sums(self, pulls: Floats, sums: Floats) -> Floats:
         """Sums in the user's own units, in standard ones."""
         return (self.sign * (sums - self.offset * pulls) - self.units.zero * pulls) / self.span
+
+    def standard_variances(self, n: int) -> Floats:
+        """Each arm's sub-Gaussian variance in standard units. The largest is 1/4."""
+        return np.full(n, 0.25)
 
     def check_difference(self, name: str, difference: float) -> None:
         """Refuse a difference between means that these rewards cannot have, or cannot show."""
@@ -214,6 +219,10 @@ class SubGaussian(RewardModel):
     def span(self) -> float:
         """Twice the largest sd, as rewards on a range of 2s are sub-Gaussian with sd s."""
         return 2 * float(self.sd.max())
+
+    def standard_variances(self, n: int) -> Floats:
+        """Each arm's variance in standard units. To overstate a tiny one keeps every guarantee."""
+        return np.full(n, np.maximum((self.sd / self.span) ** 2, _LEAST_VARIANCE))
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `reward_model` that give this one, as JSON values."""

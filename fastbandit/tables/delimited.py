@@ -19,7 +19,7 @@ from fastbandit.tables.layout import (
     rows_of,
     with_whole_header,
 )
-from fastbandit.tables.limits import check_cells
+from fastbandit.tables.sizes import check_cells
 
 _ROWS_AT_ONCE = 500  # Few enough not to wake the garbage collector.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fastbandit.checks.extras import require
-from fastbandit.tables import limits
+from fastbandit.tables import sizes
 from fastbandit.tables.cells import Cells
 from fastbandit.tables.delimited import read_delimited
 from fastbandit.tables.layout import LayoutFinder
@@ -48,7 +48,7 @@ def read_cells(
 def _unzipped(content: bytes, name: str) -> bytes:
     try:
         with gzip.open(io.BytesIO(content)) as file:  # Seeking unpacks it, and keeps nothing.
-            limits.check_unpacked_size(name, file.seek(limits.MOST_UNPACKED_BYTES + 1))
+            sizes.check_unpacked_size(name, file.seek(sizes.MOST_UNPACKED_BYTES + 1))
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"{name} is a damaged gzip file: {error}") from None
@@ -88,7 +88,7 @@ def _parquet_cells(content: bytes, name: str) -> Cells:
 
     try:
         file = parquet.ParquetFile(BufferReader(content))
-        limits.check_cells(name, file.metadata.num_rows, file.metadata.num_columns)
+        sizes.check_cells(name, file.metadata.num_rows, file.metadata.num_columns)
         table = file.read()
     except (ArrowException, OSError) as error:
         raise ValueError(f"{name} is a damaged Parquet file: {error}") from None

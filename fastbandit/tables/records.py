@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastbandit.tables.cells import Cells, Column, ColumnBuilder, NumberColumn, as_text
-from fastbandit.tables.limits import check_cells
+from fastbandit.tables.sizes import check_cells
 
 _RECORD_ON_A_LINE = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*"[^\r\n]*"[ \t]*:')
 _DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n]|\{\s*"[^"]*"\s*:\s*\[\s*\{.*\]\s*\}\s*\Z)')

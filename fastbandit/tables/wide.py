@@ -11,8 +11,13 @@ from fastbandit.tables.columns import COUNTERS, NAMES_OF_ARMS, SPREADS, TIMES
 from fastbandit.tables.layout import last_word, normalised
 from fastbandit.tables.names import joint_codes
 from fastbandit.tables.numbers import Kind, is_number, rough_value
+from fastbandit.tables.summary_rows import (
+    are_means,
+    drop_row_of_means,
+    drop_totals,
+    is_summary_name,
+)
 from fastbandit.tables.table import Table
-from fastbandit.tables.totals import are_means, drop_row_of_means, drop_totals, is_summary_name
 
 _ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
 _FAILURE = re.compile(r"error|exception|time(d )?out", re.IGNORECASE)

@@ -18,7 +18,7 @@ from python_calamine import (
 )
 
 from fastbandit import checks
-from fastbandit.tables import limits
+from fastbandit.tables import sizes
 from fastbandit.tables.cells import UNCALCULATED, SheetTraits
 from fastbandit.tables.xlsx import SheetSurvey, is_xlsx
 
@@ -37,7 +37,7 @@ def sheet_as_csv(content: bytes, name: str, wanted: str | None) -> tuple[str, Sh
     try:
         archive = ZipFile(io.BytesIO(content)) if is_zipfile(io.BytesIO(content)) else None
         if archive is not None:
-            limits.check_unpacked_size(name, sum(part.file_size for part in archive.infolist()))
+            sizes.check_unpacked_size(name, sum(part.file_size for part in archive.infolist()))
         book = load_workbook(io.BytesIO(content))
         xlsx = archive if archive is not None and is_xlsx(archive) else None
         sheet = _loaded(book, xlsx, name, _title_to_read(book, xlsx, name, wanted))
@@ -79,7 +79,7 @@ def _loaded(book: Any, xlsx: ZipFile | None, name: str, title: str) -> _Sheet:
     survey = None if xlsx is None else SheetSurvey(xlsx, title)
     if survey is not None:  # calamine takes memory for every cell up to the furthest.
         fix = "delete the stray cells that lie far from the table"
-        limits.check_cells(name, survey.rows, survey.columns, survey.filled, fix)
+        sizes.check_cells(name, survey.rows, survey.columns, survey.filled, fix)
     try:
         cells = book.get_sheet_by_name(title, load_merged_cells=True)
     except MergedCellsNotSupported:

@@ -10,8 +10,8 @@ from scipy import stats
 
 import fastbandit as fb
 from benchmarks.items import classifiers, numpy_twin
-from fastbandit.algorithms.racing.item_race import ItemRace
-from fastbandit.kernels.statistics.item_bets import log_bet
+from fastbandit.algorithms.racing.on_items.bets import log_e_value
+from fastbandit.algorithms.racing.on_items.race import ItemRace
 from fastbandit.protocol.items import Seeds, Shuffle
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import EVERY, python, real_data, rows
@@ -36,7 +36,9 @@ def test_a_block_without_replacement_is_a_fair_bet_at_best(size, stake):
     blocks = [np.array(block) for block in itertools.combinations(differences, size)]
 
     def mean_factor(ceiling):
-        return np.mean([np.exp(log_bet(d, np.zeros(size), stake, ceiling, True)) for d in blocks])
+        return np.mean(
+            [np.exp(log_e_value(d, np.zeros(size), stake, ceiling, True)) for d in blocks]
+        )
 
     assert mean_factor(differences.mean()) <= 1 + 1e-12
     assert mean_factor(differences.mean() - 0.4) > 1
@@ -45,7 +47,9 @@ def test_a_block_without_replacement_is_a_fair_bet_at_best(size, stake):
 def test_the_unbounded_bet_is_fair_on_any_symmetric_differences():
     for centre, spread, stake in itertools.product([0, -0.3], np.geomspace(0.01, 50, 30), [0.1, 2]):
         sides = [np.array([centre + sign * spread]) for sign in (1, -1)]
-        assert np.mean([math.exp(log_bet(d, np.zeros(1), stake, 0.0, False)) for d in sides]) <= 1
+        assert (
+            np.mean([math.exp(log_e_value(d, np.zeros(1), stake, 0.0, False)) for d in sides]) <= 1
+        )
 
 
 def hard_table(items, n, k, lead):
@@ -73,10 +77,10 @@ def test_a_planted_fault_in_the_finite_correction_is_caught(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     code = """
 import fastbandit as fb
-from fastbandit.kernels.statistics import item_race
+from fastbandit.algorithms.racing.on_items import blocks
 from tests.algorithms.test_on_items import hard_table
-right = item_race.ceiling_under
-item_race.ceiling_under = lambda claim: right(claim._replace(lead=3 * claim.lead))
+right = blocks.ceiling_under
+blocks.ceiling_under = lambda margin, lead, *rest: right(margin, 3 * lead, *rest)
 algorithm = fb.PairwiseRacing(epsilon=0, delta=0.2)
 runs = fb.simulate(algorithm, fb.ItemTable(hard_table(300, 2, 1, 1)), trials=1000, rng=0, workers=1)
 print((~runs.correct).sum())
@@ -110,8 +114,8 @@ def test_that_test_notices_a_threshold_that_is_cut_tenfold(bounds, cut, monkeypa
     """Whether it is the threshold on the log-wealth or on the wealth."""
     start = ItemRace.__init__
 
-    def start_with_less(race, batch, k, margin, level, *rest):
-        start(race, batch, k, margin, cut(level), *rest)
+    def start_with_less(race, batch, k, margin, level):
+        start(race, batch, k, margin, cut(level))
 
     monkeypatch.setattr(ItemRace, "__init__", start_with_less)
     assert exceeds(errors_on_endless_items(bounds, 1500), 1500, 0.05)
@@ -218,7 +222,7 @@ def test_a_capacity_is_kept_and_can_be_filled():
 
 
 def test_tied_arms_on_endless_items_stop_at_the_limit(monkeypatch):
-    monkeypatch.setattr("fastbandit.algorithms.racing.item_race.MOST_ITEMS", 5000)
+    monkeypatch.setattr("fastbandit.algorithms.racing.on_items.race.MOST_ITEMS", 5000)
     twins = fb.ItemOracle(2, lambda _, seeds: np.sin(seeds), bounds=None)
     assert fb.run(fb.PairwiseRacing(epsilon=0, delta=0.1), twins).status == "pull_limit"
     assert fb.run(fb.PairwiseRacing(epsilon=1e-6, delta=0.1), twins).rounds == 1

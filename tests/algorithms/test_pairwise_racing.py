@@ -11,25 +11,25 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import fastbandit as fb
-from fastbandit.algorithms.racing.pairwise_race import PairwiseRace, tuning
-from fastbandit.kernels.statistics import pairwise_beliefs
-from fastbandit.kernels.statistics.pairwise_bets import Side, log_bet
+from fastbandit.algorithms.racing import wealth
+from fastbandit.algorithms.racing.pairwise.bets import Side, log_e_value
+from fastbandit.algorithms.racing.pairwise.forecasts import learn
+from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
+from fastbandit.algorithms.racing.pairwise.setting import TUNING
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.certificates import PairwiseCertificate
 from tests.algorithms import pairwise_twin
 from tests.algorithms.test_twins import agreement
 from tests.laws import ALPHA
 
-STYLE = tuning(1)[0]
-BOLD = STYLE._replace(trust=3.0, hope=5.0, hope_without_margin=5.0, held_back=1e-9)
+BOLD = TUNING._replace(kelly_fraction=3.0, held_back=1e-9)
 
 
-def mean_of_bet(forecasts, pulls, laws, margin, style):
+def mean_of_bet(forecasts, pulls, laws, margin, tuning):
     """`laws` are each side's chances of the sums 0, 1/2, 1, ... up to its pulls."""
     return sum(
-        chance_a * chance_b * math.exp(log_bet(
+        chance_a * chance_b * math.exp(log_e_value(
             Side(forecasts[0], 0.01, 0.0, float(pulls[0]), a / 2),
-            Side(forecasts[1], 0.02, 0.0, float(pulls[1]), b / 2), margin, style, True,
+            Side(forecasts[1], 0.02, 0.0, float(pulls[1]), b / 2), margin, tuning, True,
         ))
         for (a, chance_a), (b, chance_b) in product(*map(enumerate, laws))
     )  # fmt: skip
@@ -44,26 +44,28 @@ def law_of_sum(mean, pulls, halves):
     return law
 
 
-@pytest.mark.parametrize("style", [STYLE, BOLD])
+@pytest.mark.parametrize("tuning", [TUNING, BOLD])
 @pytest.mark.parametrize("margin", [0.0, 0.05, 0.6])
-def test_a_bet_has_a_mean_of_at_most_one_if_the_arm_is_ahead_by_the_margin(margin, style):
+def test_a_bet_has_a_mean_of_at_most_one_if_the_arm_is_ahead_by_the_margin(margin, tuning):
     highest = 0
     forecasts = [(0.6, 0.4), (0.02, 0.001), (0.999, 0.9), (0.3, 0.7), (0.99, 0.01)]
     for forecast, pulls, halves in product(forecasts, [(1, 1), (5, 2), (1, 6), (4, 4)], [0, 0.7]):
         for low, beyond in product(np.linspace(0, 1 - margin, 6), [0, 0.1]):
             means = low, min(low + margin + beyond, 1)
             laws = [law_of_sum(*side, halves) for side in zip(means, pulls, strict=True)]
-            highest = max(highest, mean_of_bet(forecast, pulls, laws, margin, style))
+            highest = max(highest, mean_of_bet(forecast, pulls, laws, margin, tuning))
     assert 0.999 < highest <= 1 + 1e-12
     behind = [law_of_sum(mean, 4, 0) for mean in (0.6, 0.4)]
-    assert mean_of_bet((0.6, 0.4), (4, 4), behind, margin, style) > 1.02
+    assert mean_of_bet((0.6, 0.4), (4, 4), behind, margin, tuning) > 1.02
 
 
 @pytest.mark.parametrize("margin", [0.0, 0.1])
 def test_a_gaussian_bet_has_the_mean_one_at_the_margin(margin):
     def factor(z):
         leader = Side(0.3, 0.01, 0.25, 7.0, 7 * (z * math.sqrt(0.25 / 7 + 0.0001 / 2) - margin))
-        return math.exp(log_bet(leader, Side(0.1, 0.01, 0.0001, 2.0, 0.0), margin, STYLE, False))
+        return math.exp(
+            log_e_value(leader, Side(0.1, 0.01, 0.0001, 2.0, 0.0), margin, TUNING, False)
+        )
 
     assert integrate.quad(lambda z: factor(z) * stats.norm.pdf(z), -12, 12)[0] == pytest.approx(1)
 
@@ -72,23 +74,24 @@ def test_a_bet_keeps_its_digits_over_many_pulls():
     for pulls in (1e6, 2.0**52):
         gap = 3 / math.sqrt(pulls)
         sides = [(mean, 0.25 / pulls, pulls, mean * pulls) for mean in (0.5 + gap, 0.5)]
-        ours = log_bet(*(Side(f, doubt, 0.0, n, s) for f, doubt, n, s in sides), 0.0, STYLE, True)
-        assert ours == pytest.approx(pairwise_twin.bet(*sides, 0, STYLE), abs=1e-5)
+        ours = log_e_value(
+            *(Side(f, variance, 0.0, n, s) for f, variance, n, s in sides), 0.0, TUNING, True
+        )
+        assert ours == pytest.approx(pairwise_twin.bet(*sides, 0, TUNING), abs=1e-5)
 
 
-def test_sums_are_carried_over_to_new_leaders():
-    rng, certificate = np.random.default_rng(0), PairwiseCertificate(1, 3, np.zeros(7), 0.1, STYLE)
-    certificate.change_leaders(np.array([[0, 1, 2]], dtype=np.int32))
-    certificate.has_bets = True
+def test_wealth_is_carried_over_to_new_leaders():
+    rng, held = np.random.default_rng(0), wealth.Wealth.at_start(1, 3, 7)
+    held.leaders[:] = 0, 1, 2
     for _ in range(200):
-        certificate.sure += rng.normal(size=(1, 3, 7))
-        certificate.evidence[:] = certificate.sure + rng.random((1, 3, 7))
-        old, new = certificate.leaders[0].tolist(), certificate.leaders.copy()
-        leaving = rng.random(3) < 0.4
-        new[0, leaving] = rng.permutation(np.setdiff1d(range(7), old))[: leaving.sum()]
-        sums = [array[0, :, 5] for array in (certificate.sure, certificate.evidence)]
-        expected = pairwise_twin.carried(*(dict(zip(old, it, strict=True)) for it in sums), new[0])
-        certificate.change_leaders(new)
+        held.safe[:] += rng.normal(size=(1, 3, 7))
+        held.with_margin[:] = held.safe + rng.random((1, 3, 7))
+        old, leaving = held.leaders.copy(), rng.random(3) < 0.4
+        held.leaders[0, leaving] = rng.permutation(np.setdiff1d(range(7), old))[: leaving.sum()]
+        sums = [array[0, :, 5] for array in (held.safe, held.with_margin)]
+        by_leader = (dict(zip(old[0], it, strict=True)) for it in sums)
+        expected = pairwise_twin.carried(*by_leader, held.leaders[0])
+        wealth.change_leaders(held, old)
         assert [it.tolist() for it in sums] == [list(it.values()) for it in expected]
 
 
@@ -162,10 +165,12 @@ def failures(case, delta, monkeypatch):
 
     def watched(race, level):
         find(race, level)
-        leaders, left = race.certificate.leaders, np.where(race._withdrawn[0], -np.inf, means)
+        leaders, left = race.wealth.leaders, np.where(race._known.withdrawn[0], -np.inf, means)
         best = np.argsort(-left)[: algorithm.k]
         is_far = means[best] > means[leaders].min(axis=1)[:, None] + algorithm.epsilon
-        is_out = (race._shortfalls[:, best] == 0) & (best[:, None] != leaders[:, None]).all(axis=2)
+        is_out = (race._plan.shortfalls[:, best] == 0) & (best[:, None] != leaders[:, None]).all(
+            axis=2
+        )
         failed[race] = failed.get(race, False) | (is_far & is_out).any(axis=1)
 
     monkeypatch.setattr(PairwiseRace, "find_the_unbeaten", watched)
@@ -188,23 +193,22 @@ def test_the_error_stays_within_delta(name, delta, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", HARD)
 def test_those_tests_notice_leaders_that_are_chosen_with_the_rounds_rewards(name, monkeypatch):
-    """The arms that paid most take the leaders' seats, with the stakes that were set for those."""
+    """The arms that paid most take the leaders' slots, with the stakes that were set for those."""
     settle, name_leaders = PairwiseRace.settle_bets, PairwiseRace.name_leaders
 
     def settle_after_peeking(race, answer):
-        if race.certificate.has_bets:
-            beliefs, forecasts = race._beliefs, race._forecasts
-            race._beliefs = beliefs._replace(totals=Totals(*np.zeros((2, *forecasts.means.shape))))
-            pulled, variances = race._as_pulled(answer), race._plan.variances
-            pairwise_beliefs.learn(pulled, forecasts, variances, race._beliefs)
-            trials, old = np.arange(race.running.size)[:, None], race.certificate.leaders.copy()
+        if race.has_bets:
+            known, forecasts = race._known, race._plan.forecasts
+            race._known = known._replace(totals=Totals(*np.zeros((2, *forecasts.means.shape))))
+            learn(race._as_pulled(answer), forecasts, race._setting, race._known)
+            trials, old = np.arange(race.running.size)[:, None], race.wealth.leaders.copy()
             name_leaders(race)
-            race._beliefs, new, means = beliefs, race.certificate.leaders, forecasts.means
+            race._known, new, means = known, race.wealth.leaders, forecasts.means
             means[trials, old], means[trials, new] = means[trials, new], means[trials, old]
         settle(race, answer)
 
     def keep_leaders(race):
-        if not race.certificate.has_bets or race._withdrawn[0, race.certificate.leaders[0]].any():
+        if not race.has_bets or race._known.withdrawn[0, race.wealth.leaders[0]].any():
             name_leaders(race)
 
     monkeypatch.setattr(PairwiseRace, "settle_bets", settle_after_peeking)
@@ -274,8 +278,8 @@ def test_every_arm_in_the_way_is_pulled_again_within_n_rounds(case):
         sweep, trials = plan(race), np.arange(race.running.size)
         pulled = np.zeros((trials.size, len(arms)), dtype=bool)
         pulled[sweep.arms.spread(trials), sweep.arms.column] = True
-        assert pulled[trials[:, None], race.certificate.leaders][race.running].all()
-        waiting = (race._shortfalls > 0) & race.running[:, None] & ~pulled
+        assert pulled[trials[:, None], race.wealth.leaders][race.running].all()
+        waiting = (race._plan.shortfalls > 0) & race.running[:, None] & ~pulled
         waits[race] = (waits.get(race, 0) + 1) * waiting
         assert waits[race].max() < len(arms)
         return sweep

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbandit as fb
-from fastbandit.algorithms.racing.grid import GridInputs, limited_schedule, make_grid
+from fastbandit.algorithms.racing.staged.grid import GridInputs, limited_schedule, make_grid
 from tests.laws import within_delta
 
 

@@ -105,7 +105,9 @@ def recorded(log, seed):
 def test_racing_asks_for_the_same_pulls(seed):
     parameters = {"k": 1 + seed % 7, "epsilon": 0.02, "delta": 0.1, "schedule": [60, 400, 3000]}
     ours, theirs = [], []
-    result = fb.run(fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    result = fb.run(
+        fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours, seed), bounds=(0, 1)), rng=0
+    )
     assert set(result.selected) == set(twins.racing(40, recorded(theirs, seed), **parameters))
     assert ours == theirs
 
@@ -113,7 +115,11 @@ def test_racing_asks_for_the_same_pulls(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_exact_racing_asks_for_the_same_pulls(seed):
     parameters, ours, theirs = {"k": [1, 1, 3, 38][seed % 4], "delta": 0.1}, [], []
-    result = fb.run(fb.Racing(**parameters, epsilon=0), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    result = fb.run(
+        fb.Racing(**parameters, epsilon=0),
+        fb.Oracle(40, recorded(ours, seed), bounds=(0, 1)),
+        rng=0,
+    )
     assert set(result.selected) == set(twins.exact_racing(40, recorded(theirs, seed), **parameters))
     assert ours == theirs
 
@@ -139,7 +145,7 @@ HALVING = [
 @pytest.mark.parametrize(("kind", "twin", "parameters"), HALVING)
 def test_a_halving_method_asks_for_the_same_pulls(kind, twin, parameters, seed):
     ours, theirs = [], []
-    result = fb.run(kind(**parameters), fb.Oracle(40, recorded(ours, seed)), rng=0)
+    result = fb.run(kind(**parameters), fb.Oracle(40, recorded(ours, seed), bounds=(0, 1)), rng=0)
     assert set(result.selected) == set(twin(40, recorded(theirs, seed), **parameters))
     assert ours == theirs
 
@@ -153,7 +159,7 @@ def test_anytime_racing_stops_when_its_certificate_first_holds(seed):
         rounds.append((arms, pulls, np.minimum(pull(arms, pulls), pulls)))
         return rounds[-1][2]
 
-    result = fb.run(fb.AnytimeRacing(**parameters), fb.Oracle(40, refereed), rng=0)
+    result = fb.run(fb.AnytimeRacing(**parameters), fb.Oracle(40, refereed, bounds=(0, 1)), rng=0)
     expected = round_twins.anytime_racing(40, rounds, **parameters)
     assert (set(result.selected), result.rounds) == expected
 

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.arms.base import KnownArms, Source
+from fastbandit.arms.base import KnownArms, Resources, Source
 from fastbandit.arms.synthetic import draw_means
-from fastbandit.arms.workspace import Workspace
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
@@ -19,7 +18,7 @@ from tests.laws import ALPHA, binomial_fit, evenness, normal_fit, same_law
 def sums(arms, pulls, trials):
     sweep = Sweep.of(ArmSets.shared(len(arms), np.arange(len(arms), dtype=np.int32), trials), pulls)
     streams = trial_streams(0, range(trials))
-    return arms._source(streams, Workspace()).draw(sweep, streams).reshape(trials, -1)
+    return arms._source(streams, Resources()).draw(sweep, streams).reshape(trials, -1)
 
 
 def test_means_come_in_any_real_form_and_are_copied():
@@ -148,7 +147,7 @@ def test_a_new_kind_of_arms_needs_no_other_change(name):
         def __init__(self, means):
             self._take_means(means, None, 0, 1)
 
-        def _source(self, _streams, _workspace):
+        def _source(self, _streams, _resources):
             source = Source()
             source.means = self._means
             source.draw = lambda sweep, _: sweep.column * self.means[sweep.arms.column]

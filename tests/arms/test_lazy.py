@@ -3,8 +3,8 @@ import pytest
 
 import fastbandit as fb
 from benchmarks.suite.workloads import every_arm_drawn, instance
+from fastbandit.arms.base import Resources
 from fastbandit.arms.lazy import plan as plans
-from fastbandit.arms.workspace import Workspace
 from fastbandit.kernels.sampling import lazy as lazy_kernels
 from fastbandit.kernels.sampling import lazy_plan as plan_kernels
 from fastbandit.protocol.rounds import Query, SeededRequest, Sweep
@@ -88,7 +88,7 @@ def one_round(kind, m, mean, n, trials, query, minimize=False):
     rewards, ties = (trial_streams(seed, range(trials)) for seed in (0, 1))
     units = arms._rewards.directed(minimize).units
     request = SeededRequest([sweep], rewards, ties, units, np.zeros(trials, dtype=bool))
-    (answer,) = arms._source(rewards, Workspace()).answer(request)
+    (answer,) = arms._source(rewards, Resources()).answer(request)
     assert answer.held < n * trials / 4
     return answer
 

@@ -70,7 +70,7 @@ def test_a_rule_needs_no_done_if_it_has_a_limit():
     runs = assert_as_separate_runs(Endless(), arms, [10, 50, 51, 80], max_pulls=80)
     assert set(runs.pulls) == {80}
     assert rows(fb.simulate(Endless(), arms, trials=25, rng=3, checkpoints=[80])) == rows(runs)
-    oracle = fb.Oracle(7, lambda arms, pulls: pulls * MEANS[arms])
+    oracle = fb.Oracle(7, lambda arms, pulls: pulls * MEANS[arms], bounds=(0, 1))
     assert fb.run(Endless(), oracle, max_pulls=20).pulls == 20
     for endless in (lambda: fb.run(Endless(), arms), lambda: fb.run(Endless(), oracle)):
         with pytest.raises(TypeError, match=r"would never stop.*or set max_pulls"):

@@ -14,7 +14,7 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.engine.batches import best_means, grade
-from fastbandit.engine.drivers import paired
+from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import error_interval
 from tests.helpers import PAC, facts, python, rows
 
@@ -40,7 +40,7 @@ def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
     best = best_means(means, 2)
 
     def graded(algorithm, selected, *arguments):
-        goal = paired(algorithm, ARMS, False, True).procedure.goal
+        goal = checked_inputs(algorithm, ARMS, False, True).procedure.goal
         return [grades[:, 0] for grades in grade(goal, 1.0, selected[:, None], *arguments)]
 
     regret, by_rank = graded(ALGORITHM, selected, means, best)

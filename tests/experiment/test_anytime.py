@@ -10,8 +10,8 @@ from scipy import stats
 import fastbandit as fb
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics import intervals
+from fastbandit.statistics.diagnostics import FALSE_ALARM, Steadiness
 from fastbandit.statistics.rewards import UNIT_INTERVAL
-from fastbandit.statistics.steadiness import FALSE_ALARM, Steadiness
 from tests.helpers import PAC, ROUND_BASED, facts, served_off_plan, world
 from tests.laws import ALPHA, evenness
 

@@ -10,7 +10,8 @@ import pytest
 
 import fastbandit as fb
 from fastbandit.algorithms.by_pull import stopping
-from fastbandit.algorithms.racing import anytime_racing, grid
+from fastbandit.algorithms.racing.anytime import planning
+from fastbandit.algorithms.racing.staged import grid
 from fastbandit.contract.procedures import Batch
 from tests.helpers import ROUND_BASED
 
@@ -45,8 +46,9 @@ def end_of(result):
 
 def retune(monkeypatch):
     """Every algorithm that is told an epsilon or a gap now pulls more, and constants move."""
-    pace = anytime_racing._PACE._replace(most_growth=2.5, first_pulls=12.0)
-    monkeypatch.setattr(anytime_racing, "_PACE", pace)
+    monkeypatch.setattr(
+        planning, "TUNING", planning.TUNING._replace(most_growth=2.5, first_pulls=12.0)
+    )
     monkeypatch.setattr(grid, "_DIVISORS", {2: [9], 3: [9, 99], 4: [3, 9]})
     monkeypatch.setattr(grid, "_OPEN_GROWTH", 5)
     monkeypatch.setattr(Batch, "unit", lambda self, gap: 0.9 * gap / self.rewards.span)

@@ -244,8 +244,8 @@ def test_retuning_racings_grid_does_not_change_a_stored_experiment(rounds, tmp_p
     algorithm = fb.Racing(epsilon=0.001, delta=0.1, rounds=rounds)
     expected = fb.run(algorithm, fb.Oracle(9, world(MEANS / 9)), rng=0)
     fb.Experiment.create(tmp_path / "e.db", algorithm, 9, rng=0)
-    monkeypatch.setattr("fastbandit.algorithms.racing.grid._DIVISORS", {4: [3, 9]})
-    monkeypatch.setattr("fastbandit.algorithms.racing.grid._OPEN_GROWTH", 5)
+    monkeypatch.setattr("fastbandit.algorithms.racing.staged.grid._DIVISORS", {4: [3, 9]})
+    monkeypatch.setattr("fastbandit.algorithms.racing.staged.grid._OPEN_GROWTH", 5)
     experiment = fb.Experiment.open(tmp_path / "e.db", algorithm=algorithm)
     while not experiment.done:
         serve(experiment, world(MEANS / 9))

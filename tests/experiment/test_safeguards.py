@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.statistics.sample_ratio import FALSE_ALARM, arm_off_plan
+from fastbandit.statistics.diagnostics import FALSE_OFF_PLAN, arm_off_plan
 from tests.helpers import PAC, ROUND_BASED
 from tests.laws import ALPHA
 
@@ -132,7 +132,7 @@ def test_a_random_split_is_not_reported():
     rng, plan = np.random.default_rng(0), np.array([1, 30, 500, 500])
     splits = (rng.multinomial(10 ** rng.integers(1, 7), plan / plan.sum()) for _ in range(5000))
     alarms = sum(arm_off_plan(np.arange(4), plan, served, 1) is not None for served in splits)
-    assert stats.binom.sf(alarms - 1, 5000, FALSE_ALARM) > ALPHA
+    assert stats.binom.sf(alarms - 1, 5000, FALSE_OFF_PLAN) > ALPHA
 
 
 def test_a_file_that_sqlite_has_analysed_opens(tmp_path):

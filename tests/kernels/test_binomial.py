@@ -6,6 +6,7 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.kernels.sampling.bernoulli import draw_sums
+from fastbandit.kernels.sampling.blocks import Draws
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from tests.laws import ALPHA, binomial_fit
@@ -21,17 +22,8 @@ NEAR_ONE = [(50, 0.999), (10**5, 0.9999), (10**6, 0.9999), (2**52, 1 - 2**-50), 
 def a_round(sets, pulls, means, round=1):
     sums = np.empty(sets.entries)
     streams = substreams(trial_streams(0, range(sets.trials)), Purpose.REWARDS, np.array([round]))
-    draw_sums(
-        sets.offsets,
-        sets.arms,
-        sets.per_trial(pulls),
-        False,
-        means[None],
-        streams,
-        sums,
-        0,
-        sums.size,
-    )
+    draws = Draws(sets.offsets, sets.arms, sets.per_trial(pulls), False, streams, sums)
+    draw_sums(draws, means[None], 0, sums.size)
     return sums
 
 

@@ -3,7 +3,7 @@ import numba
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastbandit.kernels.statistics import bounds
+from fastbandit.algorithms.racing.staged import passes as bounds
 
 
 @numba.njit

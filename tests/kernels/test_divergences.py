@@ -17,7 +17,7 @@ from fastbandit.kernels.runtime.elementary import any_exp, any_log
 from fastbandit.kernels.statistics import divergences
 from fastbandit.rules.calling import RuleCaller
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine import stages, step, totals
+from fastbandit.rules.engine import stages, step, updates
 from fastbandit.rules.program import Program
 from fastbandit.statistics.rewards import reward_model
 from tests.laws import ALPHA
@@ -101,7 +101,7 @@ def look_at(pulls, means, look, k=1, epsilon=0.0, lanes=1, steps=1, **model):
     program = Program(Probe(k, epsilon, look), fb.Rule, Goal(n, k, epsilon, True, "none"), False)
     arrays = program.lanes_for(single_batch(n, reward_model(n, **model), 0), lanes)
     for lane in range(lanes):
-        totals.clear(arrays, lane, lane)
+        updates.clear(arrays, lane, lane)
     arrays.counts[at.SETTINGS, at.ACTIVE] = lanes
     arrays.columns[at.PULLS, : n * lanes] = np.repeat(pulls, lanes)
     arrays.columns[at.MEANS, : n * lanes] = np.repeat(means, lanes)

@@ -10,7 +10,7 @@ import pytest
 
 from fastbandit.kernels.runtime import compiler
 from fastbandit.kernels.sampling.normal import normal
-from fastbandit.reporting.progress import announce_compiling
+from fastbandit.reporting.progress_bar import announce_compiling
 from tests.helpers import python
 
 SCRIPT = """

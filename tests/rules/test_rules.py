@@ -98,9 +98,9 @@ class Sampler(fb.Rule):
 
 
 def sums_of(rule, arms, trials=200_000):
-    from fastbandit.engine.drivers import Options, driver_for, paired  # noqa: PLC0415
+    from fastbandit.engine.drivers import Options, checked_inputs, driver_for  # noqa: PLC0415
 
-    outcome, _ = driver_for(paired(rule, arms, False, True), Options(0)).play(range(trials))
+    outcome, _ = driver_for(checked_inputs(rule, arms, False, True), Options(0)).play(range(trials))
     return outcome.estimates[:, 0] * rule.pulls
 
 
@@ -181,8 +181,8 @@ def test_a_rule_runs_on_an_oracle_and_in_an_experiment(rule, tmp_path):
     def pull(arms, pulls):  # Nothing is random but the rule's own choices.
         return pulls * MEANS[arms]
 
-    expected = fb.run(rule, fb.Oracle(5, pull), rng=2)
-    experiment = fb.Experiment.create(tmp_path / "e.db", rule, 5, rng=2)
+    expected = fb.run(rule, fb.Oracle(5, pull, bounds=(0, 1)), rng=2)
+    experiment = fb.Experiment.create(tmp_path / "e.db", rule, 5, bounds=(0, 1), rng=2)
     while not experiment.done:
         owed = experiment.ask()
         experiment.tell(

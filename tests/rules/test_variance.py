@@ -101,12 +101,14 @@ def test_pull_by_pull_it_is_that_of_the_rewards(arms):
 
 def test_on_real_arms_it_needs_single_pulls_or_a_sum_that_settles_it():
     rng = np.random.default_rng(0)
-    oracle = fb.Oracle(3, lambda arms, pulls: rng.random(arms.size) * pulls)
+    oracle = fb.Oracle(3, lambda arms, pulls: rng.random(arms.size) * pulls, bounds=(0, 1))
     assert fb.run(Checker(), oracle, max_pulls=40).pulls == 40
     with pytest.raises(ValueError, match=r"(?s)variance of arm 0 is not known.*state.variance"):
         fb.run(Reporter(2, 1), oracle)
     rewards = iter([3.0, 0.0, 0.0, 0.0])  # Three ones, and then two zeros.
-    told = fb.run(Reporter(3, 2), fb.Oracle(2, lambda _arms, _pulls: [next(rewards)])).history
+    told = fb.run(
+        Reporter(3, 2), fb.Oracle(2, lambda _arms, _pulls: [next(rewards)], bounds=(0, 1))
+    ).history
     assert told[2].pulls == round(np.var([1, 1, 1, 0, 0], ddof=1) * 1e9) + 1
 
 

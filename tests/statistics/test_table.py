@@ -6,7 +6,7 @@ import fastbandit as fb
 from fastbandit.protocol.rounds import SeededRequest, Sweep, Units
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from fastbandit.statistics.table import ArmTable
+from fastbandit.statistics.arm_table import ArmTable
 from tests.helpers import EVERY, rows
 from tests.laws import ALPHA
 

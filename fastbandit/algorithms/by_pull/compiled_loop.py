@@ -7,15 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from fastbandit import checks
+from fastbandit.algorithms.by_pull.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE, LoopState
 from fastbandit.contract.algorithm import Algorithm
-from fastbandit.contract.outcomes import Outcomes
-from fastbandit.contract.procedures import Goal, LoopJob, LoopProcedure, Procedure
+from fastbandit.contract.procedures import Goal, LoopJob, LoopProcedure, Outcomes, Procedure
 from fastbandit.kernels.runtime.types import Counts, Floats
-from fastbandit.kernels.sequential.tournament import DONE, PULLS, ROUNDS, TALLY_SIZE
 from fastbandit.protocol.limits import STATUS_CODES, Status
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams
-from fastbandit.statistics.table import ArmTable
+from fastbandit.statistics.arm_table import ArmTable
 
 _PULLS_ON_TIES, _WORK_ON_TIES = 10**7, 10**9  # A step may have to visit every tied arm.
 _ENTRIES_AT_ONCE = 1 << 18
@@ -57,10 +56,11 @@ class LoopTrial:
         self.most_rounds = checks.MOST_PULLS if limits.rounds is None else limits.rounds
         self.table = ArmTable(job.batch.everyone, job.batch.streams)
         self.tally: Counts = np.zeros(TALLY_SIZE, dtype=np.int64)
-        (self.stream,) = substreams(job.batch.streams, Purpose.REWARDS)
         self._job, self._zero = job, rewards.worst if math.isfinite(rewards.worst) else 0.0
-        self.scaling = rewards.sign / rewards.span, -self._zero / rewards.span
-        """What to multiply a reward by, and what to add to it then."""
+        self.state = LoopState(
+            job.law, rewards.sign / rewards.span, -self._zero / rewards.span,
+            substreams(job.batch.streams, Purpose.REWARDS)[0], *self.table.totals, self.tally,
+        )  # fmt: skip
 
     def run(
         self, steps: Callable[[int], bool], preference: Callable[[int], Floats], first_rounds: int
@@ -102,7 +102,7 @@ class LoopTrial:
         table.units = rewards.units
         codes = np.array([STATUS_CODES[status]], dtype=np.uint8)
         table.streams = ties
-        chosen, pulls = table.means_of_leaders(selected[:, -1]), self.tally[[PULLS]]
+        chosen, pulls = table.best_leaders(selected[:, -1], job.k, False), self.tally[[PULLS]]
         return job.outcomes(
             chosen, pulls, self.tally[[ROUNDS]], codes, table.allocation(), selected[:, :-1]
         )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from fastbandit import checks
 from fastbandit.algorithms.by_pull.stopping import GLRRule
 from fastbandit.rules.state import RuleState
 
@@ -28,9 +27,7 @@ class EBTC(GLRRule):
     delta: float
     threshold: str = "proved"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._store(epsilon=checks.real("epsilon", self.epsilon, 0))
+    _may_be_exact = False
 
     def rival_index(self, state: RuleState, arm: int) -> float:
         """The rival is the arm against which there is least evidence."""

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.contract.algorithm import FixedConfidence
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
@@ -61,7 +60,7 @@ def racing_rate(rounds: int, n: int, delta: float) -> float:
     return math.log(11.1 * n / delta) + 1.1 * math.log(max(rounds, 1))
 
 
-class ConfidenceRule(Rule):
+class ConfidenceRule(FixedConfidence, Rule):
     """A rule with the fields `k`, `epsilon`, `delta` and `threshold`."""
 
     if TYPE_CHECKING:
@@ -69,20 +68,14 @@ class ConfidenceRule(Rule):
         delta: float
         threshold: str
 
-    def __post_init__(self) -> None:
-        checks.choice("threshold", self.threshold, THRESHOLDS)
-        self._store(delta=guarantees.checked_delta(self.delta))
-        if "k" in vars(self):
-            epsilon = checks.real("epsilon", self.epsilon, 0, ends="[)")
-            self._store(k=guarantees.checked_k(self.k), epsilon=epsilon)
+    _may_be_exact = True
 
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        if self.threshold == "heuristic":
-            return NO_GUARANTEE
-        promise = guarantees.by_rank if self._promises_each_rank else guarantees.near_the_kth
-        return promise(self.k, self.epsilon, self.delta)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("threshold", self.threshold, THRESHOLDS)
+
+    def _proviso(self) -> str | None:
+        return None if self.threshold == "heuristic" else ""
 
 
 class GLRRule(ConfidenceRule):

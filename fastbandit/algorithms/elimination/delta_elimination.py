@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
@@ -15,7 +14,7 @@ from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeltaElimination(RoundAlgorithm):
+class DeltaElimination(FixedConfidence, RoundAlgorithm):
     """k-δE (Jin, Shi, Xiao and Chen, 2019): near-best arms, nearly always in two or four rounds.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
@@ -38,23 +37,17 @@ class DeltaElimination(RoundAlgorithm):
     delta: float
     margin: float = 0.5
     q: float | None = None
+    _delta_below_a_quarter = True
 
     def __post_init__(self) -> None:
-        self._store(
-            **guarantees.checked_pac(self.k, self.epsilon, self.delta, below_a_quarter=True),
-            margin=checks.real("margin", self.margin, 0, 1),
-            q=None if self.q is None else checks.real("q", self.q, 0),
-        )
-        if self.q is not None and self.q < self._least_q * (1 - 1e-14):  # Allow for rounding.
+        super().__post_init__()
+        q = None if self.q is None else checks.real("q", self.q, 0)
+        self._store(margin=checks.real("margin", self.margin, 0, 1), q=q)
+        if q is not None and q < self._least_q * (1 - 1e-14):
             raise ValueError(
                 f"q must be at least 2 / (1 - margin)^2 = {self._least_q:g}, or the guarantee "
-                f"would not hold, got {self.q!r}"
+                f"would not hold, got {q!r}"
             )
-
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        return guarantees.by_rank(self.k, self.epsilon, self.delta)
 
     @property
     def _least_q(self) -> float:

@@ -7,8 +7,7 @@ from itertools import count
 import numpy as np
 
 from fastbandit.algorithms.elimination.delta_elimination import delta_elimination
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep, pull
 from fastbandit.protocol.sets import ArmSets, Scores
@@ -16,7 +15,7 @@ from fastbandit.protocol.subroutines import mirrored, side_by_side
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExactElimination(RoundAlgorithm):
+class ExactElimination(FixedConfidence, RoundAlgorithm):
     """Bilateral-Elimination (Chen, Li and Qiao, 2017) on k-δE, as Jin et al. (2019) describe it.
 
     With probability 1 - delta, the chosen arms are the best k. If the k-th and the next mean are
@@ -34,17 +33,7 @@ class ExactElimination(RoundAlgorithm):
 
     k: int = 1
     delta: float
-
-    def __post_init__(self) -> None:
-        self._store(
-            k=guarantees.checked_k(self.k),
-            delta=guarantees.checked_delta(self.delta, below_a_quarter=True),
-        )
-
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        return guarantees.by_rank(self.k, 0, self.delta)
+    _delta_below_a_quarter = True
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         accepted = batch.nobody

@@ -8,8 +8,7 @@ from typing import ClassVar
 from fastbandit import checks
 from fastbandit.algorithms.elimination.delta_elimination import delta_elimination
 from fastbandit.algorithms.halving.median_elimination import median_elimination
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import NO_GUARANTEE, RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, Scores
@@ -17,7 +16,7 @@ from fastbandit.protocol.subroutines import subroutine
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExponentialGap(RoundAlgorithm):
+class ExponentialGap(FixedConfidence, RoundAlgorithm):
     """The single best arm, by Exponential-Gap Elimination. On δE it is Jin et al.'s EG-δE.
 
     With probability 1 - delta, the chosen arm is the best. If the two best means are equal, the
@@ -38,18 +37,15 @@ class ExponentialGap(RoundAlgorithm):
     delta: float
     subroutine: str = "delta-elimination"
     constants: str = "proved"
+    _delta_below_a_quarter = True
 
     def __post_init__(self) -> None:
-        self._store(delta=guarantees.checked_delta(self.delta, below_a_quarter=True))
+        super().__post_init__()
         checks.choice("subroutine", self.subroutine, ["delta-elimination", "median-elimination"])
         checks.choice("constants", self.constants, ["proved", "authors"])
 
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        if self.constants == "authors" and self.subroutine == "delta-elimination":
-            return NO_GUARANTEE
-        return guarantees.by_rank(1, 0, self.delta)
+    def _proviso(self) -> str | None:
+        return None if (self.constants, self.subroutine) == ("authors", "delta-elimination") else ""
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         winners = batch.nobody

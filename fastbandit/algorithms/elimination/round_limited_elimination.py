@@ -8,14 +8,14 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.algorithms.elimination.delta_elimination import share_of
 from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import NO_GUARANTEE, RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, RoundRequest, Sweep, pull
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoundLimitedElimination(RoundAlgorithm):
+class RoundLimitedElimination(FixedConfidence, RoundAlgorithm):
     """k-δER (Jin, Shi, Xiao and Chen, 2019): near-best arms within a given number of rounds.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
@@ -39,20 +39,15 @@ class RoundLimitedElimination(RoundAlgorithm):
     delta: float
     rounds: int
     constants: str = "proved"
+    _delta_below_a_quarter = True
 
     def __post_init__(self) -> None:
-        self._store(
-            **guarantees.checked_pac(self.k, self.epsilon, self.delta, below_a_quarter=True),
-            rounds=guarantees.checked_rounds(self.rounds),
-            constants=checks.choice("constants", self.constants, ["proved", "authors"]),
-        )
+        super().__post_init__()
+        self._store(rounds=guarantees.checked_rounds(self.rounds))
+        checks.choice("constants", self.constants, ["proved", "authors"])
 
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        if self.constants == "authors":
-            return NO_GUARANTEE
-        return guarantees.by_rank(self.k, self.epsilon, self.delta)
+    def _proviso(self) -> str | None:
+        return None if self.constants == "authors" else ""
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         """The comments give the line numbers of the paper's Algorithm 2, and then of US."""

@@ -10,8 +10,8 @@ from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.items import ENDLESS, MOST_ITEMS
 from fastbandit.protocol.rounds import Play, pull
 from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.arm_table import ArmTable
 from fastbandit.statistics.rewards import RewardModel
-from fastbandit.statistics.table import ArmTable
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.rounds import Play, pull
 from fastbandit.protocol.sets import Scores
-from fastbandit.statistics.table import ArmTable
+from fastbandit.statistics.arm_table import ArmTable
 
 
 @dataclass(frozen=True, kw_only=True)

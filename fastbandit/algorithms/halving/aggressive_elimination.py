@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fastbandit import checks
 from fastbandit.algorithms.halving.loops import follow
 from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
@@ -15,7 +15,7 @@ from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class AggressiveElimination(RoundAlgorithm):
+class AggressiveElimination(FixedConfidence, RoundAlgorithm):
     """The exact top k in few rounds, for a known gap (Agarwal, Agarwal, Assadi and Khanna, 2017).
 
     With probability 1 - delta, the chosen arms are the best k, provided that `gap` is true.
@@ -39,18 +39,13 @@ class AggressiveElimination(RoundAlgorithm):
     rounds: int
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._store(
-            k=guarantees.checked_k(self.k),
-            gap=checks.real("gap", self.gap, 0),
-            delta=guarantees.checked_delta(self.delta),
-            rounds=guarantees.checked_rounds(self.rounds),
+            gap=checks.real("gap", self.gap, 0), rounds=guarantees.checked_rounds(self.rounds)
         )
 
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        proviso = f"the gap after rank {self.k} is at least {self.gap:g}"
-        return guarantees.by_rank(self.k, 0, self.delta, proviso)
+    def _proviso(self) -> str | None:
+        return f"the gap after rank {self.k} is at least {self.gap:g}"
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         super()._check_against(n, rewards)

@@ -7,7 +7,7 @@ import numpy as np
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
 from fastbandit.protocol.sets import ArmSets, Scores
-from fastbandit.statistics.table import ArmTable
+from fastbandit.statistics.arm_table import ArmTable
 
 
 def halve(

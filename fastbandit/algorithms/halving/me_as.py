@@ -7,8 +7,7 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms.halving.loops import halve
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play, pull
 from fastbandit.protocol.sets import Scores
@@ -16,7 +15,7 @@ from fastbandit.statistics.rewards import Bounded, RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class MEAS(RoundAlgorithm):
+class MEAS(FixedConfidence, RoundAlgorithm):
     """Halving down to 4k arms, then one sweep (Cao, Li, Tao and Li, 2015).
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean,
@@ -40,16 +39,11 @@ class MEAS(RoundAlgorithm):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        self._store(
-            **guarantees.checked_pac(self.k, self.epsilon, self.delta),
-            scale=checks.real("scale", self.scale, 0, 1, "(]"),
-        )
+        super().__post_init__()
+        self._store(scale=checks.real("scale", self.scale, 0, 1, "(]"))
 
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        proviso = f"no mean is above {self.scale:g} of the rewards' range" if self.scale < 1 else ""
-        return guarantees.by_rank(self.k, self.epsilon, self.delta, proviso)
+    def _proviso(self) -> str | None:
+        return f"no mean is above {self.scale:g} of the rewards' range" if self.scale < 1 else ""
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         super()._check_against(n, rewards)

@@ -4,17 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fastbandit import checks
 from fastbandit.algorithms.halving.loops import halve
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import ArmSets, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class MedianElimination(RoundAlgorithm):
+class MedianElimination(FixedConfidence, RoundAlgorithm):
     """One near-best arm, by halving (Even-Dar, Mannor and Mansour, 2002).
 
     With probability 1 - delta, the chosen mean is within epsilon of the best.
@@ -31,17 +29,6 @@ class MedianElimination(RoundAlgorithm):
     k: ClassVar[int] = 1
     epsilon: float
     delta: float
-
-    def __post_init__(self) -> None:
-        self._store(
-            epsilon=checks.real("epsilon", self.epsilon, 0),
-            delta=guarantees.checked_delta(self.delta),
-        )
-
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        return guarantees.by_rank(1, self.epsilon, self.delta)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         return median_elimination(batch, batch.everyone, batch.unit(self.epsilon), self.delta)

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fastbandit.algorithms.halving.loops import halve
-from fastbandit.contract import guarantees
-from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class PACHalving(RoundAlgorithm):
+class PACHalving(FixedConfidence, RoundAlgorithm):
     """Median Elimination for k arms (Kalyanakrishnan and Stone, 2010).
 
     With probability 1 - delta, no chosen mean is more than epsilon below the k-th best.
@@ -34,14 +33,6 @@ class PACHalving(RoundAlgorithm):
     delta: float
 
     _promises_each_rank: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        self._store(**guarantees.checked_pac(self.k, self.epsilon, self.delta))
-
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        return guarantees.near_the_kth(self.k, self.epsilon, self.delta)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         def pulls_in(r: int) -> float:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fastbandit import checks
-from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import FixedConfidence
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
 
@@ -18,7 +18,7 @@ _FAR_BEHIND = 1e300  # An arm without pulls comes after all others but the rejec
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchRacing(Rule):
+class BatchRacing(FixedConfidence, Rule):
     """Share rounds of a fixed size evenly among the unsettled arms (Jun et al., 2016).
 
     With probability 1 - delta, the chosen arms are the best k.
@@ -41,17 +41,10 @@ class BatchRacing(Rule):
     repeats: int | None = None
 
     def __post_init__(self) -> None:
-        batch = checks.whole("batch", self.batch, 1, checks.MOST_PULLS_OF_AN_ARM)
-        self._store(
-            k=guarantees.checked_k(self.k), delta=guarantees.checked_delta(self.delta), batch=batch
-        )
+        super().__post_init__()
+        self._store(batch=checks.whole("batch", self.batch, 1, checks.MOST_PULLS_OF_AN_ARM))
         if self.repeats is not None:
-            self._store(repeats=checks.whole("repeats", self.repeats, 1, batch))
-
-    @property
-    def guarantee(self) -> str:
-        """What a finished run promises."""
-        return guarantees.by_rank(self.k, 0, self.delta)
+            self._store(repeats=checks.whole("repeats", self.repeats, 1, self.batch))
 
     def allocate(self, state: RuleState) -> None:
         """Settle the arms that are clear, and pull the others, unless a whole side is settled."""

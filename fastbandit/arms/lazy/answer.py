@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbandit.arms.base import Source
-from fastbandit.arms.lazy.plan import Plan, Wish
-from fastbandit.arms.workspace import Workspace
+from fastbandit.arms.base import Resources, Source
+from fastbandit.arms.lazy.plan import Demand, Plan
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.sampling import lazy
-from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
+from fastbandit.protocol.rounds import Answer, Query, SeededRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
 
 _ENTRIES_AT_A_TIME = 1 << 19
@@ -20,10 +19,10 @@ class LazySource(Source):
 
     means: Floats
 
-    def __init__(self, means: Floats, workspace: Workspace) -> None:
-        self.means, self.workspace = means, workspace
+    def __init__(self, means: Floats, resources: Resources) -> None:
+        self.means, self.resources = means, resources
 
-    def make_plan(self, wish: Wish) -> Plan | None:
+    def make_plan(self, demand: Demand) -> Plan | None:
         """A plan, or None if drawing every arm is as quick."""
         raise NotImplementedError
 
@@ -31,18 +30,16 @@ class LazySource(Source):
         """An answer for each sweep, which is lazy where that pays."""
         return [
             LazyAnswer(self, request, sweep, plan)
-            if (plan := self._plan_for(sweep, request))
+            if sweep.query and (plan := self._plan_for(sweep, sweep.query, request))
             else request.answer(sweep, self.draw(sweep, request.rewards))
             for sweep in request.sweeps
         ]
 
-    def _plan_for(self, sweep: Sweep, request: SeededRequest) -> Plan | None:
-        if sweep.query is None:
-            return None
-        wish, plans = Wish(float(sweep.pulls[0]), sweep.query, request.units), self.workspace.plans
-        key = wish.pulls, sweep.query.top
+    def _plan_for(self, sweep: Sweep, query: Query, request: SeededRequest) -> Plan | None:
+        demand, plans = Demand(float(sweep.pulls[0]), query, request.units), self.resources.plans
+        key = demand.pulls, query.top
         if key not in plans:
-            plans[key] = self.make_plan(wish) if wish.may_pay(sweep.arms.n) else None
+            plans[key] = self.make_plan(demand) if demand.may_pay(sweep.arms.n) else None
         plan: Plan | None = plans[key]
         return plan
 
@@ -97,12 +94,12 @@ class LazyAnswer(Answer):
     def _hits(self, n: int) -> Scores:
         plan, law, streams = self._plan, self._law, self._request.rewards
         offsets = np.empty(streams.size + 1, dtype=np.int64)
-        room = int(1.1 * streams.size * plan.buckets[-1, lazy.END]) + 64
+        size = int(1.1 * streams.size * plan.buckets[-1, lazy.END]) + 64
         while True:
-            arms, sums = np.empty(room, dtype=np.int32), np.empty(room)
+            arms, sums = np.empty(size, dtype=np.int32), np.empty(size)
             if lazy.find_hits(plan.buckets, streams, offsets, arms, sums):
                 break
-            room *= 2
+            size *= 2
         arms, sums = arms[: offsets[-1]], sums[: offsets[-1]]
         lazy.draw_hits(
             offsets, streams, self._pulls, plan.order, law.means, law.sds,

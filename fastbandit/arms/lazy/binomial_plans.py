@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.arms.base import Resources, slices
 from fastbandit.arms.lazy.plan import (
     HIT_COST,
     LEAST_CUTOFF,
     MOST_COST_SHARE,
+    Demand,
     Plan,
-    Wish,
     buckets_of,
     cost_of,
     hit_chance,
     laid_out,
 )
-from fastbandit.arms.workspace import Workspace, slices
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.sampling import lazy_plan
 from fastbandit.kernels.sampling.lazy_plan import HIGHEST, SIZE, TOTAL
@@ -39,12 +39,12 @@ class _Histogram(NamedTuple):
     rows: Floats
 
 
-def _histogram(means: Floats, wish: Wish, workspace: Workspace) -> _Histogram:
-    chances = means if wish.units.sign > 0 else np.minimum(1 - means + 2 * _ROUNDING, 1)
+def _histogram(means: Floats, demand: Demand, resources: Resources) -> _Histogram:
+    chances = means if demand.units.sign > 0 else np.minimum(1 - means + 2 * _ROUNDING, 1)
     bins, parts = np.empty(means.size, dtype=np.int32), slices(means.size, _MOST_PARTS)
-    bin_count = min(int(_BINS_PER_ROOT_PULL * wish.pulls**0.5), _MOST_BINS)
+    bin_count = min(int(_BINS_PER_ROOT_PULL * demand.pulls**0.5), _MOST_BINS)
     each = np.zeros((len(parts), bin_count, 3))
-    workspace.each(
+    resources.each(
         lambda i: lazy_plan.fill_histogram(chances[parts[i]], bins[parts[i]], each[i]),
         range(len(parts)),
     )
@@ -55,31 +55,33 @@ def _histogram(means: Floats, wish: Wish, workspace: Workspace) -> _Histogram:
     return _Histogram(bins, used, parts, each[:, :, SIZE], rows)
 
 
-def _watch(rows: Floats, wish: Wish, wanted: float, safety: float) -> tuple[float, Floats] | None:
+def _watch(
+    rows: Floats, demand: Demand, wanted: float, safety: float
+) -> tuple[float, Floats] | None:
     """The plan's ceiling and each bin's cutoff, unless every count has to be watched."""
-    shift = 0.0 if wish.units.sign > 0 else wish.pulls  # From a sum times the sign, to a count.
-    last_of_top = lazy_plan.choose_count(rows, wish.pulls, wanted, safety)
-    count = np.floor(wish.lowest_sum(last_of_top - shift) + shift)
+    shift = 0.0 if demand.units.sign > 0 else demand.pulls  # From a sum times the sign, to a count.
+    last_of_top = lazy_plan.choose_count(rows, demand.pulls, wanted, safety)
+    count = np.floor(demand.lowest_sum(last_of_top - shift) + shift)
     if count < 1:
         return None
     cutoffs = np.empty(len(rows))
-    lazy_plan.find_cutoffs(rows, wish.pulls, count - 1, cutoffs)
+    lazy_plan.find_cutoffs(rows, demand.pulls, count - 1, cutoffs)
     return count - 1 - shift, cutoffs
 
 
-def _hit_costs(rows: Floats, wish: Wish) -> Floats:
-    variances = wish.pulls * rows[:, HIGHEST] * (1 - rows[:, HIGHEST])
+def _hit_costs(rows: Floats, demand: Demand) -> Floats:
+    variances = demand.pulls * rows[:, HIGHEST] * (1 - rows[:, HIGHEST])
     return np.where(variances < LEAST_VARIANCE, _NARROW_HIT_COST, HIT_COST)
 
 
-def plan_for_fixed(means: Floats, wish: Wish, workspace: Workspace) -> Plan | None:
+def plan_for_fixed(means: Floats, demand: Demand, resources: Resources) -> Plan | None:
     """A plan for means that all trials share, or None if drawing them all is as quick."""
     n = means.size
-    bins, used, parts, bin_sizes, rows = _histogram(means, wish, workspace)
-    if (watched := _watch(rows, wish, 1.01 * wish.query.top, wish.safety(n))) is None:
+    bins, used, parts, bin_sizes, rows = _histogram(means, demand, resources)
+    if (watched := _watch(rows, demand, 1.01 * demand.query.top, demand.safety(n))) is None:
         return None
     ceiling, cutoffs = watched
-    if cost_of(rows[:, SIZE], cutoffs, _hit_costs(rows, wish)) > MOST_COST_SHARE * n:
+    if cost_of(rows[:, SIZE], cutoffs, _hit_costs(rows, demand)) > MOST_COST_SHARE * n:
         return None
 
     levels, bucket_cutoffs = buckets_of(cutoffs)
@@ -88,7 +90,7 @@ def plan_for_fixed(means: Floats, wish: Wish, workspace: Workspace) -> Plan | No
     buckets, order = np.zeros(used[-1] + 1, dtype=np.int32), np.empty(n, dtype=np.int32)
     buckets[used] = levels
     places = np.cumsum(sizes) - sizes + np.cumsum(part_sizes, axis=0) - part_sizes
-    workspace.each(
+    resources.each(
         lambda i: lazy_plan.sort_by_bucket(
             parts[i].start, bins[parts[i]], buckets, places[i], order
         ),
@@ -97,18 +99,18 @@ def plan_for_fixed(means: Floats, wish: Wish, workspace: Workspace) -> Plan | No
     return laid_out(ceiling, order, sizes, bucket_cutoffs)
 
 
-def plan_for_redrawn(probes: Floats, wish: Wish, workspace: Workspace) -> Plan | None:
+def plan_for_redrawn(probes: Floats, demand: Demand, resources: Resources) -> Plan | None:
     """A plan for means like the rows of `probes`: all up to some mean share one cutoff."""
-    n, top = probes.shape[1], wish.query.top
-    rows = _histogram(probes.ravel(), wish, workspace).rows
+    n, top = probes.shape[1], demand.query.top
+    rows = _histogram(probes.ravel(), demand, resources).rows
     rows[:, [SIZE, TOTAL]] /= len(probes)
     # How many arms are near the top varies from trial to trial too, as a Poisson count does.
-    safety = wish.safety(n)
+    safety = demand.safety(n)
     wanted = (safety / 2 + math.sqrt(safety**2 / 4 + top)) ** 2
-    if (watched := _watch(rows, wish, wanted, 0.0)) is None:
+    if (watched := _watch(rows, demand, wanted, 0.0)) is None:
         return None
     ceiling, cutoffs = watched
-    hits = n * _hit_costs(rows, wish) * hit_chance(np.maximum(cutoffs, LEAST_CUTOFF))
+    hits = n * _hit_costs(rows, demand) * hit_chance(np.maximum(cutoffs, LEAST_CUTOFF))
     costs = np.where(cutoffs < LEAST_CUTOFF, np.inf, n - np.cumsum(rows[:, SIZE]) + hits)
     last_light = costs.argmin()
     if costs[last_light] > MOST_COST_SHARE * n:
@@ -116,4 +118,4 @@ def plan_for_redrawn(probes: Floats, wish: Wish, workspace: Workspace) -> Plan |
     order = np.arange(n, dtype=np.int32)
     plan = laid_out(ceiling, order, np.array([0, n]), np.full(2, cutoffs[last_light]))
     highest = rows[last_light, HIGHEST]
-    return plan._replace(heavy_above=highest if wish.units.sign > 0 else highest - 1 - _ROUNDING)
+    return plan._replace(heavy_above=highest if demand.units.sign > 0 else highest - 1 - _ROUNDING)

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     """Where each trial has its own means: those above this, times the sign, are the heavy ones."""
 
 
-class Wish(NamedTuple):
+class Demand(NamedTuple):
     """What a plan is for."""
 
     pulls: float

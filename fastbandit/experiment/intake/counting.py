@@ -1,15 +1,16 @@
 """Counts what is certain in a file of results. Otherwise it refuses, and names the flag."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.file import Counting, ExperimentFile, Receipt
 from fastbandit.experiment.intake import identity
+from fastbandit.experiment.intake.batches import record_batch
 from fastbandit.experiment.intake.result_tables import ResultTable
 from fastbandit.experiment.intake.sheets import new_in_sheets
-from fastbandit.experiment.ledger import Ledger
 from fastbandit.experiment.store import NOTHING, Told
 from fastbandit.kernels.runtime.types import Counts, Words
 from fastbandit.kernels.statistics.totals import Totals
@@ -23,66 +24,53 @@ _KEEP_THE_LATEST = "keep only the latest, as with --where date=DATE, and add --r
 _ROUNDING = 1e-9
 
 
-class Way(NamedTuple):
-    """How the user has said that a file is to be counted."""
-
-    new_rows: bool = False
-    running_totals: bool = False
-    id_columns: tuple[str, ...] = ()
-    since_start: bool = False
-    """With running totals: they leave out the earlier data."""
-
-
-class Receipt(NamedTuple):
-    """What came of handing in a file."""
-
-    labels: list[str]
-    rows: int
-    """Rows recorded now."""
-    repeated: int
-    """Rows that had been recorded before."""
-    counted: Told
-    unasked: int = 0
-    """Rows of shared items that no round has asked for."""
-
-
 def hand_in(
-    ledger: Ledger, results: ResultTable, way: Way, round: int | None, label: str | None
+    experiment: ExperimentFile[Facts],
+    results: ResultTable,
+    counting: Counting,
+    round: int | None,
+    label: str | None,
 ) -> Receipt:
     """Record what is new in a file. Under a `label`, all of it is."""
-    if way.running_totals and (way.new_rows or way.id_columns or label):
+    if counting.running_totals and (counting.new_rows or counting.id_columns or label):
         raise ValueError(
             "--running-totals cannot be combined with --new-rows, --id-column or --label"
         )
-    if way.since_start and not way.running_totals:
+    if counting.since_start and not counting.running_totals:
         raise ValueError("--since-start goes with --running-totals")
-    with ledger.facts(write=True) as facts:
-        file = _File(ledger, facts, results)
+    if not results.table.is_file:  # All of a frame is new.
+        results.refuse_running_totals("tell only what each arm has gained since it was last told")
+        label = results.tell(experiment, results.round_for(experiment, round, label), label)
+        return Receipt([label], results.arms.size, 0, results.merged())
+    with experiment.facts(write=True) as facts:
+        file = _UsersFile(experiment, facts, results)
         if label:
-            if not way.new_rows:
+            if not counting.new_rows:
                 results.refuse_running_totals(_KEEP_THE_LATEST)
-            return file.count_under(label, way, results.round_for(ledger, round, label))
-        if results.sheet_at is not None and not way.running_totals:
-            round = results.round_for(ledger, round, None)
-            batches = new_in_sheets(ledger, results, round)
-            labels = [results.tell(ledger, round, name, batches[name]) for name in batches]
+            return file.count_under(label, counting, results.round_for(experiment, round, label))
+        if results.sheet_at is not None and not counting.running_totals:
+            round = results.round_for(experiment, round, None)
+            batches = new_in_sheets(experiment, results, round)
+            labels = [results.tell(experiment, round, name, batches[name]) for name in batches]
             recorded = np.any([np.zeros(results.arms.size, dtype=bool), *batches.values()], axis=0)
             return file.receipt(labels, np.flatnonzero(recorded))
-        return file.count(way, round)
+        return file.count(counting, round)
 
 
-def note_earlier(ledger: Ledger, results: ResultTable) -> None:
+def note_earlier(experiment: ExperimentFile[Facts], results: ResultTable) -> None:
     """Remember the file that gave the earlier data, so that its rows are not counted again."""
-    with ledger.facts(write=True) as facts:
-        file, names = _File(ledger, facts, results), identity.plain_id_column(results)
+    with experiment.facts(write=True) as facts:
+        file, names = _UsersFile(experiment, facts, results), identity.plain_id_column(results)
         file.remember(None, np.arange(results.arms.size), names)
 
 
-class _File:
+class _UsersFile:
     """A user's own file, beside those that came before it."""
 
-    def __init__(self, ledger: Ledger, facts: Facts, results: ResultTable) -> None:
-        self._ledger, self._facts, self._results = ledger, facts, results
+    def __init__(
+        self, experiment: ExperimentFile[Facts], facts: Facts, results: ResultTable
+    ) -> None:
+        self._experiment, self._facts, self._results = experiment, facts, results
         self._about, self._name = identity.described(results), results.table.name
         self._every_row = np.arange(results.arms.size)
 
@@ -90,27 +78,31 @@ class _File:
         left_out = self._every_row.size - rows.size
         return Receipt(labels, rows.size, left_out, self._results.merged(rows))
 
-    def count_under(self, label: str, way: Way, round: int) -> Receipt:
-        is_new = self._ledger.store.find(label) is None
-        self._results.tell(self._ledger, round, label)  # This refuses other content.
+    def count_under(self, label: str, counting: Counting, round: int) -> Receipt:
+        is_new = self._experiment.store.find(label) is None
+        self._results.tell(self._experiment, round, label)  # This refuses other content.
         if not is_new:
             return self.receipt([], self._every_row[:0])
-        names = list(way.id_columns) or identity.plain_id_column(self._results)
+        names = list(counting.id_columns) or identity.plain_id_column(self._results)
         self.remember(label, self._every_row, names)
         return self.receipt([label], self._every_row)
 
-    def count(self, given: Way, round: int | None) -> Receipt:
+    def count(self, given: Counting, round: int | None) -> Receipt:
         alike = [file for file in self._facts.files if file.get("header") == self._about["header"]]
-        remembered = next((Way(*file["way"]) for file in reversed(alike) if "way" in file), Way())
+        remembered = next(
+            (Counting(*file["way"]) for file in reversed(alike) if "way" in file), Counting()
+        )
         remembered = remembered._replace(id_columns=tuple(remembered.id_columns))
-        way = given if given != Way() else remembered
-        if given not in {Way(), remembered}:
-            self._ledger.store.add_record("file", label=None, header=self._about["header"], way=way)
-        if way.running_totals:
-            return self._count_increase(way, round)
-        names = list(way.id_columns)
-        if names := names if way != Way() else identity.plain_id_column(self._results):
-            return self._count_by_ids(names, way, round)
+        counting = given if given != Counting() else remembered
+        if given not in {Counting(), remembered}:
+            self._experiment.store.add_record(
+                "file", label=None, header=self._about["header"], way=counting
+            )
+        if counting.running_totals:
+            return self._count_increase(counting, round)
+        names = list(counting.id_columns)
+        if names := names if counting != Counting() else identity.plain_id_column(self._results):
+            return self._count_by_ids(names, counting, round)
 
         twins = [file for file in self._facts.files if file.get("digest") == self._about["digest"]]
         stamps = {(file["written"], file.get("path")) for file in twins}
@@ -118,9 +110,9 @@ class _File:
             return self.receipt([], self._every_row[:0])
         # It may have been moved, or have been told before times of writing were kept.
         may_be_old = any(written in {None, self._about["written"]} for written, _ in stamps)
-        if twins and (not way.new_rows or (may_be_old and not given.new_rows)):
+        if twins and (not counting.new_rows or (may_be_old and not given.new_rows)):
             raise ValueError(f"{self._name} has just the results of an earlier file. {_ASK}")
-        if not way.new_rows:
+        if not counting.new_rows:
             self._results.refuse_running_totals(_KEEP_THE_LATEST)
             self._refuse_unless_new(self._facts.files, self._all_so_far(with_earlier=True))
         return self._count_rows(self._every_row, round, [])
@@ -133,7 +125,7 @@ class _File:
         """Rows are surely new if they are the first, or cannot be the old ones with more added."""
         if not had.pulls.any():
             return
-        facts, store, (arms, totals) = self._facts, self._ledger.store, self._results.merged()
+        facts, store, (arms, totals) = self._facts, self._experiment.store, self._results.merged()
         times = identity.time_keys(self._results)
         shares_a_time = times.size and any(
             np.isin(times, store.attachment(file["times"])["keys"]).any()
@@ -155,14 +147,16 @@ class _File:
     def _count_rows(self, rows: Counts, round: int | None, id_names: list[str]) -> Receipt:
         if not rows.size:
             return self.receipt([], rows)
-        round = self._results.round_for(self._ledger, round, None, rows)
-        label = self._results.tell(self._ledger, round, self._ledger.new_label("rows"), rows)
+        round = self._results.round_for(self._experiment, round, None, rows)
+        label = self._results.tell(
+            self._experiment, round, self._experiment.new_label("rows"), rows
+        )
         self.remember(label, rows, id_names)
         return self.receipt([label], rows)
 
     def remember(self, label: str | None, rows: Counts, id_names: list[str]) -> None:
         """Store what later files are compared with."""
-        results, store, about = self._results, self._ledger.store, dict(self._about)
+        results, store, about = self._results, self._experiment.store, dict(self._about)
         if (times := identity.time_keys(results)).size:
             about["times"] = store.attach(keys=times)
         if id_names:
@@ -172,18 +166,18 @@ class _File:
         store.add_record("file", label=label, **about)
 
     def _stored_ids(self, keys: Words, rows: Told) -> dict[str, Any]:
-        store, order = self._ledger.store, np.argsort(keys)
+        store, order = self._experiment.store, np.argsort(keys)
         by_key = Told(rows.arms[order], rows.totals.take(order))
         ids = {"ids": store.attach(keys=keys[order]), "rows": store.attach(**by_key.arrays())}
         return ids | {"pulls": rows.pulls}
 
-    def _count_by_ids(self, names: list[str], way: Way, round: int | None) -> Receipt:
-        results, store = self._results, self._ledger.store
-        keys, rows = self._distinct_rows(names, is_plain=not way.id_columns)
+    def _count_by_ids(self, names: list[str], counting: Counting, round: int | None) -> Receipt:
+        results, store = self._results, self._experiment.store
+        keys, rows = self._distinct_rows(names, is_plain=not counting.id_columns)
         columns = sorted(map(str.casefold, names))
         with_ids = [file for file in self._facts.files if file.get("id_columns") == columns]
         had = self._all_so_far(with_earlier=True)
-        if not way.new_rows and sum(file["pulls"] for file in with_ids) < had.pulls.sum():
+        if not counting.new_rows and sum(file["pulls"] for file in with_ids) < had.pulls.sum():
             for file in with_ids:  # Some pulls have no ids, so they may be among its rows.
                 old = Told.from_arrays(store.attachment(file["rows"]))
                 np.subtract.at(had.pulls, old.arms, old.totals.pulls)
@@ -196,7 +190,7 @@ class _File:
             if (seen := old_keys[places] == keys).any():
                 is_new &= ~seen
                 now = Told(results.arms[rows[seen]], results.totals.take(rows[seen]))
-                self._correct(file, old_keys, places[seen], now, is_plain=not way.id_columns)
+                self._correct(file, old_keys, places[seen], now, is_plain=not counting.id_columns)
         return self._count_rows(np.sort(rows[is_new]), round, names)
 
     def _distinct_rows(self, names: list[str], is_plain: bool) -> tuple[Words, Counts]:
@@ -220,8 +214,8 @@ class _File:
         self, file: dict[str, Any], keys: Words, places: Counts, now: Told, is_plain: bool
     ) -> None:
         """Put changed results right in an open round, and report them for a closed one."""
-        ledger, label = self._ledger, file["label"]
-        rows = Told.from_arrays(ledger.store.attachment(file["rows"]))
+        experiment, label = self._experiment, file["label"]
+        rows = Told.from_arrays(experiment.store.attachment(file["rows"]))
         moved = rows.arms[places] != now.arms
         changed = np.count_nonzero(
             moved | np.any(now.totals.minus(rows.totals.take(places)), axis=0)
@@ -237,26 +231,28 @@ class _File:
             for column, values in zip(rows.totals, now.totals, strict=True):
                 column[places] = values
             was_late = label in self._facts.late_parts
-            ledger.retract(label)
-            told = ledger.roster.merged(rows.arms, *rows.totals, ledger.settings.rewards)
-            ledger.tell(self._facts.round, told, label, told if was_late else NOTHING)
+            experiment.store.retract(label)
+            told = experiment.arm_list.merged(rows.arms, *rows.totals, experiment.settings.rewards)
+            record_batch(experiment, self._facts.round, told, label, told if was_late else NOTHING)
             about = {key: value for key, value in file.items() if key != "kind"}
-            ledger.store.add_record("file", **about | self._stored_ids(keys, rows))
+            experiment.store.add_record("file", **about | self._stored_ids(keys, rows))
             warnings.warn(f"{said}, and {label} has been corrected", stacklevel=2)
         elif changed:
             warnings.warn(
                 f"{said}. Their round is closed, so they count as they were", stacklevel=2
             )
 
-    def _count_increase(self, way: Way, round: int | None) -> Receipt:
-        results, ledger, rewards = self._results, self._ledger, self._results.rewards
-        since_start = way.since_start or any("since_start" in file for file in self._facts.files)
+    def _count_increase(self, counting: Counting, round: int | None) -> Receipt:
+        results, experiment, rewards = self._results, self._experiment, self._results.rewards
+        since_start = counting.since_start or any(
+            "since_start" in file for file in self._facts.files
+        )
         arms, totals = results.merged(self._rows_of_totals())
         before = self._all_so_far(with_earlier=not since_start).take(arms)
         pulls, sums = totals.minus(before)
         if (pulls < 0).any():
             at = int((pulls < 0).argmax())
-            arm = ledger.roster.call(arms[at])
+            arm = experiment.arm_list.call(arms[at])
             problem = (
                 f"{self._name} has {totals.pulls[at]:,.0f} pull(s) of {arm}, but "
                 f"{before.pulls[at]:,.0f} have been told, so it cannot hold everything so far"
@@ -268,24 +264,25 @@ class _File:
         waits = np.abs(possible - sums) > _ROUNDING * np.abs(totals.sums)
         if waits.any():
             warnings.warn(
-                f"{self._name}: the sum of {ledger.roster.call(arms[waits][0])} has changed by "
-                f"more than its new pulls explain. {waits.sum():,} such arm(s) wait for more pulls",
+                f"{self._name}: the sum of {experiment.arm_list.call(arms[waits][0])} has changed "
+                f"by more than its new pulls explain. {waits.sum():,} such arm(s) wait for more "
+                "pulls",
                 stacklevel=2,
             )
         new = (pulls > 0) & ~waits
         told, labels = Told(arms[new], Totals(pulls, possible).take(new)), []
         if new.any():
             last = self._every_row[results.rounds == results.rounds.max()]
-            round = results.round_for(ledger, round, None, last)
+            round = results.round_for(experiment, round, None, last)
             late = self._late_part(told, round, since_start)
-            labels = [ledger.tell(round, told, ledger.new_label("totals"), late)]
+            labels = [record_batch(experiment, round, told, experiment.new_label("totals"), late)]
             self.remember(labels[0], self._every_row, [])
         rows = int(np.isin(results.arms, told.arms).sum())
         return Receipt(labels, rows, results.arms.size - rows, told)
 
     def _late_part(self, increase: Told, round: int, since_start: bool) -> Told:
         """What the file's rows of earlier rounds hold beyond all that those rounds were told."""
-        facts, n = self._facts, self._ledger.roster.n
+        facts, n = self._facts, self._experiment.arm_list.n
         had = self._all_so_far(not since_start).minus(facts.open).plus(facts.late.of_every_arm(n))
         more = self._results.merged_before(round, self._every_row).of_every_arm(n).minus(had)
         (pulls, sums), whole = more.take(increase.arms), increase.totals

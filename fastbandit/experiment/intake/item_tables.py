@@ -1,75 +1,51 @@
-"""Reads rewards on shared items: a filled-in sheet, or a log with a row for each arm and item."""
+"""Reads rewards on shared items: a table of results whose rows also name their items."""
 
 import numpy as np
 
-from fastbandit.experiment.intake.result_tables import (
-    SHEET_NAME,
-    arms_in,
-    check_names_beside_indices,
-)
-from fastbandit.experiment.items import ItemList, Scored
-from fastbandit.experiment.ledger import Ledger
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.facts import Settings
+from fastbandit.experiment.file import ToldTable
+from fastbandit.experiment.intake.result_tables import SHEET_NAME, open_table, read_results
+from fastbandit.experiment.item_scores import ItemList, Scored
 from fastbandit.kernels.runtime.types import Counts
-from fastbandit.tables.columns import ColumnNames, find_shape, refuse_second_outcome
-from fastbandit.tables.items import ITEM_NAMES, find_items
-from fastbandit.tables.names import find_names, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
-from fastbandit.tables.table import ReadOptions, Table, TableSource
+from fastbandit.tables.paired import ITEM_NAMES, find_items
+from fastbandit.tables.table import Table
 
 ITEM_SHEET_COLUMNS = ["round", "sheet", "arm_index", "item_index", "name", "item", "reward"]
 
 
-def read_scored(
-    source: TableSource, ledger: Ledger, given: ColumnNames, item_column: str | None,
-    options: ReadOptions,
-) -> Scored:  # fmt: skip
+def read_scored(told: ToldTable, arm_list: ArmList, items: ItemList, settings: Settings) -> Scored:
     """Read and check a table. A pair that comes twice with one reward counts once."""
-    roster, items, rewards = ledger.roster, ledger.items, ledger.settings.rewards
-    assert items is not None
-    table = Table(source, [*given.expected(), *ITEM_SHEET_COLUMNS, *ITEM_NAMES], options)
-    shape = find_shape(table, given)
-    if shape.reward is None:
+    table = open_table(told, [*ITEM_SHEET_COLUMNS, *ITEM_NAMES])
+    index_at = table.like(["item_index"])
+    item_at = table.named(told.item_column) if told.item_column else table.like(ITEM_NAMES)
+    of_items = [at for at in (index_at, item_at) if at is not None]
+    results = read_results(table, arm_list, settings.rewards, told.columns, of_items)
+    if not results.row_is_a_pull:
         raise ValueError(
             f"{table.name} needs a name, an item and a reward in each row; {table.listing()}"
         )
-    ours = [table.like([name]) for name in ITEM_SHEET_COLUMNS[:4]]
-    _, sheet_at, arm_index_at, item_index_at = ours
-    if item_index_at is not None and not options.blank_is_zero:  # A sheet may be filled in parts.
-        table.keep(~table.columns[shape.reward].blank)
-        if not len(table):
-            raise ValueError(f"{table.name} has no results: fill in its column 'reward'")
-    _refuse_another_experiments_sheet(table, sheet_at, ledger.settings.token)
-    item_at = table.named(item_column) if item_column else table.like(ITEM_NAMES)
-    taken = [at for at in (shape.reward, item_at, *ours) if at is not None]
-    name_at = find_names(table, given.name, shape, taken, needed=arm_index_at is None)
-    if item_index_at is None:
-        item_at = find_items(table, item_column, [shape.reward, name_at, *ours])
-    refuse_second_outcome(table, shape, given, [*taken, name_at, item_at])
-    table.skip_blanks([shape.reward], None)
-    values, ones = table.numbers(shape.reward, Kind.REAL), np.ones(len(table))
-    if fault := rewards.impossible_sum(values, ones):
-        raise table.error(fault[0], shape.reward, f"the reward {fault[1]}")
-    arm_at = name_at if arm_index_at is None else arm_index_at
-    assert arm_at is not None
-    arms = arms_in(table, roster, arm_at, arm_index_at is None and roster.names is not None)
-    if roster.names and arm_index_at is not None and name_at is not None:
-        check_names_beside_indices(table, roster, arms, name_at)
-    refuse_mixed_rows(table, arms, [*taken, name_at, item_at], is_log=True)
-    places = _places(table, items, item_at, item_index_at)
-    _, firsts, pairs = np.unique(places * roster.n + arms, return_index=True, return_inverse=True)
-    if (differs := values != values[firsts][pairs]).any():
+    if results.sheet_at is not None:
+        sheets = table.columns[results.sheet_at]
+        for code, text in enumerate(sheets.texts):
+            if (match := SHEET_NAME.fullmatch(text.strip())) and match[2] != settings.token[:6]:
+                problem = "this experiment wrote no such sheet"
+                raise table.error(sheets.first_row(code), results.sheet_at, problem)
+    if not of_items:
+        read = [*results.number_columns, *results.arm_columns, results.round_at, results.sheet_at]
+        item_at = find_items(table, None, read)
+    arms, (ones, rewards), places = (
+        results.arms,
+        results.totals,
+        _places(table, items, item_at, index_at),
+    )
+    _, firsts, pairs = np.unique(places * arm_list.n + arms, return_index=True, return_inverse=True)
+    if (differs := rewards != rewards[firsts][pairs]).any():
         row = int(differs.argmax())
         problem = f"this arm has another reward on this item on {table.place(firsts[pairs[row]])}"
-        raise table.error(row, shape.reward, problem)
-    return Scored(arms, places, rewards.clipped(values, ones)).take(firsts)
-
-
-def _refuse_another_experiments_sheet(table: Table, sheet_at: int | None, token: str) -> None:
-    if sheet_at is not None:
-        for code, text in enumerate(table.columns[sheet_at].texts):
-            if (match := SHEET_NAME.fullmatch(text.strip())) and match[2] != token[:6]:
-                row = table.columns[sheet_at].first_row(code)
-                raise table.error(row, sheet_at, "this experiment wrote no such sheet")
+        raise table.error(row, results.number_columns[0], problem)
+    return Scored(arms, places, settings.rewards.clipped(rewards, ones)).take(firsts)
 
 
 def _places(table: Table, items: ItemList, item_at: int | None, index_at: int | None) -> Counts:

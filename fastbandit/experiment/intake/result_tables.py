@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastbandit.experiment.ledger import Ledger
-from fastbandit.experiment.roster import Roster
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.file import ExperimentFile, ToldTable
+from fastbandit.experiment.intake.batches import record_batch
 from fastbandit.experiment.store import NOTHING, Told
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
@@ -18,8 +20,8 @@ from fastbandit.tables.columns import ColumnNames, find_shape, refuse_second_out
 from fastbandit.tables.names import find_names, refuse_mixed_rows, refuse_rounded_ids
 from fastbandit.tables.numbers import Kind, is_number
 from fastbandit.tables.running_totals import CountSeries
-from fastbandit.tables.table import ReadOptions, Table, TableSource
-from fastbandit.tables.totals import drop_totals
+from fastbandit.tables.summary_rows import drop_totals
+from fastbandit.tables.table import Table
 
 SHEET_COLUMNS = ["round", "sheet", "arm_index", "name", "pulls", "sum"]
 SHEET_NAME = re.compile(r"(v\d+)-([0-9a-f]{6})-\d+")
@@ -30,7 +32,7 @@ class ResultTable:
     """A table's rows that have a result."""
 
     table: Table
-    roster: Roster
+    arm_list: ArmList
     rewards: RewardModel
     arms: Counts
     totals: Totals
@@ -49,7 +51,7 @@ class ResultTable:
         if fault := self.rewards.impossible_sum(sums, pulls):
             row = np.arange(self.arms.size)[rows][(places == fault[0]).argmax()]
             raise self.table.error(row, self.number_columns[0], f"the sum {fault[1]}")
-        return self.roster.merged(arms, pulls, sums, self.rewards)
+        return self.arm_list.merged(arms, pulls, sums, self.rewards)
 
     def _series(self) -> CountSeries:
         pulls, sums = self.totals
@@ -68,14 +70,16 @@ class ResultTable:
 
     def tell(
         self,
-        ledger: Ledger,
+        experiment: ExperimentFile[Facts],
         round: int,
         label: str | None,
         rows: Flags | Counts | slice = slice(None),
     ) -> str:
         """Record these rows as one batch, and return its label."""
         rows = np.arange(self.arms.size)[rows]
-        return ledger.tell(round, self.merged(rows), label, self.merged_before(round, rows))
+        return record_batch(
+            experiment, round, self.merged(rows), label, self.merged_before(round, rows)
+        )
 
     def merged_before(self, round: int, rows: Counts) -> Told:
         """Those of these rows that say they are from an earlier round, added up."""
@@ -92,13 +96,13 @@ class ResultTable:
 
     def round_for(
         self,
-        ledger: Ledger,
+        experiment: ExperimentFile[Facts],
         given: int | None,
         label: str | None,
         rows: Counts | slice = slice(None),
     ) -> int:
         """The round to tell it in: the one given, its own, that of its label, or the open one."""
-        with ledger.facts() as facts:
+        with experiment.facts() as facts:
             rounds, open_round = self.rounds[rows], facts.round
             if not facts.outcome.terms.takes_any_pulls and (rounds != rounds[0]).any():
                 row = np.arange(self.arms.size)[rows][(rounds != rounds[0]).argmax()]
@@ -107,16 +111,22 @@ class ResultTable:
             stated = int(rounds.max())
             if given is not None and stated not in {0, given}:
                 raise ValueError(f"{self.table.name} is for round {stated}, not round {given}")
-            known = ledger.store.find(label) if isinstance(label, str) else None
+            known = experiment.store.find(label) if isinstance(label, str) else None
         return given if given is not None else stated or (known[0] if known else open_round)
 
 
+def open_table(told: ToldTable, expected: Iterable[str] = SHEET_COLUMNS) -> Table:
+    """The table's cells, below a header that has some of the `expected` names or the usual ones."""
+    return Table(told.source, [*told.columns.expected(), *expected], told.options)
+
+
 def read_results(
-    source: TableSource, roster: Roster, rewards: RewardModel, given: ColumnNames,
-    options: ReadOptions, id_columns: Iterable[str] = (),
-) -> ResultTable:  # fmt: skip
-    """Read and check a table. Only our own sheets have rows that wait for their sum."""
-    table = Table(source, [*given.expected(), *SHEET_COLUMNS], options)
+    table: Table, arm_list: ArmList, rewards: RewardModel, given: ColumnNames, ids: list[int]
+) -> ResultTable:
+    """Read and check a table, whose columns `ids` tell its rows apart.
+
+    Only our own sheets have rows that wait for their result.
+    """
     shape = find_shape(table, given)
     if shape.mean is not None:
         raise ValueError(
@@ -124,23 +134,29 @@ def read_results(
         )
     summed, is_log = shape.columns[0], shape.counts is None
     round_at, sheet_at, index_at = (table.like([name]) for name in SHEET_COLUMNS[:3])
-    taken = [*shape.columns, *(at for at in (round_at, sheet_at, index_at) if at is not None)]
-    if sheet_at is not None and (
-        is_log
-        or not any(SHEET_NAME.fullmatch(text.strip()) for text in table.columns[sheet_at].texts)
+    taken = [*shape.columns, *ids, *(at for at in (round_at, sheet_at, index_at) if at is not None)]
+    is_ours = not is_log or table.like(["item_index"]) is not None
+    if sheet_at is not None and not (
+        is_ours
+        and any(SHEET_NAME.fullmatch(text.strip()) for text in table.columns[sheet_at].texts)
     ):
         sheet_at = None  # The user's own column of that name.
-    if (sheet_at is not None or index_at is not None) and not (options.blank_is_zero or is_log):
+    if (
+        is_ours
+        and (sheet_at is not None or index_at is not None)
+        and not table.options.blank_is_zero
+    ):
         table.keep(~table.columns[summed].blank)
         if not len(table):
             raise ValueError(
                 f"{table.name} has no results: fill in its column {table.called(summed)}"
             )
-    name_at = find_names(table, given.name, shape, taken, needed=index_at is None)
+    not_names = [at for at in taken if at not in ids or rewards.items]  # An id may name the arms.
+    name_at = find_names(table, given.name, shape, not_names, needed=index_at is None)
     arm_at = name_at if index_at is None else index_at
     assert arm_at is not None
-    by_name = index_at is None and roster.names is not None
-    settled = [*taken, name_at, *map(table.named, id_columns)]
+    by_name = index_at is None and arm_list.names is not None
+    settled = [*taken, name_at]
     refuse_second_outcome(table, shape, given, settled)
     table.skip_blanks(shape.columns, None)
 
@@ -149,59 +165,56 @@ def read_results(
     sums = table.numbers(summed, Kind.REAL)
     rows = drop_totals(
         table, arm_at, [sums] if is_log else [sums, pulls], row_is_a_pull=is_log,
-        is_arm=(lambda text: _named(roster, text) >= 0) if by_name else is_number,
+        is_arm=(lambda text: _named(arm_list, text) >= 0) if by_name else is_number,
     )  # fmt: skip
     pulls, sums = pulls[rows], sums[rows]
     # Of counts, only an arm's total must be within its range. A fraction shows in any row.
     checked = np.flatnonzero(is_log | (isinstance(rewards, Binary) & (sums % 1 != 0)))
     if fault := rewards.impossible_sum(sums[checked], pulls[checked]):
-        raise table.error(checked[fault[0]], summed, f"the sum {fault[1]}")
-    arms = arms_in(table, roster, arm_at, by_name)
+        raise table.error(
+            checked[fault[0]], summed, f"the {'reward' if is_log else 'sum'} {fault[1]}"
+        )
+    arms = _arms_in(table, arm_list, arm_at, by_name)
     if sheet_at is None:
         refuse_mixed_rows(table, arms, settled, is_log)
-    if roster.names and index_at is not None and name_at is not None:
-        check_names_beside_indices(table, roster, arms, name_at)
+    if arm_list.names and index_at is not None and name_at is not None:
+        _check_names_beside_indices(table, arm_list, arms, name_at)
     table.note_reading(np.unique(arms).size, {"arms": [arm_at], **shape.roles})
     arm_columns = [at for at in (index_at, name_at) if at is not None]
     return ResultTable(
-        table,
-        roster,
-        rewards,
-        arms,
-        Totals(pulls, sums),
-        is_log,
-        shape.columns,
-        arm_columns,
-        round_at,
-        sheet_at,
-    )
+        table=table, arm_list=arm_list, rewards=rewards, arms=arms, totals=Totals(pulls, sums),
+        row_is_a_pull=is_log, number_columns=shape.columns, arm_columns=arm_columns,
+        round_at=round_at, sheet_at=sheet_at,
+    )  # fmt: skip
 
 
-def arms_in(table: Table, roster: Roster, column: int, by_name: bool) -> Counts:
+def _arms_in(table: Table, arm_list: ArmList, column: int, by_name: bool) -> Counts:
     """Each row's arm, from a column of names or of indices."""
     cells = table.columns[column]
     if by_name:
-        arms = cells.mapped(lambda text: _named(roster, text), np.int64)
+        arms = cells.mapped(lambda text: _named(arm_list, text), np.int64)
     else:
         arms = table.numbers(column, Kind.COUNT).astype(np.int64)
-    if (unknown := (arms < 0) | (arms >= roster.n)).any():
+    if (unknown := (arms < 0) | (arms >= arm_list.n)).any():
         row = int(unknown.argmax())
         refuse_rounded_ids(table, column, cells.codes, cells.texts)
         raise table.error(row, column, f"there is no arm {cells.cell(row)!r:.80}")
     return arms
 
 
-def check_names_beside_indices(table: Table, roster: Roster, arms: Counts, name_at: int) -> None:
+def _check_names_beside_indices(
+    table: Table, arm_list: ArmList, arms: Counts, name_at: int
+) -> None:
     """The index decides, since spreadsheets rewrite names. But a name must not be another arm's."""
-    cells, names = table.columns[name_at], roster.names or ()
-    named = cells.mapped(lambda text: _named(roster, text), np.int64)
+    cells, names = table.columns[name_at], arm_list.names or ()
+    named = cells.mapped(lambda text: _named(arm_list, text), np.int64)
     for row in np.flatnonzero((named >= 0) & (named != arms)).tolist():
         if (cell := cells.cell(row)) != shielded(name := names[arms[row]]):
             raise table.error(row, name_at, f"arm_index {arms[row]} is {name!r}, not {cell!r}")
 
 
-def _named(roster: Roster, cell: str) -> int:
+def _named(arm_list: ArmList, cell: str) -> int:
     """The arm that a cell names, or -1."""
     tidy = unicodedata.normalize("NFC", cell.strip())
     spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
-    return next((roster.index_of[text] for text in spellings if text in roster.index_of), -1)
+    return next((arm_list.index_of[text] for text in spellings if text in arm_list.index_of), -1)

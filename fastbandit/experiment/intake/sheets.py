@@ -3,58 +3,42 @@
 import os
 import uuid
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
-from fastbandit.experiment.intake.item_tables import ITEM_SHEET_COLUMNS
-from fastbandit.experiment.intake.result_tables import SHEET_COLUMNS, SHEET_NAME, ResultTable
-from fastbandit.experiment.ledger import Ledger
-from fastbandit.experiment.standing import OpenRequest
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.file import ExperimentFile
+from fastbandit.experiment.intake.result_tables import SHEET_NAME, ResultTable
 from fastbandit.experiment.store import Told, fingerprint
-from fastbandit.kernels.runtime.types import Counts, Flags
+from fastbandit.kernels.runtime.types import Flags
 from fastbandit.reporting.text import printable, write_csv
 
-_FORMAT, _ITEM_FORMAT = "v1", "v2"
+FORMAT_FOR_PULLS = "v1"
 
 
-class Sheet(NamedTuple):
-    """What is owed, with its results left to fill in."""
+class Sheet:
+    """What the open round is owed, with its results left to fill in."""
 
-    owed: OpenRequest
-    name: str
-    places: list[Counts] | None
-    """Those of the items that each arm owes, if the arms share their items."""
-
-    @staticmethod
-    def of(ledger: Ledger) -> "Sheet":
-        """The sheet for what the open round still needs."""
-        with ledger.facts() as facts:
+    def __init__(self, experiment: ExperimentFile[Any]) -> None:
+        with experiment.facts() as facts:
             # The number rises with every batch and every round, so a new request has a new sheet.
-            number, owed = ledger.store.batches_ever() + len(facts.history), ledger.ask()
-            name = (
-                f"{_ITEM_FORMAT if ledger.items else _FORMAT}-{ledger.settings.token[:6]}-{number}"
+            number, self.owed = (
+                experiment.store.batches_ever() + len(facts.history),
+                experiment.ask(),
             )
-            return Sheet(owed, name, facts.owed_places() if ledger.items else None)
+        self._name = f"{experiment.sheet_format}-{experiment.settings.token[:6]}-{number}"
+        self._experiment = experiment
 
     def write(self, file: TextIO, terminal: bool) -> None:
-        """Write a row for each arm or, with items, for each arm and item."""
-        owed, arms = self.owed, self.owed.arms.tolist()
-
-        def shown(label: object) -> object:
-            return printable(label) if terminal and isinstance(label, str) else label
-
-        names, start = list(map(shown, owed.names or arms)), (owed.round, self.name)
-        if owed.items is None or self.places is None:
-            rows = zip(arms, names, owed.pulls.tolist(), strict=True)
-            write_csv(file, SHEET_COLUMNS, ((*start, *row, None) for row in rows))
-            return
-        pairs = (
-            (*start, arm, place, name, shown(item), None)
-            for arm, name, places, items in zip(arms, names, self.places, owed.items, strict=True)
-            for place, item in zip(places.tolist(), items, strict=True)
-        )
-        write_csv(file, ITEM_SHEET_COLUMNS, pairs)
+        """Write it as CSV."""
+        rows = self._experiment.sheet_rows(self.owed)
+        if terminal:
+            rows = (
+                tuple(printable(it) if isinstance(it, str) else it for it in row) for row in rows
+            )
+        start = self.owed.round, self._name
+        write_csv(file, self._experiment.sheet_columns, ((*start, *row, None) for row in rows))
 
     def save(self, path: Path) -> None:
         """Write a new file, which appears whole or not at all."""
@@ -73,14 +57,16 @@ class Sheet(NamedTuple):
             draft.unlink(missing_ok=True)
 
 
-def new_in_sheets(ledger: Ledger, results: ResultTable, round: int) -> dict[str, Flags]:
+def new_in_sheets(
+    experiment: ExperimentFile[Facts], results: ResultTable, round: int
+) -> dict[str, Flags]:
     """The rows that have not been recorded, under a label for each sheet that they are from."""
     assert results.sheet_at is not None
-    store, batches, column = ledger.store, {}, results.table.columns[results.sheet_at]
+    store, batches, column = experiment.store, {}, results.table.columns[results.sheet_at]
     for sheet in dict.fromkeys(text.strip() for text in column.texts):
         rows = column.mapped(lambda text, sheet=sheet: text.strip() == sheet)  # type: ignore[misc]
         match = SHEET_NAME.fullmatch(sheet)
-        if match is None or match.groups() != (_FORMAT, ledger.settings.token[:6]):
+        if match is None or match.groups() != (FORMAT_FOR_PULLS, experiment.settings.token[:6]):
             raise results.table.error(
                 int(rows.argmax()), results.sheet_at, "this experiment wrote no such sheet"
             )
@@ -92,8 +78,8 @@ def new_in_sheets(ledger: Ledger, results: ResultTable, round: int) -> dict[str,
             if changed.any():
                 raise ValueError(
                     f"{results.table.name}: this sheet gave other numbers for "
-                    f"{ledger.roster.call(arms[changed][0])} before. To correct them, retract "
-                    f"{label} first. To add further pulls, ask for a new sheet."
+                    f"{experiment.arm_list.call(arms[changed][0])} before. To correct them, "
+                    f"retract {label} first. To add further pulls, ask for a new sheet."
                 )
             new[here] = False
         if new.any():

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, scalar
+from fastbandit.kernels.runtime.compiler import inline, reduction, scalar
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits, fma
 from fastbandit.kernels.runtime.types import Floats
 
@@ -138,3 +138,12 @@ def any_exp(x: float) -> float:
     far = abs(x) > 700.0
     power = exp(min(max(x / 2, -700.0), 700.0) if far else x)
     return power * power if far else power
+
+
+@reduction
+def total_of(values: Floats) -> float:
+    """The sum, in whichever order is the quickest."""
+    total = 0.0
+    for i in range(values.size):
+        total += values[i]
+    return total

@@ -4,39 +4,22 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, LANE_NUMBERS, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Word, Words
+from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
 from fastbandit.kernels.sampling.binomial import draw_block
-from fastbandit.kernels.sampling.blocks import load_block
+from fastbandit.kernels.sampling.blocks import Draws, load_block
 from fastbandit.kernels.sampling.normal import normal_between, quick_normal
 from fastbandit.kernels.sampling.words import fill_words, uniform, word
 from fastbandit.kernels.selection.packing import pack
 
 
 @kernel
-def draw_sums(
-    offsets: Counts,
-    arms: Ids,
-    pulls: Floats,
-    by_arm: bool,
-    means: Floats,
-    streams: Words,
-    sums: Floats,
-    start: int,
-    stop: int,
-) -> None:
-    """Draw the reward sums of the entries from `start` up to `stop`.
-
-    `pulls` has a count for each trial, or for each entry if `by_arm`. `means` has one row, or a
-    row for each trial.
-    """
+def draw_sums(draws: Draws, means: Floats, first: int, stop: int) -> None:
+    """Draw the sums of the entries from `first` up to `stop`."""
     words, lane_arms = block_of(np.uint64), block_of(np.uint64)
     m, p = block_of(np.float64), block_of(np.float64)
-    first = start
     while first < stop:
-        last = load_block(
-            offsets, arms, pulls, by_arm, means, streams, first, stop, lane_arms, words, m, p
-        )
-        draw_block(words, m, p, sums[first:last])
+        last = load_block(draws, means, range(first, stop), lane_arms, words, m, p)
+        draw_block(words, m, p, draws.sums[first:last])
         first = last
 
 

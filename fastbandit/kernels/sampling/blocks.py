@@ -1,5 +1,7 @@
 """Cuts a ragged sweep into blocks of lanes, each lane with all that its draw needs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, stage
@@ -9,6 +11,18 @@ from fastbandit.kernels.sampling.words import fill_words, half_word
 from fastbandit.kernels.selection.ragged import members, owner
 
 _WORTH_A_BLOCK = 64
+
+
+class Draws(NamedTuple):
+    """A sweep to draw, with a stream for each trial, and a sum to write for each entry."""
+
+    offsets: Counts
+    arms: Ids
+    pulls: Floats
+    """A count for each trial, or for each entry if `by_arm`."""
+    by_arm: bool
+    streams: Words
+    sums: Floats
 
 
 @inline
@@ -23,13 +37,14 @@ def _is_even_run(arms: Ids) -> bool:
 
 @stage
 def load_block(
-    offsets: Counts, arms: Ids, pulls: Floats, by_arm: bool, means: Floats, streams: Words,
-    first: int, stop: int, lane_arms: Words, words: Words, m: Floats, mu: Floats,
+    draws: Draws, means: Floats, entries: range,
+    lane_arms: Words, words: Words, m: Floats, mu: Floats,
 ) -> int:  # fmt: skip
-    """Fill the last four arguments with the entries from `first` on, and return where they end.
+    """Fill the last four arguments with the first of these entries, and return where those end.
 
-    Blocks run across trials, so small sets fill the vector lanes too.
+    `means` has one row, or one for each trial. Blocks run across trials, to fill the vector lanes.
     """
+    (offsets, arms, pulls, by_arm, streams, _), first, stop = draws, entries.start, entries.stop
     trial, entry, last = owner(offsets, first), first, min(first + BLOCK, stop)
     while entry < last:
         while offsets[trial + 1] <= entry:

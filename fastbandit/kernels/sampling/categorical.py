@@ -4,8 +4,9 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.binomial import draw_block
+from fastbandit.kernels.sampling.blocks import Draws
+from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.kernels.sampling.words import word
 from fastbandit.kernels.selection.ragged import members, owner
 
@@ -13,19 +14,8 @@ _NEXT_REWARD = np.uint64(1 << 32)  # Arms number below this.
 
 
 @kernel
-def draw_categorical_sums(
-    offsets: Counts,
-    arms: Ids,
-    pulls: Floats,
-    starts: Counts,
-    rewards: Floats,
-    chances: Floats,
-    streams: Words,
-    sums: Floats,
-    start: int,
-    stop: int,
-) -> None:
-    """Draw the sums of the entries from `start` up to `stop`. `pulls` has a count for each entry.
+def draw_categorical_sums(draws: Draws, law: Law, start: int, stop: int) -> None:
+    """Draw the sums of the entries from `start` up to `stop`.
 
     Arm a's rewards are those from `starts[a]` up to `starts[a + 1]`. Each takes a binomial share
     of the pulls that are left, by its chance given that no earlier one came up. The last has 1.
@@ -33,7 +23,8 @@ def draw_categorical_sums(
     lane_streams, indices, words = block_of(np.uint64), block_of(np.uint64), block_of(np.uint64)
     entries, places = block_of(np.uint64), block_of(np.uint64)
     left, p, counts = block_of(np.float64), block_of(np.float64), block_of(np.float64)
-    trial = owner(offsets, start)
+    offsets, arms, pulls, by_arm, streams, sums = draws
+    starts, rewards, chances, trial = law.starts, law.rewards, law.chances, owner(offsets, start)
     entry, busy = start, 0
     while entry < stop or busy:
         while entry < stop and busy < BLOCK:  # New entries take the lanes that came free.
@@ -41,7 +32,11 @@ def draw_categorical_sums(
                 trial += 1
             arm = members(offsets, arms, trial)[entry - offsets[trial]]
             lane_streams[busy], indices[busy] = streams[trial], arm
-            entries[busy], places[busy], left[busy] = entry, starts[arm], pulls[entry]
+            entries[busy], places[busy], left[busy] = (
+                entry,
+                starts[arm],
+                pulls[entry if by_arm else trial],
+            )
             sums[entry] = 0.0
             entry += 1
             busy += 1

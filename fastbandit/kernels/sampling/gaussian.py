@@ -6,31 +6,23 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
-from fastbandit.kernels.sampling.blocks import load_block
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.sampling.blocks import Draws, load_block
 from fastbandit.kernels.sampling.normal import fill_normals
 
 
 @kernel
-def draw_gaussian_sums(
-    offsets: Counts, arms: Ids, pulls: Floats, by_arm: bool, means: Floats, sds: Floats,
-    streams: Words, sums: Floats, start: int, stop: int,
-) -> None:  # fmt: skip
+def draw_gaussian_sums(draws: Draws, means: Floats, sds: Floats, first: int, stop: int) -> None:
     """As `bernoulli.draw_sums`. `sds` has one number, one row, or a row for each trial."""
     words, lane_arms = block_of(np.uint64), block_of(np.uint64)
     m, mu, sd = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     for i in range(BLOCK):
         sd[i] = sds[0, 0]
-    first = start
     while first < stop:
-        last = load_block(
-            offsets, arms, pulls, by_arm, means, streams, first, stop, lane_arms, words, m, mu
-        )
-        out = sums[first:last]
+        last = load_block(draws, means, range(first, stop), lane_arms, words, m, mu)
+        out = draws.sums[first:last]
         if sds.shape[0] > 1:
-            load_block(
-                offsets, arms, pulls, by_arm, sds, streams, first, stop, lane_arms, words, m, sd
-            )
+            load_block(draws, sds, range(first, stop), lane_arms, words, m, sd)
         elif sds.size > 1:
             for i in range(out.size):
                 sd[i] = sds[0, lane_arms[i]]

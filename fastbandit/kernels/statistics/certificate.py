@@ -51,24 +51,21 @@ def find_highest(values: Floats, arms: Ids, stream: Word, heap: Ids) -> None:
             least, its_lot = values[heap[0]], word(stream, np.uint64(arms[heap[0]]))
 
 
-@kernel
-def bar_and_rival(lower: Floats, upper: Floats, leaders: Ids, room: Floats) -> tuple[float, float]:
-    """For leaders at these places. `room` has a number for each, and is overwritten."""
-    bar, rival = math.inf, -math.inf
-    for seat in range(leaders.size):  # Their upper bounds step aside, so that one pass will do.
-        bar = min(bar, lower[leaders[seat]])
-        room[seat], upper[leaders[seat]] = upper[leaders[seat]], -math.inf
+@stage
+def highest_rival(upper: Floats, leaders: Ids) -> float:
+    """The highest upper bound of the other arms. The leaders' own become minus infinity."""
+    rival = -math.inf
+    for leader in leaders:
+        upper[leader] = -math.inf
     for i in range(upper.size):
         if upper[i] > rival:
             rival = upper[i]
-    for seat in range(leaders.size):
-        upper[leaders[seat]] = room[seat]
-    return bar, rival
+    return rival
 
 
 @kernel
 def certify(
-    offsets: Counts, arms: Ids, lower: Floats, upper: Floats, streams: Words, room: Floats,
+    offsets: Counts, arms: Ids, lower: Floats, upper: Floats, streams: Words, aside: Floats,
     leaders: Ids, bars: Floats, rivals: Floats,
 ) -> None:  # fmt: skip
     """Find each trial's certificate. A row of `leaders` gets places among that trial's entries."""
@@ -78,4 +75,8 @@ def certify(
         if start < stop:
             lows, highs = lower[start:stop], upper[start:stop]
             find_highest(lows, members(offsets, arms, trial), streams[trial], leaders[trial])
-            bars[trial], rivals[trial] = bar_and_rival(lows, highs, leaders[trial], room)
+            for slot, place in enumerate(leaders[trial]):
+                bars[trial], aside[slot] = min(bars[trial], lows[place]), highs[place]
+            rivals[trial] = highest_rival(highs, leaders[trial])
+            for slot, place in enumerate(leaders[trial]):
+                highs[place] = aside[slot]

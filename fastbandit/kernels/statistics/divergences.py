@@ -177,9 +177,9 @@ def quick_kl_upper(p: float, level: float) -> float:
         + first
         + level * (2 / 3 * (1.0 - 2.0 * p) + (1.0 - 13.0 * variance) * level / (9 * first))
     )
-    room = step = 0.0
+    distance = step = 0.0
     for _ in range(2):
-        room = min(q - p, 1.0 - q)
+        distance = min(q - p, 1.0 - q)
         step = (finite_kl(p, q) - level) * q * (1.0 - q) / (q - p)
         q -= step
-    return q + _ROUNDING if (level > 1e-20) & (abs(step) < 1e-4 * room) else math.nan
+    return q + _ROUNDING if (level > 1e-20) & (abs(step) < 1e-4 * distance) else math.nan

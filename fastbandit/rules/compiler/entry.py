@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from types import FunctionType
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 from numba import types
@@ -17,25 +17,25 @@ from fastbandit.kernels.runtime.compiler import (
     with_globals,
 )
 from fastbandit.kernels.runtime.intrinsics import C_SIGNATURE, block_of
+from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.rules.compiler.passes import FLAGS_NAME, PythonicCompiler
-from fastbandit.rules.compiler.records import add_method, add_property, record_type
+from fastbandit.rules.compiler.twins import add_method, add_property, record_type
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine.phases import needed_phases, run_phase
-from fastbandit.rules.state import RuleState
+from fastbandit.rules.engine.phases import PhaseMemory, needed_phases, run_phase
+from fastbandit.rules.state import RuleState, Shared
 
 _WHOLES, _REALS = types.CPointer(types.int64), types.CPointer(types.float64)
 
 # Users' code may allocate, and an index past the end of one of their arrays must raise.
 USER_FLAGS = {**INLINE_FLAGS, "_nrt": True, "boundscheck": True, "pipeline_class": PythonicCompiler}
 
+_SHARED_TYPES = {Counts: _WHOLES, Floats: _REALS, int: types.int64, float: types.float64}
 STATE_MEMBERS = {
-    "_counts": _WHOLES, "_numbers": _REALS, "_columns": _REALS,
-    "_uniforms": _WHOLES, "_flags": _WHOLES,
-    **dict.fromkeys(["_foreseen", "_n", "_stride", "_length", "_cost_column"], types.int64),
-    "_gaussian": types.int64,
-    **dict.fromkeys(["_epsilon", "_worst", "_span", "_per_span", "_sd"], types.float64),
+    "_shared": types.NamedTuple(
+        [_SHARED_TYPES[it] for it in get_type_hints(Shared).values()], Shared
+    ),
     **dict.fromkeys(["_ready", "_lane", "_this_arm", "_this_slot"], types.int64),
-}  # fmt: skip
+}
 FIELD_TYPES = {float: types.float64, int: types.int64, bool: types.boolean}
 
 
@@ -49,8 +49,8 @@ def state_type() -> tuple[Any, Any]:
         elif isinstance(member, FunctionType) and not name.startswith("__"):
             add_method(record, name, member, INLINE_FLAGS)
 
-    def new_state(shared: tuple[Any, ...], ready: int, lane: int, arm: int, slot: int) -> Any:
-        return make(shared + (ready, lane, arm, slot))  # noqa: RUF005 - numba's way to join them
+    def new_state(shared: Shared, ready: int, lane: int, arm: int, slot: int) -> Any:
+        return make((shared, ready, lane, arm, slot))
 
     return record, inline(new_state)
 
@@ -99,12 +99,11 @@ _load_rule: Any = None  # Each rule's copy of `_entry` has its own, and its own 
 
 
 def _entry(phase: int, first: int, last: int, counts: Any, numbers: Any, columns: Any) -> int:
-    wholes, row = _address_of(block_of(np.int64)), _address_of(block_of(np.float64))
-    flags = _address_of(block_of(np.int64))
+    wholes, values = _address_of(block_of(np.int64)), _address_of(block_of(np.float64))
+    memory = PhaseMemory(counts, numbers, columns, wholes, values, _address_of(block_of(np.int64)))
     try:
-        rule = _load_rule(counts, numbers, flags)
-        n = counts[at.N]
-        return run_phase(rule, phase, first, last, counts, numbers, columns, wholes, row, flags, n)
+        rule = _load_rule(counts, numbers, memory.flags)
+        return run_phase(rule, phase, first, last, memory, counts[at.N])
     except Exception:  # noqa: BLE001 - it is raised again when the phase is repeated in Python
         return at.FAULT
 

@@ -1,6 +1,6 @@
 """The passes that are added to numba's compiler, so that a rule means what its Python says.
 
-They run before numba has found any type. A function brings its `Plan` along as an attribute.
+They run before numba has found any type. A function has its `FunctionFacts` as an attribute.
 """
 
 import dis
@@ -35,7 +35,7 @@ _ON_BITS = {operator.lshift, operator.rshift, operator.and_, operator.or_, opera
 _UNKNOWN = object()
 
 
-class Plan(NamedTuple):
+class FunctionFacts(NamedTuple):
     """What the passes need to know of one function."""
 
     is_method: bool
@@ -84,7 +84,7 @@ class _FollowPython(FunctionPass):
         FunctionPass.__init__(self)
 
     def run_pass(self, state: Any) -> bool:
-        _Rewriter(state.func_ir, state.func_id.func.plan).rewrite()
+        _Rewriter(state.func_ir, state.func_id.func.facts).rewrite()
         state.func_ir._definitions = build_definitions(state.func_ir.blocks)  # noqa: SLF001
         PostProcessor(state.func_ir).run()
         return True
@@ -100,8 +100,8 @@ def _count_turn(turns: int) -> int:
 class _Rewriter:
     """Copies each block, with checks after the statements that need them."""
 
-    def __init__(self, function: Any, plan: Plan) -> None:
-        self._blocks, self._plan, self._arguments = function.blocks, plan, function.arg_names
+    def __init__(self, function: Any, facts: FunctionFacts) -> None:
+        self._blocks, self._facts, self._arguments = function.blocks, facts, function.arg_names
         self._graph = compute_cfg_from_blocks(self._blocks)
         self._entry = self._blocks[self._graph.entry_point()]
         self._scope, self._loc = self._entry.scope, self._entry.loc
@@ -114,7 +114,7 @@ class _Rewriter:
     def rewrite(self) -> None:
         unset = self._read_before_set()
         first = self._new(ir.Arg(self._arguments[0], 0, self._loc))
-        is_method = self._plan.is_method
+        is_method = self._facts.is_method
         self._flags = (
             self._new(ir.Expr.getattr(first, FLAGS_NAME, self._loc)) if is_method else first
         )
@@ -164,11 +164,11 @@ class _Rewriter:
         return ir.Expr.call(callee, arguments, (), self._loc)
 
     def _check(self, check: Any, *variables: Any) -> Any:
-        mark = self._constant(self._plan.mark_of_line(self._loc.line))
+        mark = self._constant(self._facts.mark_of_line(self._loc.line))
         return self._new(self._call(check, self._flags, mark, *variables))
 
     def _as_whole(self, variable: Any) -> Any:
-        return self._check(arithmetic.AS_WHOLE, variable) if self._plan.has_powers else variable
+        return self._check(arithmetic.AS_WHOLE, variable) if self._facts.has_powers else variable
 
     def _rewrite(self, statement: Any) -> None:
         if isinstance(statement, ir.SetItem):
@@ -206,12 +206,12 @@ class _Rewriter:
 
     def _rewrite_call(self, statement: Any) -> Any:
         """Change the call's arguments if need be, and return the check for its result."""
-        call, plan = statement.value, self._plan
+        call, facts = statement.value, self._facts
         callee = self._known.get(call.func.name, _UNKNOWN)
-        if plan.takes_flags(callee) or call.func.name in self._arguments:  # Or a helper passed on.
+        if facts.takes_flags(callee) or call.func.name in self._arguments:  # Or a helper passed on.
             call.args = [self._flags, *call.args]
             return None
-        callee = next((usual for it, usual in plan.usual_of.items() if it is callee), callee)
+        callee = next((usual for it, usual in facts.usual_of.items() if it is callee), callee)
         is_math = getattr(callee, "__module__", None) == "math"
         if is_math or callee in (abs, round):
             call.args = [self._check(arithmetic.AS_NUMBER, argument) for argument in call.args]
@@ -223,7 +223,7 @@ class _Rewriter:
                 extreme = self._new(self._call(arithmetic.EXTREMES[callee], extreme, other))
             statement.value = extreme
         elif callee in _ROUNDERS:
-            return arithmetic.NOT_EXACT if plan.has_powers else arithmetic.NOT_WHOLE
+            return arithmetic.NOT_EXACT if facts.has_powers else arithmetic.NOT_WHOLE
         elif callee is divmod:
             self._check(arithmetic.AFTER_OPERATOR[operator.mod], call.args[0], *call.args)
         elif callee is math.sqrt:
@@ -248,8 +248,8 @@ class _Rewriter:
             return _UNKNOWN
         operands = [self._known.get(variable.name, _UNKNOWN) for variable in value.list_vars()]
         if value.op == "getattr":
-            if self._plan.is_method and value.value.name == self._arguments[0]:
-                return self._plan.constants.get(value.attr, _UNKNOWN)
+            if self._facts.is_method and value.value.name == self._arguments[0]:
+                return self._facts.constants.get(value.attr, _UNKNOWN)
             is_module = isinstance(operands[0], ModuleType)
             return getattr(operands[0], value.attr, _UNKNOWN) if is_module else _UNKNOWN
         if value.op == "binop":
@@ -268,7 +268,7 @@ class PythonicCompiler(CalleeCompiler):
 
     def define_pipelines(self) -> list[Any]:
         """The only pipeline."""
-        _resolve_super(self.state.bc, self.state.func_id.func.plan.inherited)
+        _resolve_super(self.state.bc, self.state.func_id.func.facts.inherited)
         (pipeline,) = super().define_pipelines()
         pipeline.add_pass_after(_FollowPython, InlineClosureLikes)
         pipeline.finalize()

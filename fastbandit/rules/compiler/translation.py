@@ -18,7 +18,7 @@ from fastbandit.contract.code_reading import Code, names_used_by, users_function
 from fastbandit.kernels.runtime import elementary
 from fastbandit.kernels.runtime.compiler import callee, compiled_as, inline, with_globals
 from fastbandit.rules.compiler import entry
-from fastbandit.rules.compiler.passes import FLAGS_NAME, Plan
+from fastbandit.rules.compiler.passes import FLAGS_NAME, FunctionFacts
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.program import METHODS_OF_AN_ARM, Program, located
 from fastbandit.rules.state import RuleState
@@ -101,7 +101,7 @@ class _Translator:
             scope[path[-1]] = self._helper(value) if users_function(value) else next(known, value)
         self._path.pop()
         copy = with_globals(function, changes)
-        vars(copy)["plan"] = self._plan(function, is_method)
+        vars(copy)["facts"] = self._facts(function, is_method)
         return copy
 
     def _helper(self, value: Any) -> Any:
@@ -116,7 +116,7 @@ class _Translator:
             self._helpers[function] = _jit(copy)
         return self._helpers[function]
 
-    def _plan(self, function: FunctionType, is_method: bool) -> Plan:
+    def _facts(self, function: FunctionType, is_method: bool) -> FunctionFacts:
         lines, code = self._program.lines, function.__code__
 
         def mark_of_line(line: int) -> int:
@@ -130,7 +130,7 @@ class _Translator:
         if inherited and not is_method:
             problem = "a method that uses super() must be called on self, or through super()"
             raise _refusal(self._program, function, None, problem)
-        return Plan(
+        return FunctionFacts(
             is_method, mark_of_line, self._constants, inherited, takes_flags, _USUAL_OF,
             self._has_powers,
         )  # fmt: skip

@@ -1,6 +1,7 @@
 """The loop for rules that `allocate` whole rounds."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine import trials
 from fastbandit.rules.engine.lanes import Lanes, place
 from fastbandit.rules.engine.stages import decide
-from fastbandit.rules.engine.totals import add_squares, note_all_changed, squares_between
 from fastbandit.rules.engine.trials import TrialBatch
+from fastbandit.rules.engine.updates import add_squares, note_all_changed, squares_between
 
 _MOST_PULLS_OF_AN_ARM = 2.0**52
 _MOST_PULLS = 2**63 - 1
@@ -70,24 +71,28 @@ def _chi_squared(degrees: float, stream: Word) -> float:
     return degrees * normal(word(stream, _SQUARES_WORD)) ** 2
 
 
+class _Requests(NamedTuple):
+    """A block of requests, from any lanes."""
+
+    entries: Counts
+    """Their places in the columns."""
+    arms: Counts
+    means: Floats
+    streams: Words
+    indices: Words
+
+
 @stage
-def _draw(
-    law: Law,
-    lanes: Lanes,
-    entries: Counts,
-    arms: Counts,
-    streams: Words,
-    indices: Words,
-    means: Floats,
-) -> None:
-    """Draw and count a block of requests. `entries` has their places in the columns."""
-    columns, size, sign = lanes.columns, entries.size, lanes.numbers[at.SETTINGS, at.SIGN]
+def _draw(law: Law, lanes: Lanes, block: _Requests, size: int) -> None:
+    """Draw and count the first so many requests."""
+    columns, sign = lanes.columns, lanes.numbers[at.SETTINGS, at.SIGN]
+    entries, arms, means = block.entries, block.arms, block.means
     words, m, gains = block_of(np.uint64), block_of(np.float64), block_of(np.float64)[:size]
     requested, pulls, sums = columns[at.REQUESTED], columns[at.PULLS], columns[at.SUMS]
     for i in range(size):
         m[i], requested[np.uint64(entries[i])] = requested[np.uint64(entries[i])], 0.0
     for i in range(size):
-        words[i] = word(streams[i], indices[i])
+        words[i] = word(block.streams[i], block.indices[i])
     has_variance = lanes.counts[at.SETTINGS, at.USES] & at.USES_VARIANCE
     squares = block_of(np.float64)[: size if has_variance else 0]
     if law.kind == BERNOULLI:
@@ -120,7 +125,7 @@ def _draw_requests(law: Law, lanes: Lanes, pulls: Counts) -> None:
     """Draw what each lane with `pulls` has requested, in blocks that run across lanes."""
     counts, listed = lanes.counts, lanes.columns[at.REQUESTED_ARMS]
     entries, arms, means = block_of(np.int64), block_of(np.int64), block_of(np.float64)
-    streams, indices = block_of(np.uint64), block_of(np.uint64)
+    block = _Requests(entries, arms, means, block_of(np.uint64), block_of(np.uint64))
     stride, size = counts[at.SETTINGS, at.STRIDE], np.uint64(0)
     for lane in range(counts[at.SETTINGS, at.ACTIVE]):
         requests = counts[at.REQUESTS, lane] if pulls[lane] else 0
@@ -129,15 +134,15 @@ def _draw_requests(law: Law, lanes: Lanes, pulls: Counts) -> None:
         for j in range(requests):
             arm = int(listed[np.uint64(j * stride + lane)])
             entries[size], arms[size], means[size] = arm * stride + lane, arm, row[np.uint64(arm)]
-            streams[size], indices[size] = stream, at.REWARD_WORDS + drawn + j
+            block.streams[size], block.indices[size] = stream, at.REWARD_WORDS + drawn + j
             size += np.uint64(1)
             if size == BLOCK:
-                _draw(law, lanes, entries, arms, streams, indices, means)
+                _draw(law, lanes, block, BLOCK)
                 size = np.uint64(0)
         counts[at.REWARDS_DRAWN, lane] = drawn + requests
         counts[at.REQUESTS, lane] = lanes.numbers[at.PULLS_REQUESTED, lane] = 0
     if size:
-        _draw(law, lanes, entries[:size], arms, streams, indices, means)
+        _draw(law, lanes, block, int(np.int64(size)))
 
 
 @kernel

@@ -8,7 +8,7 @@ that it reads.
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -18,7 +18,14 @@ from fastbandit.kernels.runtime.intrinsics import BLOCK, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import MOST_LANES
-from fastbandit.rules.state import NO_SUCH_ARM, NOT_FOR_AN_ARM, RuleState, index_below, insist
+from fastbandit.rules.state import (
+    NO_SUCH_ARM,
+    NOT_FOR_AN_ARM,
+    RuleState,
+    Shared,
+    index_below,
+    insist,
+)
 
 _FIRST, _SECOND = MOST_LANES, 2 * MOST_LANES
 """Where the block of whole numbers has each lane's choices, after its count of uniform numbers."""
@@ -75,61 +82,57 @@ def _nothing(*_: Any) -> int:
     return 0
 
 
-def find_levels(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+def find_levels(rule: Any, shared: Shared, lanes: range) -> int:
     """The phase of `level`. Like the others, it returns the flags that it has set."""
-    numbers, flags, raised = shared[1], shared[4], 0
-    ready = _ready_for_index(shared[5]) & ~(at.USES_LEVEL | at.USES_BOUNDS)
+    values, flags, raised = shared.values, shared.flags, 0
+    ready = _ready_for_index(shared.uses) & ~(at.USES_LEVEL | at.USES_BOUNDS)
     for lane in lanes:
-        row[lane] = _as_number(flags, rule.level(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)))
+        values[lane] = _as_number(
+            flags, rule.level(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0))
+        )
         raised |= _taken(flags)
         interleave()
     for lane in lanes:
-        numbers[at.LEVEL * MOST_LANES + lane] = row[lane]
+        shared.numbers[at.LEVEL * MOST_LANES + lane] = values[lane]
     return raised
 
 
-def find_indices(rule: Any, shared: Any, lanes: range, arms: range, row: Floats) -> int:
+def find_indices(rule: Any, shared: Shared, lanes: range, arms: range) -> int:
     """The phase of `index`."""
-    _, _, columns, _, flags, uses, _, stride, length = shared[:9]
-    across_arms, ready, raised = (
-        uses & at.ACROSS_ARMS != 0,
-        _ready_for_index(uses) | at.FOR_AN_ARM,
-        0,
-    )
+    values, flags, across_arms = shared.values, shared.flags, shared.uses & at.ACROSS_ARMS != 0
+    ready, raised = _ready_for_index(shared.uses) | at.FOR_AN_ARM, 0
     for start in arms:
         run = range(min(arms.stop - start, BLOCK)) if across_arms else lanes
         for i in run:
             arm, lane = (start + i, 0) if across_arms else (start, i)
-            row[i] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, arm), arm))
+            values[i] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, arm), arm))
             raised |= _taken(flags)
             interleave()
         for i in run:
-            columns[at.INDICES * length + start * stride + i] = row[i]
+            shared.columns[at.INDICES * shared.length + start * shared.stride + i] = values[i]
     return raised
 
 
-def refresh_indices(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+def refresh_indices(rule: Any, shared: Shared, lanes: range) -> int:
     """The phase of a local `index` across trials, for the arm that each lane pulled last."""
-    counts, _, columns, _, flags, uses, n, stride, length = shared[:9]
-    ready, raised = _ready_for_index(uses) | at.FOR_AN_ARM, 0
+    counts, values, flags, n = shared.counts, shared.values, shared.flags, shared.n
+    ready, raised = _ready_for_index(shared.uses) | at.FOR_AN_ARM, 0
     for lane in lanes:
         arm = counts[at.CHOICE * MOST_LANES + lane]
-        row[lane] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, n), arm))
+        values[lane] = _as_number(flags, rule.index(RuleState(shared, ready, lane, arm, n), arm))
         raised |= _taken(flags)
         interleave()
     for lane in lanes:
         arm = counts[at.CHOICE * MOST_LANES + lane]
-        columns[at.INDICES * length + arm * stride + lane] = row[lane]
+        shared.columns[at.INDICES * shared.length + arm * shared.stride + lane] = values[lane]
     return raised
 
 
-def find_rival_indices(rule: Any, shared: Any, lanes: range, arms: range, row: Floats) -> int:
+def find_rival_indices(rule: Any, shared: Shared, lanes: range, arms: range) -> int:
     """The phase of `rival_index`. The leader's own is NaN."""
-    counts, _, columns, _, flags, uses, _, stride, length = shared[:9]
-    across_arms, ready = (
-        uses & at.ACROSS_ARMS != 0,
-        (uses | at.USES_LEVEL | at.FOR_AN_ARM) & ~at.USES_RIVAL,
-    )
+    counts, values, flags = shared.counts, shared.values, shared.flags
+    across_arms = shared.uses & at.ACROSS_ARMS != 0
+    ready = (shared.uses | at.USES_LEVEL | at.FOR_AN_ARM) & ~at.USES_RIVAL
     column, raised = counts[at.RIVAL_COLUMN], 0
     for start in arms:
         run = range(min(arms.stop - start, BLOCK)) if across_arms else lanes
@@ -139,35 +142,37 @@ def find_rival_indices(rule: Any, shared: Any, lanes: range, arms: range, row: F
             leader = counts[at.LEADER * MOST_LANES + lane]
             if (i != leader - start) if across_arms else (arm != leader):
                 value = _as_number(flags, rule.rival_index(state, arm))
-            row[i] = value
+            values[i] = value
             raised |= _taken(flags)
             interleave()
         for i in run:
-            columns[column * length + start * stride + i] = row[i]
+            shared.columns[column * shared.length + start * shared.stride + i] = values[i]
     return raised
 
 
-def ask_if_done(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
-    """The start of choosing or allocating. It leaves 0 in `row` for the lanes that go on."""
-    counts, flags, ready, raised = shared[0], shared[4], shared[5] | at.USES_LEVEL, 0
+def ask_if_done(rule: Any, shared: Shared, lanes: range) -> int:
+    """The start of choosing or allocating. It leaves 0 in `values` for the lanes that go on."""
+    values, flags, ready, raised = shared.values, shared.flags, shared.uses | at.USES_LEVEL, 0
     for lane in lanes:
-        row[lane] = _as_number(flags, rule.done(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)))
+        values[lane] = _as_number(
+            flags, rule.done(RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0))
+        )
         raised |= _taken(flags)
         interleave()
     for lane in lanes:
-        counts[at.DONE * MOST_LANES + lane] = row[lane] != 0
+        shared.counts[at.DONE * MOST_LANES + lane] = values[lane] != 0
     return raised
 
 
-def choose(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+def choose(rule: Any, shared: Shared, lanes: range) -> int:
     """The phase of `choose`."""
-    counts, _, _, wholes, flags, uses, n = shared[:7]
-    ready, raised = uses | at.USES_LEVEL, 0
+    counts, wholes, flags = shared.counts, shared.wholes, shared.flags
+    ready, raised = shared.uses | at.USES_LEVEL, 0
     for lane in lanes:
         choices = at.NO_ARM, at.NO_ARM
-        if row[lane] == 0:
+        if shared.values[lane] == 0:
             state = RuleState(shared, ready, lane, NOT_FOR_AN_ARM, 0)
-            choices = _as_pair(flags, rule.choose(state), n)
+            choices = _as_pair(flags, rule.choose(state), shared.n)
         wholes[_FIRST + lane], wholes[_SECOND + lane] = choices
         raised |= _taken(flags)
     for lane in lanes:
@@ -176,11 +181,11 @@ def choose(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
     return raised
 
 
-def allocate(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
+def allocate(rule: Any, shared: Shared, lanes: range) -> int:
     """The phase of `allocate`."""
-    counts, flags, uses = shared[0], shared[4], shared[5]
+    counts, flags, uses = shared.counts, shared.flags, shared.uses
     for lane in lanes:
-        if row[lane] == 0:
+        if shared.values[lane] == 0:
             rule.allocate(RuleState(shared, uses | at.USES_LEVEL, lane, NOT_FOR_AN_ARM, 0))
             idle = counts[at.REQUESTS * MOST_LANES + lane] == 0
             stuck = idle and uses & at.USES_DONE != 0
@@ -189,12 +194,12 @@ def allocate(rule: Any, shared: Any, lanes: range, row: Floats) -> int:
     return _taken(flags)
 
 
-def find_scores(rule: Any, shared: Any, lane: int, arms: int) -> int:
+def find_scores(rule: Any, shared: Shared, lane: int, arms: int) -> int:
     """The phase of `score`, for the first so many arms of one lane."""
-    _, _, columns, _, flags, uses, _, _, length = shared[:9]
+    flags, uses = shared.flags, shared.uses
     for arm in range(arms):
         state = RuleState(shared, uses | at.USES_LEVEL, lane, arm, arm)
-        columns[at.SPARE * length + arm] = _as_number(flags, rule.score(state, arm))
+        shared.columns[at.SPARE * shared.length + arm] = _as_number(flags, rule.score(state, arm))
     return _taken(flags)
 
 
@@ -216,27 +221,39 @@ def needed_phases(uses: int) -> dict[str, Callable[..., int]]:
     }
 
 
+class PhaseMemory(NamedTuple):
+    """The lanes' three arrays, flat, and three blocks to write on."""
+
+    counts: Counts
+    numbers: Floats
+    columns: Floats
+    wholes: Counts
+    values: Floats
+    flags: Counts
+
+
 def run_phase(
-    rule: Any, phase: int, first: int, last: int, counts: Counts, numbers: Floats, columns: Floats,
-    wholes: Counts, row: Floats, flags: Counts, most_arms: int,
-) -> int:  # fmt: skip
+    rule: Any, phase: int, first: int, last: int, memory: PhaseMemory, most_arms: int
+) -> int:
     """Run a phase for the lanes from `first` up to `last`, and return the flags that it set.
 
-    Across arms there is one lane, and indices are found for the arms in that range. The arrays are
-    flat. `wholes`, `row` and `flags` are blocks to write on. A spot check asks about only the first
-    `most_arms` arms.
+    Across arms there is one lane, and indices are found for the arms in that range. A spot check
+    asks about only the first `most_arms` arms.
     """
+    counts, numbers, wholes, flags = memory.counts, memory.numbers, memory.wholes, memory.flags
     uses = counts[at.USES] if USES == -1 else USES
     n, stride, cost_column = counts[at.N], counts[at.STRIDE], at.COSTS
     lanes, arms = range(max(first, 0), min(last, MOST_LANES)), range(min(n, most_arms))
     if uses & at.ACROSS_ARMS:
         lanes, arms = range(1), range(first, min(last, most_arms), BLOCK)
         stride, cost_column = 1, counts[at.COST_COLUMN]
-    # Read inside a branch of the rule's, a setting would be fetched again for every lane.
-    shared = (
-        counts, numbers, columns, wholes, flags, uses, n, stride, counts[at.LENGTH], cost_column,
-        counts[at.IS_GAUSSIAN], numbers[at.EPSILON],
-        numbers[at.WORST], numbers[at.SPAN], numbers[at.PER_SPAN], numbers[at.SHARED_SD],
+    shared = Shared(
+        counts=counts, numbers=numbers, columns=memory.columns, wholes=wholes, values=memory.values,
+        flags=flags, uses=int(uses), n=int(n), stride=int(stride), length=int(counts[at.LENGTH]),
+        cost_column=int(cost_column), gaussian=int(counts[at.IS_GAUSSIAN]),
+        epsilon=float(numbers[at.EPSILON]), worst=float(numbers[at.WORST]),
+        span=float(numbers[at.SPAN]), per_span=float(numbers[at.PER_SPAN]),
+        sd=float(numbers[at.SHARED_SD]),
     )  # fmt: skip
     flags[0] = flags[at.DRAWS_TAKEN] = 0
     if uses & at.USES_RANDOM:
@@ -246,25 +263,25 @@ def run_phase(
     # One arm alone gets its own copy of the loop, which is then no loop at all.
     is_one_arm, one_arm = uses & at.ACROSS_ARMS != 0 and last == first + 1, range(first, first + 1)
     if phase == at.INDEX_PHASE and is_one_arm:
-        raised = find_indices(rule, shared, lanes, one_arm, row)
+        raised = find_indices(rule, shared, lanes, one_arm)
     elif phase == at.RIVAL_PHASE and is_one_arm:
-        raised = find_rival_indices(rule, shared, lanes, one_arm, row)
+        raised = find_rival_indices(rule, shared, lanes, one_arm)
     elif phase == at.INDEX_PHASE:
-        raised = find_indices(rule, shared, lanes, arms, row)
+        raised = find_indices(rule, shared, lanes, arms)
     elif phase == at.REFRESH_PHASE:
-        raised = refresh_indices(rule, shared, lanes, row)
+        raised = refresh_indices(rule, shared, lanes)
     elif phase == at.RIVAL_PHASE:
-        raised = find_rival_indices(rule, shared, lanes, arms, row)
+        raised = find_rival_indices(rule, shared, lanes, arms)
     elif phase == at.LEVEL_PHASE:
-        raised = find_levels(rule, shared, lanes, row)
+        raised = find_levels(rule, shared, lanes)
     elif phase == at.SCORE_PHASE:
         raised = find_scores(rule, shared, lanes.start, min(n, most_arms))
     else:
-        raised = ask_if_done(rule, shared, lanes, row)
+        raised = ask_if_done(rule, shared, lanes)
         if phase == at.CHOOSE_PHASE:
-            raised |= choose(rule, shared, lanes, row)
+            raised |= choose(rule, shared, lanes)
         else:
-            raised |= allocate(rule, shared, lanes, row)
+            raised |= allocate(rule, shared, lanes)
 
     if uses & at.USES_RANDOM and not raised & at.FAULT:  # A failed phase can be run again.
         for lane in lanes:

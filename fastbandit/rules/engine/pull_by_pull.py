@@ -12,8 +12,8 @@ from fastbandit.rules.engine import trials
 from fastbandit.rules.engine.across_arms.changes import note_pull
 from fastbandit.rules.engine.lanes import Lanes, place
 from fastbandit.rules.engine.stages import decide
-from fastbandit.rules.engine.totals import add_pulls, add_squares
 from fastbandit.rules.engine.trials import TrialBatch
+from fastbandit.rules.engine.updates import add_pulls, add_squares
 
 _MOST_ARMS_TO_SCAN = 8
 _PULLS_AHEAD = 64

@@ -10,7 +10,7 @@ from fastbandit.kernels.runtime.compiler import inline, scalar, stage
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.selection import wide_tree
 from fastbandit.rules.engine import lanes as at
-from fastbandit.rules.engine import totals
+from fastbandit.rules.engine import updates
 from fastbandit.rules.engine.across_arms.ranking import draw_winner, tree_of
 from fastbandit.rules.engine.lanes import Lanes, place
 from fastbandit.rules.engine.stages import ask_rule
@@ -97,7 +97,7 @@ def start_next(batch: TrialBatch, lanes: Lanes) -> bool:
     lane, trial = counts[at.SETTINGS, at.ACTIVE], counts[at.SETTINGS, at.NEXT_TRIAL]
     if lane == counts[at.SETTINGS, at.STRIDE] or trial == batch.streams.size:
         return False
-    totals.clear(lanes, lane, batch.streams[trial])
+    updates.clear(lanes, lane, batch.streams[trial])
     counts[at.TRIAL, lane] = trial
     for arm in range(counts[at.SETTINGS, at.N] if batch.sds.size else 0):
         lanes.columns[at.SDS, place(lanes, arm, lane)] = batch.sds[trial, arm]
@@ -187,7 +187,7 @@ def finish(batch: TrialBatch, lanes: Lanes, lane: int, status: int) -> bool:
         batch.allocation[trial, arm] = columns[at.PULLS, place(lanes, arm, lane)]
     last = counts[at.SETTINGS, at.ACTIVE] = counts[at.SETTINGS, at.ACTIVE] - 1
     if lane < last:
-        totals.move(lanes, last, lane)
+        updates.move(lanes, last, lane)
     return True
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.engine.results import error_interval
 from fastbandit.reporting.text import rounded
 from fastbandit.study.analysis.summary import Row, is_number, parameter_names, settings_of, varied

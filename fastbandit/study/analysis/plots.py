@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fastbandit import checks
 from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots
 from fastbandit.study.analysis.findings import QUESTION, SYMBOLS
-from fastbandit.study.analysis.layout import Line, PlotLayout
+from fastbandit.study.analysis.plot_layout import Line, PlotLayout
 from fastbandit.study.analysis.summary import (
     Row,
     at_each_checkpoint,

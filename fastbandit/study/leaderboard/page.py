@@ -13,7 +13,7 @@ from fastbandit.reporting.pages import element
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots
 from fastbandit.reporting.text import csv_bytes
 from fastbandit.reporting.trade_offs import Point, draw_trade_offs, unbeaten
-from fastbandit.study.analysis.layout import styles_of
+from fastbandit.study.analysis.plot_layout import styles_of
 from fastbandit.study.analysis.report import provenance
 from fastbandit.study.analysis.results import stored_trials
 from fastbandit.study.leaderboard.entrants import cells_of

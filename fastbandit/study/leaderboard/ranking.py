@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import CATALOGUE, variant_of
-from fastbandit.contract.algorithm import NO_GUARANTEE
+from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.protocol.limits import Status
 from fastbandit.reporting.text import duration, rounded
 from fastbandit.study.analysis.findings import breaks_its_guarantee, grouped, is_clearly_above

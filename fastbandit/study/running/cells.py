@@ -16,7 +16,7 @@ from fastbandit.arms.base import Arms, info_of
 from fastbandit.comparison.bound import LowerBound, bound_if_any
 from fastbandit.contract.algorithm import Algorithm, checked_algorithm, resolved
 from fastbandit.contract.code_reading import digest_of_users_code
-from fastbandit.engine.drivers import Driver, Options, driver_for, paired
+from fastbandit.engine.drivers import Driver, Options, checked_inputs, driver_for
 from fastbandit.protocol.limits import Limits
 
 _BOUND_DELTA = 0.1  # T* and w* are the same for any delta.
@@ -105,8 +105,10 @@ class Cell:
 
     def driver(self) -> Driver:
         """A driver for this cell, to ask what kind of work it is."""
-        pairing = paired(self.algorithm, self.instance.arms, self.instance.minimize, simulated=True)
-        return driver_for(pairing, Options(0, self.limits))
+        inputs = checked_inputs(
+            self.algorithm, self.instance.arms, self.instance.minimize, simulated=True
+        )
+        return driver_for(inputs, Options(0, self.limits))
 
     def __str__(self) -> str:
         return f"{self.algorithm!r} on {self.instance.label}"
@@ -130,7 +132,7 @@ class Cell:
             ),
             "revision": algorithm.revision,
             "code": code and {"python": sys.implementation.cache_tag, "digest": code},
-            "guarantee": self.driver().pairing.procedure.goal.guarantee,
+            "guarantee": self.driver().inputs.procedure.goal.guarantee,
             "k": int(algorithm.k),
             "instance": instance.label,
             "family": instance.family,

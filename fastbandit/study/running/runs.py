@@ -16,7 +16,7 @@ from fastbandit import checks
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.protocol.limits import Limits
-from fastbandit.reporting.progress import ProgressOption, Reporter, progress_reporter
+from fastbandit.reporting.progress_bar import ProgressOption, Reporter, progress_reporter
 from fastbandit.study.analysis.results import Results, save_summary
 from fastbandit.study.running.cells import Cell, grid, instances_of
 from fastbandit.study.running.enrolment import EnrolledCell, enrol

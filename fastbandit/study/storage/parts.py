@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.batches import play_graded
-from fastbandit.engine.drivers import Options, driver_for, paired
+from fastbandit.engine.drivers import Options, checked_inputs, driver_for
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.runtime.watch import WorkStopwatch
@@ -69,14 +69,14 @@ def play_part(
     if task.stream_revision != STREAM_REVISION or record["revision"] != task.algorithm.revision:
         raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
     stopwatch = WorkStopwatch()
-    pairing = paired(
+    inputs = checked_inputs(
         task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
     )
     limits = Limits.checked(
         *map(record["conditions"].get, ["max_pulls", "max_rounds", "checkpoints"])
     )
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
-    driver = driver_for(pairing, Options(task.seed, limits, allocation=shares))
+    driver = driver_for(inputs, Options(task.seed, limits, allocation=shares))
     driver.cancelled = cancelled or driver.cancelled
     trials = play_graded(driver, task.trials, 1, lambda *_: None)
     seconds = stopwatch.seconds()

@@ -1,0 +1,123 @@
+"""Shares a round's pulls among arms, for the races that plan as they go. It only steers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import stage
+from fastbandit.kernels.runtime.elementary import total_of
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.protocol.rounds import Sweep
+from fastbandit.protocol.sets import ArmSets
+
+MOST_EARLIER_PULLS = 200.0
+"""Earlier data steer as at most so many pulls, so that other days cannot mislead for long."""
+
+_MOST_RANK_BINS = 256
+_NEGLECTED_BELOW = 0.03  # As a share of the mean pulls.
+
+
+class Allocation(NamedTuple):
+    """A workspace for one trial's next round: a list of arms, and the pulls of each."""
+
+    arms: Ids
+    pulls: Floats
+    is_listed: Flags
+    """False for every arm, between calls."""
+    rank_bins: Floats
+
+    @staticmethod
+    def empty(n: int) -> "Allocation":
+        """For n arms. The list has a spare place, so that it can be written without branches."""
+        bins = np.empty(min(_MOST_RANK_BINS, 8 * n))
+        return Allocation(np.empty(n + 1, np.int32), np.empty(n), np.zeros(n, dtype=bool), bins)
+
+
+class NextRound(NamedTuple):
+    """Every trial's list, one after another."""
+
+    offsets: Counts
+    arms: Ids
+    pulls: Floats
+
+    @staticmethod
+    def empty(trials: int, n: int) -> "NextRound":
+        """With a spare place, as in `Allocation`."""
+        arms = np.empty(trials * n + 1, dtype=np.int32)
+        return NextRound(np.zeros(trials + 1, dtype=np.int64), arms, np.empty(arms.size))
+
+    def sweep(self, n: int) -> Sweep:
+        """The round to ask for. It is valid until the next one is planned."""
+        arms = ArmSets(n, self.offsets.copy(), self.arms[: self.offsets[-1]])
+        return Sweep(arms, self.pulls[: arms.entries], by_arm=True)
+
+
+@stage
+def add_trial(out: NextRound, trial: int, allocation: Allocation, size: int) -> None:
+    """Append the first `size` arms, unless they get no pull. Pulls round up."""
+    entry = np.uint64(out.offsets[trial])
+    for i in range(size):
+        out.arms[entry], out.pulls[entry] = allocation.arms[i], np.ceil(allocation.pulls[i])
+        entry += np.uint64(allocation.pulls[i] > 0)
+    out.offsets[trial + 1] = entry
+
+
+@stage
+def add_neglected(allocation: Allocation, size: int, pulls: Floats, withdrawn: Flags) -> int:
+    """Double the pulls of each unlisted arm that is far behind in pulls, and return the new size.
+
+    A best arm that was ruled out by chance can thus come back. In an exact race, the others might
+    otherwise tie for ever.
+    """
+    listed, total = size, total_of(pulls)
+    for i in range(listed):
+        allocation.is_listed[allocation.arms[i]] = True
+    for arm in range(pulls.size):
+        is_behind = pulls[arm] * pulls.size < _NEGLECTED_BELOW * total
+        if is_behind and not (allocation.is_listed[arm] or withdrawn[arm]):
+            allocation.arms[size], allocation.pulls[size], size = (
+                arm,
+                max(pulls[arm], 1.0),
+                size + 1,
+            )
+    for i in range(listed):
+        allocation.is_listed[allocation.arms[i]] = False
+    return size
+
+
+@stage
+def weigh_ranks(means: Floats, places: float, power: float, bins: Floats, out: Floats) -> float:
+    """Give each mean the weight (places / its rank)^power, at most 1, and return the weights' sum.
+
+    Ranks come from a histogram, as sorting would cost too much.
+    """
+    lowest, highest = math.inf, -math.inf
+    for i in range(means.size):
+        lowest = means[i] if means[i] < lowest else lowest
+        highest = means[i] if means[i] > highest else highest
+    scale = (bins.size - 1) / (highest - lowest) if highest - lowest > 1e-300 else 0.0
+    for place in range(bins.size):
+        bins[place] = 0.0
+    for i in range(means.size):
+        bins[np.uint32((highest - means[i]) * scale)] += 1.0
+    ahead = total = 0.0
+    for place in range(bins.size):
+        arms = bins[place]
+        if arms:
+            weight = places / (ahead + (arms + 1.0) / 2.0)
+            bins[place] = 1.0 if weight >= 1 else weight if power == 1 else weight**power
+            ahead, total = ahead + arms, total + arms * bins[place]
+    for i in range(means.size):
+        out[i] = bins[np.uint32((highest - means[i]) * scale)]
+    return total
+
+
+@stage
+def round_to_total(wanted: Floats, total: float, lot: float) -> None:
+    """Scale pulls to whole numbers with this total. One uniform `lot` rounds all without bias."""
+    whole, so_far, given = total_of(wanted), 0.0, 0.0
+    for i in range(wanted.size):
+        so_far += wanted[i]
+        reached = min(np.floor(so_far / whole * total + lot), total)
+        wanted[i], given = reached - given, reached

@@ -1,0 +1,1 @@
+"""AnytimeRacing. Its guarantee rests on `AnytimeBounds` and `race`; `planning` only steers."""

@@ -1,0 +1,69 @@
+"""Racing on bounds that hold at all times, so that any allocation keeps the guarantee."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms.racing.anytime.race import AnytimeRace
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
+from fastbandit.contract.certificates import ON_INTERVALS
+from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.protocol.rounds import Play, RoundRequest
+from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.intervals import AnytimeBounds
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnytimeRacing(FixedConfidence, RoundAlgorithm):
+    """Racing that plans each round from the data so far. It needs fewer pulls, and more rounds.
+
+    With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
+    In a live experiment that holds whatever was really pulled: more than asked, fewer, or late.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
+        delta: The chance of failure, at most 1/2.
+        capacity: The most pulls to ask for in one round, if there is a limit.
+
+    >>> import fastbandit as fb
+    >>> arms = fb.Bernoulli([0.50, 0.60, 0.10, 0.55])
+    >>> result = fb.run(AnytimeRacing(k=2, epsilon=0.01, delta=0.1, capacity=2000), arms, rng=0)
+    >>> result.selected.tolist(), max(record.pulls for record in result.history)
+    ([1, 3], 2000)
+    """
+
+    revision: ClassVar[int] = 3
+    k: int = 1
+    epsilon: float
+    delta: float
+    capacity: int | None = None
+    _may_be_exact = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity is not None:
+            most = checks.MOST_PULLS_OF_AN_ARM
+            self._store(capacity=checks.whole("capacity", self.capacity, 1, most))
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        return RoundProcedure(goal, self._play_batch, certificate=ON_INTERVALS)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        race = AnytimeRace(batch, self.k, batch.unit(self.epsilon), self.capacity)
+        question = self.k, batch.n, batch.rewards, self.epsilon, self.delta
+        bounds = partial(AnytimeBounds.for_top, *question)
+        race.use_bounds(bounds(after_a_withdrawal=False))
+        for round in count():
+            sweep, may_end = race.next_sweep(), round >= batch.rounds_played
+            if may_end and not sweep.arms:
+                break
+            (answer,) = yield RoundRequest([sweep], [race])
+            if answer.withdrawn is not None and answer.withdrawn.any() != race.withdrawn.any():
+                race.use_bounds(bounds(after_a_withdrawal=True))
+            race.add(answer.standardised())
+            race.streams = answer.sums.streams
+            race.ended[:] = answer.stopped | (race.ended & may_end)
+        return race.top(self.k)

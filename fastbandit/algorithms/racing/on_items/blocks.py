@@ -1,0 +1,268 @@
+"""Goes through a round of shared items: names leaders, forecasts, bets and learns, block by block.
+
+The items came in a random order, so whatever is chosen from the blocks before is chosen without
+having seen the next.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.racing.on_items.bets import LONGEST_BLOCK, ceiling_under, log_e_value
+from fastbandit.algorithms.racing.wealth import NO_LEADER, Wealth, carry_over
+from fastbandit.kernels.runtime.compiler import inline, kernel, reduction, stage
+from fastbandit.kernels.runtime.elementary import total_of
+from fastbandit.kernels.runtime.types import Array, Flags, Floats, Ids, Words
+from fastbandit.kernels.sampling.item_rewards import ItemRewards
+from fastbandit.kernels.sampling.words import word
+
+REWARDS_IN_A_BLOCK = 1 << 16
+"""At most, unless one item has more."""
+_BLOCK_GROWTH = 0.35
+_SHORTEST_BLOCK = 4
+_BLOCKS_IN_THE_REST = 20  # A block's ceiling stays as it was at its start, so it must be short.
+_ITEMS_FOR_A_SCALE = 12  # Without bounds, a variance that is far too low would lose without limit.
+_SPREAD_A_STAKE = 0.7  # Without bounds, a larger stake would lean harder on the symmetry.
+
+
+class ItemTuning(NamedTuple):
+    """Any values keep the guarantee. Open experiments go on only while these stay as they are."""
+
+    kelly_fraction: float
+    """The share of the forecast edge that is staked on."""
+    caution: float
+    """Standard errors that are taken off the forecast gap."""
+    least_edge: float
+    """A bet matters only if its arm is behind. So this many standard errors keep it above 0."""
+    prior_squares: float
+    """For bounded rewards: as if earlier items had had these squared differences."""
+    loyalty: float
+    """A leader stays until it is behind by this share of epsilon."""
+    first_items: float
+    first_share: float
+    """Of a small set of items, the first round has no more than this."""
+    growth: float
+    """Later rounds have this share of the items seen,"""
+    thinning: float
+    """times a power of how much the arms have thinned out, as a round then costs little."""
+
+
+class ItemSetting(NamedTuple):
+    """What all trials have in common."""
+
+    items: float
+    bounded: bool
+    margin: float
+    level: float
+    """The log-wealth that beats an arm."""
+    scale: float
+    shift: float
+    """A reward times the scale, plus this, is in standard units."""
+    tuning: ItemTuning
+
+
+class ItemState(NamedTuple):
+    """Each field has a row for each trial."""
+
+    wealth: Wealth
+    """Between changes of leaders, its `safe` part adds up just the bets without the margin."""
+    out: Flags
+    """(trials, n) the arms that have left for good."""
+    sums: Floats
+    """(trials, n) over all items seen."""
+    seen: Floats
+    squares: Floats
+    """(trials, k, n) the squared errors of the forecast differences, older ones fading."""
+    weights: Floats
+    """(trials, k) how many items those stand for."""
+
+
+class BlockWorkspace(NamedTuple):
+    """All of it is overwritten."""
+
+    block: Floats
+    """Each entry's rewards in turn."""
+    places: Ids
+    """(n,) each arm's place among its trial's entries."""
+    old_leaders: Ids
+
+
+@inline
+def _block_size(seen: float, left_in_round: int, arms: int, items: float) -> int:
+    size = min(max(_BLOCK_GROWTH * seen, _SHORTEST_BLOCK), (items - seen) / _BLOCKS_IN_THE_REST)
+    return max(min(int(min(size, LONGEST_BLOCK)), left_in_round, REWARDS_IN_A_BLOCK // arms), 1)
+
+
+@stage
+def _gather(table: Array, rows: Ids, columns: Ids, setting: ItemSetting, block: Floats) -> None:
+    for entry in range(columns.size):
+        column, out = np.uint32(columns[entry]), block[entry * rows.size :]
+        for i in range(rows.size):
+            out[i] = table[np.uint32(rows[i]), column]
+    for i in range(rows.size * columns.size):
+        block[i] = block[i] * setting.scale + setting.shift
+
+
+@inline
+def _stake(edge: float, variance: float, seen: float, setting: ItemSetting) -> float:
+    """About the stake that gains most, for a difference that is forecast to pass its ceiling."""
+    tuning, error = setting.tuning, math.sqrt(variance / seen)
+    edge -= tuning.caution * error
+    edge = (edge + math.sqrt(edge * edge + (tuning.least_edge * error) ** 2)) / 2.0
+    square = variance + edge * edge
+    if square == 0:
+        return 0.0
+    stake = tuning.kelly_fraction * edge / square
+    return stake if setting.bounded else min(stake, _SPREAD_A_STAKE / math.sqrt(square))
+
+
+@reduction
+def _squared_errors(leader: Floats, arm: Floats, forecast: float) -> float:
+    total = 0.0
+    for i in range(arm.size):
+        total += (leader[i] - arm[i] - forecast) ** 2
+    return total
+
+
+@stage
+def _settle(
+    trial: int, arms: Ids, size: int, state: ItemState, setting: ItemSetting, work: BlockWorkspace
+) -> None:
+    """Add a block's bets, and put out the arms whose safe log-wealth has reached the level."""
+    leaders, sums, seen = state.wealth.leaders[trial], state.sums[trial], state.seen[trial]
+    prior = setting.tuning.prior_squares if setting.bounded else 0.0
+    for entry in range(arms.size):
+        arm = arms[entry]
+        if state.out[trial, arm] or _leads(leaders, arm):
+            continue
+        own, least = work.block[entry * size : (entry + 1) * size], math.inf
+        for slot in range(leaders.size):
+            start, at = work.places[leaders[slot]] * size, (trial, slot, arm)
+            leader, lead = work.block[start : start + size], sums[leaders[slot]] - sums[arm]
+            variance = (state.squares[at] + prior) / state.weights[trial, slot]
+            gain = 0.0
+            for with_margin in range(2):
+                if setting.margin or not with_margin:
+                    ceiling = ceiling_under(with_margin * setting.margin, lead, seen, setting.items)
+                    stake = _stake(lead / seen - ceiling, variance, seen, setting)
+                    gain = log_e_value(leader, own, stake, ceiling, setting.bounded)
+                (state.wealth.with_margin if with_margin else state.wealth.safe)[at] += gain
+            least = min(least, state.wealth.safe[at], state.wealth.with_margin[at])
+        state.out[trial, arm] = least >= setting.level
+
+
+@inline
+def _leads(leaders: Ids, arm: int) -> bool:
+    found = False
+    for slot in range(leaders.size):
+        found |= leaders[slot] == arm
+    return found
+
+
+@inline
+def _ranks_above(sums: Floats, arm: int, other: int, ties: np.uint64) -> bool:
+    if sums[arm] != sums[other]:
+        return bool(sums[arm] > sums[other])
+    return bool(word(ties, np.uint64(arm)) > word(ties, np.uint64(other)))
+
+
+@stage
+def _name_leaders(
+    trial: int,
+    arms: Ids,
+    ties: np.uint64,
+    state: ItemState,
+    setting: ItemSetting,
+    work: BlockWorkspace,
+) -> None:
+    """The best other arm takes an empty slot, or the worst leader's if it is clearly ahead."""
+    leaders, out, sums = state.wealth.leaders[trial], state.out[trial], state.sums[trial]
+    seen, changed = state.seen[trial], False
+    loyalty = setting.tuning.loyalty * setting.margin * seen if seen < setting.items else 0.0
+    for slot in range(leaders.size):
+        work.old_leaders[slot] = leaders[slot]
+        if leaders[slot] >= 0 and out[leaders[slot]]:  # It has been withdrawn.
+            leaders[slot] = NO_LEADER
+    while True:
+        best, worst = -1, 0
+        for arm in arms:
+            if not out[arm] and (best < 0 or _ranks_above(sums, arm, best, ties)):
+                best = best if _leads(leaders, arm) else arm
+        for slot in range(1, leaders.size):
+            if leaders[worst] >= 0 and (
+                leaders[slot] < 0 or _ranks_above(sums, leaders[worst], leaders[slot], ties)
+            ):
+                worst = slot
+        if best < 0:
+            break
+        if leaders[worst] >= 0 and not sums[best] - sums[leaders[worst]] > loyalty:
+            break
+        leaders[worst], changed = best, True
+    if changed:
+        _change_leaders(trial, arms, state, work)
+
+
+@stage
+def _change_leaders(trial: int, arms: Ids, state: ItemState, work: BlockWorkspace) -> None:
+    """Carry the wealth over. What was known of the variances against an old leader counts less."""
+    for slot in range(state.wealth.leaders.shape[1]):
+        old, new = work.old_leaders[slot], state.wealth.leaders[trial, slot]
+        fading = 0.5 if new != old else 1.0
+        if old >= 0:  # It is the same pair, the other way round.
+            state.squares[trial, slot, old] = state.squares[trial, slot, new]
+        state.weights[trial, slot] *= fading
+        for arm in arms:
+            at = trial, slot, arm
+            state.wealth.safe[at] = min(state.wealth.safe[at], state.wealth.with_margin[at])
+            state.squares[at] *= fading
+    carry_over(state.wealth, trial, work.old_leaders)
+
+
+@stage
+def _learn_variances(
+    trial: int, arms: Ids, size: int, state: ItemState, work: BlockWorkspace
+) -> None:
+    leaders, sums, seen = state.wealth.leaders[trial], state.sums[trial], state.seen[trial]
+    for slot in range(leaders.size):
+        start = work.places[leaders[slot]] * size
+        leader = work.block[start : start + size]
+        state.weights[trial, slot] += size
+        for entry in range(arms.size):
+            own, arm = work.block[entry * size : (entry + 1) * size], arms[entry]
+            gap = (sums[leaders[slot]] - sums[arm]) / seen
+            state.squares[trial, slot, arm] += _squared_errors(leader, own, gap)
+
+
+@kernel
+def play_round(
+    rewards: ItemRewards, every_arm: Ids, ties: Words, state: ItemState, setting: ItemSetting,
+    work: BlockWorkspace,
+) -> None:  # fmt: skip
+    """Take in a round. `every_arm` has the arm of each entry, and at least k are not out."""
+    for trial in range(ties.size):
+        first, last = rewards.offsets[trial], rewards.offsets[trial + 1]
+        arms, columns = every_arm[first:last], rewards.columns[first:last]
+        start, stop = rewards.starts[trial], rewards.stops[trial]
+        leaders, out = state.wealth.leaders[trial], state.out[trial]
+        is_last = state.seen[trial] + (stop - start) == setting.items  # Its sums will be exact.
+        for entry in range(arms.size):
+            work.places[arms[entry]] = entry
+            if out[arms[entry]] and _leads(leaders, arms[entry]):
+                _name_leaders(trial, arms, ties[trial], state, setting, work)
+        while start < stop:
+            seen = state.seen[trial]
+            size = _block_size(
+                seen, stop - start, arms.size, math.inf if is_last else setting.items
+            )
+            rows = rewards.rows[trial, start : start + size]
+            _gather(rewards.table, rows, columns, setting, work.block)
+            if seen >= (1 if setting.bounded else _ITEMS_FOR_A_SCALE) and not is_last:
+                _settle(trial, arms, size, state, setting, work)
+            for entry in range(arms.size):
+                own = work.block[entry * size : (entry + 1) * size]
+                state.sums[trial, arms[entry]] += total_of(own)
+            start, state.seen[trial] = start + size, seen + size
+            if start == stop or not is_last:
+                _name_leaders(trial, arms, ties[trial], state, setting, work)
+                _learn_variances(trial, arms, size, state, work)

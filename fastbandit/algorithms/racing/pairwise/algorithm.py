@@ -1,0 +1,109 @@
+"""Racing that tests each arm against leaders named before the round, on that round's pulls."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms.racing.on_items.race import ItemRace
+from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
+from fastbandit.contract.certificates import WITHIN_ROUNDS
+from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.protocol.rounds import Play, RoundRequest
+from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import RewardModel
+
+MOST_PAIRS = 2 * 10**7
+"""Of an arm and a leader, n times k. Each has two sums."""
+
+_PAIRS_A_BATCH = 1 << 17
+_BEFORE_WITHDRAWALS = 0.95  # The share of delta. The rest is for the new best arms after each.
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairwiseRacing(FixedConfidence, RoundAlgorithm):
+    """The fewest pulls of the proved algorithms, in about ten rounds, even when days differ.
+
+    With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
+    If means change between rounds but keep their order, the promise is only that no chosen arm is
+    more than epsilon behind in every round. A live experiment may serve more or fewer pulls than
+    asked, provided that the counts do not depend on that round's rewards. On shared items it bets
+    on each item's difference, and never costs more than all items.
+
+    Args:
+        k: How many arms to choose. n times k must be at most 20,000,000.
+        epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
+        delta: The chance of failure, at most 1/2.
+        capacity: The most pulls to ask for in one round, if there is a limit. It must exceed k.
+        fill: Ask for the whole capacity in each round, as when a day's visitors come anyway.
+
+    >>> import fastbandit as fb
+    >>> arms = fb.Bernoulli([0.50, 0.60, 0.10, 0.55])
+    >>> daily = PairwiseRacing(k=2, epsilon=0.01, delta=0.01, capacity=2000, fill=True)
+    >>> result = fb.run(daily, arms, rng=0)
+    >>> result.selected.tolist(), {record.pulls for record in result.history}
+    ([1, 3], {2000})
+    """
+
+    revision: ClassVar[int] = 2
+    k: int = 1
+    epsilon: float
+    delta: float
+    capacity: int | None = None
+    fill: bool = False
+    _takes_shared_items: ClassVar[bool] = True
+    _may_be_exact = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(fill=checks.flag("fill", self.fill))
+        if self.capacity is not None:
+            most = checks.MOST_PULLS_OF_AN_ARM
+            self._store(capacity=checks.whole("capacity", self.capacity, self.k + 1, most))
+        elif self.fill:
+            raise ValueError("fill needs a capacity: the pulls to ask for in each round")
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        margin = batch.unit(self.epsilon)
+        if batch.rewards.items is not None:
+            on_items = ItemRace(batch, self.k, margin, math.log(self.k / self.delta))
+            return (yield from on_items.play(partial(on_items.grow, self.capacity, self.fill)))
+        race = PairwiseRace(batch, self.k, margin, self.capacity, self.fill)
+        for round in count():
+            race.name_leaders()
+            race.find_the_unbeaten(self._level(race.withdrawals))
+            if not race.running.any() and round >= batch.rounds_played:
+                break
+            answer, *late = yield RoundRequest([race.plan_round()], [race], race.nearness)
+            race.settle_bets(answer)
+            race.learn_from(answer, *late)
+        return race.top(self.k)
+
+    def _level(self, withdrawals: int) -> float:
+        """The log-wealth that beats an arm, after so many rounds in which arms were withdrawn."""
+        share = _BEFORE_WITHDRAWALS
+        if withdrawals:
+            share = (1 - _BEFORE_WITHDRAWALS) / (withdrawals * (withdrawals + 1))
+        return math.log(self.k / (share * self.delta))
+
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if self.k < n and n * self.k > MOST_PAIRS:
+            raise ValueError(
+                f"PairwiseRacing keeps sums for each arm and leader, so n times k must be at most "
+                f"{MOST_PAIRS:,}, got {n:,} times {self.k:,}; Racing and AnytimeRacing take more"
+            )
+        if rewards.items is not None and (self.capacity or n) < n:
+            raise ValueError(
+                f"every arm is scored on the same items, so capacity must be at least n = {n:,}, "
+                f"got {self.capacity:,}"
+            )
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        most_trials = max(_PAIRS_A_BATCH // (goal.n * goal.k), 1)
+        return RoundProcedure(
+            goal, self._play_batch, most_trials=most_trials, certificate=WITHIN_ROUNDS
+        )

@@ -1,0 +1,198 @@
+"""The e-value of one round's pulls of a leader and another arm.
+
+The forecasts set its stake. They must not have seen this round, but may be as wrong as they like.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, PairwiseTuning
+from fastbandit.algorithms.racing.wealth import Wealth
+from fastbandit.kernels.runtime.compiler import inline, kernel, scalar, stage
+from fastbandit.kernels.runtime.elementary import exp, log, log_of_ratio
+from fastbandit.kernels.runtime.intrinsics import interleave
+from fastbandit.kernels.runtime.types import Counts, Floats, Ids
+from fastbandit.kernels.statistics.divergences import better_guess
+
+NO_BET = -1.0
+"""In place of a forecast's variance."""
+
+_MOST_AT_RISK = 0.9  # One pull's factor is at least 1 less this.
+_MOST_GAIN, _MOST_LOSS = 600.0, -600.0  # The range of `exp`. A loss so large leaves nothing.
+_LONGEST_EDGE = 1e100
+
+
+class Side(NamedTuple):
+    """One arm in one round."""
+
+    forecast: float
+    forecast_variance: float
+    variance: float
+    """Of one sub-Gaussian pull."""
+    pulls: float
+    sum: float
+
+
+class Sides(NamedTuple):
+    """A workspace, with a column for each field of `Side`."""
+
+    arms: Ids
+    forecasts: Floats
+    forecast_variances: Floats
+    variances: Floats
+    pulls: Floats
+    sums: Floats
+    with_margin: Floats
+    without_margin: Floats
+    slot_of: Ids
+    """-1 for every arm, between calls."""
+    entry_of_leader: Counts
+
+    @staticmethod
+    def empty(n: int, k: int) -> "Sides":
+        """For n arms and k leaders."""
+        arms, slots = np.full((2, n), -1, dtype=np.int32)
+        return Sides(arms, *np.empty((7, n)), slots, np.empty(k, dtype=np.int64))  # type: ignore[call-arg]
+
+
+class Forecasts(NamedTuple):
+    """Made before a round, with a row for each trial and a column for each arm."""
+
+    means: Floats
+    variances: Floats
+
+
+class Pulled(NamedTuple):
+    """A round's pulls, as ragged sets."""
+
+    offsets: Counts
+    arms: Ids
+    pulls: Floats
+    sums: Floats
+
+
+@inline
+def _log1p(u: float) -> float:
+    rounded = 1.0 + u
+    return log_of_ratio(rounded, 1.0) + (u - (rounded - 1.0))
+
+
+@inline
+def _edge(leader: Side, arm: Side, margin: float, kelly_fraction: float) -> float:
+    """The gap to stake on. A bet matters only if the arm is behind, so it stays above 0."""
+    gap = kelly_fraction * (leader.forecast - arm.forecast) + margin
+    gap = min(max(gap, -_LONGEST_EDGE), _LONGEST_EDGE)
+    return (gap + math.sqrt(gap * gap + leader.forecast_variance + arm.forecast_variance)) / 2.0
+
+
+@inline
+def _bounded_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> float:
+    """Each reward X of the leader multiplies by 1 + a (X - x), and each Y by 1 - b (Y - y).
+
+    The pair y = x + margin is about the nearest to the forecasts. As the logarithm is concave, to
+    treat a sum as so many ones and zeros only lowers the product.
+    """
+    weight = leader.pulls / (leader.pulls + arm.pulls)
+    lowest = (1.0 - margin) * weight * leader.forecast / 2.0
+    highest = (1.0 - margin) * (1.0 - (1.0 - weight) * (1.0 - arm.forecast) / 2.0)
+    x = weight * leader.forecast + (1.0 - weight) * (arm.forecast - margin)
+    x = min(max(x, lowest), highest)
+    if margin:  # Where x and y differ much in variance, that x could lose round after round.
+        x = better_guess(x, weight, leader.forecast, 1.0 - weight, arm.forecast, margin)
+        x = min(max(x, lowest), highest)
+    y = x + margin
+    # a and b are one stake over each side's pulls, so a mean that both share cancels.
+    size = edge / (x * (1.0 - x) * (1.0 - weight) + y * (1.0 - y) * weight)
+    size = min(size, _MOST_AT_RISK / max(x * (1.0 - weight), (1.0 - y) * weight))
+    a, b = size * (1.0 - weight), size * weight
+    of_leader = leader.sum * _log1p(a * (1.0 - x)) + (leader.pulls - leader.sum) * _log1p(-a * x)
+    return of_leader + arm.sum * _log1p(-b * (1.0 - y)) + (arm.pulls - arm.sum) * _log1p(b * y)
+
+
+@inline
+def _gaussian_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> float:
+    stake = edge / (leader.variance / leader.pulls + arm.variance / arm.pulls)
+    return stake * (leader.sum / leader.pulls - arm.sum / arm.pulls + margin - edge / 2.0)
+
+
+@scalar
+def log_e_value(
+    leader: Side, arm: Side, margin: float, tuning: PairwiseTuning, bounded: bool
+) -> float:
+    """The log of a factor whose mean is at most 1 if the arm is ahead by the margin or more."""
+    edge = _edge(leader, arm, margin, tuning.kelly_fraction)
+    if bounded:
+        gain = _bounded_log_factor(leader, arm, margin, edge)
+    else:
+        gain = _gaussian_log_factor(leader, arm, margin, edge)
+    gain = min(gain, _MOST_GAIN) if gain > _MOST_LOSS else _MOST_LOSS
+    return log(tuning.held_back + (1.0 - tuning.held_back) * exp(gain))
+
+
+@inline
+def _side(sides: Sides, i: int) -> Side:
+    forecast = sides.forecasts[i], sides.forecast_variances[i]
+    return Side(forecast[0], forecast[1], sides.variances[i], sides.pulls[i], sides.sums[i])
+
+
+@stage
+def _bet_against_all(
+    leader: Side, rivals: Sides, margin: float, setting: PairwiseSetting, out: Floats
+) -> None:
+    """Each kind of rewards has a loop of its own, so that it vectorises."""
+    if setting.bounded:
+        for i in range(out.size):
+            out[i] = log_e_value(leader, _side(rivals, i), margin, setting.tuning, True)
+            interleave()
+    else:
+        for i in range(out.size):
+            out[i] = log_e_value(leader, _side(rivals, i), margin, setting.tuning, False)
+
+
+@kernel
+def settle_bets(
+    pulled: Pulled, forecasts: Forecasts, setting: PairwiseSetting, wealth: Wealth, rivals: Sides
+) -> None:
+    """Add a round's log e-values to the log-wealth."""
+    for trial in range(wealth.leaders.shape[0]):
+        start, stop, size = pulled.offsets[trial], pulled.offsets[trial + 1], np.int64(0)
+        if start == stop:
+            continue
+        means, variances = forecasts.means[trial], forecasts.variances[trial]
+        leaders = wealth.leaders[trial]
+        for slot in range(leaders.size):
+            rivals.slot_of[leaders[slot]], rivals.entry_of_leader[slot] = slot, -1
+        for entry in range(np.uint64(start), np.uint64(stop)):
+            arm = np.uint32(pulled.arms[entry])
+            if variances[arm] == NO_BET or pulled.pulls[entry] == 0:
+                continue
+            if rivals.slot_of[arm] >= 0:
+                rivals.entry_of_leader[rivals.slot_of[arm]] = entry
+                continue
+            rivals.arms[size], rivals.variances[size] = arm, setting.variances[arm]
+            rivals.forecasts[size], rivals.forecast_variances[size] = means[arm], variances[arm]
+            rivals.pulls[size], rivals.sums[size] = pulled.pulls[entry], pulled.sums[entry]
+            size += 1
+
+        with_margin = rivals.with_margin[:size]
+        without_margin = rivals.without_margin[:size] if setting.epsilon else with_margin
+        for slot in range(leaders.size):
+            at, entry, rivals.slot_of[leaders[slot]] = (
+                leaders[slot],
+                rivals.entry_of_leader[slot],
+                -1,
+            )
+            if entry < 0:
+                continue
+            pulls, total = pulled.pulls[entry], pulled.sums[entry]
+            leader = Side(means[at], variances[at], setting.variances[at], pulls, total)
+            _bet_against_all(leader, rivals, setting.epsilon, setting, with_margin)
+            if setting.epsilon:
+                _bet_against_all(leader, rivals, 0.0, setting, without_margin)
+            all_with_margin, all_safe = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
+            for i in range(size):
+                arm = np.uint32(rivals.arms[i])
+                all_with_margin[arm] += with_margin[i]
+                all_safe[arm] += min(without_margin[i], with_margin[i])

@@ -1,0 +1,207 @@
+"""How many pulls PairwiseRacing asks of each arm. It only steers.
+
+A trial's list has its m unbeaten arms, which are the *rivals*, and then its k leaders.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.racing.allocation import (
+    Allocation,
+    NextRound,
+    add_neglected,
+    add_trial,
+    round_to_total,
+    weigh_ranks,
+)
+from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts
+from fastbandit.algorithms.racing.pairwise.forecasts import (
+    Knowledge,
+    Rivals,
+    forecast_leader,
+    forecast_rivals,
+    mean_of,
+    variance_at,
+)
+from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting
+from fastbandit.kernels.runtime.compiler import kernel, stage
+from fastbandit.kernels.runtime.elementary import total_of
+from fastbandit.kernels.runtime.types import Floats, Ids, Words
+from fastbandit.kernels.sampling.words import uniform, word
+
+_MOST_LEADER_GROWTH = 4.0
+_LEAST_LEADER_SHARE = 0.02  # Of the weakest leader's pulls, as a forecast may be far too high.
+
+
+class PairwisePlan(NamedTuple):
+    """What planning reads besides the knowledge, what it writes, and its workspaces."""
+
+    shortfalls: Floats
+    """(trials, n) the log-wealth that is still to be won against each arm."""
+    forecasts: Forecasts
+    next_round: NextRound
+    rivals: Rivals
+    allocation: Allocation
+
+
+class _Leaders(NamedTuple):
+    """One trial's leaders, and its rows over all arms."""
+
+    arms: Ids
+    pulls: Floats
+    forecasts: Floats
+    weakest: float
+    """Their lowest forecast."""
+
+
+@stage
+def _forecast(
+    trial: int, leaders: Ids, known: Knowledge, setting: PairwiseSetting, plan: PairwisePlan
+) -> tuple[int, float]:
+    """List and forecast the rivals and the leaders. Return m, and the leaders' lowest forecast."""
+    pulls, sums = known.totals.pulls[trial], known.totals.sums[trial]
+    means, variances = plan.forecasts.means[trial], plan.forecasts.variances[trial]
+    shortfalls, listed, rivals = plan.shortfalls[trial], plan.allocation.arms, plan.rivals
+    found = np.uint64(0)
+    for arm in range(pulls.size):
+        listed[found], variances[arm] = arm, NO_BET
+        found += np.uint64(shortfalls[arm] != 0)
+    m = int(np.int64(found))
+    for i in range(m):
+        at = np.uint32(listed[i])
+        rivals.pulls[i], rivals.means[i], rivals.shortfalls[i] = pulls[at], sums[at], shortfalls[at]
+        rivals.scales[i] = 4.0 * setting.variances[at]
+    for i in range(m):
+        rivals.means[i] = mean_of(rivals.pulls[i], rivals.means[i], setting.bounded)
+    forecast_rivals(rivals, m, known.latest_mean[trial], setting.bounded)
+    for i in range(m):
+        at = np.uint32(listed[i])
+        means[at], variances[at] = rivals.forecasts[i], rivals.forecast_variances[i]
+
+    known.rivals[trial], weakest = m, math.inf
+    bias = setting.tuning.selection_bias * math.sqrt(2.0 * math.log1p(m / leaders.size))
+    for slot in range(leaders.size):
+        arm = listed[m + slot] = leaders[slot]
+        scale, own_bias = 4.0 * setting.variances[arm], bias * known.is_new[trial, slot]
+        means[arm], variances[arm] = forecast_leader(
+            pulls[arm], sums[arm], scale, own_bias, setting.bounded
+        )
+        weakest = min(weakest, means[arm])
+    return m, weakest
+
+
+@stage
+def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: PairwisePlan) -> None:
+    """Give each what would beat it. Its pulls at most double, unless its share by rank is more."""
+    tuning, rivals, wanted = setting.tuning, plan.rivals, plan.allocation.pulls
+    spent, scales = total_of(rivals.pulls[:m]), 0.0
+    for arm in leaders.arms:
+        spent, scales = spent + leaders.pulls[arm], scales + 4.0 * setting.variances[arm]
+    k, bins = float(leaders.arms.size), plan.allocation.rank_bins
+    by_rank = spent / weigh_ranks(rivals.means[:m], k, tuning.rank_power, bins, wanted)
+    bar = min(leaders.weakest + setting.epsilon, 1.0 if setting.bounded else math.inf)
+    leaders_part = math.sqrt(scales / m)
+    for i in range(m):
+        pulls, gap, sd = rivals.pulls[i], bar - rivals.forecasts[i], math.sqrt(rivals.scales[i])
+        variance = variance_at(bar - gap / 3.0, setting.bounded) * sd * (sd + leaders_part)
+        to_win = tuning.wealth_to_win * rivals.shortfalls[i]
+        needed = 2.0 * to_win * variance / (gap * gap) if gap > 0 else math.inf
+        most = max(pulls, by_rank * wanted[i] * sd)
+        least = max(tuning.least_growth * pulls, tuning.first_pulls * sd - pulls)
+        wanted[i] = np.ceil(max(min(needed, most), least))
+
+
+@stage
+def _aim_leaders(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: PairwisePlan) -> None:
+    """Balance the leaders' noise against their rivals'. One that is far ahead needs fewer pulls."""
+    rivals, wanted, k = plan.rivals, plan.allocation.pulls, leaders.arms.size
+    total = squares = expected = most = 0.0
+    for i in range(m):
+        total, expected = total + wanted[i], expected + wanted[i] * rivals.forecasts[i]
+        precision = wanted[i] if setting.bounded else wanted[i] / rivals.scales[i]
+        squares += precision * (wanted[i] if wanted[i] > 1 else 1.0)
+        most = precision if precision > most else most
+    error = math.sqrt(variance_at(leaders.weakest, setting.bounded) / most)
+    gap, shares = (
+        max(leaders.weakest + setting.epsilon - expected / total, error),
+        wanted[m : m + k],
+    )
+    for slot in range(k):
+        ahead = leaders.forecasts[leaders.arms[slot]] - leaders.weakest
+        shares[slot] = max((gap / (gap + ahead)) ** 2, _LEAST_LEADER_SHARE)
+    each = math.sqrt(squares / total_of(shares) * (1.0 + math.log(total_of(shares))))
+    for slot in range(k):
+        arm = leaders.arms[slot]
+        had, sd = leaders.pulls[arm], math.sqrt(4.0 * setting.variances[arm])
+        balanced = min(shares[slot] * each * sd, _MOST_LEADER_GROWTH * (had + total))
+        wanted[m + slot] = max(balanced if had else setting.tuning.first_pulls * sd, 1.0)
+
+
+@stage
+def _passes(capacity: float, wanted: Floats) -> bool:
+    total = 0.0
+    for i in range(wanted.size if capacity < math.inf else 0):
+        total += np.ceil(wanted[i])
+    return total > capacity
+
+
+@stage
+def _next_in_turn(rivals: Ids, last: int) -> int:
+    """The place of the first of these ascending arms after the `last`, going round."""
+    for i in range(rivals.size):
+        if rivals[i] > last:
+            return i
+    return 0
+
+
+@stage
+def _fit_to_capacity(
+    wanted: Floats, m: int, k: int, turn: int, capacity: float, lot: float
+) -> None:
+    """Scale a list's pulls to whole numbers that add up to the capacity.
+
+    Every leader gets a pull, and so does the rival whose `turn` it is. So however small its share,
+    each unbeaten arm is bet on against all leaders at least once in n rounds.
+    """
+    scale = capacity / total_of(wanted)
+    for i in range(wanted.size):
+        wanted[i] = max(wanted[i] * scale - (i == turn or m <= i < m + k), 1e-300)
+    round_to_total(wanted, capacity - k - 1, lot)
+    for i in range(wanted.size):
+        wanted[i] += i == turn or m <= i < m + k
+
+
+@kernel
+def plan_round(
+    all_leaders: Ids, known: Knowledge, setting: PairwiseSetting, lots: Words, plan: PairwisePlan
+) -> None:
+    """Make each running trial's forecasts, and list its next pulls."""
+    k, wanted, capacity = all_leaders.shape[1], plan.allocation.pulls, setting.capacity
+    for trial in range(known.running.size):
+        if not known.running[trial]:
+            add_trial(plan.next_round, trial, plan.allocation, 0)
+            continue
+        pulls = known.totals.pulls[trial]
+        m, weakest = _forecast(trial, all_leaders[trial], known, setting, plan)
+        leaders, size = (
+            _Leaders(all_leaders[trial], pulls, plan.forecasts.means[trial], weakest),
+            m + k,
+        )
+        _aim_rivals(m, leaders, setting, plan)
+        _aim_leaders(m, leaders, setting, plan)
+        if setting.epsilon == 0:
+            size = add_neglected(plan.allocation, size, pulls, known.withdrawn[trial])
+        is_over = _passes(capacity, wanted[:size])
+        if is_over or setting.fill:
+            scale = capacity / total_of(wanted[:size])
+            for i in range(size):
+                wanted[i] *= scale
+            if is_over and pulls[leaders.arms[0]]:  # With under a pull a rival, leaders need more.
+                _aim_leaders(m, leaders, setting, plan)
+            turn = _next_in_turn(plan.allocation.arms[:m], known.last_in_turn[trial])
+            known.last_in_turn[trial] = plan.allocation.arms[turn]
+            lot = uniform(word(lots[trial], np.uint64(pulls.size)))
+            _fit_to_capacity(wanted[:size], m, k, turn, capacity, lot)
+        add_trial(plan.next_round, trial, plan.allocation, size)

@@ -1,0 +1,97 @@
+"""The log-wealth of the bets against each arm, and how it passes from one leader to the next.
+
+PairwiseRacing's proof needs these rules, on pulls and on shared items alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.kernels.runtime.compiler import inline, kernel, stage
+from fastbandit.kernels.runtime.types import Flags, Floats, Ids
+
+NO_LEADER = -1
+
+
+class Wealth(NamedTuple):
+    """A leader keeps its *slot*, from 0 to k - 1, for as long as it leads."""
+
+    leaders: Ids
+    """(trials, k)"""
+    with_margin: Floats
+    """(trials, k, n) from the bets that an arm is less than epsilon ahead of a slot's leader."""
+    safe: Floats
+    """(trials, k, n) never more than that, nor than the bets without the margin have won."""
+
+    @staticmethod
+    def at_start(trials: int, k: int, n: int) -> "Wealth":
+        """Before any leader or bet."""
+        return Wealth(np.full((trials, k), NO_LEADER, np.int32), *np.zeros((2, trials, k, n)))
+
+
+@inline
+def _lower_to(values: Floats, ceilings: Floats) -> None:
+    for i in range(values.size):
+        values[i] = min(values[i], ceilings[i])
+
+
+@inline
+def _copy(values: Floats, out: Floats) -> None:
+    for i in range(values.size):
+        out[i] = values[i]
+
+
+@stage
+def carry_over(wealth: Wealth, trial: int, old: Ids) -> None:
+    """Pass a trial's log-wealth from the `old` leaders to those that it has now."""
+    new, with_margin, safe = wealth.leaders[trial], wealth.with_margin[trial], wealth.safe[trial]
+    first = -1  # The first slot that changes hands gathers the least over all that do.
+    for slot in range(new.size):
+        if old[slot] != new[slot]:
+            first = slot if first < 0 else first
+            _lower_to(safe[first], safe[slot])
+            _lower_to(with_margin[first], with_margin[slot])
+    if first < 0:
+        return
+    for slot in range(new.size):  # A leader that stays falls to those that left.
+        if old[slot] == new[slot]:
+            _lower_to(safe[slot], safe[first])
+            _lower_to(with_margin[slot], with_margin[first])
+    for slot in range(new.size):
+        _lower_to(safe[first], safe[slot])
+    for slot in range(new.size):  # A new one starts at the least safe log-wealth.
+        if old[slot] != new[slot]:
+            _copy(safe[first], safe[slot])
+            _copy(safe[first], with_margin[slot])
+
+
+@kernel
+def change_leaders(wealth: Wealth, old: Ids) -> None:
+    """`carry_over` for every trial."""
+    for trial in range(old.shape[0]):
+        carry_over(wealth, trial, old[trial])
+
+
+@kernel
+def find_shortfalls(wealth: Wealth, level: float, gone: Flags, running: Flags, out: Floats) -> None:
+    """What each arm's least log-wealth lacks of the level. A trial stops if none lacks any."""
+    for trial in range(running.size):
+        if not running[trial]:
+            continue
+        shortfalls, is_gone, unbeaten = out[trial], gone[trial], 0
+        _copy(wealth.with_margin[trial, 0], shortfalls)
+        for slot in range(1, wealth.leaders.shape[1]):
+            _lower_to(shortfalls, wealth.with_margin[trial, slot])
+        for leader in wealth.leaders[trial]:
+            shortfalls[leader] = level
+        for arm in range(shortfalls.size):
+            shortfalls[arm] = 0.0 if is_gone[arm] else max(level - shortfalls[arm], 0.0)
+            unbeaten += shortfalls[arm] != 0
+        running[trial] = unbeaten > 0
+
+
+def share_beaten(shortfalls: Floats, level: float, leaders: Ids) -> Floats:
+    """One trial's log-wealth against each arm, as a share of the level. Leaders have NaN."""
+    shares: Floats = np.maximum(1 - shortfalls / level, 0)
+    shares[leaders[leaders != NO_LEADER]] = np.nan
+    return shares

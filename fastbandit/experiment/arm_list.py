@@ -1,0 +1,131 @@
+"""An experiment's arms as users speak of them: by name, or by index."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastbandit import checks
+from fastbandit.arms.oracle import checked_sums
+from fastbandit.experiment.store import Told
+from fastbandit.kernels.runtime.types import Counts, Ids
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.rewards import RewardModel
+
+_LONGEST_NAME = 32_766  # What a spreadsheet's cell holds, behind an apostrophe.
+MOST_PULLS_TOLD = 2**53 - 1
+"""Of one arm in one round. Beyond it, sums are no longer exact."""
+
+
+class _Indices(np.ndarray[Any, Any]):
+    """Indices that we gave out. Handed back, they cannot be mistaken for names that are numbers."""
+
+    def __array_wrap__(self, array: Any, _context: Any = None, scalar: bool = False) -> Any:
+        return array[()] if scalar else array.view(np.ndarray)  # Arithmetic may give anything.
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
+
+
+def check_names(names: tuple[str, ...], of: str = "arm") -> None:
+    """Refuse a name that a sheet could not carry."""
+
+    def fault_of(text: str) -> str | None:
+        if "\0" in text:
+            return "has a NUL character"
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return "is not valid Unicode"
+        return None
+
+    if fault_of("".join(names)) or max(map(len, names)) > _LONGEST_NAME:
+        for arm, name in enumerate(names):
+            too_long = len(name) > _LONGEST_NAME and f"has over {_LONGEST_NAME:,} characters"
+            if fault := fault_of(name) or too_long:
+                raise ValueError(
+                    f"the name of {of} {arm} {fault}, so no sheet could carry it: {name!r:.60}"
+                )
+
+
+class ArmList:
+    """The n arms, and their names if they have any."""
+
+    def __init__(self, n: int, names: tuple[str, ...] | None) -> None:
+        self.n, self.names = n, names
+
+    @cached_property
+    def index_of(self) -> dict[str, int]:
+        """The index of each name."""
+        return {name: arm for arm, name in enumerate(self.names or ())}
+
+    @cached_property
+    def _has_numbers_for_names(self) -> bool:
+        return any(map(str.isdecimal, self.names or ()))
+
+    def names_of(self, arms: Counts) -> tuple[str, ...] | None:
+        """The names of these arms, if the arms have names."""
+        if not self.names:
+            return None
+        if arms.size == self.n and (arms == np.arange(self.n)).all():
+            return self.names  # The first round, which is the largest, has them all.
+        return tuple(map(self.names.__getitem__, arms.tolist()))
+
+    def call(self, arm: int) -> str:
+        """An arm, as a message calls it."""
+        return f"arm {self.names[arm]!r}" if self.names else f"arm {arm}"
+
+    def given_out(self, arms: Counts) -> Counts:
+        """Indices for the user, which `indices` will know again."""
+        return arms.view(_Indices) if self._has_numbers_for_names else arms
+
+    def indices(self, arms: Any) -> Ids:
+        """The arms that a user means by names or by indices."""
+        arms = (
+            list(arms) if hasattr(arms, "__iter__") and not hasattr(arms, "__getitem__") else arms
+        )
+        if _are_names(arms):
+            return np.array([self._named(name) for name in arms], dtype=np.int32)
+        if self._has_numbers_for_names and not isinstance(arms, _Indices):
+            given = checks.wholes("arms", arms, 0, 2**53 - 1).astype(np.int64).tolist()
+            named = [self.index_of.get(str(number), -1) for number in given]
+            if min(named, default=-1) >= 0 and named != given:
+                number = next(it for it, arm in zip(given, named, strict=True) if it != arm)
+                raise ValueError(
+                    f"arms has the number {number}, which could be a name or an index; give names "
+                    f"as strings, such as '{number}', or indices as the array that ask() gave"
+                )
+        return checks.arm_indices("arms", arms, self.n)
+
+    def _named(self, name: str) -> int:
+        if name not in self.index_of:
+            raise ValueError(f"no arm is named {str(name)!r:.80}")
+        return self.index_of[name]
+
+    def batch(self, arms: Any, pulls: Any, sums: Any, rewards: RewardModel) -> Told:
+        """A batch in its one canonical form, whatever the order or grouping that it came in."""
+        listed = self.indices(arms)
+        pulls = self._matched("pulls", pulls, arms, listed)
+        sums = self._matched("sums", sums, arms, listed)
+        return self.merged(listed, pulls, sums, rewards)
+
+    def _matched(self, what: str, values: Any, arms: Any, listed: Ids) -> Any:
+        if hasattr(arms, "iloc") and hasattr(values, "iloc"):  # Perhaps columns of one table.
+            if arms.index.equals(values.index):
+                return values
+            if arms.index.is_unique and arms.index.sort_values().equals(values.index.sort_values()):
+                return values.loc[arms.index]
+        return checks.aligned(what, values, listed, self.names, by_name=_are_names(arms))
+
+    def merged(self, arms: Ids | Counts, pulls: Any, sums: Any, rewards: RewardModel) -> Told:
+        """Check the pulls and sums of these indices, and add up those of each arm."""
+        counts = checks.pull_counts(pulls, arms.size, checks.MOST_PULLS_OF_AN_ARM)
+        totals = checked_sums(sums, counts, rewards, lambda at: self.call(arms[at]))
+        distinct, places = np.unique(arms, return_inverse=True)
+        merged = np.bincount(places, counts)
+        sums = np.bincount(places, totals).astype(float)
+        return Told(distinct.astype(np.int64), Totals(merged.astype(float), sums))
+
+
+def _are_names(arms: Any) -> bool:
+    return np.iterable(arms) and not isinstance(arms, str) and isinstance(next(iter(arms), 0), str)

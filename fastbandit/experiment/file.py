@@ -1,0 +1,188 @@
+"""An open experiment file, and the interface through which it takes in pulls or items."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.contract.algorithm import Algorithm
+from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.assessment import Assessment, OpenRequest
+from fastbandit.experiment.facts import Facts, Settings
+from fastbandit.experiment.player import CannotGoOnError, Player, algorithm_for
+from fastbandit.experiment.store import Store, Told
+from fastbandit.protocol.limits import Status
+from fastbandit.statistics.rewards import Binary, RewardModel, reward_model
+from fastbandit.tables.columns import ColumnNames
+from fastbandit.tables.table import ReadOptions, TableSource
+
+FactsType = TypeVar("FactsType", bound=Facts)
+
+
+class Counting(NamedTuple):
+    """How the user has said that a file is to be counted."""
+
+    new_rows: bool = False
+    running_totals: bool = False
+    id_columns: tuple[str, ...] = ()
+    since_start: bool = False
+    """With running totals: they leave out the earlier data."""
+
+
+class ToldTable(NamedTuple):
+    """A table of results, and all that the user has said of it."""
+
+    source: TableSource
+    columns: ColumnNames = ColumnNames()
+    options: ReadOptions = ReadOptions()
+    item_column: str | None = None
+    counting: Counting = Counting()
+    round: int | None = None
+    label: str | None = None
+    bounds: object = None
+
+
+class Receipt(NamedTuple):
+    """What came of telling a table."""
+
+    labels: list[str]
+    rows: int
+    """Rows recorded now."""
+    repeated: int
+    """Rows that had been recorded before."""
+    counted: Told
+    unasked: int = 0
+    """Rows of shared items that no round has asked for."""
+
+
+class ExperimentFile(ABC, Generic[FactsType]):
+    """What `Experiment` and the commands both work on."""
+
+    facts_type: type[FactsType]
+    player_type: ClassVar[type[Player]] = Player
+    sheet_format: ClassVar[str]
+    sheet_columns: ClassVar[list[str]]
+    on_repeats: ClassVar[str] = ""
+    """What to tell a user whose rows were left out as repeats."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        names: tuple[str, ...] | None,
+        given: Algorithm | None,
+    ) -> None:
+        self.store, self.settings, self.arm_list = store, settings, ArmList(settings.n, names)
+        self.round_seen = 1
+        """The round that was open at the last transaction."""
+        self._given, self._settings_at_first = given, settings
+        self._facts: FactsType | None = None
+        self._player: Player | None = None
+
+    @abstractmethod
+    def tell_table(self, told: ToldTable) -> Receipt:
+        """Record what is new in a table."""
+
+    @abstractmethod
+    def tell_sums(
+        self, round: int, columns: Sequence[Any], label: str | None, bounds: object
+    ) -> str:
+        """Record a user's arms, pulls and sums, and return their label."""
+
+    @abstractmethod
+    def server(
+        self, function: Any, executor: Executor | None, bounds: object
+    ) -> Callable[[], None]:
+        """Check a user's function, and return one that calls it for all that is owed."""
+
+    @abstractmethod
+    def sheet_rows(self, owed: OpenRequest) -> Iterator[tuple[object, ...]]:
+        """The cells of a sheet's rows, between the sheet's name and the result."""
+
+    def _items_owed(self, facts: FactsType) -> tuple[list[Any], ...] | None:  # noqa: ARG002
+        return None
+
+    @contextmanager
+    def facts(self, write: bool = False) -> Iterator[FactsType]:
+        """A transaction, and all that anyone has added to the file."""
+        try:
+            with self.store.transaction(write):
+                facts = self._facts or self.facts_type(self.store, self._settings_at_first)
+                self._facts = None
+                facts.catch_up()
+                self._facts, self.round_seen, self.settings = facts, facts.round, facts.settings
+                yield facts
+        except BaseException:
+            if self.store.has_rolled_back_changes:  # What is in memory may hold those changes.
+                self._facts = self._player = None
+            raise
+
+    def ask(self) -> OpenRequest:
+        """What the open round still needs."""
+        with self.facts() as facts:
+            facts.require_open()
+            name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]
+            now = CATALOGUE[name].kind if name in CATALOGUE else self._given
+            if getattr(now, "revision", stored) != stored:
+                self.player(facts)  # Or a whole round might be served in vain.
+            owed = facts.owed()
+            arms = facts.outcome.arms[owed > 0]
+            shown = self.arm_list.given_out(arms), self.arm_list.names_of(arms)
+            return OpenRequest(facts.round, *shown, owed[owed > 0], self._items_owed(facts))
+
+    def player(self, facts: Facts) -> Player:
+        """The algorithm, brought to the open round."""
+        kept = self._player
+        if kept and kept.rounds == len(facts.history) and kept.settings is facts.settings:
+            return kept
+        name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]
+        if (algorithm := algorithm_for(self.settings, self._given)) is None:
+            raise CannotGoOnError(
+                self.store.name,
+                f"it runs {name!r}, which is not built into this fastbandit. If it is your own, "
+                "open the file in Python with Experiment.open(path, algorithm=...)",
+            )
+        # If a newer built-in algorithm asks for the same rounds, they are a run of that one.
+        if name not in CATALOGUE and algorithm.revision != stored:
+            reason = f"it was made with the algorithm's revision {stored}"
+            raise CannotGoOnError(self.store.name, f"{reason}, not {algorithm.revision}")
+        player = self.player_type(algorithm, self.settings, facts.round)
+        if (round := player.catch_up(facts)) is not None:
+            raise CannotGoOnError(
+                self.store.name,
+                f"in round {round} the algorithm no longer asks for what is stored. Its code has "
+                "changed, or it uses randomness other than its rng",
+            )
+        self._player = player
+        return player
+
+    def store_outcome(self, player: Player) -> None:
+        """Store what the algorithm asks for next, or its result."""
+        outcome = player.outcome()
+        outcome.store(self.store)
+        with self.facts() as facts:
+            if outcome.status is not None:
+                Assessment(facts, self.arm_list).store_result(Status(outcome.status))
+        self._player = player
+
+    def rewards_with(self, bounds: object) -> RewardModel:
+        """The reward model once `bounds`, which may be None, have been declared."""
+        with self.facts():
+            now = self.settings.rewards
+        if bounds is None:
+            return now
+        declared = reward_model(
+            self.settings.n, bounds=bounds, minimize=now.minimize, items=now.items
+        )
+        if not isinstance(now, Binary) and declared.arguments() != now.arguments():
+            raise ValueError("this experiment's rewards were declared already, and cannot change")
+        return declared
+
+    def new_label(self, stem: str) -> str:
+        """A label that no batch has."""
+        label = f"{stem}-{self.store.batches_ever() + 1}"
+        while self.store.find(label):
+            label += "+"
+        return label

@@ -1,0 +1,111 @@
+"""An experiment that is told pulls and sums."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastbandit.arms.oracle import Pull
+from fastbandit.experiment.assessment import OpenRequest
+from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.file import ExperimentFile, Receipt, ToldTable
+from fastbandit.experiment.intake.batches import record_batch, refuse_unasked
+from fastbandit.experiment.intake.counting import hand_in
+from fastbandit.experiment.intake.result_tables import SHEET_COLUMNS, open_table, read_results
+from fastbandit.experiment.intake.sheets import FORMAT_FOR_PULLS
+from fastbandit.experiment.store import Told
+from fastbandit.statistics.rewards import Binary, RewardModel, Unbounded
+
+
+class PullFile(ExperimentFile[Facts]):
+    """Its rewards are binary until their range is declared."""
+
+    facts_type = Facts
+    sheet_format: ClassVar[str] = FORMAT_FOR_PULLS
+    sheet_columns: ClassVar[list[str]] = SHEET_COLUMNS
+    on_repeats: ClassVar[str] = (
+        " If they really are further pulls, hand them in with a new --label."
+    )
+
+    def tell_table(self, told: ToldTable) -> Receipt:
+        """Record what is new in a table."""
+        rewards, table = self.rewards_with(told.bounds), open_table(told)
+        ids = [*map(table.named, told.counting.id_columns)]
+        results = read_results(table, self.arm_list, rewards, told.columns, ids)
+        with self.facts(write=True) as facts:
+            self._declare(facts, rewards)
+            return hand_in(self, results, told.counting, told.round, told.label)
+
+    def tell_sums(
+        self, round: int, columns: Sequence[Any], label: str | None, bounds: object
+    ) -> str:
+        """Record a user's arms, pulls and sums, and return their label."""
+        with self.facts(write=True) as facts:
+            (arms, pulls, sums), rewards = columns, self.rewards_with(bounds)
+            told = self.arm_list.batch(arms, pulls, sums, rewards)
+            self._declare(facts, rewards)
+            return record_batch(self, round, told, label)
+
+    def _declare(self, facts: Facts, rewards: RewardModel) -> None:
+        """Go on with bounded rewards, if they were taken to be binary.
+
+        An algorithm that insists on its requests has sized them for the old range. So if the range
+        changes, it starts again from the open round. All results stay in the table.
+        """
+        if isinstance(rewards, Binary) or not isinstance(facts.settings.rewards, Binary):
+            return
+        facts.require_open()
+        had_results = facts.pulls or facts.settings.earlier is not None
+        if had_results and rewards.impossible_sum(np.array([0.0, 1.0]), np.ones(2)):
+            raise ValueError("bounds must hold the rewards of 0 and 1 that were told before")
+        declared = rewards.arguments()
+        starts_again = declared["bounds"] != [0, 1] and not facts.outcome.terms.takes_any_pulls
+        self.store.add_record("bounds", rewards=declared, starts_again=starts_again)
+        with self.facts():
+            self.store_outcome(self.player(facts))
+        if starts_again:
+            refuse_unasked(facts, self.arm_list, np.flatnonzero(facts.open.pulls))
+
+    def server(
+        self, function: Any, executor: Executor | None, bounds: object
+    ) -> Callable[[], None]:
+        """With `bounds`, sums that were refused for want of them are counted first."""
+        if not callable(function):
+            raise TypeError(f"pull must be a function of (arms, pulls), got {function!r:.80}")
+        if executor is not None:
+            raise ValueError("an executor is for an experiment with items")
+        with self.facts(write=bounds is not None) as facts:
+            if bounds is not None and not facts.done:
+                self._declare(facts, rewards := self.rewards_with(bounds))
+                if (
+                    facts.refused
+                    and facts.refused.about["after_batch"] == self.store.batches_ever()
+                ):
+                    arms, totals = Told.from_arrays(facts.refused.arrays)
+                    record_batch(
+                        self, facts.round, self.arm_list.merged(arms, *totals, rewards), None
+                    )
+        return partial(self._serve, function)
+
+    def _serve(self, pull: Pull) -> None:
+        if not (owed := self.ask()).arms.size:
+            return
+        sums = pull(np.array(owed.arms), owed.pulls.copy())
+        told = self.arm_list.batch(owed.arms, owed.pulls, sums, Unbounded())
+        try:
+            told = self.arm_list.merged(told.arms, *told.totals, self.settings.rewards)
+        except ValueError as error:
+            if not isinstance(self.settings.rewards, Binary):
+                raise
+            with self.facts(write=True):  # They have been paid for.
+                batches = self.store.batches_ever()
+                self.store.add_record("refused batch", told.arrays(), after_batch=batches)
+            raise ValueError(f"{error}. These sums are kept for run(pull, bounds=...)") from None
+        record_batch(self, owed.round, told, None)
+
+    def sheet_rows(self, owed: OpenRequest) -> Iterator[tuple[object, ...]]:
+        """A row for each arm."""
+        arms = owed.arms.tolist()
+        return zip(arms, owed.names or arms, owed.pulls.tolist(), strict=True)

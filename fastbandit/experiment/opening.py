@@ -1,0 +1,80 @@
+"""Creates and opens experiment files. Only here is it decided whether one takes pulls or items."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from fastbandit import checks
+from fastbandit.algorithms.catalogue import name_of
+from fastbandit.contract.algorithm import Algorithm, prepared, resolved
+from fastbandit.experiment import migration
+from fastbandit.experiment.arm_list import ArmList, check_names
+from fastbandit.experiment.facts import Settings
+from fastbandit.experiment.file import ExperimentFile
+from fastbandit.experiment.item_scores import ItemList
+from fastbandit.experiment.on_items import ItemFile
+from fastbandit.experiment.on_pulls import PullFile
+from fastbandit.experiment.player import check_is_the_stored_one, described
+from fastbandit.experiment.store import FORMAT_VERSION, MOST_ARMS, Store
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.rewards import RewardModel
+from fastbandit.version import __version__
+
+
+def _file_type(rewards: RewardModel) -> type[ExperimentFile[Any]]:
+    return PullFile if rewards.items is None else ItemFile
+
+
+def create_file(
+    path: str | os.PathLike[str] | None, algorithm: Algorithm, arm_list: ArmList,
+    rewards: RewardModel, *, rng: checks.Rng, earlier: Totals | None, items: ItemList | None,
+) -> ExperimentFile[Any]:  # fmt: skip
+    """Write a new file. If that is cut short, the file stays empty and can be created again."""
+    n = checks.whole("the number of arms in an experiment", arm_list.n, 1, MOST_ARMS)
+    if arm_list.names:
+        check_names(arm_list.names)
+    if never_stops := prepared(algorithm, n, rewards).goal.never_stops:
+        raise TypeError(never_stops)
+    algorithm, file_type = resolved(algorithm, n, rewards), _file_type(rewards)
+    settings = Settings(
+        algorithm=described(algorithm), n=n, rewards=rewards, seed=checks.seed(rng),
+        earlier=earlier, token=secrets.token_hex(8), created_by=f"fastbandit {__version__}",
+        item_labels=items.labels if items else None,
+    )  # fmt: skip
+    player = file_type.player_type(algorithm, settings)
+    if earlier is not None and algorithm.k < n and not player.terms.takes_any_pulls:
+        raise ValueError(
+            f"{name_of(algorithm)} takes no earlier data here: only AnytimeRacing and "
+            "PairwiseRacing do, and not on items"
+        )
+    file = file_type(Store.create(path), settings, arm_list.names, algorithm)
+    with file.store.transaction(write=True):
+        file.store.initialise(settings.to_json(), arm_list.names)
+        file.store_outcome(player)
+    return file
+
+
+def open_file(
+    path: str | os.PathLike[str], algorithm: Algorithm | None = None
+) -> ExperimentFile[Any]:
+    """Read a file, after bringing an earlier format forward."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no experiment at {path}")
+    store = Store(path)
+    with store.transaction(write=False):
+        is_current = store.version() == FORMAT_VERSION
+    if not is_current:
+        migration.migrate(path, store, algorithm)
+    with store.transaction(write=False):
+        stored, names = store.read_settings()
+    settings = Settings.from_json(stored)
+    file = _file_type(settings.rewards)(store, settings, names, algorithm)
+    if algorithm is not None:
+        check_is_the_stored_one(algorithm, settings, store.name)
+    with file.facts() as facts:
+        can_recover = algorithm and migration.is_incomplete(facts) and not store.is_read_only
+    if algorithm and can_recover:
+        with file.facts(write=True) as facts:
+            migration.recover(store, facts, algorithm)
+    return file

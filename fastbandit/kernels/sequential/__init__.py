@@ -1,1 +1,0 @@
-"""Loops that decide after every pull."""

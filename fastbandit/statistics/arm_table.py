@@ -1,0 +1,102 @@
+"""The per-arm table: the pulls and the sum of every arm so far, for each trial of a batch."""
+
+from typing import Any
+
+import numpy as np
+
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.statistics import totals
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.rounds import Answer, Sweep, Units
+from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
+
+
+class ArmTable:
+    """Columns over the entries of `arms`. Sums are in the units of the answers that it is given."""
+
+    def __init__(self, arms: ArmSets, streams: Words) -> None:
+        self.arms = arms
+        self.totals = Totals.zeros(arms.entries)
+        self.withdrawn: Flags = np.zeros(arms.entries, dtype=bool)
+        """Entries that could not be pulled. They keep their totals, and rank last."""
+        self.streams = streams
+        """Breaks each trial's ties."""
+        self.units = Units()
+        in_order = arms.arms.size == arms.n and bool((arms.arms[1:] > arms.arms[:-1]).all())
+        self._in_order = arms if in_order else None
+
+    def add(self, answer: Answer) -> None:
+        """Count a round. The table must have all of its arms."""
+        sweep, sums, self.units = answer.sweep, answer.sums.values, answer.units
+        if answer.withdrawn is not None:
+            self.withdraw(sweep.arms.keep(answer.withdrawn))
+            sums = np.where(answer.withdrawn, 0.0, sums)
+            sweep = Sweep(sweep.arms, sweep.column * ~answer.withdrawn, by_arm=True)
+        self.add_sums(sweep, sums)
+
+    def add_round(self, answer: Answer) -> None:
+        """As `add`, but also take the round's ties, and forget the trials that have stopped."""
+        self.add(answer)
+        self.streams = answer.sums.streams
+        if answer.stopped.any():
+            self.keep(self.arms.where(~answer.stopped))
+
+    def add_sums(self, sweep: Sweep, sums: Floats) -> None:
+        """Count a sweep's pulls, and a sum for each of its entries."""
+        held, other = self.arms, sweep.arms
+        placed = held is self._in_order and held.entries == held.n * held.trials
+        totals.add_round(
+            held.offsets, held.arms, self.totals,
+            other.offsets, other.arms, sweep.pulls, sweep.by_arm, sums,
+            held.arms if placed else np.empty(held.n, dtype=np.int32), placed,
+        )  # fmt: skip
+
+    def withdraw(self, arms: ArmSets) -> None:
+        """Rank these arms last from now on."""
+        self.withdrawn |= self.arms.within(arms)
+
+    def keep(self, arms: ArmSets) -> None:
+        """Forget all other arms."""
+        entries = np.flatnonzero(self.arms.within(arms))
+        self.keep_entries(self.arms.take(entries), entries)
+
+    def keep_best(self, count: int) -> None:
+        """Forget all but each trial's best `count` arms. A trial's arms must have equal pulls."""
+        held, sizes = self.arms, self.arms.sizes
+        if self.withdrawn.any() or not (sizes == count + 1).all():
+            self.keep(self.top(count))
+            return
+        kept = slice(held.entries - held.trials)
+        arms = np.empty(kept.stop, dtype=np.int32)
+        totals.drop_lowest(held.offsets, held.arms, self.totals, self.streams, arms)
+        self.keep_entries(ArmSets(held.n, np.arange(held.trials + 1) * count, arms), kept)
+
+    def keep_entries(self, arms: ArmSets, entries: Counts | slice) -> None:
+        """Keep these entries of each column, which are those of `arms`."""
+        self.arms, self.totals = arms, self.totals.take(entries)
+        self.withdrawn = self.withdrawn[entries]
+
+    def means(self, of: ArmSets | None = None) -> Scores:
+        """The means in standard units, of all arms or of some. Without pulls, it is `UNKNOWN`."""
+        entries: Counts | slice = slice(None)
+        arms = self.arms
+        if of is not None:
+            entries = np.flatnonzero(arms.within(of)) if of else np.empty(0, dtype=np.int64)
+            arms = arms.take(entries)
+        means = self.totals.take(entries).means(UNKNOWN)
+        means[self.withdrawn[entries]] = UNKNOWN
+        return arms.scored(self.units.to_standard(means), self.streams)
+
+    def top(self, counts: PerTrial) -> Scores:
+        """Each trial's `counts` arms with the best means."""
+        return self.means().top(counts)
+
+    def best_leaders(self, leaders: Ids, counts: PerTrial, needs_pulls: Any = True) -> Scores:
+        """The best of (trials, k) arms, or none if it `needs_pulls` and has had none."""
+        offsets = np.arange(len(leaders) + 1) * leaders.shape[1]
+        means = self.means(of=ArmSets(self.arms.n, offsets, leaders.ravel()))
+        return means.top(0 if needs_pulls and not self.totals.pulls.any() else counts)
+
+    def allocation(self) -> Counts:
+        """(trials, n) each arm's pulls. The table must have all arms."""
+        return self.totals.pulls.astype(np.int64).reshape(self.arms.trials, -1)

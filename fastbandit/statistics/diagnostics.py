@@ -1,0 +1,90 @@
+"""Checks on a live experiment's rounds: for a sample ratio mismatch, and for means that change."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.statistics.rewards import Bounded, RewardModel, SubGaussian
+
+FALSE_ALARM = 0.001
+"""About the most that steady arms are ever called unsteady, over all arms and rounds."""
+FALSE_OFF_PLAN = 1e-4
+"""The most that pulls which are split at random are ever called off plan, over all rounds."""
+
+
+class OffPlan(NamedTuple):
+    """An arm's share of a round's pulls."""
+
+    arm: int
+    served: float
+    planned: float
+
+
+def arm_off_plan(arms: Counts, planned: Counts, served: Counts, round: int) -> OffPlan | None:
+    """The arm that is furthest from its planned share, if Chernoff's bound rules that out."""
+    arms, planned, served = (column[planned > 0] for column in (arms, planned, served))
+    total = served.sum(dtype=np.float64)
+    if arms.size < 2 or not total:
+        return None
+    p, q = (
+        np.clip(pulls / pulls.sum(dtype=np.float64), 1e-300, 1 - 1e-15)
+        for pulls in (served, planned)
+    )
+    evidence = total * (p * np.log(p / q) + (1 - p) * np.log1p((q - p) / (1 - q)))
+    at = int(evidence.argmax())
+    if evidence[at] <= math.log(2 * arms.size * round * (round + 1) / FALSE_OFF_PLAN):
+        return None
+    return OffPlan(int(arms[at]), float(p[at]), float(q[at]))
+
+
+class Steadiness:
+    """Splits each arm's rounds in two, at a few places, and compares the two sides' means.
+
+    The cuts lie closer together the more recent they are, so that both a sudden jump and a slow
+    trend show. Before round r they are r - 1, and that with its lowest binary ones cleared.
+    """
+
+    def __init__(self, n: int, rewards: RewardModel) -> None:
+        self._n, self.rewards, self._round = n, rewards, 1
+        self._cuts: dict[int, Totals] = {}
+
+    def close_round(self, so_far: Totals) -> None:
+        """Note every arm's totals after one more round. They must not be changed later."""
+        closed, self._round = self._round, self._round + 1
+        kept = {closed >> bits << bits for bits in range(closed.bit_length())}
+        self._cuts = {cut: so_far if cut == closed else self._cuts[cut] for cut in kept}
+
+    def unsteady_arm(self, arms: Counts, this_round: Totals) -> int | None:
+        """The arm, if any, that the open round shows to have changed."""
+        if not (self._cuts and arms.size):
+            return None
+        tests = self._n * self._round * (self._round + 1) * len(self._cuts)
+        level = math.log(tests / FALSE_ALARM)
+        level += math.log(4 * (1 + 2 * level))  # Two divergences pass c with 4 (1 + c) / e^c.
+        now = self._cuts[self._round - 1].take(arms).plus(this_round)
+        for so_far in self._cuts.values():
+            before = so_far.take(arms)
+            evidence = self._evidence(arms, before, now.minus(before), now)
+            if evidence.max() > level:
+                return int(arms[evidence.argmax()])
+        return None
+
+    def _evidence(self, arms: Counts, before: Totals, after: Totals, both: Totals) -> Floats:
+        """The logarithm of the likelihood ratio of two means against one."""
+        rewards, pooled, evidence = self.rewards, both.means(0.0), np.zeros(arms.size)
+        for side in (before, after):
+            if isinstance(rewards, SubGaussian):
+                sd = np.broadcast_to(rewards.sd, self._n)[arms]
+                evidence += side.pulls * ((side.means(0.0) - pooled) / sd) ** 2 / 2
+            else:
+                assert isinstance(rewards, Bounded)
+                p, q = (
+                    np.clip((means - rewards.low) / rewards.span, 1e-15, 1 - 1e-15)
+                    for means in (side.means(0.0), pooled)
+                )
+                divergence = p * np.log1p((p - q) / q) + (1 - p) * np.log1p((q - p) / (1 - q))
+                evidence += side.pulls * divergence
+        return evidence
