@@ -70,11 +70,9 @@ class Categorical(KnownArms):
         order = np.lexsort((rewards, weights, arms))
         arms, self._values, weights = arms[order], rewards[order] - model.offset, weights[order]
         sizes, totals = np.bincount(arms), np.bincount(arms, weights)
-        self._starts, self._rewards, self._extra_entries = (
-            offsets_of(sizes),
-            model,
-            rewards.size // 2,
-        )
+        self._starts = offsets_of(sizes)
+        self._rewards = model
+        self._extra_entries = rewards.size // 2
         remaining, so_far = np.empty_like(weights), np.empty_like(weights)
         for size in np.unique(sizes):  # Arms with equally many rewards form a matrix.
             places = self._starts[:-1][sizes == size, None] + np.arange(size)

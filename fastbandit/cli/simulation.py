@@ -127,10 +127,8 @@ def compare(
         ])  # fmt: skip
         return
     print(costs)
-    best, rewards = (
-        next((cost for cost in costs if cost.round_pulls), None),
-        info_of(instance).rewards,
-    )
+    best = next((cost for cost in costs if cost.round_pulls), None)
+    rewards = info_of(instance).rewards
     if best is None:
         return
     flags = [

@@ -237,10 +237,8 @@ class Facts:
                 self.refused = record
             case "bounds":
                 rewards = reward_model(self.settings.n, **about["rewards"])
-                self.settings, self.steadiness.rewards = (
-                    self.settings._replace(rewards=rewards),
-                    rewards,
-                )
+                self.settings = self.settings._replace(rewards=rewards)
+                self.steadiness.rewards = rewards
                 self.first_record_heard = record.id if about["starts_again"] else 0
             case "file":
                 self.files.append(about)

@@ -50,10 +50,8 @@ def draw_trade_offs(panels: dict[str, Sequence[Point]]) -> Figure:
     """A panel for each title, side by side."""
     figure = ShownFigure(figsize=(_INCHES[0] * len(panels), _INCHES[1]), layout="constrained")
     for at, (title, points) in enumerate(panels.items(), start=1):
-        axes, best = (
-            figure.add_subplot(1, len(panels), at, xscale="log", yscale="log"),
-            _frontier(points),
-        )
+        axes = figure.add_subplot(1, len(panels), at, xscale="log", yscale="log")
+        best = _frontier(points)
         steps = [point.rounds for point in best], [point.pulls for point in best]
         axes.step(
             *steps, where="post", color=_PROVED, linewidth=1.2, label="frontier of the proved"

@@ -109,10 +109,8 @@ class _SingleTrial:
             missed = sweep.pulls * answer.withdrawn
             made_up = missed * self._poor_mean()
             table.add_sums(Sweep(arms, missed, by_arm=True), made_up)
-            sums, are_alike = (
-                np.where(answer.withdrawn, made_up, sums),
-                are_alike | answer.withdrawn,
-            )
+            sums = np.where(answer.withdrawn, made_up, sums)
+            are_alike = are_alike | answer.withdrawn
         if self._program.uses & at.USES_VARIANCE:
             self._add_squares(sweep, sums, are_alike, before)
         columns[at.MEANS, arms.arms] = table.totals.sums[arms.arms] / table.totals.pulls[arms.arms]

@@ -76,11 +76,8 @@ def add_neglected(allocation: Allocation, size: int, pulls: Floats, withdrawn: F
     for arm in range(pulls.size):
         is_behind = pulls[arm] * pulls.size < _NEGLECTED_BELOW * total
         if is_behind and not (allocation.is_listed[arm] or withdrawn[arm]):
-            allocation.arms[size], allocation.pulls[size], size = (
-                arm,
-                max(pulls[arm], 1.0),
-                size + 1,
-            )
+            allocation.arms[size], allocation.pulls[size] = arm, max(pulls[arm], 1.0)
+            size += 1
     for i in range(listed):
         allocation.is_listed[allocation.arms[i]] = False
     return size
@@ -105,8 +102,8 @@ def weigh_ranks(means: Floats, places: float, power: float, bins: Floats, out: F
     for place in range(bins.size):
         arms = bins[place]
         if arms:
-            weight = places / (ahead + (arms + 1.0) / 2.0)
-            bins[place] = 1.0 if weight >= 1 else weight if power == 1 else weight**power
+            weight = min(places / (ahead + (arms + 1.0) / 2.0), 1.0)
+            bins[place] = weight if power == 1 else weight**power
             ahead, total = ahead + arms, total + arms * bins[place]
     for i in range(means.size):
         out[i] = bins[np.uint32((highest - means[i]) * scale)]

@@ -127,10 +127,8 @@ def _bound_at_rank(state: RuleState, rank: float, side: int) -> float:
 def _settle(state: RuleState) -> None:
     """Accept and reject all arms that are clear, and close up the queue."""
     places, turn, kept = state.trial_memory(_PLACES), state.trial_memory(_TURN), 0
-    to_pass, to_reach = (
-        _bound_at_rank(state, places + 1, _UPPER),
-        _bound_at_rank(state, places, _LOWER),
-    )
+    to_pass = _bound_at_rank(state, places + 1, _UPPER)
+    to_reach = _bound_at_rank(state, places, _LOWER)
     next_turn = 0
     for place in range(int(state.trial_memory(_LIVE))):
         arm = _queued(state, place)

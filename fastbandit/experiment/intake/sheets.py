@@ -23,10 +23,8 @@ class Sheet:
     def __init__(self, experiment: ExperimentFile[Any]) -> None:
         with experiment.facts() as facts:
             # The number rises with every batch and every round, so a new request has a new sheet.
-            number, self.owed = (
-                experiment.store.batches_ever() + len(facts.history),
-                experiment.ask(),
-            )
+            number = experiment.store.batches_ever() + len(facts.history)
+            self.owed = experiment.ask()
         self._name = f"{experiment.sheet_format}-{experiment.settings.token[:6]}-{number}"
         self._experiment = experiment
 

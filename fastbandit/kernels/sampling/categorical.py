@@ -32,11 +32,9 @@ def draw_categorical_sums(draws: Draws, law: Law, start: int, stop: int) -> None
                 trial += 1
             arm = members(offsets, arms, trial)[entry - offsets[trial]]
             lane_streams[busy], indices[busy] = streams[trial], arm
-            entries[busy], places[busy], left[busy] = (
-                entry,
-                starts[arm],
-                pulls[entry if by_arm else trial],
-            )
+            entries[busy] = entry
+            places[busy] = starts[arm]
+            left[busy] = pulls[entry if by_arm else trial]
             sums[entry] = 0.0
             entry += 1
             busy += 1

@@ -100,10 +100,8 @@ def solve(
             level[i], weight[i], moved[i] = prices[best_arms[i]] if prices.size else 1.0, _TINY, 0.0
         for arm in range(n):
             start, price = arm * stride + first, prices[arm] if prices.size else 1.0
-            means, x = (
-                row_slice(table, means_row, start, size),
-                row_slice(table, x_row, start, size),
-            )
+            means = row_slice(table, means_row, start, size)
+            x = row_slice(table, x_row, start, size)
             if is_gaussian:
                 sds = row_slice(table, sds_row, start, size)
                 for i in range(size):
@@ -125,19 +123,15 @@ def solve(
                 level[i] += rise * own_g - price * to_best[i] * per_own if is_rival else 0.0
                 weight[i] += rise if is_rival else 0.0
                 to_best[i], to_own[i] = own_g, per_own if is_rival else 0.0
-            g, slope = (
-                row_slice(table, g_row, start, size),
-                row_slice(table, slope_row, start, size),
-            )
+            g = row_slice(table, g_row, start, size)
+            slope = row_slice(table, slope_row, start, size)
             for i in range(size):
                 g[i], slope[i] = to_best[i], to_own[i]
         for i in range(size):
             level[i] /= weight[i]
         for start in range(first, n * stride, stride):
-            g, slope = (
-                row_slice(table, g_row, start, size),
-                row_slice(table, slope_row, start, size),
-            )
+            g = row_slice(table, g_row, start, size)
+            slope = row_slice(table, slope_row, start, size)
             x = row_slice(table, x_row, start, size)
             for i in range(size):
                 step = (level[i] - g[i]) * slope[i]

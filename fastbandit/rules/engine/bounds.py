@@ -36,18 +36,14 @@ def find_gaussian_bounds(lanes: Lanes, _a: int, _b: int) -> None:
         level[i] = lanes.numbers[at.LEVEL, lane_in_run(lanes, i)]
     for start in range(0, end, step):
         size = min(width, end - start)
-        pulls, sds = (
-            row_slice(columns, at.PULLS, start, size),
-            row_slice(columns, at.SDS, start, size),
-        )
+        pulls = row_slice(columns, at.PULLS, start, size)
+        sds = row_slice(columns, at.SDS, start, size)
         for i in range(size):
             each = _for_each_pull(level[i], pulls[i])
             widths[i] = sds[i] * math.sqrt(2.0 * each) if each < _HUGE else math.inf
         means = row_slice(columns, at.MEANS, start, size)
-        upper, lower = (
-            row_slice(columns, at.UPPER, start, size),
-            row_slice(columns, at.LOWER, start, size),
-        )
+        upper = row_slice(columns, at.UPPER, start, size)
+        lower = row_slice(columns, at.LOWER, start, size)
         for i in range(size):
             upper[i], lower[i] = means[i] + widths[i], means[i] - widths[i]
 

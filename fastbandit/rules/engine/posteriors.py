@@ -39,14 +39,10 @@ def draw_normals(lanes: Lanes, _a: int, _b: int) -> None:
         for i in range(size):
             words[i] = word(streams[i], words[i])
         fill_normals(words, normals[:size])
-        pulls, means = (
-            row_slice(columns, at.PULLS, start, size),
-            row_slice(columns, at.MEANS, start, size),
-        )
-        sds, out = (
-            row_slice(columns, at.SDS, start, size),
-            row_slice(columns, at.POSTERIOR, start, size),
-        )
+        pulls = row_slice(columns, at.PULLS, start, size)
+        means = row_slice(columns, at.MEANS, start, size)
+        sds = row_slice(columns, at.SDS, start, size)
+        out = row_slice(columns, at.POSTERIOR, start, size)
         for i in range(size):
             out[i] = means[i] + sds[i] * normals[i] / math.sqrt(pulls[i])
 
@@ -56,18 +52,14 @@ def draw_betas(lanes: Lanes, _a: int, _b: int) -> None:
     """Fill `POSTERIOR` from Beta(1 + S, 1 + N - S)."""
     columns, numbers, (end, step, width) = lanes.columns, lanes.numbers, runs_of(lanes)
     worst, span = numbers[at.SETTINGS, at.WORST], numbers[at.SETTINGS, at.SPAN]
-    per_span, streams, indices = (
-        numbers[at.SETTINGS, at.PER_SPAN],
-        block_of(np.uint64),
-        block_of(np.uint64),
-    )
+    per_span = numbers[at.SETTINGS, at.PER_SPAN]
+    streams = block_of(np.uint64)
+    indices = block_of(np.uint64)
     shapes, first, second = block_of(np.float64), block_of(np.float64), block_of(np.float64)
     for start in range(0, end, step):
         size = min(width, end - start)
-        pulls, means = (
-            row_slice(columns, at.PULLS, start, size),
-            row_slice(columns, at.MEANS, start, size),
-        )
+        pulls = row_slice(columns, at.PULLS, start, size)
+        means = row_slice(columns, at.MEANS, start, size)
         _name_words(lanes, start, size, streams, indices)
         for i in range(size):
             shapes[i] = 1.0 + pulls[i] * as_chance(means[i], worst, per_span)

@@ -137,10 +137,8 @@ def play_across_trials(
                 pulls = 2 if counts[at.SECOND_CHOICE, lane] != at.NO_ARM else 1
                 statuses[lane] = trials.pass_checkpoints(batch, lanes, lane, pulls)
                 if statuses[lane] == trials.RUNNING:
-                    first[lane], second[lane] = (
-                        counts[at.CHOICE, lane],
-                        counts[at.SECOND_CHOICE, lane],
-                    )
+                    first[lane] = counts[at.CHOICE, lane]
+                    second[lane] = counts[at.SECOND_CHOICE, lane]
                     spent[lane] = pulls
         for earlier in range(1 + any_second):
             _pull_in_each_lane(law, lanes, second if earlier else first, earlier)

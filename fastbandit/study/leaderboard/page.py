@@ -104,10 +104,8 @@ def picture_of(track: Track, entries: list[Entry]) -> Figure:
     if figure == "error_rate":
         return draw_dots([Panel("", series)], Axis("error rate on each instance", from_zero=True))
     bound = Series("lower bound", 0, [0], [1.0]) if figure == "bound_ratio" else None
-    panel, axis = (
-        Panel("", series, bound),
-        Axis(f"{FIGURE_NAMES[figure]}, on each instance", log=True),
-    )
+    panel = Panel("", series, bound)
+    axis = Axis(f"{FIGURE_NAMES[figure]}, on each instance", log=True)
     return draw_dots([panel], axis, [entry.division for entry in ranked])
 
 

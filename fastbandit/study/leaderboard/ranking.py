@@ -102,10 +102,8 @@ def _division(rows: list[Row], problems: int) -> str:
 
 def ranked(track: Track, summary: list[Row], trials: Mapping[str, StoredTrials]) -> list[Entry]:
     """The track's entries by division, and best first in each."""
-    names, figure = (
-        {problem.instance.label: problem.name for problem in track.problems},
-        figure_of(track),
-    )
+    names = {problem.instance.label: problem.name for problem in track.problems}
+    figure = figure_of(track)
     played = [row for row in summary if row["instance"] in names and row["trials"]]
     if figure != "error_rate":  # At the end of a budget, a guess is all that is asked.
         played = [_capped(row, trials[row["cell"]]) for row in played]

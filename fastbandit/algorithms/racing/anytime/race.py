@@ -5,14 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.allocation import (
-    MOST_EARLIER_PULLS,
-    Allocation,
-    NextRound,
-    add_neglected,
-    add_trial,
-    round_to_total,
-)
+from fastbandit.algorithms.racing import allocation
+from fastbandit.algorithms.racing.allocation import MOST_EARLIER_PULLS, Allocation, NextRound
 from fastbandit.algorithms.racing.anytime import planning
 from fastbandit.algorithms.racing.anytime.planning import AnytimeTuning, LiveArms, allocate
 from fastbandit.contract.procedures import Batch
@@ -129,23 +123,19 @@ def _plan(
     totals: Totals, rivals: int, size: int, setting: _Setting, lots: Word, work: _Workspace
 ) -> None:
     """Give each listed arm its pulls. Earlier data draw its mean, and fade as its pulls grow."""
-    listed, bounds, earlier, whole = (
-        work.allocation.arms,
-        setting.bounds,
-        setting.earlier,
-        work.live,
-    )
+    listed = work.allocation.arms
+    bounds = setting.bounds
+    earlier = setting.earlier
+    whole = work.live
     live = LiveArms(
         whole.pulls[:size], whole.means[:size], whole.sds[:size], whole.caps[:size],
         whole.targets[:size]
     )  # fmt: skip
     for i in range(size):
         at = np.uint32(listed[i])
-        live.pulls[i], live.means[i], live.sds[i] = (
-            totals.pulls[at],
-            totals.sums[at],
-            bounds.sds[at],
-        )
+        live.pulls[i] = totals.pulls[at]
+        live.means[i] = totals.sums[at]
+        live.sds[i] = bounds.sds[at]
     for i in range(size if earlier.pulls.size else 0):
         weight = min(earlier.pulls[listed[i]], MOST_EARLIER_PULLS)
         total = live.means[i] + weight * earlier.sums[listed[i]] / max(
@@ -187,9 +177,9 @@ def _step(setting: _Setting, state: _State, ties: Words, work: _Workspace, out: 
         if rivals:
             _plan(totals, rivals, size, setting, word(ties[trial], np.uint64(n + 1)), work)
             if setting.epsilon == 0:
-                size = add_neglected(work.allocation, size, totals.pulls, withdrawn)
+                size = allocation.add_neglected(work.allocation, size, totals.pulls, withdrawn)
             if total_of(wanted[:size]) > setting.capacity:
-                round_to_total(
+                allocation.round_to_total(
                     wanted[:size], setting.capacity, uniform(word(ties[trial], np.uint64(n)))
                 )
-        add_trial(out, trial, work.allocation, size)
+        allocation.add_trial(out, trial, work.allocation, size)

@@ -179,11 +179,9 @@ def settle_bets(
         with_margin = rivals.with_margin[:size]
         without_margin = rivals.without_margin[:size] if setting.epsilon else with_margin
         for slot in range(leaders.size):
-            at, entry, rivals.slot_of[leaders[slot]] = (
-                leaders[slot],
-                rivals.entry_of_leader[slot],
-                -1,
-            )
+            at = leaders[slot]
+            entry = rivals.entry_of_leader[slot]
+            rivals.slot_of[leaders[slot]] = -1
             if entry < 0:
                 continue
             pulls, total = pulled.pulls[entry], pulled.sums[entry]

@@ -8,14 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.allocation import (
-    Allocation,
-    NextRound,
-    add_neglected,
-    add_trial,
-    round_to_total,
-    weigh_ranks,
-)
+from fastbandit.algorithms.racing import allocation
+from fastbandit.algorithms.racing.allocation import Allocation, NextRound
 from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts
 from fastbandit.algorithms.racing.pairwise.forecasts import (
     Knowledge,
@@ -100,7 +94,7 @@ def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: Pairw
     for arm in leaders.arms:
         spent, scales = spent + leaders.pulls[arm], scales + 4.0 * setting.variances[arm]
     k, bins = float(leaders.arms.size), plan.allocation.rank_bins
-    by_rank = spent / weigh_ranks(rivals.means[:m], k, tuning.rank_power, bins, wanted)
+    by_rank = spent / allocation.weigh_ranks(rivals.means[:m], k, tuning.rank_power, bins, wanted)
     bar = min(leaders.weakest + setting.epsilon, 1.0 if setting.bounded else math.inf)
     leaders_part = math.sqrt(scales / m)
     for i in range(m):
@@ -124,10 +118,8 @@ def _aim_leaders(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: Pair
         squares += precision * (wanted[i] if wanted[i] > 1 else 1.0)
         most = precision if precision > most else most
     error = math.sqrt(variance_at(leaders.weakest, setting.bounded) / most)
-    gap, shares = (
-        max(leaders.weakest + setting.epsilon - expected / total, error),
-        wanted[m : m + k],
-    )
+    gap = max(leaders.weakest + setting.epsilon - expected / total, error)
+    shares = wanted[m : m + k]
     for slot in range(k):
         ahead = leaders.forecasts[leaders.arms[slot]] - leaders.weakest
         shares[slot] = max((gap / (gap + ahead)) ** 2, _LEAST_LEADER_SHARE)
@@ -168,7 +160,7 @@ def _fit_to_capacity(
     scale = capacity / total_of(wanted)
     for i in range(wanted.size):
         wanted[i] = max(wanted[i] * scale - (i == turn or m <= i < m + k), 1e-300)
-    round_to_total(wanted, capacity - k - 1, lot)
+    allocation.round_to_total(wanted, capacity - k - 1, lot)
     for i in range(wanted.size):
         wanted[i] += i == turn or m <= i < m + k
 
@@ -181,18 +173,16 @@ def plan_round(
     k, wanted, capacity = all_leaders.shape[1], plan.allocation.pulls, setting.capacity
     for trial in range(known.running.size):
         if not known.running[trial]:
-            add_trial(plan.next_round, trial, plan.allocation, 0)
+            allocation.add_trial(plan.next_round, trial, plan.allocation, 0)
             continue
         pulls = known.totals.pulls[trial]
         m, weakest = _forecast(trial, all_leaders[trial], known, setting, plan)
-        leaders, size = (
-            _Leaders(all_leaders[trial], pulls, plan.forecasts.means[trial], weakest),
-            m + k,
-        )
+        leaders = _Leaders(all_leaders[trial], pulls, plan.forecasts.means[trial], weakest)
+        size = m + k
         _aim_rivals(m, leaders, setting, plan)
         _aim_leaders(m, leaders, setting, plan)
         if setting.epsilon == 0:
-            size = add_neglected(plan.allocation, size, pulls, known.withdrawn[trial])
+            size = allocation.add_neglected(plan.allocation, size, pulls, known.withdrawn[trial])
         is_over = _passes(capacity, wanted[:size])
         if is_over or setting.fill:
             scale = capacity / total_of(wanted[:size])
@@ -204,4 +194,4 @@ def plan_round(
             known.last_in_turn[trial] = plan.allocation.arms[turn]
             lot = uniform(word(lots[trial], np.uint64(pulls.size)))
             _fit_to_capacity(wanted[:size], m, k, turn, capacity, lot)
-        add_trial(plan.next_round, trial, plan.allocation, size)
+        allocation.add_trial(plan.next_round, trial, plan.allocation, size)

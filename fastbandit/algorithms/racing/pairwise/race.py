@@ -146,11 +146,9 @@ class PairwiseRace:
                 settle_bets(past.pulled, made, self._setting, self.wealth, self._sides)
 
     def _as_pulled(self, answer: Answer) -> Pulled:
-        arms, pulls, sums = (
-            answer.sweep.arms,
-            answer.sweep.column,
-            answer.standardised().sums.values,
-        )
+        arms = answer.sweep.arms
+        pulls = answer.sweep.column
+        sums = answer.standardised().sums.values
         if answer.withdrawn is not None:
             pulls, sums = pulls * ~answer.withdrawn, np.where(answer.withdrawn, 0.0, sums)
         sums = sums - self._worst * pulls if self._worst else sums

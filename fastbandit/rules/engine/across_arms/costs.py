@@ -51,18 +51,14 @@ def find_bounded_costs(lanes: Lanes, _a: int, _b: int) -> None:
     worst, per_span = numbers[at.SETTINGS, at.WORST], numbers[at.SETTINGS, at.PER_SPAN]
     n, epsilon = counts[at.SETTINGS, at.N], numbers[at.SETTINGS, at.EPSILON] * per_span
     leader = np.uint64(counts[at.LEADER, 0])
-    pulls_a, chance_a = (
-        columns[at.PULLS, leader],
-        as_chance(columns[at.MEANS, leader], worst, per_span),
-    )
+    pulls_a = columns[at.PULLS, leader]
+    chance_a = as_chance(columns[at.MEANS, leader], worst, per_span)
     column, seen = _take_costs(lanes, 0.0)
     if not is_far_behind(lanes, seen):
         for change in range(seen, counts[at.SETTINGS, at.CHANGES]):
             arm = np.uint64(changed_arm(lanes, change))
-            pulls, chance = (
-                columns[at.PULLS, arm],
-                as_chance(columns[at.MEANS, arm], worst, per_span),
-            )
+            pulls = columns[at.PULLS, arm]
+            chance = as_chance(columns[at.MEANS, arm], worst, per_span)
             columns[column, arm] = divergences.pair_cost(pulls_a, chance_a, pulls, chance, epsilon)
         return
     n_a, p_a, p_b = block_of(np.float64), block_of(np.float64), block_of(np.float64)
@@ -71,10 +67,8 @@ def find_bounded_costs(lanes: Lanes, _a: int, _b: int) -> None:
         n_a[i], p_a[i] = pulls_a, chance_a
     for start in range(0, n, MOST_LANES):
         size = min(n - start, MOST_LANES)
-        n_b, means = (
-            row_slice(columns, at.PULLS, start, size),
-            row_slice(columns, at.MEANS, start, size),
-        )
+        n_b = row_slice(columns, at.PULLS, start, size)
+        means = row_slice(columns, at.MEANS, start, size)
         for i in range(size):
             p_b[i] = as_chance(means[i], worst, per_span)
         divergences.fill_cheapest_means(n_a, p_a, n_b, p_b, epsilon, x, size)

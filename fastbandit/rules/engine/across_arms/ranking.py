@@ -154,10 +154,8 @@ def _find_rival(lanes: Lanes, rank: int, outside: int) -> None:
         row, seen = take_row(lanes, at.RIVAL_KEYS, float(counts[at.LEADER, 0]))
     column = counts[at.SETTINGS, at.RIVAL_COLUMN] = at.FIRST_ROW + 2 * row + 1
     _ask_about_changes(lanes, at.RIVAL_PHASE, seen)
-    tree, is_steady = (
-        tree_of(lanes, at.BY_RIVAL_INDEX, column, 1.0),
-        is_local and outside == at.NO_RANKING,
-    )
+    tree = tree_of(lanes, at.BY_RIVAL_INDEX, column, 1.0)
+    is_steady = is_local and outside == at.NO_RANKING
     catch_up_on_row(lanes, at.BY_RIVAL_INDEX, tree, outside, is_steady)
     counts[at.RIVAL, 0] = draw_winner(lanes, 0, at.BY_RIVAL_INDEX, rank, tree)
     lanes.numbers[at.RIVAL_INDEX, 0] = tree.highest[ROOT]

@@ -71,10 +71,8 @@ def lower_glr(lanes: Lanes, rank: int, _: int) -> None:
     """Count the leader's costs against the arms outside the top k. The last rank comes first."""
     counts, least = lanes.counts, block_of(np.float64)
     stride, active = counts[at.SETTINGS, at.STRIDE], counts[at.SETTINGS, at.ACTIVE]
-    glr, is_first = (
-        row_slice(lanes.numbers, at.GLR, 0, active),
-        rank == counts[at.SETTINGS, at.K] - 1,
-    )
+    glr = row_slice(lanes.numbers, at.GLR, 0, active)
+    is_first = rank == counts[at.SETTINGS, at.K] - 1
     for lane in range(active):
         least[lane] = math.inf if is_first else glr[lane]
     n, costs, in_top = counts[at.SETTINGS, at.N], lanes.columns[at.COSTS], lanes.columns[at.IN_TOP]

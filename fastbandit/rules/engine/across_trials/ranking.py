@@ -133,10 +133,8 @@ def _mark_leader(lanes: Lanes, ranking: int, _: int) -> None:
     """Start a ranking's marks and list. `SPARE` gets the values of the other arms."""
     counts, columns = lanes.counts, lanes.columns
     stride, active = counts[at.SETTINGS, at.STRIDE], counts[at.SETTINGS, at.ACTIVE]
-    column, goes_on = (
-        at.INDICES if ranking == at.BY_INDEX else at.MEANS,
-        counts[at.SETTINGS, at.K] > 1,
-    )
+    column = at.INDICES if ranking == at.BY_INDEX else at.MEANS
+    goes_on = counts[at.SETTINGS, at.K] > 1
     for arm in range(counts[at.SETTINGS, at.N]):
         values = row_slice(columns, column, arm * stride, active)
         left = row_slice(columns, at.SPARE, arm * stride, active)
