@@ -8,7 +8,6 @@ import math
 from itertools import count
 
 import numpy as np
-from scipy import special
 
 
 def _best(values, count):
@@ -152,47 +151,6 @@ def successive_elimination(means, epsilon, delta, rng):
         if live.size == 1 or 2 * radius <= epsilon:
             break
     return live[_best(sums[live], 1)], spent, r
-
-
-def racing_tables(n, k, epsilon, delta, schedule):
-    """For each step of Racing: its pulls, and the two bounds for every count of successes."""
-    rounds = len(schedule) + 1
-    a, b = (math.log(2 * arms * rounds / delta) for arms in (k, n))
-
-    def lower_bounds(m, level):
-        x = np.arange(m + 1) / m
-        low, high = np.zeros(m + 1), x
-        for _ in range(50):
-            y = (low + high) / 2
-            outside = m * (special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)) > level
-            low, high = np.where(outside, y, low), np.where(outside, high, y)
-        return low
-
-    steps = [*schedule, math.ceil((a**0.5 + b**0.5) ** 2 / (2 * epsilon**2))]
-    return [(m, lower_bounds(m, b), 1 - lower_bounds(m, a)[::-1]) for m in steps]
-
-
-def racing(means, epsilon, tables, rng):
-    """For k = 1, where an arm that retires is out for good."""
-    live, sums, lower, upper, before, spent = np.arange(means.size), 0, 0.0, 1.0, 0, 0
-    for rounds, (m, lowers, uppers) in enumerate(tables, start=1):
-        sums = sums + rng.binomial(m - before, means)
-        before, spent = m, spent + (m - before) * live.size
-        lower, upper = np.maximum(lower, lowers[sums]), np.minimum(upper, uppers[sums])
-        leader = lower.argmax()
-        kept = upper > lower[leader] + epsilon
-        kept[leader] = True
-        kept = np.flatnonzero(kept)
-        if kept.size == 1 or rounds == len(tables):
-            break
-        live, means, sums, lower, upper = (
-            live[kept],
-            means[kept],
-            sums[kept],
-            lower[kept],
-            upper[kept],
-        )
-    return live[[leader]], spent, rounds
 
 
 def sequential_halving(draw, n, budget, rng):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import baselines, items, scalar_baselines
+from benchmarks import baselines, items, racing_twin, scalar_baselines
 from benchmarks.suite import many_arms, rules
 from benchmarks.suite.workloads import (
     CLOSE_MEANS,
@@ -22,8 +22,6 @@ from benchmarks.suite.workloads import (
     every_arm_drawn,
     instance,
 )
-from fastbandit.contract.algorithm import resolved
-from fastbandit.statistics.rewards import UNIT_INTERVAL
 
 instance = cache(instance)
 draw_means = cache(draw_means)
@@ -138,19 +136,18 @@ def _every_arm(family, n):
 
 
 def _racing():
+    algorithm = fb.Racing(epsilon=0.01, delta=DELTA, rounds=4)
+
+    @cache
+    def first():
+        return fb.run(algorithm, instance("segment", 2000), max_rounds=1).pulls // 2000
+
     for family in ("uniform", "normal", "segment"):
-        for grid, schedule in {
-            "its own grid": None,
-            "300, 2000, 10000": (300, 2000, 10000),
-        }.items():
-            algorithm = fb.Racing(epsilon=0.01, delta=DELTA, rounds=4, schedule=schedule)
-            steps = resolved(algorithm, 2000, UNIT_INTERVAL).schedule
-            tables = cache(partial(baselines.racing_tables, 2000, 1, 0.01, DELTA, steps))
-            yield _against_numpy(
-                f"Racing in 4 rounds, ε = 0.01, {family}, {grid}", algorithm,
-                lambda means, rng, tables=tables: baselines.racing(means, 0.01, tables(), rng), (),
-                partial(instance, family, 2000), (10_000, 400), "other-rounds",
-            )  # fmt: skip
+        yield _against_numpy(
+            f"Racing in 4 rounds, ε = 0.01, {family}, its own grid", algorithm,
+            lambda means, rng: racing_twin.racing(means, 1, 0.01, DELTA, 4, first(), rng), (),
+            partial(instance, family, 2000), (10_000, 200), "other-rounds",
+        )  # fmt: skip
 
 
 def _other_arms():

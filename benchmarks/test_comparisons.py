@@ -57,16 +57,6 @@ def test_the_gaussian_top_two_baseline_does_the_same_work():
     assert np.mean(chosen == 0) == pytest.approx(np.mean(ours == 0), abs=0.005)
 
 
-def test_the_racing_baseline_does_the_same_work():
-    arms, rng, schedule = fb.instances.segment(2000), np.random.default_rng(0), (300, 2000, 10000)
-    tables = baselines.racing_tables(2000, 1, 0.01, DELTA, schedule)
-    pulls = [baselines.racing(arms.means, 0.01, tables, rng)[1] for _ in range(401)]
-    ours = fb.simulate(
-        fb.Racing(epsilon=0.01, delta=DELTA, rounds=4, schedule=schedule), arms, trials=401, rng=0
-    )
-    assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.1)
-
-
 @pytest.mark.parametrize(
     ("kind", "baseline"),
     [

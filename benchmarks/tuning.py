@@ -13,13 +13,15 @@ import cma
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import items, pairwise
+from benchmarks import items, pairwise, stages
 from fastbandit.algorithms.racing.anytime import planning as anytime_planning
 from fastbandit.algorithms.racing.on_items import race as item_race
 from fastbandit.algorithms.racing.pairwise import setting as pairwise_setting
+from fastbandit.algorithms.racing.staged import planning as staged_planning
 
 ENTRIES_A_CASE = 4e5  # Sets the trials of a search. The checks take five times as many.
 MOST_ROUNDS = 200
+PENALTY = 10  # The power of a case's excess over the pulls that it should not pass.
 
 
 class Family(NamedTuple):
@@ -27,10 +29,13 @@ class Family(NamedTuple):
     """Its `TUNING` is a named tuple of positive numbers."""
     tuning_cases: Callable
     checking_cases: Callable
-    """Each gives pairs of an algorithm and arms."""
+    """Each gives an algorithm and arms, and perhaps pulls that it should not pass."""
     without: dict
     """For each constant that could go, the value that takes it out of the formula."""
     rounds_power: float = 0.5
+    """It counts only for an algorithm with no limit on rounds."""
+    fixed: tuple = ()
+    """Constants that a search leaves alone, as each new value needs new thresholds."""
 
 
 def _of(kind, cases):
@@ -64,6 +69,20 @@ FAMILIES = {
         _of(fb.AnytimeRacing, pairwise.unseen_cases),
         {"least_growth": 1.0, "most_growth": 2.0},
     ),
+    "racing": Family(
+        staged_planning,
+        lambda: [
+            *stages.questions(stages.tuned_cases(), (2, 3, 4, None)),
+            *stages.questions(stages.exact_cases(pairwise.tuned_cases())),
+        ],
+        lambda: list(stages.questions(pairwise.unseen_cases(), (2, 3, 4, None))),
+        {
+            "share_power": 0.0, "caution": 0.0, "first_by_arms": 0.0, "naming_reach": 99.0,
+            "gap_caution": 0.0, "lead_trust": 1.0, "margin_trust": 1.0, "spare_errors": 0.0,
+            "last_spare_errors": 0.0, "growth": 1.0, "balance": 0.0,
+        },
+        fixed=("testing_share", "share_power", "named_share"),
+    ),
     "items": Family(
         item_race,
         _on_tables([(10_000, 67), (200, 40)]),
@@ -80,27 +99,32 @@ def measured(family, tuning, cases, seed, effort=1):
     """The geometric means of the cases' mean pulls, mean rounds and cost."""
     kept, family.module.TUNING, logs = family.module.TUNING, tuning, []
     try:
-        for algorithm, arms in cases:
+        for algorithm, arms, *most in cases:
             trials = effort * int(np.clip(ENTRIES_A_CASE / len(arms) / algorithm.k**0.7, 30, 4000))
             runs = fb.simulate(algorithm, arms, trials=trials, rng=seed, max_rounds=MOST_ROUNDS)
-            logs.append(np.log([runs.pulls.mean(), runs.rounds.mean()]))
+            pulls, rounds = np.log([runs.pulls.mean(), runs.rounds.mean()])
+            power = 0 if getattr(algorithm, "rounds", None) else family.rounds_power
+            excess = max(pulls - np.log(most[0]), 0) if most else 0
+            logs.append([pulls, rounds, pulls + power * rounds + PENALTY * excess])
     finally:
         family.module.TUNING = kept
-    pulls, rounds = np.exp(np.mean(logs, axis=0))
-    return np.array([pulls, rounds, pulls * rounds**family.rounds_power])
+    return np.exp(np.mean(logs, axis=0))
 
 
 def searched(family, evaluations):
     """CMA-ES on the constants' logarithms, with a new seed for each generation."""
     start, cases = family.module.TUNING, family.tuning_cases()
-    search = cma.CMAEvolutionStrategy(np.log(start), 0.15, {"seed": 1, "verbose": -9})
+    free = {name: it for name, it in start._asdict().items() if name not in family.fixed}
+
+    def at(point):
+        return start._replace(**dict(zip(free, np.exp(point).tolist(), strict=True)))
+
+    search = cma.CMAEvolutionStrategy(np.log([*free.values()]), 0.15, {"seed": 1, "verbose": -9})
     while search.countevals < evaluations:
         points, seed = search.ask(), search.countiter + 1
-        costs = [
-            measured(family, start._make(np.exp(it).tolist()), cases, seed)[2] for it in points
-        ]
+        costs = [measured(family, at(point), cases, seed)[2] for point in points]
         search.tell(points, np.nan_to_num(costs, nan=np.inf).tolist())
-    return start._make(float(f"{value:.2g}") for value in np.exp(search.mean))
+    return start._make(float(f"{value:.2g}") for value in at(search.mean))
 
 
 def main():

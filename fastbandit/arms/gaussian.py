@@ -16,7 +16,7 @@ from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.gaussian import draw_gaussian_sums
 from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
 from fastbandit.protocol.rounds import Sweep
-from fastbandit.statistics.rewards import LARGEST_REWARD, SubGaussian, offset_for
+from fastbandit.statistics.rewards import LARGEST_REWARD, Normal, offset_for
 
 WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.
 
@@ -36,7 +36,7 @@ class Gaussian(KnownArms):
     ('quick',)
     """
 
-    _rewards: SubGaussian
+    _rewards: Normal
     _compiled: ClassVar[bool] = True
 
     def __init__(
@@ -46,7 +46,7 @@ class Gaussian(KnownArms):
         names: Iterable[object] | None = None,
     ) -> None:
         centres = self._take_means(means, names, -LARGEST_REWARD, LARGEST_REWARD)
-        rewards = SubGaussian.checked(checks.in_order_of(self._names, "sd", sd), centres.size)
+        rewards = Normal.checked(checks.in_order_of(self._names, "sd", sd), centres.size)
         low, high, least_sd = float(centres.min()), float(centres.max()), rewards.sd.min()
         if high - low > WIDEST_SPREAD * least_sd:
             raise ValueError(

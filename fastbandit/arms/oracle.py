@@ -39,6 +39,8 @@ class Oracle(Arms):
             pull is a success or a failure.
         sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation of
             one pull, as one number or one for each arm.
+        normal: With `sd`: the rewards are normal, and have just that sd. `Racing` then takes
+            about half the pulls. If they are not, its guarantee may be false.
 
     >>> import fastbandit as fb
     >>> world, means = np.random.default_rng(0), np.array([0.2, 0.7])
@@ -56,12 +58,14 @@ class Oracle(Arms):
         bounds: tuple[float, float] | None = None,
         *,
         sd: ArrayLike | None = None,
+        normal: bool = False,
     ) -> None:
         self._n, self._names = checks.count_and_names(n_or_names)
         if not callable(pull):
             raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
         sd = checks.in_order_of(self._names, "sd", sd)
-        self._pull, self._rewards = pull, reward_model(self._n, bounds=bounds, sd=sd)
+        self._pull = pull
+        self._rewards = reward_model(self._n, bounds=bounds, sd=sd, normal=normal)
 
     def __len__(self) -> int:
         return self._n

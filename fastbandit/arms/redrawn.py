@@ -17,7 +17,7 @@ from fastbandit.arms.lazy.plan import Demand, Plan
 from fastbandit.arms.synthetic import FAMILIES, draw_means, normal, segment, uniform
 from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
-from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, RewardModel, SubGaussian
+from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, Normal, RewardModel
 
 _MEANS_TO_PROBE = 1 << 14
 _MEANS = "the means from Redrawn's function"
@@ -59,7 +59,7 @@ class Redrawn(Arms):
         )
         attributes: dict[str, Any] = {"kind": f"{name}, redrawn"}
         if self.sd is not None:
-            sds = SubGaussian.checked(self.sd, self.n).sd.tolist()
+            sds = Normal.checked(self.sd, self.n).sd.tolist()
             attributes |= {"sd": sds[0]} if len(sds) == 1 else {}
             object.__setattr__(self, "sd", sds[0] if len(sds) == 1 else tuple(sds))
         object.__setattr__(self, "_attributes", attributes)
@@ -77,8 +77,8 @@ class Redrawn(Arms):
     @cached_property
     def _rewards(self) -> RewardModel:  # type: ignore[override]
         if self._redraws_sds:  # They differ, so that no algorithm takes one sd to be every arm's.
-            return SubGaussian(sd=np.linspace(0.5, 1.0, self.n))
-        return BINARY if self.sd is None else SubGaussian.checked(self.sd, self.n)
+            return Normal(sd=np.linspace(0.5, 1.0, self.n))
+        return BINARY if self.sd is None else Normal.checked(self.sd, self.n)
 
     def means(self, trial: int = 0, *, rng: checks.Rng) -> Floats:
         """(n,) the means of one trial, in a simulation with the seed `rng`."""
@@ -101,7 +101,7 @@ class Redrawn(Arms):
             if _is_pair(drawn) != self._redraws_sds:
                 raise ValueError("Redrawn's function must return sds in every trial, or in none")
             if sds is not None and self._redraws_sds:
-                drawn, sds[row] = drawn[0], SubGaussian.checked(drawn[1], self.n).sd
+                drawn, sds[row] = drawn[0], Normal.checked(drawn[1], self.n).sd
             if (drawn := checks.reals(_MEANS, drawn, *ends)).size != self.n:
                 raise ValueError(f"{_MEANS} must number n = {self.n:,}, got {drawn.size:,}")
             means[row] = drawn

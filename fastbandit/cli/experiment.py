@@ -13,6 +13,7 @@ from fastbandit import checks
 from fastbandit.arms.reading import read_names
 from fastbandit.cli import experiment_status, options
 from fastbandit.cli.output import notify, print_json
+from fastbandit.contract.algorithm import most_pulls
 from fastbandit.experiment.arm_list import ArmList
 from fastbandit.experiment.file import Counting, ToldTable
 from fastbandit.experiment.intake.counting import note_earlier
@@ -63,6 +64,7 @@ def create(
     ] = False,
     bounds: options.Bounds = None,
     sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,
+    normal: Annotated[bool, Option("--normal", help="With --sd: rewards are normal.")] = False,
     minimize: options.Minimize = False,
     seed: options.Seed = None,
     json: options.Json = False,
@@ -91,8 +93,9 @@ def create(
     elif item_column is not None:
         raise ValueError("--item-column goes with --items")
     rewards = reward_model(
-        arm_list.n, bounds=bounds, sd=sd, minimize=minimize, items=listed.count if listed else None
-    )
+        arm_list.n, bounds=bounds, sd=sd, normal=normal, minimize=minimize,
+        items=listed.count if listed else None,
+    )  # fmt: skip
     before = totals = None
     if earlier:
         table = open_table(ToldTable(earlier, columns.names(), reading))
@@ -104,7 +107,8 @@ def create(
     opened = create_file(file, algorithm, arm_list, rewards, rng=seed, earlier=totals, items=listed)
     if before:
         note_earlier(opened, before)
-    experiment_status.show(opened, json)
+    most = most_pulls(algorithm, arm_list.n, rewards, has_earlier_data=totals is not None)
+    experiment_status.show_design(opened, most, json)
 
 
 @app.command()

@@ -57,15 +57,31 @@ def show_receipt(experiment: ExperimentFile[Any], receipt: Receipt, json: bool) 
         print(f"Round {round} is complete; close it with advance.")
 
 
-def show(experiment: ExperimentFile[Any], json: bool, every_arm: bool = False) -> None:
-    """Print the progress or the result."""
+def show_design(experiment: ExperimentFile[Any], most_pulls: int | None, json: bool) -> None:
+    """Print a new experiment, with its first round and any hard bound on its pulls."""
+    with experiment.facts() as facts:
+        pulls = facts.outcome.pulls
+    design: dict[str, Any] = {"pulls_most": most_pulls} if json else {}
+    if pulls.size and not json:
+        counts = " to ".join(f"{count:,}" for count in sorted({pulls.min(), pulls.max()}))
+        design["first round"] = f"{counts} pull(s) of each of {pulls.size:,} arm(s)"
+        design |= {"in all": f"at most {most_pulls:,} pull(s)"} if most_pulls else {}
+    show(experiment, json, more=design)
+
+
+def show(
+    experiment: ExperimentFile[Any], json: bool, every_arm: bool = False,
+    more: dict[str, Any] | None = None,
+) -> None:  # fmt: skip
+    """Print the progress or the result, and any `more` facts."""
     with experiment.facts() as stored:
         assessment = Assessment(stored, experiment.arm_list)
         progress, promise = assessment.progress(), assessment.promise_now()
         result = stored.result and assessment.result()
     name = experiment.settings.algorithm["name"]
     if json:
-        print_json({"algorithm": name, **vars(progress), "status": result and result.status})
+        status = result and result.status
+        print_json({"algorithm": name, **vars(progress), "status": status, **(more or {})})
         return
     facts = {
         "algorithm": name,
@@ -91,7 +107,7 @@ def show(experiment: ExperimentFile[Any], json: bool, every_arm: bool = False) -
     if progress.labels:
         earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
         facts["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
-    print_facts(facts)
+    print_facts(facts | (more or {}))
     if has_data or progress.best.size:
         _show_table(
             experiment,

@@ -1,5 +1,7 @@
 """`fastbandit simulate` and `fastbandit compare`."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -7,8 +9,10 @@ from typer import Option
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of, parameters_of
-from fastbandit.arms.base import info_of
+from fastbandit.arms.base import Arms, info_of
+from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.categorical import Categorical
+from fastbandit.arms.gaussian import Gaussian
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
@@ -16,7 +20,7 @@ from fastbandit.comparison import compare as comparison
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
-from fastbandit.statistics.rewards import Binary, Bounded
+from fastbandit.statistics.rewards import Binary, Bounded, reward_model
 
 _ARMS_SHOWN = 10
 
@@ -107,12 +111,14 @@ def compare(
     \b
     Examples:
       fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
+      fastbandit compare 6 --epsilon 0.15 --delta 0.1 --rounds 1     # the design for 6 arms
       fastbandit compare votes.csv --rating-columns bad=1,fair=2,good=3 --epsilon 0.1 --delta 0.05
       fastbandit compare ads.csv --budget 20000
       fastbandit compare models.csv --paired --epsilon 0.01 --delta 0.05
     """  # noqa: D301
     seed = checks.seed(seed)
-    instance = reading.load(arms, k, seed)
+    is_a_number = arms.isdecimal() and not Path(arms).exists()
+    instance = _alike(int(arms), reading, epsilon) if is_a_number else reading.load(arms, k, seed)
     costs = comparison.compare(
         instance, k=k, epsilon=epsilon, delta=delta, rounds=rounds, rng=seed, trials=trials,
         budget=budget, capacity=capacity, all=every, workers=workers, minimize=minimize,
@@ -127,29 +133,48 @@ def compare(
         ])  # fmt: skip
         return
     print(costs)
-    best = next((cost for cost in costs if cost.round_pulls), None)
-    rewards = info_of(instance).rewards
-    if best is None:
-        return
-    flags = [
-        f"--{key}" if value is True else f"--{key} {value}"
-        for key, value in parameters_of(best.algorithm).items()
-        if value is not None and value is not False
-    ]
+    runnable = [cost for cost in costs if cost.round_pulls]
+    fitted = [cost for cost in runnable[1:] if getattr(cost.algorithm, "schedule", None)]
+    for cost in runnable[:1] + fitted:
+        flags = [
+            f"--{key}" + ("" if value is True else f" {_as_flag(value)}")
+            for key, value in parameters_of(cost.algorithm).items()
+            if value is not None and value is not False
+        ]
+        flags += _flags_for_rewards(instance, reading) + ["--minimize"] * minimize
+        arms_flags = "--arms NAMES --items ITEMS" if reading.paired else "--arms NAMES"
+        print(f"\nTo run {cost.label} on real arms:")
+        print("  fastbandit experiment create FILE", arms_flags, "--algorithm", cost.name, *flags)
+
+
+def _alike(n: int, reading: options.ArmsOptions, epsilon: float | None) -> Arms:
+    """Arms of which only the kind of rewards is known: equal, and as noisy as can be."""
+    if replace(reading, sd=None, bounds=None) != options.ArmsOptions() or not epsilon:
+        raise ValueError("a bare number of arms needs --epsilon above 0, and takes no columns")
+    rewards = reward_model(checks.arm_count(n), bounds=reading.bounds, sd=reading.sd)
+    if not isinstance(rewards, Bounded):
+        return Gaussian(np.zeros(n), rewards.span / 2)
+    if reading.bounds:
+        return Categorical(reading.bounds, np.full((n, 2), 0.5))
+    return Bernoulli(np.full(n, 0.5))
+
+
+def _as_flag(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _flags_for_rewards(instance: Arms, reading: options.ArmsOptions) -> list[str]:
+    rewards, cells = info_of(instance).rewards, info_of(instance).item_cells
     has_the_tables_range = isinstance(instance, Categorical) or (
         reading.paired and (rewards.worst, rewards.span) != (0, 1)
     )
     if not isinstance(rewards, Bounded):
-        flags.append(f"--sd {_shortest(rewards.span / 2)}")
-    elif has_the_tables_range and not (reading.bounds or reading.rating_columns):
-        flags.append("--bounds LOW HIGH")  # A pilot's extremes need not be those of real pulls.
-    elif not isinstance(rewards, Binary) and not (cells and (rewards.low, rewards.high) == (0, 1)):
-        flags.append(f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}")
-    if minimize:
-        flags.append("--minimize")
-    print(f"\nTo run {best.name} on real arms:")
-    arms_flags = "--arms NAMES --items ITEMS" if reading.paired else "--arms NAMES"
-    print("  fastbandit experiment create FILE", arms_flags, "--algorithm", best.name, *flags)
+        return [f"--sd {_shortest(rewards.span / 2)} --normal"]
+    if has_the_tables_range and not (reading.bounds or reading.rating_columns):
+        return ["--bounds LOW HIGH"]  # A pilot's extremes need not be those of real pulls.
+    if isinstance(rewards, Binary) or (cells and (rewards.low, rewards.high) == (0, 1)):
+        return []
+    return [f"--bounds {_shortest(rewards.low)} {_shortest(rewards.high)}"]
 
 
 def _shortest(number: float) -> str:

@@ -1,19 +1,23 @@
 """What each algorithm would cost on given arms."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
 from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
 from fastbandit.algorithms.racing.staged.algorithm import Racing
-from fastbandit.arms.base import Arms, ArmsInfo, info_of
+from fastbandit.arms.base import Arms, ArmsInfo, KnownArms, info_of
+from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.comparison.bound import bound_if_any
-from fastbandit.comparison.rows import Comparison, Cost, cost_of
-from fastbandit.contract.algorithm import takes_items
+from fastbandit.comparison.fitting import fitted_racing
+from fastbandit.comparison.rows import Comparison, Cost, cost_of, percent
+from fastbandit.contract.algorithm import most_pulls, takes_items
 from fastbandit.engine.batches import worker_count
 from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import Trials
@@ -25,11 +29,12 @@ _ARMS_TO_SIMULATE = 2 * 10**7  # Sets the default number of trials: a few second
 _FEWER_WITH_MANY_ROUNDS = 30
 _MOST_ROUNDS_AT_A_CAPACITY = 10_000
 _MOST_ARMS_FOR_A_ROUND_EACH = 2000
-_CLEARLY_CHEAPER = 0.9
+_FEW_ROUNDS = 40
+_FEWER_FOR_FITTING = 5
 
 
 def compare(
-    arms: Arms,
+    arms: Arms | int,
     *,
     k: int = 1,
     epsilon: float | None = None,
@@ -46,10 +51,13 @@ def compare(
 ) -> list[Cost]:
     """Simulate each algorithm that can keep this guarantee, and list their costs, cheapest first.
 
-    With a `budget` in place of `epsilon` and `delta`, list what it buys, fewest errors first.
+    One row is Racing with its first round fitted to the arms. If no algorithm keeps to the limits,
+    the nearest are listed. With a `budget` in place of `epsilon` and `delta`, list what it buys,
+    fewest errors first.
 
     Args:
         arms: A pilot's data, or a guess. The costs hold as far as the real arms are like these.
+            A number stands for so many binary arms of which nothing is known, and shows the design.
         k: How many arms to choose.
         epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure.
@@ -68,16 +76,15 @@ def compare(
     >>> compare(arms, k=5, epsilon=0.05, delta=0.1, rounds=3, rng=0)[0].name
     'racing'
     """
+    if isinstance(arms, int | np.integer):
+        if not epsilon:
+            raise ValueError("a bare number of arms needs epsilon > 0; otherwise give their means")
+        arms = Bernoulli(np.full(checks.arm_count(arms), 0.5))
     info = info_of(arms, simulated=True)
     capacity = capacity if capacity is None else checks.whole("capacity", capacity, 1)
     if budget is None and epsilon is not None and delta is not None:
         racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
-        checked_inputs(
-            PairwiseRacing(k=k, epsilon=epsilon, delta=delta) if info.item_cells else racing,
-            arms,
-            minimize,
-            simulated=True,
-        )
+        checked_inputs(racing, arms, minimize, simulated=True)
         question = {"k": racing.k, "epsilon": racing.epsilon, "delta": racing.delta}
     elif budget is not None and epsilon is None and delta is None:
         checked_inputs(UniformAllocation(k=k, budget=budget), arms, minimize, simulated=True)
@@ -88,12 +95,12 @@ def compare(
     listed = list(_candidates(question | {"rounds": rounds, "capacity": capacity}, info))
     usual = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000)
     count = usual if trials is None else checks.whole("trials", trials, 1, 10**6)
-    few = count if trials else max(usual // _FEWER_WITH_MANY_ROUNDS, 8)
     play = partial(
         simulate, arms=arms, rng=checks.seed(rng), workers=worker_count(workers), minimize=minimize
     )
+    limits = _Limits(rounds, capacity)
+    few = count if trials else max(usual // _FEWER_WITH_MANY_ROUNDS, 8)
 
-    costs: list[Cost] = []
     notes: list[str] = []
     if not checks.flag("all", all):
         slow = [candidate.name for candidate in listed if candidate.pull_by_pull]
@@ -103,34 +110,37 @@ def compare(
                 f"Not listed, as they need very many rounds: {', '.join(slow)}. Add --all "
                 "(all=True)."
             )
+    are_alike = isinstance(arms, KnownArms) and not info.item_cells and np.ptp(arms.means) == 0
+    rows: list[tuple[Cost, str | None]] = []
     with progress_reporter(progress, "algorithms") as report:
-        for done, (name, parameters, pull_by_pull) in enumerate(listed):
-            report(done, len(listed))
+        report(0, len(listed))
+        if racing is not None and rounds != 1 and k < info.n and not are_alike:
+            fitted = fitted_racing(racing, play, max(count // _FEWER_FOR_FITTING, 8))
+            listed.append(_Candidate("racing", catalogue.parameters_of(fitted), False))
+        for done, candidate in enumerate(listed, start=1):
             try:
-                algorithm = catalogue.build(name, parameters)
-                has_many = pull_by_pull or parameters.get("capacity")
-                most = rounds if pull_by_pull else _MOST_ROUNDS_AT_A_CAPACITY if has_many else None
-                runs = play(
-                    algorithm,
-                    trials=few if has_many else count,
-                    history=not pull_by_pull,
-                    max_rounds=most,
-                )
+                algorithm = catalogue.build(candidate.name, candidate.parameters)
+                runs = _simulated(partial(play, algorithm), candidate, rounds, few, count)
             except ValueError as refusal:
-                if catalogue.CATALOGUE[name].kind is Racing:
+                notes.append(f"Not listed: {candidate.name}, which refuses: {refusal}.")
+                if candidate.name == "racing":
                     raise
-                notes.append(f"Not listed: {name}, which refuses: {refusal}.")
-                continue
-            if fault := _past_a_limit(runs, rounds, capacity):
-                notes.append(f"Not listed: {name}, which {fault}.")
             else:
-                costs.append(cost_of(name, algorithm, runs))
-        report(len(listed), len(listed))
+                share, fault = limits.kept_by(runs)
+                most = most_pulls(algorithm, info.n, info.rewards)
+                rows.append((cost_of(candidate.name, algorithm, runs, most, share), fault))
+            report(done, len(listed))
+    costs = _to_list(rows, notes)
     if racing is not None:
         bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
         if bound is not None:
             notes.insert(0, f"Lower bound: {bound}.")
-        notes[:0] = _remarks(costs, rounds, partial(play, trials=min(count, 200)))
+        notes[:0] = _remarks(costs, rounds, info.n)
+        if are_alike:
+            notes.append(
+                "The means are all equal here, so no arm can be dropped early. Other means cost "
+                "less as a rule."
+            )
     if info.wide_cells and any(cost.pulls_mean > info.wide_cells for cost in costs):
         notes.append(
             f"That is up to {rounded(max(cost.pulls_mean for cost in costs))} pulls, but the table "
@@ -159,53 +169,75 @@ def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[_Candid
         )
         for variant in traits.variants.values() if "budget" in question else [{}]:
             yield _Candidate(name, {**settings, **variant}, slow)
+        if traits.kind is PairwiseRacing and question["rounds"] and question["capacity"]:
+            yield _Candidate(name, {**settings, "fill": True}, slow)
 
 
-def _past_a_limit(runs: Trials, rounds: int | None, capacity: int | None) -> str | None:
-    if rounds is not None and (runs.rounds.max() > rounds or (runs.status == "round_limit").any()):
-        return (
-            f"took more than {rounds:,} rounds"
-            if runs.rounds.max() <= rounds
-            else f"took up to {runs.rounds.max():,} rounds"
-        )
-    widest = (
-        max((round.pulls for trial in runs.history or () for round in trial), default=0)
-        if capacity
-        else 0
-    )
-    if capacity and widest > capacity:
-        return f"asked for {rounded(widest)} pulls in a round"
-    return None
+def _simulated(
+    play: Callable[..., Trials], candidate: _Candidate, rounds: int | None, few: int, many: int
+) -> Trials:
+    """An algorithm gets only a `few` trials if it turns out to take very many rounds."""
+    if candidate.pull_by_pull:
+        return play(trials=few, max_rounds=rounds)
+    if not candidate.parameters.get("capacity"):
+        return play(trials=many, history=True)
+    play = partial(play, history=True, max_rounds=_MOST_ROUNDS_AT_A_CAPACITY)
+    runs = play(trials=few)
+    return play(trials=many) if few < many and runs.rounds.mean() <= _FEW_ROUNDS else runs
 
 
-def _remarks(costs: list[Cost], rounds: int | None, play: Callable[..., Trials]) -> Iterator[str]:
+class _Limits(NamedTuple):
+    rounds: int | None
+    capacity: int | None
+
+    def kept_by(self, runs: Trials) -> tuple[float, str | None]:
+        """The share of the trials that kept to them, and what the others did."""
+        widest = np.zeros(len(runs))
+        if self.capacity and runs.history:
+            widest[:] = [max((it.pulls for it in trial), default=0) for trial in runs.history]
+        was_cut = (runs.status == "round_limit") & (self.rounds is not None)
+        is_late = was_cut | (runs.rounds > (self.rounds or math.inf))
+        is_wide, fault = widest > (self.capacity or math.inf), None
+        if is_late.any():
+            fault = f"took {'more than' if was_cut.any() else 'up to'} {runs.rounds.max():,} rounds"
+        elif is_wide.any():
+            fault = f"asked for {rounded(widest.max())} pulls in a round"
+        return float(np.mean(~is_late & ~is_wide)), fault
+
+
+def _to_list(rows: list[tuple[Cost, str | None]], notes: list[str]) -> list[Cost]:
+    """Those that kept to the limits, or else the nearest. The others get a note."""
+    whole = [cost for cost, _ in rows if cost.round_pulls]  # The others were cut short.
+    costs = [cost for cost, fault in rows if not fault]
+    if not costs:
+        costs = [cost for cost in whole if cost.within_limits] or whole
+        notes.insert(0, "No algorithm kept to the limits in every run. These came nearest.")
+    for cost, fault in rows:
+        if fault and cost not in costs:
+            kept = f", but kept to the limits in {percent(cost.within_limits)} of its runs"
+            notes.append(
+                f"Not listed: {cost.label}, which {fault}{kept * bool(cost.within_limits)}."
+            )
+    return costs
+
+
+def _remarks(costs: list[Cost], rounds: int | None, n: int) -> Iterator[str]:
     for cost in costs:
         if cost.unfinished:
             yield (
-                f"{cost.name} was stopped by a limit in {cost.unfinished:,} of {cost.trials:,} "
+                f"{cost.label} was stopped by a limit in {cost.unfinished:,} of {cost.trials:,} "
                 "trials. If the means at rank k are tied or nearly so, raise epsilon."
             )
-        if rounds and not hasattr(cost.algorithm, "rounds"):
-            yield f"{cost.name} kept to the round limit here, but does not promise to."
-        if isinstance(cost.algorithm, Racing) and not cost.unfinished:
-            yield from _cheaper_racing(cost.algorithm, cost.pulls_mean, play)
-
-
-def _cheaper_racing(racing: Racing, pulls: float, play: Callable[..., Trials]) -> Iterator[str]:
-    """Racing's grid is fixed beforehand, so a nearby setting may suit these arms much better."""
-    changes: list[tuple[str, float, str]] = []
-    if racing.epsilon:
-        changes.append(("epsilon", racing.epsilon / 2, "the stricter"))
-    if racing.rounds and racing.rounds > 1:
-        changes.append(("rounds", racing.rounds - 1, "only"))
-    for name, value, kind in changes:
-        try:
-            other = play(replace(racing, **{name: value})).pulls.mean()  # type: ignore[arg-type]
-        except ValueError:  # These rewards allow no such epsilon.
+        if rounds and cost.within_limits == 1 and not hasattr(cost.algorithm, "rounds"):
+            yield f"{cost.label} kept to the round limit here, but does not promise to."
+        if not (isinstance(cost.algorithm, Racing) and cost.round_pulls):
             continue
-        if other < _CLEARLY_CHEAPER * pulls:
-            setting = f"{value} round(s)" if name == "rounds" else f"epsilon {value:g}"
+        if cost.algorithm.schedule:
+            yield f"{cost.label} has its first round fitted to these arms, on other trials."
+        elif cost.pulls_most:
+            each = cost.round_pulls[0] / n
             yield (
-                f"racing is cheaper with {kind} {setting}: {rounded(other)} pulls, "
-                f"{pulls / other:.1f} times fewer."
+                f"racing's first round pulls each arm {math.ceil(each):,} time(s)"
+                f"{'' if each.is_integer() else ' on average'}, and no run takes more than "
+                f"{cost.pulls_most:,} pulls, whatever the means."
             )

@@ -1,7 +1,10 @@
 """A comparison's rows, and how they print."""
 
+import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import zip_longest
 from statistics import fmean
 
@@ -11,6 +14,7 @@ from fastbandit.reporting.text import aligned, rounded
 
 _ROUNDS_SHOWN = 4
 _PAGE_WIDTH = 100
+_TEXT_COLUMNS = {"algorithm", "95% interval", "rounds", "guarantee", "pulls by round"}
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,28 @@ class Cost:
     error_interval: tuple[float, float]
     """Clopper-Pearson's, at 95%."""
     regret_mean: float
+    pulls_most: int | None
+    """No run takes more, whatever the means. It is None if no such bound is known."""
+    within_limits: float
+    """The share of the trials that kept to the limits on rounds and on their size."""
+
+    @property
+    def label(self) -> str:
+        """The name, with the flag that tells this row from another of the same algorithm."""
+        flags = [f"--{it}" for it in ("pooled", "fill") if getattr(self.algorithm, it, False)]
+        if schedule := getattr(self.algorithm, "schedule", None):
+            flags.append(f"--schedule {','.join(map(str, schedule))}")
+        return " ".join([self.name, *flags])
 
 
-def cost_of(name: str, algorithm: Algorithm, runs: Trials) -> Cost:
+def percent(share: float) -> str:
+    """Rounded down, so that only all is 100%."""
+    return f"{math.floor(100 * share + 1e-9)}%" if not 0 < share < 0.01 else "under 1%"
+
+
+def cost_of(
+    name: str, algorithm: Algorithm, runs: Trials, pulls_most: int | None, within_limits: float
+) -> Cost:
     """The row for a simulation."""
     summary = runs.summary()
     summary["error_interval"] = tuple(summary["error_interval"])
@@ -45,6 +68,8 @@ def cost_of(name: str, algorithm: Algorithm, runs: Trials) -> Cost:
     return Cost(
         name=name,
         algorithm=algorithm,
+        pulls_most=pulls_most,
+        within_limits=within_limits,
         round_pulls=tuple(fmean(r.pulls for r in records if r) for records in by_round),
         **{key: summary[key] for key in Cost.__dataclass_fields__ if key in summary},
     )
@@ -69,47 +94,47 @@ class Comparison(list[Cost]):
             self.sort(key=lambda cost: (cost.error_rate, cost.regret_mean))
         else:
             self.sort(key=lambda cost: (cost.unfinished > 0, cost.pulls_mean))
+        self.sort(key=lambda cost: -cost.within_limits)
 
-    def __repr__(self) -> str:
-        promises = (
-            [] if self._for_a_budget else list(dict.fromkeys(cost.guarantee for cost in self))
-        )
-        notes = [f"[{at}] {promise}" for at, promise in enumerate(promises, start=1)] + self._notes
+    def _promises(self) -> list[str]:
+        return [] if self._for_a_budget else list(dict.fromkeys(cost.guarantee for cost in self))
+
+    def _all_notes(self) -> list[str]:
+        notes = [f"[{at}] {promise}" for at, promise in enumerate(self._promises(), start=1)]
+        notes += [f"The whole table has {self._cells:,} cells."] if self._cells else []
+        notes += self._notes
         if self:
             fewest, most = (pick(cost.trials for cost in self) for pick in (min, max))
             runs = (f"{fewest:,} to " if fewest < most else "") + f"{most:,}"
             notes.append(f"From {runs} simulated runs of each, with seed {self[0].seed}.")
-        rows, right = self._errors() if self._for_a_budget else self._pulls(promises)
+        return notes
+
+    def _rows(self) -> tuple[list[list[str]], list[int]]:
+        """The header and the rows, and which columns are numbers."""
+        columns: dict[str, Callable[[Cost], str]] = {"algorithm": lambda it: it.label}
+        if any(cost.within_limits < 1 for cost in self):
+            columns["within limits"] = lambda it: percent(it.within_limits)
         if self._cells:
-            shares = [f"{100 * cost.pulls_mean / self._cells:.3g}%" for cost in self]
-            rows = [
-                [row[0], share, *row[1:]]
-                for row, share in zip(rows, ["of the table", *shares], strict=True)
-            ]
-            right = [1, *(at + 1 for at in right)]
-            notes.insert(len(promises), f"The whole table has {self._cells:,} cells.")
-        wrapped = [textwrap.fill(note, _PAGE_WIDTH, subsequent_indent="    ") for note in notes]
-        return "\n".join([aligned(rows, right), "", *wrapped])
+            columns["of the table"] = lambda it: f"{100 * it.pulls_mean / self._cells:.3g}%"
+        if self._for_a_budget:
+            columns["error rate"] = lambda it: f"{it.error_rate:.3g}"
+            columns["95% interval"] = lambda it: "{:.2g} to {:.2g}".format(*it.error_interval)
+            columns["mean regret"] = lambda it: f"{it.regret_mean:.3g}"
+            columns |= {"mean pulls": lambda it: rounded(it.pulls_mean), "rounds": _rounds_of}
+        else:
+            columns["mean pulls"] = lambda it: rounded(it.pulls_mean)
+            columns["95% within"] = lambda it: rounded(it.pulls_p95)
+            columns["rounds"] = _rounds_of
+            columns["guarantee"] = lambda it: f"[{self._promises().index(it.guarantee) + 1}]"
+            columns["pulls by round"] = _pulls_by_round
+        rows = [list(columns), *([cell(cost) for cell in columns.values()] for cost in self)]
+        return rows, [at for at, name in enumerate(columns) if name not in _TEXT_COLUMNS]
 
-    def _pulls(self, promises: list[str]) -> tuple[list[list[str]], list[int]]:
-        rows = [["algorithm", "mean pulls", "95% within", "rounds", "guarantee", "pulls by round"]]
-        for cost in self:
-            shown = [rounded(pulls) for pulls in cost.round_pulls[:_ROUNDS_SHOWN]]
-            by_round = " + ".join(
-                shown + (["..."] if len(cost.round_pulls) > _ROUNDS_SHOWN else [])
-            )
-            promise = f"[{promises.index(cost.guarantee) + 1}]"
-            pulls = rounded(cost.pulls_mean), rounded(cost.pulls_p95)
-            rows.append([cost.name, *pulls, _rounds_of(cost), promise, by_round or "pull by pull"])
-        return rows, [1, 2]
+    def __repr__(self) -> str:
+        fill = partial(textwrap.fill, width=_PAGE_WIDTH, subsequent_indent="    ")
+        return "\n".join([aligned(*self._rows()), "", *map(fill, self._all_notes())])
 
-    def _errors(self) -> tuple[list[list[str]], list[int]]:
-        rows = [["algorithm", "error rate", "95% interval", "mean regret", "mean pulls", "rounds"]]
-        for cost in self:
-            low, high = cost.error_interval
-            rows.append([
-                cost.name + (" --pooled" if getattr(cost.algorithm, "pooled", False) else ''),
-                f"{cost.error_rate:.3g}", f"{low:.2g} to {high:.2g}", f"{cost.regret_mean:.3g}",
-                rounded(cost.pulls_mean), _rounds_of(cost),
-            ])  # fmt: skip
-        return rows, [1, 3, 4]
+
+def _pulls_by_round(cost: Cost) -> str:
+    shown = [rounded(pulls) for pulls in cost.round_pulls[:_ROUNDS_SHOWN]]
+    return " + ".join(shown + ["..."] * (len(cost.round_pulls) > _ROUNDS_SHOWN)) or "pull by pull"

@@ -11,6 +11,7 @@ from fastbandit.contract import guarantees
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.play import MOST_TRIALS_IN_PYTHON, Trial, play_trials
 from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
@@ -82,13 +83,13 @@ class Algorithm:
         if rewards.items is not None and not self._takes_shared_items:
             raise ValueError(
                 f"{type(self).__name__} needs independent pulls, but these arms share their items. "
-                "Use PairwiseRacing or, for a fixed budget, SequentialHalving, SuccessiveRejects "
-                "or UniformAllocation"
+                "Use PairwiseRacing, Racing or, for a fixed budget, SequentialHalving, "
+                "SuccessiveRejects or UniformAllocation"
             )
         self._check_against(n, rewards)
         promise = self.guarantee + ("" if self.guarantee == NO_GUARANTEE else rewards.proviso)
         goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, promise)
-        goal = goal._replace(needs_scale=self._needs_scale)
+        goal = goal._replace(needs_scale=self._needs_scale, on_items=rewards.items is not None)
         procedure = self._procedure(goal, compiled)
         return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
 
@@ -116,6 +117,11 @@ class Algorithm:
     def _resolved(self, n: int, rewards: RewardModel) -> Self:  # noqa: ARG002
         """An equivalent algorithm that leaves nothing to a default that may be retuned."""
         return self
+
+    def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:  # noqa: ARG002
+        """A hard bound on a run's pulls, if there is one."""
+        cells = None if rewards.items in {None, ENDLESS} else n * int(rewards.items or 0)
+        return 0 if self.k == n else cells
 
     def _store(self, **checked: object) -> None:
         """Replace fields of a frozen dataclass with their checked values, as it is made."""
@@ -204,6 +210,13 @@ def prepared(algorithm: object, n: int, rewards: RewardModel, compiled: bool = F
 def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:
     """A checked algorithm with its defaults spelled out, so that they can be stored."""
     return algorithm._resolved(n, rewards)  # noqa: SLF001
+
+
+def most_pulls(
+    algorithm: Algorithm, n: int, rewards: RewardModel, has_earlier_data: bool = False
+) -> int | None:
+    """A hard bound on the pulls of a checked algorithm's run, if there is one."""
+    return algorithm._most_pulls(n, rewards, has_earlier_data)  # noqa: SLF001
 
 
 def takes_items(kind: type[Algorithm]) -> bool:

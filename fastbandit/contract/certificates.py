@@ -14,6 +14,8 @@ class Certificate:
     """If so, pulls that were told after their round had closed come as a second answer."""
     shows_beaten = False
     """Whether the algorithm says how near each arm is to being beaten."""
+    drops_for_good = False
+    """Whether it takes any pulls, and yet an arm that has left cannot come back."""
     withdrawal_proviso = ", provided that no withdrawal depended on rewards"
 
     def own_bounds(
@@ -47,5 +49,15 @@ class _WithinRounds(Certificate):
         return guarantees.under_drift(*question)
 
 
-AS_ASKED, ON_INTERVALS, WITHIN_ROUNDS = Certificate(), _OnIntervals(), _WithinRounds()
-CERTIFICATES = {kind.name: kind for kind in (AS_ASKED, ON_INTERVALS, WITHIN_ROUNDS)}
+class _InStages(Certificate):
+    """It compares arms only within a round, and its last round has the last word."""
+
+    name, sets_late_pulls_apart, drops_for_good = "stages", True, True
+
+    def if_unsteady(self, question: guarantees.Question) -> str:
+        return guarantees.in_the_last_round(*question)
+
+
+AS_ASKED, ON_INTERVALS = Certificate(), _OnIntervals()
+WITHIN_ROUNDS, IN_STAGES = _WithinRounds(), _InStages()
+CERTIFICATES = {kind.name: kind for kind in (AS_ASKED, ON_INTERVALS, WITHIN_ROUNDS, IN_STAGES)}

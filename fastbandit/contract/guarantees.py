@@ -1,5 +1,6 @@
 """The promises that algorithms make, and the checks of the parameters that they share."""
 
+from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
 from fastbandit import checks
@@ -31,6 +32,11 @@ def checked_delta(delta: object, below_a_quarter: bool = False) -> float:
     return checks.real("delta", chance, 1e-100, 1, "[)")  # Leaves room to divide it further.
 
 
+def rounded_up(epsilon: float) -> float:
+    """To the three figures that a promise shows."""
+    return float(Context(3, ROUND_CEILING).create_decimal(repr(float(epsilon))))
+
+
 def _likely(delta: float, claim: str) -> str:
     confidence = f"{1 - delta:.12g}" if delta >= 1e-6 else f"1 - {delta:g}"
     return f"With probability at least {confidence}, {claim}."
@@ -57,6 +63,12 @@ def under_drift(k: int, epsilon: float, delta: float) -> str:
         f"no chosen arm was more than {epsilon:g} behind {best} in every round, provided that the "
         "arms kept their order. In some rounds it may have been further behind",
     )
+
+
+def in_the_last_round(k: int, epsilon: float, delta: float) -> str:
+    """What is left of `by_rank` if means change between rounds, for a race in stages."""
+    promise = by_rank(k, epsilon, delta, "the arms kept their order from round to round")
+    return promise + (" The means are those of the last round." if epsilon else "")
 
 
 def near_the_kth(k: int, epsilon: float, delta: float) -> str:

@@ -29,14 +29,27 @@ class RoundRecord(NamedTuple):
     """Its pulls in all."""
 
 
+@dataclass(frozen=True, eq=False)
+class Weakened(Scores):
+    """A real run's answer, if its rounds have earned less than the algorithm set out to promise."""
+
+    epsilon: float
+    guarantee: str
+
+    @staticmethod
+    def of(chosen: Scores, epsilon: float, guarantee: str) -> "Weakened":
+        """These arms, with that promise."""
+        return Weakened(**vars(chosen), epsilon=epsilon, guarantee=guarantee)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcomes:
     """Every field has a row for each trial, or is None if it is not kept."""
 
     selected: Ids
     """(trials, k) distinct indices, best estimate first."""
-    estimates: Floats | None
-    """(trials, k) the means that they were chosen on. A simulation does not keep them."""
+    estimates: Floats
+    """(trials, k) the means that they were chosen on."""
     pulls: Counts
     rounds: Counts
     status_codes: NDArray[np.uint8]
@@ -47,6 +60,7 @@ class Outcomes:
     """(trials, n) each arm's pulls, if they were asked for."""
     selected_at: Ids | None = field(default=None, kw_only=True)
     """(trials, checkpoints, k) the answer at each checkpoint. A simulation keeps only grades."""
+    weakened: Weakened | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +70,8 @@ class Batch:
     everyone: ArmSets
     rewards: RewardModel
     streams: Words
+    is_real: bool = False
+    """Whether it is a single trial on real arms, whose means may change between rounds."""
     is_live: bool = False
     """Whether it is an experiment's single trial, from which arms may be withdrawn."""
     rounds_played: int = 0
@@ -108,6 +124,7 @@ class Goal(NamedTuple):
     """If it has no end of its own, what to tell a user who has set no limit."""
     needs_scale: bool = True
     """Whether it takes the rewards' sds from their model, so that a batch must share them."""
+    on_items: bool = False
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,6 @@ def play_graded(
     goal, checkpoints = procedure.goal, options.limits.checkpoints
     trials = Trials(
         selected=np.empty((total, goal.k), dtype=np.int32),
-        estimates=None,
         pulls=np.empty(total, dtype=np.int64),
         rounds=np.empty(total, dtype=np.int64),
         status_codes=np.empty(total, dtype=np.uint8),
@@ -114,7 +113,7 @@ def play_graded(
             if selected is not None and regret is not None and correct is not None:
                 regret[rows], correct[rows] = grade(goal, rewards.span, selected, *known[1:])
         for name, part in vars(outcomes).items():
-            if (whole := getattr(trials, name)) is not None:
+            if (whole := getattr(trials, name, None)) is not None:
                 whole[rows] = part
 
     play_all(driver, total, workers, play, report)

@@ -24,7 +24,7 @@ from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
-from fastbandit.statistics.rewards import RewardModel, SubGaussian
+from fastbandit.statistics.rewards import Normal, RewardModel
 
 # A batch should spread Python's overhead thinly, yet keep its arrays in the processor's cache.
 _ENTRIES_A_BATCH = 1 << 20
@@ -105,8 +105,9 @@ class Driver(ABC):
         source = self.inputs.arms.source(streams, self._resources)
         rewards = self.inputs.rewards
         if self._has_own_scale:
-            rewards = SubGaussian(sd=source.law().sds, minimize=rewards.minimize)
-        return self._play(Batch(everyone, rewards, streams), source), source.means
+            rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
+        batch = Batch(everyone, rewards, streams, is_real=not self.inputs.arms.simulated)
+        return self._play(batch, source), source.means
 
     @abstractmethod
     def _play(self, batch: Batch, source: Source) -> Outcomes: ...

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.procedures import Outcomes, RoundRecord
 from fastbandit.kernels.runtime.compiler import load_module
-from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
 from fastbandit.reporting.text import json_ready
 
@@ -33,7 +34,7 @@ class Result:
     seed: int
     """Pass it as `rng` to repeat the run."""
     guarantee: str
-    """The algorithm's guarantee if the run finished, else "none"."""
+    """What the run has earned, which as a rule is the algorithm's guarantee, or else "none"."""
     table: dict[str, Array] | None = field(default=None, repr=False)
     """For a live experiment, its last `Progress.table`. On shared items, columns name and pulls."""
 
@@ -47,7 +48,7 @@ def only_result(
 ) -> Result:
     """The result of a batch of one."""
     selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status_codes[0]]
-    assert outcome.estimates is not None
+    guarantee = guarantee if outcome.weakened is None else outcome.weakened.guarantee
     table = None
     if outcome.allocation is not None:
         (pulls,) = outcome.allocation
@@ -79,9 +80,19 @@ def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trials(Outcomes):
+class Trials:
     """Many runs, graded against the true means. Every array has a row for each trial."""
 
+    selected: Ids
+    """(trials, k) distinct indices, best estimate first."""
+    pulls: Counts
+    rounds: Counts
+    status_codes: NDArray[np.uint8]
+    """Each trial's `status` as a number, which is 0 if it finished."""
+    history: list[tuple[RoundRecord, ...]] | None
+    """Each trial's rounds, if they were asked for."""
+    allocation: Counts | None
+    """(trials, n) each arm's pulls, if they were asked for."""
     regret: Floats
     """The largest shortfall of the i-th best chosen mean against the i-th best mean."""
     correct: Flags

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.contract.procedures import Batch, Outcomes, RoundProcedure, RoundRecord
+from fastbandit.contract.procedures import Batch, Outcomes, RoundProcedure, RoundRecord, Weakened
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUS_CODES, Limits, Status
 from fastbandit.protocol.rounds import Answer, RoundRequest, SeededRequest, Sweep
@@ -151,6 +151,7 @@ class RoundRunner:
             None if self._costs is None else _history(self._costs, self._pulls.size),
             None if self._table is None else self._table.allocation(),
             selected_at=self._answers.with_final(self._chosen) if self._answers else None,
+            weakened=self._chosen if isinstance(self._chosen, Weakened) else None,
         )  # fmt: skip
 
     def answer(self, answers: Sequence[Answer] | None) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
@@ -123,7 +122,7 @@ class Assessment:
     """All pulls count here, those of the open round too."""
 
     def __init__(self, facts: Facts, arm_list: ArmList) -> None:
-        self._facts, self._roster, self._terms = facts, arm_list, facts.outcome.terms
+        self._facts, self._arm_list, self._terms = facts, arm_list, facts.outcome.terms
         n, self._rewards = facts.settings.n, facts.settings.rewards
         self.delta = self._terms.delta or _USUAL_DELTA
         self._everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
@@ -197,7 +196,7 @@ class Assessment:
             return None
         round, arm = self._unsteady
         return (
-            f"The rewards of {self._roster.call(arm)} up to round {round} contradict its earlier "
+            f"The rewards of {self._arm_list.call(arm)} up to round {round} contradict its earlier "
             "ones, so the arms are not steady. The intervals are withheld, and so is any "
             "guarantee that assumes steady arms."
         )
@@ -207,7 +206,7 @@ class Assessment:
         widest = self._rewards.span if math.isfinite(self._rewards.worst) else math.inf
         if self.certified_epsilon >= widest:
             return NO_GUARANTEE
-        epsilon = float(Context(3, ROUND_CEILING).create_decimal(repr(self.certified_epsilon)))
+        epsilon = guarantees.rounded_up(self.certified_epsilon)
         promise = guarantees.by_rank(self._terms.k, epsilon, self.delta)
         return self._with_provisos(promise + self._rewards.proviso)
 
@@ -217,7 +216,7 @@ class Assessment:
         if self._facts.withdrawn.any():
             promise += f" Withdrawn arms do not count{on_withdrawals}."
         if self._facts.off_plan:
-            promise += f" {off_plan_sentence(self._roster, *self._facts.off_plan)}"
+            promise += f" {off_plan_sentence(self._arm_list, *self._facts.off_plan)}"
         return promise
 
     def _guarantee(self, status: Status | None) -> str:
@@ -243,7 +242,7 @@ class Assessment:
         )
 
     def _table(self) -> dict[str, Array]:
-        facts, names, earlier = self._facts, self._roster.names, self._facts.settings.earlier
+        facts, names, earlier = self._facts, self._arm_list.names, self._facts.settings.earlier
         states = self._in_play.astype(np.int8)
         states[self.best] = _CHOSEN if facts.done else _LEADING
         states[facts.withdrawn] = _WITHDRAWN
@@ -276,8 +275,8 @@ class Assessment:
             round_pulls=0 if done else exact_sum(facts.wanted()),
             owed=0 if done else exact_sum(facts.owed()),
             arms_in_play=int(self._in_play.sum()),
-            best=self._roster.given_out(self.best),
-            best_names=self._roster.names_of(self.best),
+            best=self._arm_list.given_out(self.best),
+            best_names=self._arm_list.names_of(self.best),
             estimates=self.estimates,
             labels=() if done else tuple(facts.labels),
             guarantee=facts.result.about["guarantee"] if facts.result else self._guarantee(None),
@@ -297,7 +296,7 @@ class Assessment:
             history.append(RoundRecord(last.arms.size, last.pulls))
         return Result(
             selected=self.best,
-            names=self._roster.names_of(self.best),
+            names=self._arm_list.names_of(self.best),
             estimates=self.estimates,
             pulls=facts.pulls,
             rounds=len(history),

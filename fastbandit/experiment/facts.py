@@ -313,5 +313,8 @@ class Facts:
         )
 
     def _may_have_beaten_others(self, arms: Counts) -> bool:
-        terms = self.outcome.terms
-        return not terms.takes_any_pulls and bool(terms.opaque or self.outcome.in_play[arms].any())
+        terms, in_play = self.outcome.terms, self.outcome.in_play
+        any_has_left = bool(self.history) and not (in_play | self.withdrawn).all()
+        if terms.takes_any_pulls and not (terms.certificate.drops_for_good and any_has_left):
+            return False
+        return bool(terms.opaque or in_play[arms].any())

@@ -62,6 +62,7 @@ class Experiment:
         rng: checks.Rng = None,
         bounds: tuple[float, float] | EllipsisType | None = ...,
         sd: ArrayLike | None = None,
+        normal: bool = False,
         minimize: bool = False,
         earlier: tuple[Any, Any] | None = None,
         items: Any = None,
@@ -77,9 +78,11 @@ class Experiment:
                 pull is a success or a failure. Rewards on `items` are from 0 to 1 by default.
             sd: In place of `bounds`, for normal or sub-Gaussian rewards: the standard deviation
                 of one pull, as one number or one for each arm.
+            normal: With `sd`: the rewards are normal, and have just that sd. `Racing` then takes
+                about half the pulls. If they are not, its guarantee may be false.
             minimize: Whether the lowest means are the best.
-            earlier: For `PairwiseRacing` and `AnytimeRacing`: each arm's pulls and sum of rewards
-                from before. They steer the pulls, and are never evidence.
+            earlier: For the racing algorithms: each arm's pulls and sum of rewards from
+                before. They steer the pulls, and are never evidence.
             items: The items that all arms are to be scored on: distinct texts or whole numbers, or
                 how many there are. Results are then told for each arm and item.
         """
@@ -92,6 +95,7 @@ class Experiment:
             arm_list.n,
             bounds=None if bounds is ... else bounds,
             sd=sd,
+            normal=normal,
             minimize=minimize,
             items=listed.count if listed else None,
         )
@@ -151,7 +155,7 @@ class Experiment:
             round: The round that they belong to. A table goes to its own, or else to the open one.
             arms: Indices, or names.
             pulls: How often each was pulled. More than was asked for is fine, provided that the
-                count did not depend on the rewards. `AnytimeRacing` and `PairwiseRacing` take any.
+                count did not depend on the rewards. The racing algorithms take any.
             sums: The sum of each one's rewards. A dict or a pandas Series, here or as `pulls`, is
                 matched to the arms by its labels.
             label: Makes a retry safe: told again with the same content, it changes nothing.

@@ -30,11 +30,13 @@ from fastbandit.experiment.player import (
 )
 from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, Told, fingerprint
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.kernels.statistics.divergences import kl_upper
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.protocol.sets import UNKNOWN
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.statistics.rewards import Bounded
 
 _FIRST_WITH_RECORDS = 3
 _KEPT_TABLES, _NEW_TABLES = TABLES[:5], TABLES[5:]
@@ -86,7 +88,7 @@ def _rewrite(store: Store, old_tables: list[str], given: Algorithm | None) -> No
     for table in old_tables:
         store.execute(f"DROP TABLE {table}")
     if algorithm is not None:
-        recover(store, facts, algorithm)
+        recover(facts, algorithm)
 
 
 def _events(store: Store) -> Iterator[tuple[int, str, Counts]]:
@@ -102,9 +104,16 @@ def _of_round(store: Store, table: str, round: int, *names: str) -> dict[str, Ar
     return None if row is None else store.decoded(round, row, *names)
 
 
+def _is_racing(settings: Settings) -> bool:
+    """In those formats, Racing kept an interval for each arm, and insisted on its requests."""
+    return bool(settings.algorithm["name"] == "racing")
+
+
 def _terms(settings: Settings, algorithm: Algorithm | None) -> Terms:
     if algorithm is not None:
-        return Player(algorithm, settings).terms
+        terms = Player(algorithm, settings).terms
+        as_asked = terms._replace(takes_any_pulls=False, certificate=AS_ASKED)
+        return as_asked if _is_racing(settings) else terms
     k, delta = (settings.algorithm["parameters"].get(name) for name in ("k", "delta"))
     k = k if isinstance(k, int) else 1
     return Terms(k, 0.0, chance_or_none(delta), NO_GUARANTEE, True, False, AS_ASKED)
@@ -152,6 +161,8 @@ def _copy_rounds(
 
 def _in_play_after(facts: Facts, algorithm: Algorithm, rounds: int) -> Array:
     """Whether a withdrawn arm was in play decides the promise. In doubt, all were."""
+    if _is_racing(facts.settings):  # Besides the arms that it pulled, it kept its leaders.
+        return np.isin(np.arange(facts.settings.n), _best_so_far(facts, algorithm.k)["best"])
     player = Player(algorithm, facts.settings)
     if player.catch_up(facts, same_pulls=False) is None and player.rounds == rounds:
         return player.outcome().in_play
@@ -172,16 +183,16 @@ def is_incomplete(facts: Facts) -> bool:
     return facts.result is None and bool(facts.done or lacks_its_best)
 
 
-def recover(store: Store, facts: Facts, algorithm: Algorithm) -> None:
+def recover(facts: Facts, algorithm: Algorithm) -> None:
     """Store the last outcome and any result, unless the algorithm has changed too much."""
     facts.catch_up()
     if facts.result is not None:
         return
     settings, was = facts.settings, facts.outcome
     player = Player(algorithm, settings, facts.round)
-    outcome = was._replace(terms=player.terms)
-    if settings.algorithm["name"] in _RULES and facts.history:
-        outcome = outcome._replace(**_best_of_a_rule(store, facts, player.terms.k))
+    outcome = was._replace(terms=_terms(settings, algorithm))
+    if (settings.algorithm["name"] in _RULES and facts.history) or _is_racing(settings):
+        outcome = outcome._replace(**_best_so_far(facts, algorithm.k)) if facts.history else outcome
     elif not player.terms.takes_any_pulls:
         if player.catch_up(facts, same_pulls=False) is not None:
             return
@@ -189,26 +200,34 @@ def recover(store: Store, facts: Facts, algorithm: Algorithm) -> None:
         outcome = now._replace(arms=was.arms, pulls=was.pulls, status=now.status or was.status)
     elif not was.status:
         return  # Its leaders come from the totals.
-    outcome.store(store)
+    outcome.store(facts.store)
     facts.catch_up()
     if outcome.status is not None:
         _OldAssessment(facts, ArmList(settings.n, None)).store_result(Status(outcome.status))
         facts.catch_up()
 
 
-def _best_of_a_rule(store: Store, facts: Facts, k: int) -> dict[str, Any]:
-    """The built-in rules chose the best means, after the arms that KL-Racing had accepted."""
+def _best_so_far(facts: Facts, k: int) -> dict[str, Any]:
+    """The built-in rules chose the best means, after the arms that KL-Racing had accepted.
+
+    Racing chose the highest lower bounds.
+    """
     settings, heard = facts.settings, Totals.zeros(facts.settings.n)
     rewards, fates = settings.rewards, np.zeros(settings.n)
+    intervals = np.repeat([[-np.inf], [np.inf]], settings.n, axis=1)
     answer: Floats | None = None
     asked: dict[str, Any] = {"arms": NO_ARMS}
-    for _, about, arrays in store.records():
+    for _, about, arrays in facts.store.records():
         if about["kind"] == "answer":
             answer = arrays["sums"]
         elif about["kind"] == "round":
             sums = np.nan_to_num(arrays["sums"] if answer is None else answer)
             heard.add_at(asked["arms"], Totals(asked["pulls"], rewards.sign * sums))
             answer = None
+            if _is_racing(settings):
+                pulled = asked["arms"]
+                new = _racings_bounds(settings, k, heard.take(pulled))
+                intervals[:, pulled] = np.clip(new, *intervals[:, pulled])
         elif about["kind"] == "outcome":
             if settings.algorithm["name"] == "kl-racing" and arrays["arms"].size:
                 for arm in np.setdiff1d(asked["arms"], arrays["arms"]):  # The best, or the worst.
@@ -216,13 +235,27 @@ def _best_of_a_rule(store: Store, facts: Facts, k: int) -> dict[str, Any]:
                     fates[arm] = np.inf if is_best else -np.inf
             asked = arrays
     means = heard.means(UNKNOWN)
-    scores = np.where(facts.withdrawn | facts.dropped, UNKNOWN, np.where(fates, fates, means))
+    scores = intervals[0] if _is_racing(settings) else np.where(fates, fates, means)
+    scores = np.where(facts.withdrawn | facts.dropped, UNKNOWN, scores)
     batch = single_batch(settings.n, rewards, settings.seed)
     ties = substreams(batch.streams, Purpose.TIES)
     chosen = batch.everyone.scored(scores, ties).top(k)
     order = substreams(batch.streams, Purpose.ORDER)
     (best,), (estimates,) = chosen.with_values(means[chosen.column]).ranked(order)
     return {"best": best, "estimates": rewards.sign * estimates}
+
+
+def _racings_bounds(settings: Settings, k: int, turned: Totals) -> Floats:
+    """Lower and upper bounds in standard units, with the share of delta that each step had."""
+    given, rewards = settings.algorithm["parameters"], settings.rewards
+    step = np.searchsorted(given["schedule"], turned.pulls) + 1
+    share = given["delta"] / (given["rounds"] or step * (step + 1))
+    below, above = (np.log(2 * arms / share) / turned.pulls for arms in (settings.n, k))
+    means = rewards.standard_sums(turned.pulls, rewards.sign * turned.sums) / turned.pulls
+    if not isinstance(rewards, Bounded):
+        return np.array([means - np.sqrt(below / 2), means + np.sqrt(above / 2)])
+    means, upper = np.clip(means - rewards.standard_worst, 0, 1), np.vectorize(kl_upper)
+    return np.array([1 - upper(1 - means, below), upper(means, above)])
 
 
 class _OldAssessment(Assessment):

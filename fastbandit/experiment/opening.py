@@ -45,7 +45,7 @@ def create_file(
     player = file_type.player_type(algorithm, settings)
     if earlier is not None and algorithm.k < n and not player.terms.takes_any_pulls:
         raise ValueError(
-            f"{name_of(algorithm)} takes no earlier data here: only AnytimeRacing and "
+            f"{name_of(algorithm)} takes no earlier data here: only Racing, AnytimeRacing and "
             "PairwiseRacing do, and not on items"
         )
     file = file_type(Store.create(path), settings, arm_list.names, algorithm)
@@ -76,5 +76,5 @@ def open_file(
         can_recover = algorithm and migration.is_incomplete(facts) and not store.is_read_only
     if algorithm and can_recover:
         with file.facts(write=True) as facts:
-            migration.recover(store, facts, algorithm)
+            migration.recover(facts, algorithm)
     return file

@@ -1,5 +1,6 @@
 """An experiment's algorithm in play. Only going on to another round needs it."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -85,7 +86,7 @@ class Player:
         self._places: Counts | None = None
         batch = single_batch(settings.n, settings.rewards, settings.seed)
         self._batch = replace(
-            batch, is_live=True, rounds_played=rounds_played, earlier=settings.earlier
+            batch, is_real=True, is_live=True, rounds_played=rounds_played, earlier=settings.earlier
         )
         self._runner = RoundRunner(procedure, self._batch, Limits())
         self._asked = self._next_request()
@@ -155,9 +156,12 @@ class Player:
         runner, asked = self._runner, self._asked
         if asked is None:
             end, nobody = runner.outcomes(), np.zeros(self.settings.n, dtype=bool)
-            assert end.estimates is not None
+            terms = self.terms
+            if (weak := end.weakened) is not None:
+                epsilon = weak.epsilon if weak.epsilon < math.inf else terms.epsilon
+                terms = terms._replace(epsilon=epsilon, guarantee=weak.guarantee)
             status, chosen = STATUSES[end.status_codes[0]], (end.selected[0], end.estimates[0])
-            return Outcome(self.terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
+            return Outcome(terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
         has_heard = self.rounds > self._rounds_skipped
         (best,), (estimates,) = runner.best_so_far() if has_heard else ([NO_ARMS], [NO_MEANS])
         return Outcome(

@@ -205,15 +205,15 @@ class SubGaussian(RewardModel):
     sd: Floats
     """One number for all arms, or one for each."""
 
-    @staticmethod
-    def checked(sd: object, n: int) -> "SubGaussian":
+    @classmethod
+    def checked(cls, sd: object, n: int) -> Self:
         """The model for a user's `sd`."""
         sds = checks.reals("sd", sd, 1 / LARGEST_REWARD, LARGEST_REWARD, dimensions=None)
         if sds.shape not in {(), (n,)}:
             raise ValueError(
                 f"sd must be one number or one for each of {n:,} arms, got shape {sds.shape}"
             )
-        return SubGaussian(sd=sds.reshape(-1))
+        return cls(sd=sds.reshape(-1))
 
     @cached_property
     def span(self) -> float:
@@ -228,6 +228,15 @@ class SubGaussian(RewardModel):
         """The arguments of `reward_model` that give this one, as JSON values."""
         sd = self.sd.tolist()
         return {"sd": sd[0] if len(sd) == 1 else sd, "minimize": self.minimize}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Normal(SubGaussian):
+    """Each arm's rewards are normal, and have just that `sd`."""
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `reward_model` that give this one, as JSON values."""
+        return super().arguments() | {"normal": True}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -262,10 +271,13 @@ def reward_model(
     *,
     bounds: object = None,
     sd: object = None,
+    normal: object = False,
     minimize: object = False,
     items: float | None = None,
 ) -> RewardModel:
     """The model for a user's arguments. Without `bounds`, `sd` or `items`, rewards are binary."""
+    if checks.flag("normal", normal) and sd is None:
+        raise ValueError("normal needs sd: the standard deviation of one pull")
     if sd is not None:
         if items is not None:
             raise ValueError("rewards on a set of items need bounds, and take no sd")
@@ -273,7 +285,7 @@ def reward_model(
             raise ValueError(
                 f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}"
             )
-        return SubGaussian.checked(sd, n).directed(minimize)
+        return (Normal if normal else SubGaussian).checked(sd, n).directed(minimize)
     if bounds is None and items is None:
         return BINARY.directed(minimize)
     ends = checks.reals(

@@ -101,29 +101,6 @@ def recorded(log, seed):
     return pull
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_racing_asks_for_the_same_pulls(seed):
-    parameters = {"k": 1 + seed % 7, "epsilon": 0.02, "delta": 0.1, "schedule": [60, 400, 3000]}
-    ours, theirs = [], []
-    result = fb.run(
-        fb.Racing(**parameters, rounds=4), fb.Oracle(40, recorded(ours, seed), bounds=(0, 1)), rng=0
-    )
-    assert set(result.selected) == set(twins.racing(40, recorded(theirs, seed), **parameters))
-    assert ours == theirs
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_exact_racing_asks_for_the_same_pulls(seed):
-    parameters, ours, theirs = {"k": [1, 1, 3, 38][seed % 4], "delta": 0.1}, [], []
-    result = fb.run(
-        fb.Racing(**parameters, epsilon=0),
-        fb.Oracle(40, recorded(ours, seed), bounds=(0, 1)),
-        rng=0,
-    )
-    assert set(result.selected) == set(twins.exact_racing(40, recorded(theirs, seed), **parameters))
-    assert ours == theirs
-
-
 HALVING = [
     (fb.MedianElimination, round_twins.median_elimination, {"epsilon": 0.3, "delta": 0.1}),
     (fb.PACHalving, round_twins.pac_halving, {"k": 3, "epsilon": 0.3, "delta": 0.1}),

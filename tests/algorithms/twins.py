@@ -2,7 +2,7 @@
 
 import math
 
-from scipy import optimize, special
+from scipy import special
 
 
 def sweep(arms, pulls, means, rng):
@@ -102,37 +102,6 @@ def kl(x, y):
     return special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y)
 
 
-def kl_bounds(x, m, lower_level, upper_level):
-    def solved(level, end):
-        if m * kl(x, end) <= level:
-            return end
-        return optimize.brentq(lambda y: m * kl(x, y) - level, x, end, xtol=1e-14)
-
-    return solved(lower_level, 1e-300), solved(upper_level, 1 - 1e-16)
-
-
-def racing(n, pull, k, epsilon, delta, schedule):
-    """With a round limit. `pull(arms, pulls)` gives sums, which must not tie."""
-    rounds = len(schedule) + 1
-    a, b = (math.log(2 * count * rounds / delta) for count in (k, n))
-    steps = [*schedule, math.ceil((a**0.5 + b**0.5) ** 2 / (2 * epsilon**2))]
-    sums, lower, upper, live = [0.0] * n, [0.0] * n, [1.0] * n, list(range(n))
-    for before, m in zip([0, *steps], steps, strict=False):
-        for arm, gain in zip(live, pull(live, [m - before] * len(live)), strict=True):
-            sums[arm] += gain
-            bounds = kl_bounds(sums[arm] / m, m, b, a)
-            lower[arm], upper[arm] = (min(max(y, lower[arm]), upper[arm]) for y in bounds)
-        leaders = sorted(range(n), key=lower.__getitem__)[-k:]
-        bar = lower[leaders[0]] + epsilon
-        rival = max(upper[arm] for arm in range(n) if arm not in leaders)
-        if rival <= bar:
-            return leaders
-        live = [
-            arm for arm in live if upper[arm] > bar and not (arm in leaders and lower[arm] > rival)
-        ]
-    raise AssertionError("the last step must close every interval")
-
-
 def means_of(arms, pulls, means, rng):
     order, cost = sweep(arms, pulls, means, rng)
     return {arm: mean for mean, arm in order}, cost
@@ -178,33 +147,3 @@ def exact_elimination(means, rng, k, delta):
         spent += split + top_cost + bottom_cost + edge_cost + cost
         rounds += taken + max(top_rounds, bottom_rounds) + 2
     return accepted if len(accepted) == k else accepted + live, spent, rounds
-
-
-def exact_racing(n, pull, k, delta):
-    """With epsilon = 0 and no round limit. `pull(arms, pulls)` gives sums, which must not tie."""
-    sums, steps, lower, upper = [0.0] * n, [0] * n, [0.0] * n, [1.0] * n
-    live = list(range(n))
-
-    def pulls_at(j):
-        return 30 * 3 ** (j - 1) if j else 0
-
-    for j in range(1, 30):
-        targets = dict.fromkeys(live, j)
-        if k == 1 and j > 1:
-            for arm in sorted(live, key=lambda arm: sums[arm] / pulls_at(steps[arm]))[-2:]:
-                targets[arm] = j + 2
-        due = [arm for arm in live if steps[arm] < targets[arm]]
-        counts = [pulls_at(targets[arm]) - pulls_at(steps[arm]) for arm in due]
-        for arm, gain in zip(due, pull(due, counts) if due else [], strict=True):
-            sums[arm], steps[arm] = sums[arm] + gain, targets[arm]
-            m, share = pulls_at(steps[arm]), delta / (steps[arm] * (steps[arm] + 1))
-            bounds = kl_bounds(sums[arm] / m, m, math.log(2 * n / share), math.log(2 * k / share))
-            lower[arm], upper[arm] = (min(max(y, lower[arm]), upper[arm]) for y in bounds)
-        leaders = sorted(range(n), key=lower.__getitem__)[-k:]
-        bar, rival = lower[leaders[0]], max(upper[arm] for arm in range(n) if arm not in leaders)
-        if rival <= bar:
-            return leaders
-        live = [
-            arm for arm in live if upper[arm] > bar and not (arm in leaders and lower[arm] > rival)
-        ]
-    raise AssertionError("these arms are too close")

@@ -11,7 +11,7 @@ import pytest
 import fastbandit as fb
 from fastbandit.algorithms.by_pull import stopping
 from fastbandit.algorithms.racing.anytime import planning
-from fastbandit.algorithms.racing.staged import grid
+from fastbandit.algorithms.racing.staged import planning as staged
 from fastbandit.contract.procedures import Batch
 from tests.helpers import ROUND_BASED
 
@@ -49,8 +49,7 @@ def retune(monkeypatch):
     monkeypatch.setattr(
         planning, "TUNING", planning.TUNING._replace(most_growth=2.5, first_pulls=12.0)
     )
-    monkeypatch.setattr(grid, "_DIVISORS", {2: [9], 3: [9, 99], 4: [3, 9]})
-    monkeypatch.setattr(grid, "_OPEN_GROWTH", 5)
+    monkeypatch.setattr(staged, "TUNING", staged.TUNING._replace(first_pulls=9.0, open_growth=5.0))
     monkeypatch.setattr(Batch, "unit", lambda self, gap: 0.9 * gap / self.rewards.span)
     monkeypatch.setattr(stopping, "heuristic_threshold", lambda _t, _delta: 99.0)
     for kind in (fb.KLRacing, fb.TopTwo, fb.UCBE, fb.SequentialHalving, fb.ExactElimination):
@@ -65,6 +64,8 @@ def test_a_half_done_sample_of_format_2_goes_on(name, tmp_path):
     result = experiment.run(lambda arms, pulls: pulls * MEANS[arms])
     if name == "anytime-racing":  # It has changed, but takes any pulls. Arms c and d tie.
         assert result.names in {("b", "c"), ("b", "d")}
+    elif name == "gaussian-minimised":  # It is Racing's, which has changed too.
+        assert (result.names[0], result.status) == (names[0], "finished")
     else:
         assert [list(result.names), result.pulls, result.rounds, result.status] == [names, *rest]
 
@@ -118,3 +119,22 @@ def test_the_samples_of_format_3(retuned, tmp_path, monkeypatch, cli):
     Path("log.csv").write_text("id,arm,reward\n" + "".join(f"{at},a,0\n" for at in range(0, 60, 6)))
     assert "Left out 10 row(s)" in cli("experiment tell pairwise-racing.v3.db log.csv").out
     assert experiment.run(lambda arms, pulls: pulls * MEANS[arms]).names == ("b",)
+
+
+@pytest.mark.parametrize(
+    "name", ["racing.v1", "racing-open.v1", "racing-last-round.v3", "gaussian-minimised.v2"]
+)
+def test_an_open_experiment_of_racings_first_revision_ends_with_its_guarantee(name, tmp_path):
+    experiment = opened(name, tmp_path)
+    before, owed = experiment.progress(), experiment.ask()
+    served = []
+
+    def pull(arms, pulls):
+        served.append(pulls.tolist())
+        return pulls * MEANS[arms]
+
+    result = experiment.run(pull)
+    assert served[0] == owed.pulls.tolist()
+    assert (result.status, result.guarantee) == ("finished", before.guarantee)
+    assert result.pulls == before.pulls + sum(map(sum, served))
+    assert result.names[0] in {"e", "f"}

@@ -38,6 +38,10 @@ class FixedBudget(RoundAlgorithm):
             return self._spend(batch)
         return _until_the_items_run_out(self._spend(batch), batch, self.k)
 
+    def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:
+        cells = super()._most_pulls(n, rewards, has_earlier_data)
+        return self.budget if cells is None else min(self.budget, cells)
+
     def _least_budget(self, n: int) -> int:
         return n
 

@@ -12,6 +12,23 @@ from fastbandit.kernels.runtime.types import Flags, Floats, Ids
 
 NO_LEADER = -1
 
+_MOST_PAIRS = 2 * 10**7  # Of an arm and a leader. Each has two sums.
+_PAIRS_A_BATCH = 1 << 17
+
+
+def check_pairs(name: str, n: int, k: int) -> None:
+    """Refuse more pairs of an arm and a leader than fit in memory."""
+    if k < n and n * k > _MOST_PAIRS:
+        raise ValueError(
+            f"{name} keeps sums for each arm and leader, so n times k must be at most "
+            f"{_MOST_PAIRS:,}, got {n:,} times {k:,}; on pulls, Racing and AnytimeRacing take more"
+        )
+
+
+def most_trials(n: int, k: int) -> int:
+    """How many trials' wealth a batch may hold."""
+    return max(_PAIRS_A_BATCH // (n * k), 1)
+
 
 class Wealth(NamedTuple):
     """A leader keeps its *slot*, from 0 to k - 1, for as long as it leads."""

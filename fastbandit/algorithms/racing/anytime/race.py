@@ -14,8 +14,8 @@ from fastbandit.kernels.runtime.compiler import kernel, stage
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Word, Words
 from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.kernels.selection.heap import find_highest, highest_rival
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
-from fastbandit.kernels.statistics.certificate import find_highest, highest_rival
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import PerTrial, Scores

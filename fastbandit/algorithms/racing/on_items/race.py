@@ -1,7 +1,7 @@
 """A batch of trials on shared items: who is still in, and how large the next round is."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -49,21 +49,20 @@ class ItemRace:
             np.empty(k, np.int32),
         )
         self._leaders, self._shortfalls = self._state.wealth.leaders, np.full((trials, n), level)
-        self._running = np.ones(trials, dtype=bool)
+        self._running, self._rounds = np.ones(trials, dtype=bool), 0
 
     def play(self, next_items: Callable[[], PerTrial]) -> Play[Scores]:
         """Score the arms in play on so many further items a round, until all others are beaten."""
         while self._running.any():
             seen, items = self._state.seen, self._setting.items
             count = np.minimum(next_items(), items - seen)
-            if (
-                items == ENDLESS
-            ):  # Tied arms would never end. No round can be so large, so it stops.
+            if items == ENDLESS:  # Tied arms would never end. No round can be so large.
                 count[seen >= MOST_ITEMS] = math.inf
             in_play = self._table.arms.keep((~self._state.out & self._running[:, None]).ravel())
             (answer,) = yield RoundRequest([Sweep.of(in_play, count)], [self], self._nearness)
             assert isinstance(answer, ItemAnswer)
             self._take_in(answer)
+            self._rounds += 1
         return self.top(self._leaders.shape[1])
 
     def grow(self, capacity: int | None, fill: bool) -> PerTrial:
@@ -71,9 +70,24 @@ class ItemRace:
         seen, arms = self._state.seen, np.maximum((~self._state.out).sum(axis=1), 1)
         affordable = np.maximum((capacity or _MOST_REWARDS_A_ROUND) // arms, 1)
         thinned = self._pulls.sum(axis=1) / np.maximum(seen * arms, 1)
-        first = min(TUNING.first_items, TUNING.first_share * self._setting.items)
-        count = np.where(seen == 0, first, TUNING.growth * seen * thinned**TUNING.thinning)
+        more = TUNING.growth * seen * thinned**TUNING.thinning
+        count = np.where(seen == 0, self._first_items, more)
         return affordable if fill else np.minimum(np.ceil(count), affordable)
+
+    def keep_to(self, rounds: int | None, schedule: Sequence[int]) -> PerTrial:
+        """The next round's items. Under a limit, the totals rise by even ratios to all items."""
+        seen, items = self._state.seen, self._setting.items
+        if self._rounds < len(schedule):
+            return schedule[self._rounds] - seen
+        if rounds is None:
+            return self.grow(None, fill=False)
+        start = seen if self._rounds else self._first_items
+        even = np.ceil(start * (items / start) ** (1 / (rounds - self._rounds))) - seen
+        return math.inf if self._rounds + 1 == rounds else np.maximum(even, 1)
+
+    @property
+    def _first_items(self) -> float:
+        return min(TUNING.first_items, TUNING.first_share * self._setting.items)
 
     def _take_in(self, answer: ItemAnswer) -> None:
         table, state, arms = self._table, self._state, answer.sweep.arms

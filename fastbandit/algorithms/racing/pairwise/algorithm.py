@@ -7,6 +7,7 @@ from itertools import count
 from typing import ClassVar
 
 from fastbandit import checks
+from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.on_items.race import ItemRace
 from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
@@ -16,10 +17,6 @@ from fastbandit.protocol.rounds import Play, RoundRequest
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
-MOST_PAIRS = 2 * 10**7
-"""Of an arm and a leader, n times k. Each has two sums."""
-
-_PAIRS_A_BATCH = 1 << 17
 _BEFORE_WITHDRAWALS = 0.95  # The share of delta. The rest is for the new best arms after each.
 
 
@@ -91,11 +88,7 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         super()._check_against(n, rewards)
-        if self.k < n and n * self.k > MOST_PAIRS:
-            raise ValueError(
-                f"PairwiseRacing keeps sums for each arm and leader, so n times k must be at most "
-                f"{MOST_PAIRS:,}, got {n:,} times {self.k:,}; Racing and AnytimeRacing take more"
-            )
+        wealth.check_pairs("PairwiseRacing", n, self.k)
         if rewards.items is not None and (self.capacity or n) < n:
             raise ValueError(
                 f"every arm is scored on the same items, so capacity must be at least n = {n:,}, "
@@ -103,7 +96,5 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
             )
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
-        most_trials = max(_PAIRS_A_BATCH // (goal.n * goal.k), 1)
-        return RoundProcedure(
-            goal, self._play_batch, most_trials=most_trials, certificate=WITHIN_ROUNDS
-        )
+        most = wealth.most_trials(goal.n, goal.k)
+        return RoundProcedure(goal, self._play_batch, most_trials=most, certificate=WITHIN_ROUNDS)

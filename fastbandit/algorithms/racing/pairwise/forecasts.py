@@ -10,7 +10,7 @@ from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting
 from fastbandit.algorithms.racing.wealth import NO_LEADER
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
-from fastbandit.kernels.statistics.certificate import find_highest
+from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.statistics.totals import Totals
 
 _SHIFT_IN_LEVEL = 6.0  # Standard errors by which a round must miss its forecasts to show one.

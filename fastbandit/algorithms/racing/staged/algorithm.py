@@ -1,52 +1,61 @@
-"""Racing on KL confidence bounds, in batches, certified rank by rank."""
+"""Racing in a few rounds: tests that drop and accept arms, and then the classical selection."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import count, pairwise
-from typing import Self
+from typing import ClassVar
 
 from fastbandit import checks
-from fastbandit.algorithms.racing.staged.grid import (
-    GridInputs,
-    limited_schedule,
-    make_grid,
-    open_schedule,
-)
-from fastbandit.algorithms.racing.staged.interval_table import opening_round
+from fastbandit.algorithms.racing import wealth
+from fastbandit.algorithms.racing.on_items.race import ItemRace
+from fastbandit.algorithms.racing.staged.design import Design
+from fastbandit.algorithms.racing.staged.race import StagedRace
+from fastbandit.algorithms.racing.staged.real_race import RealRace
+from fastbandit.algorithms.racing.staged.state import StagedSetting
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
-from fastbandit.contract.procedures import Batch
-from fastbandit.protocol.rounds import Play
+from fastbandit.contract.certificates import IN_STAGES, WITHIN_ROUNDS
+from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure, Weakened
+from fastbandit.protocol.items import ENDLESS
+from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Racing(FixedConfidence, RoundAlgorithm):
-    """Pull each arm only until its confidence interval settles its fate. The usual choice.
+    """The best k in as few rounds as you say. In one round, it is the exact classical design.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
-    The bounds are those of KL-Racing (Kaufmann and Kalyanakrishnan, 2013).
+    If means change between rounds but keep their order, that holds of the last round's. On real
+    arms it takes any pulls that do not depend on their round's rewards, and promises the greater
+    of epsilon and what those pulls have earned. Shared items must be finite if `rounds` is given.
 
     Args:
         k: How many arms to choose.
         epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure, at most 1/2.
         rounds: The most rounds to use, if there is a limit. It needs epsilon > 0.
-        schedule: Rising totals of pulls for an arm after each round. With `rounds` they replace
-            the steps before the last; without, they are the first steps.
+        schedule: Rising totals of pulls for each live arm, after each of the first rounds. Later
+            rounds are planned from the data, and the last of `rounds` is as large as it must be.
 
     >>> import fastbandit as fb
     >>> arms = fb.Bernoulli([0.50, 0.60, 0.10, 0.55])
     >>> fb.run(Racing(k=2, epsilon=0.01, delta=0.1, rounds=4), arms, rng=0).selected.tolist()
     [1, 3]
+    >>> fb.run(Racing(epsilon=0.15, delta=0.1, rounds=1), arms, rng=0).history
+    (RoundRecord(arms=4, pulls=268),)
     """
 
+    revision: ClassVar[int] = 2
     k: int = 1
     epsilon: float
     delta: float
     rounds: int | None = None
     schedule: Sequence[int] | None = None
+    _takes_shared_items: ClassVar[bool] = True
     _may_be_exact = True
 
     def __post_init__(self) -> None:
@@ -58,36 +67,54 @@ class Racing(FixedConfidence, RoundAlgorithm):
         if self.schedule is not None:
             self._store(schedule=_checked_schedule(self.schedule, self.rounds))
 
-    def _inputs(self, n: int, rewards: RewardModel) -> GridInputs:
-        return GridInputs(n, self.k, self.epsilon / rewards.span, self.delta)
-
-    def _schedule(self, inputs: GridInputs) -> tuple[int, ...]:
-        if self.rounds is None:
-            return open_schedule(self.schedule or ())
-        if self.schedule is None:
-            return limited_schedule(inputs, self.rounds)
-        return tuple(self.schedule)
-
-    def _resolved(self, n: int, rewards: RewardModel) -> Self:
-        return replace(self, schedule=self._schedule(self._inputs(n, rewards)))
+    def _design(self, n: int, rewards: RewardModel) -> Design:
+        setting = StagedSetting.of(self.epsilon, rewards)
+        return Design(n, self.k, self.delta, self.rounds, tuple(self.schedule or ()), setting)
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        """The comments number the four steps of the manual."""
-        inputs = self._inputs(batch.n, batch.rewards)
-        grid = make_grid(inputs, self.rounds, self._schedule(inputs))
-        # The leaders set the bar for all others, so in an exact race it pays to know them early.
-        ahead = 2 if self.epsilon == 0 and self.k == 1 else 0
-        chosen = batch.nobody
-        table = yield from opening_round(batch, grid, self.k, inputs.epsilon)  # 1
-        for next_step in count(1):
-            certificate = table.certificate(self.k)  # 2
-            done = certificate.holds(inputs.epsilon) | (next_step == grid.pulls.size)  # 3
-            chosen = chosen | table.means(of=certificate.leading(table.arms, done))
-            table.retire(certificate, inputs.epsilon, done)  # 4
-            if not table.arms:
+        design = self._design(batch.n, batch.rewards)
+        race = (RealRace if batch.is_real else StagedRace)(batch, design)
+        for round in count():
+            if race.is_running:
+                answer, *_late = yield RoundRequest([race.plan_round()], [race.accepted, race])
+                race.take_in(answer)
+            elif round < batch.rounds_played:  # An experiment has more rounds than it now needs.
+                yield RoundRequest([Sweep.of(batch.nobody, 1)], [race.accepted])
+            else:
                 break
-            yield from table.bring_to(next_step, ahead)  # 1
-        return chosen
+        if race.earned <= design.setting.epsilon:
+            return race.accepted
+        epsilon = guarantees.rounded_up(race.earned * batch.rewards.span)
+        promise = guarantees.by_rank(self.k, epsilon, self.delta)
+        is_empty = race.earned >= (1 if design.setting.bounded else math.inf)
+        return Weakened.of(race.accepted, epsilon, guarantees.NO_GUARANTEE if is_empty else promise)
+
+    def _play_on_items(self, batch: Batch) -> Play[Scores]:
+        race = ItemRace(batch, self.k, batch.unit(self.epsilon), math.log(self.k / self.delta))
+        return race.play(partial(race.keep_to, self.rounds, self.schedule or ()))
+
+    def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:
+        if rewards.items is not None or self.k == n:
+            return super()._most_pulls(n, rewards, has_earlier_data)
+        return self._design(n, rewards).most_pulls(has_earlier_data)
+
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if rewards.items is not None:
+            wealth.check_pairs("On shared items, Racing", n, self.k)
+        if rewards.items == ENDLESS and self.rounds:
+            raise ValueError(
+                "rounds needs a finite set of items, as the last round takes all that are left; "
+                "give the items, or leave rounds out"
+            )
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        if not goal.on_items:
+            return RoundProcedure(goal, self._play_batch, certificate=IN_STAGES)
+        most = wealth.most_trials(goal.n, goal.k)
+        return RoundProcedure(
+            goal, self._play_on_items, most_trials=most, certificate=WITHIN_ROUNDS
+        )
 
 
 def _checked_schedule(schedule: object, rounds: int | None) -> tuple[int, ...]:

@@ -1,0 +1,143 @@
+"""What is fixed before any pull: the shares of delta, the first round and the worst case."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.racing.staged import planning
+from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size
+from fastbandit.algorithms.racing.staged.state import StagedSetting
+from fastbandit.algorithms.racing.staged.thresholds import (
+    ROUGHLY,
+    Thresholds,
+    solve_threshold,
+    thresholds_for,
+)
+from fastbandit.algorithms.racing.staged.verdicts import Tests
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.statistics.totals import Totals
+
+
+class FirstRound(NamedTuple):
+    """As it is when there are no earlier data."""
+
+    pulls: Floats
+    """For each arm, or one number for all."""
+    closes: bool
+
+
+@dataclass(frozen=True)
+class Design:
+    """Rounds are counted by how many were `played` before them."""
+
+    n: int
+    k: int
+    delta: float
+    rounds: int | None
+    schedule: tuple[int, ...]
+    setting: StagedSetting
+
+    def unspent(self, played: int) -> float:
+        """What a closing round would have of delta."""
+        return self.delta * planning.unspent_share(self.rounds, played)
+
+    def share(self, played: int) -> float:
+        """What a testing round has. The last round's is never used."""
+        return self.unspent(played) - self.unspent(played + 1)
+
+    def _thresholds(self, share: float, circle: bool = True) -> Thresholds:
+        return thresholds_for(share, self.setting.normal_scores, circle, self.k, self.n)
+
+    def tests(self, played: int, least_arms: int) -> Tests:
+        """The thresholds of a testing round."""
+        share, named = self.share(played), planning.TUNING.named_share
+        of_named, of_all, alone = map(
+            self._thresholds, (named * share, share - named * share, share)
+        )
+        return Tests(of_named, of_all, alone, planning.TUNING.caution, least_arms)
+
+    @cached_property
+    def first_threshold(self) -> float:
+        """The c of a first round in which no arm is named."""
+        others, chance = float(self.n - self.k), self.share(0) / self.k
+        return solve_threshold(others, chance, self.setting.normal_scores, True, ROUGHLY)
+
+    def closing(
+        self, played: int, places: int, others: int, low: float = 0.0, high: float = 1.0
+    ) -> ClosingRound:
+        """A closing round. A bound on the level is kept only if it rules out the worst level."""
+        epsilon, bounded, normal_scores, _ = self.setting
+        ends = (low, 1.0) if low > (1 + epsilon) / 2 else (0.0, high if high < 0.5 else 1.0)
+        return ClosingRound(places, others, self.unspent(played), bounded, normal_scores, *ends)
+
+    def closing_size(self, round: ClosingRound) -> float:
+        """The pulls of its noisiest arm."""
+        return min(closing_size(round, self.setting.epsilon, exact=False), self._largest_closing)
+
+    @cached_property
+    def _largest_closing(self) -> float:
+        """That of the last round, if no arm has left. It is enough for every other."""
+        if self.rounds is None:
+            return math.inf
+        round = self.closing(self.rounds - 1, self.k, self.n - self.k)
+        return closing_size(round, self.setting.epsilon)
+
+    def _scheduled(self, played: int) -> int:
+        totals = (0, *self.schedule)
+        return totals[played + 1] - totals[played] if played < len(self.schedule) else 0
+
+    @cached_property
+    def _blind_pulls(self) -> float:
+        round, epsilon = self.closing(0, self.k, self.n - self.k), self.setting.epsilon
+        size = closing_size(round, epsilon, exact=False) if self.rounds else math.inf
+        return planning.blind_pulls(round, size, self.rounds)
+
+    @cached_property
+    def first_round(self) -> FirstRound:
+        """It closes if a test would save too little."""
+        scales, epsilon = self.setting.scales, self.setting.epsilon
+        size = partial(closing_size, self.closing(0, self.k, self.n - self.k), epsilon)
+        if self.schedule:
+            pulls, share = np.array([float(self.schedule[0])]), 1.0
+        else:
+            pulls, share = np.ceil(self._blind_pulls * scales), planning.TUNING.closing_share
+        if epsilon and (
+            self.rounds == 1 or pulls.mean() >= share * size(exact=False) * scales.mean()
+        ):
+            return FirstRound(np.ceil(size() * scales), True)
+        return FirstRound(pulls, False)
+
+    def plan_inputs(self, played: int, earlier: Totals) -> planning.PlanInputs:
+        """For a round that is planned from data."""
+        return planning.PlanInputs(
+            tuning=planning.TUNING, earlier=earlier,
+            rounds_left=float((self.rounds or math.inf) - played),
+            is_open=planning.is_open(self.rounds), scheduled=float(self._scheduled(played)),
+            least_cap=0.0 if played else self._blind_pulls, largest_closing=self._largest_closing,
+            of_named=self.tests(played, 0).of_named,
+            of_closing=self._thresholds(self.unspent(played), circle=False),
+        )  # fmt: skip
+
+    def most_pulls(self, has_earlier_data: bool) -> int | None:
+        """No run takes more, if it is served as it asks. Without a limit on rounds, it is None."""
+        if self.rounds is None:
+            return None
+        scales, first = self.setting.scales, self.first_round
+        if first.closes and not has_earlier_data:
+            return _total(first.pulls, self.n)
+        last = _total(np.ceil(self._largest_closing * scales), self.n)
+        tests = [
+            min(self._scheduled(played) * self.n, last)
+            or math.floor(planning.TUNING.closing_share * last)
+            for played in range(self.rounds - 1)
+        ]
+        if not has_earlier_data:
+            tests[0] = _total(first.pulls, self.n)
+        return sum(tests) + last
+
+
+def _total(pulls: Floats, n: int) -> int:
+    return sum(map(int, pulls.tolist())) * (n // pulls.size)
