@@ -86,10 +86,10 @@ FAMILIES = {
     "items": Family(
         item_race,
         _on_tables([(10_000, 67), (200, 40)]),
-        _on_tables([(3000, 12), (500, 100)]),
+        _on_tables([(3000, 12), (500, 100), (40, 30)]),
         {
             "kelly_fraction": 1.0, "caution": 0.0, "least_edge": 1.0, "prior_squares": 0.0,
-            "loyalty": 0.0, "first_share": 1.0, "thinning": 0.0,
+            "loyalty": 0.0, "first_share": 1.0,
         },
     ),
 }  # fmt: skip

@@ -30,6 +30,7 @@ from fastbandit.algorithms.racing.anytime.algorithm import AnytimeRacing
 from fastbandit.algorithms.racing.batch_racing import BatchRacing
 from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
 from fastbandit.algorithms.racing.staged.algorithm import Racing
+from fastbandit.algorithms.thresholding.algorithm import Thresholding
 from fastbandit.arms.base import Arms
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.binomial import binomial
@@ -46,8 +47,8 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.play import Request, top_k
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
-from fastbandit.experiment.assessment import OpenRequest, Progress
 from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.progress import OpenRequest, Progress
 from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.protocol.limits import Status
 from fastbandit.reporting.progress_bar import announce_compiling
@@ -95,6 +96,7 @@ __all__ = [
     "SequentialHalving",
     "Status",
     "SuccessiveRejects",
+    "Thresholding",
     "TopTwo",
     "TrackAndStop",
     "Trials",

@@ -29,7 +29,9 @@ from fastbandit.algorithms.racing.anytime.algorithm import AnytimeRacing
 from fastbandit.algorithms.racing.batch_racing import BatchRacing
 from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
 from fastbandit.algorithms.racing.staged.algorithm import Racing
+from fastbandit.algorithms.thresholding.algorithm import Thresholding
 from fastbandit.contract.algorithm import Algorithm, may_be_exact
+from fastbandit.contract.questions import LINE_FIELDS
 from fastbandit.rules.rule import Rule
 
 _USUAL_ROUNDS = 2  # For an algorithm that needs a limit, where the question has none.
@@ -61,11 +63,15 @@ class Traits(NamedTuple):
     def settings_for(self, question: Mapping[str, Any]) -> dict[str, Any] | None:
         """Its parameters for a question, or None if it answers no such questions.
 
-        A question has k, and either delta and epsilon or a budget. It may have limits.
+        A question has k, and either delta and epsilon or a budget. It may have limits and a line.
         """
         fields = inspect.signature(self.kind).parameters
         needed = {"k"} if question["k"] > 1 else set()
         needed |= {name for name in ("epsilon", "delta", "budget") if question.get(name)}
+        line = {name for name in LINE_FIELDS if question.get(name) is not None}
+        if "k" not in fields and not line and fields.keys() & {*LINE_FIELDS}:
+            return None
+        needed |= line
         is_exact = question.get("epsilon") == 0
         if not needed <= fields.keys() or (
             is_exact and "epsilon" in fields and not may_be_exact(self.kind)
@@ -121,6 +127,7 @@ CATALOGUE = {
     "batch-racing": Traits(
         BatchRacing, from_size=lambda n: {"batch": _PULLS_AN_ARM_IN_A_BATCH * n}
     ),
+    "thresholding": Traits(Thresholding),
 }
 
 _NAMES = {traits.kind: name for name, traits in CATALOGUE.items()}

@@ -6,18 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.kernels.sampling.blocks import Draws
 from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
+from fastbandit.statistics.gaps import ItemScores, Observed
 from fastbandit.statistics.rewards import UNIT_INTERVAL, RewardModel
 
 Item = TypeVar("Item")
+ScoreTable: TypeAlias = Callable[[], dict[str, Array]]
+"""Makes the columns name, item and reward, if they are ever asked for."""
 
 _LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
 
@@ -81,11 +84,38 @@ class Source:
         """The law in the form that compiled loops draw from, if the arms say that they have one."""
         raise NotImplementedError
 
+    def observed(self, run: "PlayedRun") -> Observed:
+        """What a single run has seen, of real arms or of shared items."""
+        raise NotImplementedError
+
+    def scores(self, run: "PlayedRun") -> ScoreTable | None:  # noqa: ARG002
+        """Its scores, if it was on shared items."""
+        return None
+
+
+class PlayedRun(NamedTuple):
+    """What a source is told of a run that it has answered."""
+
+    names: tuple[str, ...] | None
+    rewards: RewardModel
+    pooled_at: float | None
+    """Its delta, if its rounds cannot be compared one by one."""
+    pulls: Counts | None
+    """On items, each arm's."""
+    items_by_round: list[int]
+
+    def on_items(self, scores: Sequence[Floats]) -> ItemScores:
+        """Given each arm's rewards in the order of the run."""
+        assert self.pulls is not None
+        totals = np.cumsum([0, *self.items_by_round])
+        return ItemScores(self.rewards, scores, np.searchsorted(totals, self.pulls))
+
 
 class ArmsInfo(NamedTuple):
     """What the rest of the library needs of arms."""
 
     n: int
+    names: tuple[str, ...] | None
     rewards: RewardModel
     simulated: bool
     compiled: bool
@@ -137,8 +167,9 @@ class Arms(ABC):
 
     def _info(self) -> ArmsInfo:
         return ArmsInfo(
-            len(self), self._rewards, self._simulated, self._compiled, self._extra_entries,
-            self._source, self._identity, {"kind": type(self).__name__, **self._attributes},
+            len(self), self.names, self._rewards, self._simulated, self._compiled,
+            self._extra_entries, self._source, self._identity,
+            {"kind": type(self).__name__, **self._attributes},
             self._wide_cells, self._redraws_sds,
         )  # fmt: skip
 

@@ -1,97 +1,25 @@
 """Arms that a user's function scores on shared items."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, Resources, Source
-from fastbandit.arms.item_order import in_order_of_items
-from fastbandit.kernels.runtime.types import Array, Floats, Words
-from fastbandit.protocol.items import ENDLESS, MOST_ITEMS, ItemAnswer, Seeds, Shuffle, items_asked
+from fastbandit.arms.base import Arms, PlayedRun, Resources, ScoreTable, Source
+from fastbandit.arms.item_list import OracleItems
+from fastbandit.arms.score_book import ScoreBook, Scored, read_known
+from fastbandit.arms.scoring import GIVE_BOUNDS, Call, Caller, Score, Scorer
+from fastbandit.kernels.runtime.types import Array, Words
+from fastbandit.protocol.items import ENDLESS, ItemAnswer, Seeds, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
-from fastbandit.statistics.rewards import (
-    LARGEST_REWARD,
-    Bounded,
-    RewardModel,
-    Unbounded,
-    reward_model,
-)
+from fastbandit.statistics.gaps import Observed
+from fastbandit.statistics.rewards import Unbounded, reward_model
 
-Score: TypeAlias = Callable[[Any, Any], Any]
-
-_GIVE_BOUNDS = (
-    "Give bounds that hold every reward. If no range is known, choose one and clip the rewards to "
-    "it: the guarantee is then about the clipped rewards"
-)
-NEEDS_BOUNDS = f"a finite set of items needs bounds, and None declares none. {_GIVE_BOUNDS}"
-
-
-class Scorer(NamedTuple):
-    """A user's function, and how it is to be called."""
-
-    score: Score
-    executor: Executor | None
-    rewards: RewardModel
-
-    @staticmethod
-    def checked(score: Score, executor: Executor | None, rewards: RewardModel) -> "Scorer":
-        """Refuse what is no function, or no executor."""
-        if not callable(score):
-            raise TypeError(f"score must be a function of (name, items), got {score!r:.80}")
-        if executor is not None and not hasattr(executor, "submit"):
-            raise TypeError(
-                f"executor must be one such as ThreadPoolExecutor(8), got {executor!r:.80}"
-            )
-        return Scorer(score, executor, rewards)
-
-    def results(self, calls: Sequence[tuple[Any, Any]]) -> Iterator[tuple[int, Floats]]:
-        """The place and the rewards of each call of (name, items), as they come.
-
-        If one fails, no more are begun, and those under way are heard out before its error.
-        """
-        if self.executor is None:
-            for place, call in enumerate(calls):
-                yield place, self._checked(in_order_of_items(self.score, *call), *call)
-            return
-        score = partial(in_order_of_items, self.score)
-        places = {self.executor.submit(score, *call): at for at, call in enumerate(calls)}
-        pending, failure = set(places), None
-        try:
-            while pending:
-                ended, pending = wait(pending, return_when=FIRST_COMPLETED)
-                for future in ended:
-                    try:
-                        rewards = self._checked(future.result(), *calls[places[future]])
-                    except Exception as error:  # noqa: BLE001 - it is raised below
-                        failure = failure or error
-                        pending = {other for other in pending if not other.cancel()}
-                    else:
-                        yield places[future], rewards
-        finally:
-            for future in pending:
-                future.cancel()
-        if failure is not None:
-            raise failure
-
-    def _checked(self, said: Any, name: object, items: Any) -> Floats:
-        what = f"the rewards that score gave for {name!r}"
-        rewards = checks.reals(what, said, -LARGEST_REWARD, LARGEST_REWARD)
-        if rewards.size != len(items):
-            raise ValueError(
-                f"{what} must be one for each of {len(items):,} items, got {rewards.size:,}"
-            )
-        ones, model = np.ones(rewards.size), self.rewards
-        if isinstance(model, Bounded) and (fault := model.impossible_sum(rewards, ones)):
-            raise ValueError(
-                f"score gave {name!r} a reward of {rewards[fault[0]]:g}, outside the bounds "
-                f"{model.low:g} and {model.high:g}. {_GIVE_BOUNDS}"
-            )
-        return model.clipped(rewards, ones)
+NEEDS_BOUNDS = f"a finite set of items needs bounds, and None declares none. {GIVE_BOUNDS}"
 
 
 class ItemOracle(Arms):
@@ -103,12 +31,18 @@ class ItemOracle(Arms):
         names: A distinct name for each arm, or the number of arms.
         score: Given a name and some items, returns a reward for each of those: in their order, or
             in a dict or a pandas Series that is labelled with them. The name is the object that
-            was given, or an index. Its exceptions pass through `run`.
+            was given, or an index. None or NaN is a failure of that item alone. It may be a
+            coroutine function. Its exceptions pass through `run`.
         items: Any sequence. `score` gets parts of an array or a pandas object as such, and of
             others as a list. None gives endless seeds: distinct integers from 0 to 2^31 - 1.
         bounds: The least and the greatest reward. None, with endless items only, is for rewards
             with no known range. The guarantee then says what it assumes.
-        executor: Scores several arms at once, such as a `ThreadPoolExecutor`.
+        executor: Makes several calls at once, such as a `ThreadPoolExecutor` or a Dask client.
+        known: Scores that exist already, as a table of name, item and reward, such as an earlier
+            result's `scores`. Each is used when its turn comes.
+        chunk: The most items in one call.
+        retries: How often an item that failed is asked for again.
+        failed: The reward of an item that still has none. Without it, the run stops with an error.
 
     >>> import fastbandit as fb
     >>> def score(rule, numbers):
@@ -127,58 +61,78 @@ class ItemOracle(Arms):
         items: Any = None,
         bounds: tuple[float, float] | None = (0, 1),
         executor: Executor | None = None,
+        *,
+        known: Any = None,
+        chunk: int | None = None,
+        retries: int = 0,
+        failed: float | None = None,
     ) -> None:
         names = list(names) if isinstance(names, Iterator) else names
         n, self._names = checks.count_and_names(names)
-        self._called = list(names) if isinstance(names, Iterable) else range(n)
-        self._items, count = items, ENDLESS if items is None else count_of(items)
+        self._called: Sequence[object] = list(names) if isinstance(names, Iterable) else range(n)
+        self._items = OracleItems(items)
+        count = ENDLESS if items is None else self._items.count
         if bounds is None and math.isfinite(count):
             raise ValueError(NEEDS_BOUNDS)
         self._rewards = (
             Unbounded() if bounds is None else reward_model(n, bounds=bounds, items=count)
         )
-        self._scorer = Scorer.checked(score, executor, self._rewards)
+        self._scorer = Scorer.checked(score, self._rewards, executor, chunk, retries, failed)
+        self._known = Scored.joined([])
+        if known is not None:
+            called = self._names or [*map(str, range(n))]
+            self._known = read_known(known, called, self._items, self._rewards)
+        self._last_book = self._new_book()
 
     def __len__(self) -> int:
         return len(self._called)
 
+    @property
+    def scores(self) -> dict[str, Array]:
+        """All that its last run knew, even if an error or Ctrl-C ended it. Pass it as `known`."""
+        return self._last_book.all().table(self._names, self._items)
+
+    def _new_book(self) -> ScoreBook:
+        book = ScoreBook()
+        book.add(self._known)
+        return book
+
     def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
-        order = Seeds(streams) if self._items is None else Shuffle(len(self._items), streams)
-        return _ScoringSource(self._scorer, self._called, self._items, order)
-
-
-def count_of(items: Any) -> int:
-    """How many items a user's sequence has."""
-    is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
-    if not is_sequence or isinstance(items, str | bytes | Mapping):
-        raise TypeError(f"items must be a sequence, such as a list or a range, got {items!r:.80}")
-    return checks.whole("the number of items", len(items), 1, MOST_ITEMS)
+        is_endless = self._rewards.items == ENDLESS
+        order = Seeds(streams) if is_endless else Shuffle(self._items.count, streams)
+        self._last_book = self._new_book()
+        return _ScoringSource(self._scorer, self._called, self._items, order, self._last_book)
 
 
 class _ScoringSource(Source):
     def __init__(
-        self, scorer: Scorer, called: Sequence[object], items: Any, order: Seeds | Shuffle
-    ) -> None:
-        self._scorer, self._called, self._items, self._order = scorer, called, items, order
+        self, scorer: Scorer, called: Sequence[object], items: OracleItems, order: Seeds | Shuffle,
+        book: ScoreBook,
+    ) -> None:  # fmt: skip
+        self._scorer, self._items, self._order, self._book = scorer, items, order, book
+        self._n, self._caller = len(called), Caller(called.__getitem__, items.for_score, self._keep)
+        self._places = [np.empty(0, dtype=np.int64)]
 
     def answer(self, request: SeededRequest) -> list[Answer]:
-        arms = np.sort(request.sweeps[0].arms.column).tolist()
-        places = self._order.next_of_one(items_asked(request)[0])
-        table = np.empty((places.size, len(arms)))
-        items = self._items_at(places)
-        calls = [(self._called[arm], items) for arm in arms]
-        for column, rewards in self._scorer.results(calls):
-            table[:, column] = rewards - self._scorer.rewards.offset
+        arms = np.sort(request.sweeps[0].arms.column)
+        places = self._order.next_of_one(items_asked(request)[0]).astype(np.int64)
+        self._places.append(places)
+        lacks = np.isnan(self._book.look_up(arms[:, None], places))
+        calls = (Call(arm, places[own]) for arm, own in zip(arms.tolist(), lacks, strict=True))
+        try:
+            self._scorer.score_all(calls, self._caller)
+        except BaseException as error:
+            error.add_note("The ItemOracle's `scores` has all scores so far. Pass it as known=.")
+            raise
+        table = self._book.look_up(arms, places[:, None]) - self._scorer.rewards.offset
         return [ItemAnswer.of_one(request, table)]
 
-    def _items_at(self, places: Array) -> Any:
-        items = self._items
-        if items is None:
-            return places.tolist()
-        if hasattr(items, "iloc"):
-            return items.iloc[places]
-        return (
-            items[places]
-            if isinstance(items, np.ndarray)
-            else [items[at] for at in places.tolist()]
-        )
+    def _keep(self, scored: Scored) -> tuple[()]:
+        self._book.add(scored.take(np.isnan(self._book.look_up(*scored[:2]))))
+        return ()
+
+    def observed(self, run: PlayedRun) -> Observed:
+        return run.on_items(self._book.starts(self._n, np.concatenate(self._places)))
+
+    def scores(self, run: PlayedRun) -> ScoreTable:
+        return partial(self._book.all().table, run.names, self._items)

@@ -2,16 +2,20 @@
 
 import reprlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.base import KnownArms, Resources, Source
+from fastbandit.arms.base import KnownArms, PlayedRun, Resources, ScoreTable, Source
+from fastbandit.arms.item_list import ItemNames
+from fastbandit.arms.score_book import Scored
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.kernels.sampling.item_rewards import ItemRewards
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
+from fastbandit.statistics.gaps import Observed
 from fastbandit.statistics.rewards import LARGEST_REWARD, Bounded, reward_model
 from fastbandit.tables.paired import read_wide_items
 from fastbandit.tables.table import ReadOptions, Table
@@ -125,3 +129,16 @@ class _TableSource(Source):
         rows = self._shuffle.order
         rewards = ItemRewards(self._table, rows, starts, stops, arms.offsets, arms.column)
         return [ItemAnswer(request, rewards)]
+
+    def _scored(self, run: PlayedRun) -> Scored:
+        assert run.pulls is not None
+        arms = np.arange(run.pulls.size).repeat(run.pulls)
+        places = np.concatenate([self._shuffle.order[0, :count] for count in run.pulls.tolist()])
+        return Scored(arms, places.astype(np.int64), self._table[places, arms] + run.rewards.offset)
+
+    def observed(self, run: PlayedRun) -> Observed:
+        assert run.pulls is not None
+        return run.on_items(np.split(self._scored(run).rewards, np.cumsum(run.pulls)[:-1]))
+
+    def scores(self, run: PlayedRun) -> ScoreTable:
+        return partial(self._scored(run).table, run.names, ItemNames(len(self._table), None))

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.base import Arms, Resources, Source
+from fastbandit.arms.base import Arms, PlayedRun, Resources, Source
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, FlatRequest, SeededRequest
+from fastbandit.statistics.gaps import Observed, totals_observed
 from fastbandit.statistics.rewards import RewardModel, reward_model
 
 Pull: TypeAlias = Callable[[Counts, Counts], Any]
@@ -71,12 +73,18 @@ class Oracle(Arms):
         return self._n
 
     def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
-        return _OracleSource(self._pull, self._rewards, self._names)
+        return _OracleSource(self._pull, self._rewards, self._n, self._names)
 
 
 class _OracleSource(Source):
-    def __init__(self, pull: Pull, rewards: RewardModel, names: tuple[str, ...] | None) -> None:
-        self._pull, self._rewards, self._names = pull, rewards, names
+    def __init__(
+        self, pull: Pull, rewards: RewardModel, n: int, names: tuple[str, ...] | None
+    ) -> None:
+        self._pull, self._rewards, self._n, self._names = pull, rewards, n, names
+        self._rounds: list[tuple[Counts, Totals]] = []
+
+    def observed(self, run: PlayedRun) -> Observed:
+        return totals_observed(self._n, run.rewards, self._rounds, run.pooled_at)
 
     def answer(self, request: SeededRequest) -> list[Answer]:
         asked, rewards = FlatRequest(request), self._rewards
@@ -88,4 +96,5 @@ class _OracleSource(Source):
             sums = checked_sums(said, asked.pulls, rewards, lambda at: f"arm {asked.arms[at]}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"the oracle's function gave a bad answer: {error}") from None
+        self._rounds.append((asked.arms, Totals(asked.pulls.astype(np.float64), sums.copy())))
         return asked.answers(sums - rewards.offset * asked.pulls)

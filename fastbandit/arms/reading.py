@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import compress
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from fastbandit.tables.numbers import Kind
 from fastbandit.tables.paired import read_item_rewards
 from fastbandit.tables.running_totals import TAKE_THE_LAST, CountSeries
 from fastbandit.tables.summary_rows import drop_totals
-from fastbandit.tables.table import BLANK_HINT, ReadOptions, Table, TableSource
+from fastbandit.tables.table import BLANK_HINT, ReadOptions, Table, TableSource, column_name
 from fastbandit.tables.wide import read_wide
 
 _NOT_COUNTS = "running totals are for a table of counts, such as successes and pulls"
@@ -30,7 +31,7 @@ _NOT_COUNTS = "running totals are for a table of counts, such as successes and p
 def read_arms(
     path: TableSource,
     *,
-    name_column: str | None = None,
+    name_column: str | Sequence[str] | None = None,
     mean_column: str | None = None,
     successes_column: str | None = None,
     pulls_column: str | None = None,
@@ -41,8 +42,10 @@ def read_arms(
     wide: bool = False,
     arm_columns: Sequence[str] | None = None,
     paired: bool = False,
-    item_column: str | None = None,
+    item_column: str | Sequence[str] | None = None,
     where: Mapping[str, object] | None = None,
+    grades: Mapping[Any, float | None] | None = None,
+    repeats: Literal["mean"] | None = None,
     bounds: tuple[float, float] | None = None,
     blank_is_zero: bool = False,
     skip_blank: bool = False,
@@ -56,8 +59,10 @@ def read_arms(
     pulls are left out, with a warning.
 
     Args:
-        path: A file of delimited text, JSON, Parquet or a workbook, or else a DataFrame.
-        name_column: The arms' names.
+        path: A file of delimited text, JSON, Parquet or a workbook, a folder of Parquet files, or
+            else a DataFrame.
+        name_column: The arms' names, or a list of columns that make them together. Here and below,
+            a dot reaches into nested records, as in "scores.match.value".
         mean_column: A mean in [0, 1] for each arm. A bare list of numbers is read as means.
         successes_column: With `pulls_column`, the successes of each arm.
         pulls_column: The pulls that those successes came from.
@@ -71,9 +76,12 @@ def read_arms(
         arm_columns: The columns of a wide table that are arms. It implies `wide`.
         paired: All arms were scored on the same items, in a wide table or a log. It gives an
             `ItemTable`.
-        item_column: With `paired`, the column that names the items.
+        item_column: With `paired`, the column that names the items, or a list of columns.
         where: Keeps the rows with these values, as in {"metric": "purchase"}. A list keeps any of
             its values, and "*" all.
+        grades: The reward that each value of a cell stands for, as in {"C": 1, "I": 0}. None makes
+            the cell a blank.
+        repeats: With `paired`, "mean" takes the mean of an arm's several rewards on one item.
         bounds: For a log or a wide table, the least and the greatest reward that a pull could pay.
         blank_is_zero: A blank cell or an NA among the numbers means 0.
         skip_blank: Such a cell means that there is no result.
@@ -82,7 +90,10 @@ def read_arms(
         sheet: The sheet of a workbook that has several.
     """
     given = ColumnNames(name_column, mean_column, successes_column, pulls_column, reward_column)
-    options = ReadOptions(where, encoding, blank_is_zero, skip_blank, sheet, arm_columns)
+    options = ReadOptions(
+        where, encoding, blank_is_zero, skip_blank, sheet, arm_columns, grades, repeats
+    )
+    name_column, item_column = given.name, column_name(item_column)
     wide = checks.flag("wide", wide) or arm_columns is not None
     if checks.flag("running_totals", running_totals) and (wide or paired):
         raise ValueError(_NOT_COUNTS)
@@ -98,12 +109,17 @@ def read_arms(
         if span is None and not 0 <= low <= high <= 1:
             _warn_of_the_range(table, low, high)
         return ItemTable(cells.rewards, cells.names, bounds=bounds)
-    if item_column is not None:
-        raise ValueError("--item-column goes with --paired (in Python, paired=True)")
+    if item_column is not None or repeats is not None:
+        raise ValueError("--item-column and --repeats go with --paired (in Python, paired=True)")
     if wide:
         if given != ColumnNames(name_column) or rating_columns or sd_column:
             raise ValueError("in a wide table every column is an arm, so name no column of numbers")
-        return _from_wide(Table(path, (), options, wide_layout), name_column, sd, span)
+        return _from_wide(
+            Table(path, [*filter(None, [name_column]), *(arm_columns or ())], options, wide_layout),
+            name_column,
+            sd,
+            span,
+        )
     if rating_columns is not None:
         if span is not None:
             raise ValueError("rating columns state the rewards' range, so give no bounds")

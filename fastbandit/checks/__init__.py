@@ -16,6 +16,7 @@ from fastbandit.checks.labels import (
     count_and_names,
     in_order_of,
     labels_of,
+    one_arm,
 )
 from fastbandit.checks.scalars import (
     LAST_TRIAL,
@@ -56,6 +57,7 @@ __all__ = [
     "known",
     "labels_of",
     "numeric",
+    "one_arm",
     "pull_counts",
     "real",
     "reals",

@@ -121,3 +121,22 @@ def _mismatch(labels: list[str], wanted: list[str]) -> str:
     if extra := set(labels).difference(wanted):
         return f"{min(extra)!r} is not among the arms in question"
     return "an arm comes more than once"
+
+
+def one_arm(what: str, arm: object, n: int, names: Sequence[str] | None) -> int:
+    """The index of an arm that is given by its name, or by its index."""
+    if not isinstance(arm, str):
+        index = whole(what, arm, 0)
+        if names is None or str(index) not in names or names.index(str(index)) == index:
+            return whole(what, index, 0, n - 1)
+        if index < n:
+            raise ValueError(
+                f"{what}={index} could be a name or an index; give a name, as '{index}'"
+            )
+        arm = str(index)
+    if names is None and arm.isdecimal():
+        return whole(what, int(arm), 0, n - 1)
+    if names is None or arm not in names:
+        some = "have no names" if names is None else f"are {', '.join(map(repr, names[:12])):.300}"
+        raise ValueError(f"{what} must be one of the arms, got {arm!r:.80}; the arms {some}")
+    return names.index(arm)

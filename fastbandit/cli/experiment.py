@@ -19,12 +19,13 @@ from fastbandit.experiment.file import Counting, ToldTable
 from fastbandit.experiment.intake.counting import note_earlier
 from fastbandit.experiment.intake.result_tables import open_table, read_results
 from fastbandit.experiment.intake.sheets import Sheet
-from fastbandit.experiment.item_scores import ItemList
 from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.on_items import checked_items
 from fastbandit.experiment.opening import create_file, open_file
 from fastbandit.reporting.text import printable
 from fastbandit.statistics.rewards import reward_model
 from fastbandit.tables.paired import read_item_labels
+from fastbandit.tables.table import column_name
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -41,6 +42,9 @@ app = typer.Typer(
 )
 
 File: TypeAlias = Annotated[Path, Argument(metavar="FILE", help="The experiment's file.")]
+Against: TypeAlias = Annotated[
+    str | None, Option(metavar="NAME", help="Take the gaps over this arm, such as the incumbent.")
+]
 
 
 @app.command()
@@ -75,7 +79,9 @@ def create(
     # With a file of earlier results, --where is about its rows.
     for_names = replace(reading, where=None) if earlier and Path(arms) != earlier else reading
     n_or_names = (
-        int(arms) if arms.isdecimal() else read_names(arms, columns.name_column, wide, for_names)
+        int(arms)
+        if arms.isdecimal()
+        else read_names(arms, column_name(columns.name_column), wide, for_names)
     )
     arm_list = ArmList(*checks.count_and_names(n_or_names))
     listed = None
@@ -85,10 +91,10 @@ def create(
         for_items = (
             for_names if items == arms or arms.isdecimal() else replace(reading, where=every)
         )
-        listed = ItemList.checked(
+        listed = checked_items(
             int(items)
             if items.isdecimal()
-            else read_item_labels(items, item_column, arm_list.index_of, for_items)
+            else read_item_labels(items, column_name(item_column), arm_list.index_of, for_items)
         )
     elif item_column is not None:
         raise ValueError("--item-column goes with --items")
@@ -146,6 +152,7 @@ def tell(
     ],
     columns: options.ResultColumns,
     item_column: options.ItemColumn = None,
+    repeats: Annotated[str | None, Option(help="mean: of an arm's rewards on one item.")] = None,
     round: Annotated[
         int | None,
         options.count_option(help="Their round. By default the file's, or the open one."),
@@ -169,15 +176,9 @@ def tell(
 ) -> None:
     """Record results. Where rows may have been told before, it asks for a flag."""
     counting = Counting(new_rows, running_totals, tuple(id_column or ()), since_start)
+    reading, items = columns.reading(repeats=repeats), column_name(item_column)
     told = ToldTable(
-        results,
-        columns.names(),
-        columns.reading(),
-        item_column,
-        counting,
-        round,
-        label or None,
-        bounds,
+        results, columns.names(), reading, items, counting, round, label or None, bounds
     )
     opened = open_file(file)
     experiment_status.show_receipt(opened, opened.tell_table(told), json)
@@ -233,14 +234,29 @@ def stop(file: File, json: options.Json = False) -> None:
 @app.command()
 def status(
     file: File,
+    against: Against = None,
     plot: Annotated[
-        Path | None, Option(help="Save a picture of the intervals, as .png, .pdf or .svg.")
+        Path | None, Option(help="Save a picture of the gaps, as .png, .pdf or .svg.")
     ] = None,
     every: Annotated[bool, Option("--all", help="List every arm, not only the best.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Show the progress so far, or the result, with an interval for each arm."""
+    """Show the progress so far, or the result, with each arm's gap."""
     opened = open_file(file)
     if plot:
-        experiment_status.save_picture(opened, plot)
-    experiment_status.show(opened, json, every)
+        experiment_status.save_picture(opened, plot, against)
+    experiment_status.show(opened, json, every, against)
+
+
+@app.command()
+def report(
+    file: File,
+    out: Annotated[Path | None, Option(help="The page. By default, FILE with .html.")] = None,
+    against: Against = None,
+) -> None:
+    """Write one page that works offline, with the answer, the gaps and the cost."""
+    experiment = Experiment.open(file)
+    page = (experiment.result or experiment.progress()).report(
+        out or Path(f"{file.with_suffix('')}.html"), against
+    )
+    notify(f"The report is in {page}.")

@@ -9,17 +9,18 @@ import numpy as np
 from fastbandit.checks import extras
 from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.contract.guarantees import NO_GUARANTEE
-from fastbandit.experiment.assessment import RESULT_NOT_STORED, Assessment, Progress
+from fastbandit.engine.evidence import GapTable
+from fastbandit.experiment.assessment import RESULT_NOT_STORED, Assessment
 from fastbandit.experiment.file import ExperimentFile, Receipt
-from fastbandit.experiment.live import Experiment
+from fastbandit.experiment.progress import Progress
 from fastbandit.experiment.store import exact_sum
-from fastbandit.kernels.runtime.types import Array
+from fastbandit.reporting import gap_display
 from fastbandit.reporting.text import aligned, printable
 
 _LABELS_SHOWN = 10
 _RIVALS_SHOWN = 10
 _COUNTS_SHOWN = 50
-_ARMS_DRAWN = 40
+_ON_MEANS = "Means pool all rounds, and a winner's is biased upwards."
 
 
 def show_receipt(experiment: ExperimentFile[Any], receipt: Receipt, json: bool) -> None:
@@ -50,7 +51,9 @@ def show_receipt(experiment: ExperimentFile[Any], receipt: Receipt, json: bool) 
             + experiment.on_repeats
         )
     if receipt.unasked:
-        print(f"Left out {receipt.unasked:,} row(s) that no round has asked for so far.")
+        print(
+            f"No round has asked for {receipt.unasked:,} of the new row(s) yet, so they are kept."
+        )
     if owed:
         print(f"Round {round} is still owed {owed:,} pull(s).")
     elif round:
@@ -71,25 +74,25 @@ def show_design(experiment: ExperimentFile[Any], most_pulls: int | None, json: b
 
 def show(
     experiment: ExperimentFile[Any], json: bool, every_arm: bool = False,
-    more: dict[str, Any] | None = None,
+    against: str | None = None, more: dict[str, Any] | None = None,
 ) -> None:  # fmt: skip
     """Print the progress or the result, and any `more` facts."""
     with experiment.facts() as stored:
         assessment = Assessment(stored, experiment.arm_list)
-        progress, promise = assessment.progress(), assessment.promise_now()
-        result = stored.result and assessment.result()
-    name = experiment.settings.algorithm["name"]
+        progress, result = assessment.progress(), stored.result and assessment.result()
+    name, evidence = experiment.settings.algorithm["name"], assessment.evidence
     if json:
-        status = result and result.status
-        print_json({"algorithm": name, **vars(progress), "status": status, **(more or {})})
+        ends = {"status": result and result.status, "gaps": progress.gaps(against)}
+        print_json({"algorithm": name, **progress.to_dict(), **ends, **(more or {})})
         return
     facts = {
         "algorithm": name,
         "so far": f"{progress.rounds:,} round(s) closed, {progress.pulls:,} pull(s) told",
     }
-    has_data = progress.table["pulls"].any()
+    has_gaps = evidence.finder.observed.pulls.any()
     if result:
-        facts |= {"state": f"done ({result.status})", "guarantee": result.guarantee}
+        facts["state"] = f"done ({result.status})"
+        facts |= {"answer": evidence.answer(), "guarantee": result.guarantee}
     elif progress.done:
         facts["state"] = f"done, but {RESULT_NOT_STORED}."
     else:
@@ -97,9 +100,10 @@ def show(
         facts[f"round {progress.round}"] = (
             f"costs {progress.round_pulls:,} pull(s), of which {progress.owed:,} are still owed"
         )
-        if not has_data or progress.guarantee == NO_GUARANTEE or progress.unsteady:
+        if not has_gaps or progress.guarantee == NO_GUARANTEE or progress.unsteady:
             facts["guarantee at the end"] = progress.guarantee
-        if has_data and not progress.unsteady:
+        if has_gaps and not evidence.withheld:
+            promise = assessment.promise_now()
             facts["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
             facts["if stopped now"] = (
                 "No promise could be made yet." if promise == NO_GUARANTEE else promise
@@ -108,66 +112,47 @@ def show(
         earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
         facts["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
     print_facts(facts | (more or {}))
-    if has_data or progress.best.size:
-        _show_table(
-            experiment,
-            progress,
-            experiment.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN,
-        )
+    if has_gaps or progress.table["pulls"].any() or progress.best.size:
+        most = experiment.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN
+        _show_table(evidence.table(against), progress, most)
 
 
-def _best_first(experiment: ExperimentFile[Any], progress: Progress, most: int) -> dict[str, Array]:
-    table = progress.table
-    ranks = np.where(table["state"] == "withdrawn", 3, 1 + (table["state"] == "out"))
-    ranks[progress.best] = 0
-    order = np.lexsort((-experiment.settings.rewards.sign * table["mean"], ranks))[:most]
-    return {name: column[order] for name, column in table.items()}
-
-
-def _show_table(experiment: ExperimentFile[Any], progress: Progress, most: int) -> None:
-    table = _best_first(experiment, progress, most)
-    widths = table["upper"] - table["lower"]
-    narrowest = widths[np.isfinite(widths) & (widths > 0)].min(
-        initial=experiment.settings.rewards.span / 2
-    )
-    decimals = max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return "" if math.isnan(value) else f"{value:.{decimals}f}"
-        return f"{value:,}" if isinstance(value, int) else str(value)
-
-    if "beaten" in table:
-        percents = np.floor(100 * table["beaten"]).tolist()
-        table["beaten"] = np.array(["" if math.isnan(it) else f"{it:.0f}%" for it in percents])
-    table["name"] = table["name"].astype(str)
-    rows = [
-        list(map(text, row)) for row in zip(*map(np.ndarray.tolist, table.values()), strict=True)
-    ]
-    print("\n" + aligned([list(table), *rows], right=range(1, len(table) - 1)))
-    if (hidden := experiment.settings.n - len(rows)) > 0:
+def _show_table(table: GapTable, progress: Progress, most: int) -> None:
+    """Beside the gaps stand the counts and means of all pulls told."""
+    arms = table.arms[:most]
+    columns = {name: column[:most] for name, column in table.columns.items()}
+    rows = list(gap_display.text_rows(columns | {"pulls": progress.table["pulls"][arms]}))
+    decimals, more = gap_display.decimals_for(columns), {"mean": progress.table["mean"][arms]}
+    if "beaten" in progress.table and not progress.done:
+        more["beaten"] = np.floor(100 * progress.table["beaten"][arms])
+    if "earlier" in progress.table:
+        more["earlier"] = progress.table["earlier"][arms]
+    formats = {"mean": f"{{:.{decimals}f}}", "beaten": "{:.0f}%", "earlier": "{:,}"}
+    for name, column in more.items():
+        cells = ["" if math.isnan(it) else formats[name].format(it) for it in column.tolist()]
+        rows = [[*row, cell] for row, cell in zip(rows, [name, *cells], strict=True)]
+    print("\n" + aligned(rows, right=range(2, len(rows[0]))))
+    if (hidden := table.arms.size - arms.size) > 0:
         print(f"... and {hidden:,} more; status --all lists every arm.")
-    print(f"\n{_meaning_of_intervals(progress)}")
-    if "beaten" in table and not progress.done:
-        print("It ends when the evidence against each arm that does not lead is 100%.")
+    notes = [f"Gaps are over {table.reference}.", *table.meaning, _ON_MEANS]
+    if progress.unsteady and progress.unsteady not in notes:
+        notes.append(progress.unsteady)
+    if "beaten" in more:
+        notes.append("It ends when each arm that does not lead is 100% beaten.")
+    print("", *map(printable, notes), sep="\n")
 
 
-def _meaning_of_intervals(progress: Progress) -> str:
-    steady = f"All intervals hold at all times, but for a chance of {progress.delta:g}."
-    return progress.unsteady or steady
-
-
-def save_picture(experiment: ExperimentFile[Any], path: Path) -> None:
-    """Draw the best arms' intervals."""
+def save_picture(experiment: ExperimentFile[Any], path: Path, against: str | None) -> None:
+    """Draw the best arms' gaps."""
     extras.require("study")
-    from fastbandit.reporting.interval_plot import draw_intervals  # noqa: PLC0415 - needs the extra
+    from fastbandit.reporting.gap_plot import draw_gaps  # noqa: PLC0415 - needs the extra
 
-    progress = Experiment(experiment).progress()
-    if progress.unsteady:
-        raise ValueError(f"there are no intervals to draw. {progress.unsteady}")
-    table = _best_first(experiment, progress, _ARMS_DRAWN)
-    title = _meaning_of_intervals(progress)
-    if experiment.settings.n > _ARMS_DRAWN:
-        title = f"The best {_ARMS_DRAWN} of {experiment.settings.n:,} arms\n{title}"
-    draw_intervals(table, title).savefig(path, dpi=150)
+    with experiment.facts() as facts:
+        evidence = Assessment(facts, experiment.arm_list).evidence
+    if evidence.withheld:
+        raise ValueError(f"there are no intervals to draw. {evidence.withheld}")
+    table, shown, n = evidence.table(against), gap_display.ARMS_DRAWN, experiment.settings.n
+    title = f"The first {shown} of {n:,} arms. " * (n > shown) + table.meaning[0]
+    columns = {name: column[:shown] for name, column in table.columns.items()}
+    draw_gaps(columns, title, table.reference).savefig(path, dpi=150)
     notify(f"The picture is in {path}.")

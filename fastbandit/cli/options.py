@@ -22,6 +22,8 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.tables.columns import ColumnNames
 from fastbandit.tables.table import ReadOptions
 
+_MEAN = "mean"
+
 
 def _count(text: str | int) -> int:
     """A whole number, also as 1e6 or 1_000_000."""
@@ -49,11 +51,23 @@ ArmsArgument: TypeAlias = Annotated[
 ]
 EPSILON = Option(help="The shortfall to tolerate, in the rewards' units.")
 DELTA = Option(help="The chance of failure, such as 0.05.")
+Above: TypeAlias = Annotated[float | None, Option(help="Choose every arm that beats this number.")]
+Control: TypeAlias = Annotated[str | None, Option(help="Choose every arm that beats this arm.")]
 Rounds: TypeAlias = Annotated[int | None, count_option(help="Plan for at most this many rounds.")]
 Capacity: TypeAlias = Annotated[int | None, count_option(help="The most pulls in one round.")]
 Budget: TypeAlias = Annotated[int | None, count_option(help="For a fixed budget: pulls in all.")]
-NameColumn: TypeAlias = Annotated[str | None, Option(help="The column of the arms' names.")]
-ItemColumn: TypeAlias = Annotated[str | None, Option(help="The column that names shared items.")]
+NameColumn: TypeAlias = Annotated[
+    list[str] | None, Option(help="The column of the arms' names. Can be repeated.")
+]
+ItemColumn: TypeAlias = Annotated[
+    list[str] | None, Option(help="The column of shared items. Can be repeated.")
+]
+Repeats: TypeAlias = Annotated[
+    str | None,
+    Option(
+        help="mean: of an arm's rewards on one item. For batch-racing: its most pulls of an arm."
+    ),
+]
 Wide: TypeAlias = Annotated[bool, Option("--wide", help="The table has a column for each arm.")]
 ArmColumns: TypeAlias = Annotated[
     str | None, Option(help="Those columns of a wide table that are arms, as oak,elm.")
@@ -69,14 +83,16 @@ class AlgorithmOptions:
 
     algorithm: Annotated[str, Option(help=f"One of: {', '.join(catalogue.CATALOGUE)}.")]
     k: K = 1
+    above: Above = None
+    control: Control = None
     epsilon: Annotated[float | None, EPSILON] = None
     delta: Annotated[float | None, DELTA] = None
     rounds: Rounds = None
     schedule: Annotated[str | None, Option(help="racing: total pulls by round, as 50,400.")] = None
     capacity: Capacity = None
-    fill: Annotated[
-        bool | None, Option("--fill", help="pairwise-racing: use the whole capacity.")
-    ] = None
+    fill: Annotated[bool | None, Option("--fill", help="Use the whole capacity in each round.")] = (
+        None
+    )
     budget: Budget = None
     margin: Annotated[float | None, Option(help="delta-elimination: a share of epsilon.")] = None
     q: Annotated[float | None, Option(help="delta-elimination: the constant in its pulls.")] = None
@@ -88,7 +104,7 @@ class AlgorithmOptions:
     threshold: Annotated[str | None, Option(help="proved, or heuristic (no guarantee).")] = None
     leader: Annotated[str | None, Option(help="top-two: empirical, thompson or ucb.")] = None
     batch: Annotated[int | None, Option(help="batch-racing: the pulls in a round.")] = None
-    repeats: Annotated[int | None, Option(help="batch-racing: of one arm, at most.")] = None
+    repeats: Repeats = None
     a: Annotated[float | None, Option("--a", help="ucb-e: how much to explore.")] = None
     pooled: Annotated[
         bool | None, Option("--pooled", help="sequential-halving: rank on all pulls so far.")
@@ -97,6 +113,8 @@ class AlgorithmOptions:
     def build(self) -> Algorithm:
         """Make the algorithm."""
         given = {key: value for key, value in vars(self).items() if value is not None}
+        if given.pop("repeats", _MEAN) != _MEAN:
+            given["repeats"] = _count(self.repeats or "")
         if self.schedule is not None:
             given["schedule"] = [_count(step) for step in self.schedule.split(",")]
         return catalogue.build(given.pop("algorithm"), given)
@@ -114,12 +132,15 @@ class ResultColumns:
         list[str] | None,
         Option(metavar="COLUMN=VALUE", help="Keep only these rows; * keeps all. Can be repeated."),
     ] = None
+    grades: Annotated[
+        str | None, Option(help="The rewards that cells stand for, as C=1,I=0. N= makes a blank.")
+    ] = None
     blank_is_zero: Annotated[bool, Option("--blank-is-zero", help="A blank number is 0.")] = False
     skip_blank: Annotated[bool, Option("--skip-blank", help="A blank is no result.")] = False
     encoding: Annotated[str | None, Option(help="Of a text file, such as cp1251.")] = None
     sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None
 
-    def reading(self, arm_columns: str | None = None) -> ReadOptions:
+    def reading(self, arm_columns: str | None = None, repeats: str | None = None) -> ReadOptions:
         """Which rows count, and how cells are read."""
         where: dict[str, list[str]] = {}
         for condition in self.where or ():
@@ -128,8 +149,9 @@ class ResultColumns:
                 raise ValueError(f"--where must look like metric=purchase, got {condition!r}")
             where.setdefault(column, []).append(value)
         listed = None if arm_columns is None else next(csv.reader([arm_columns]))
+        grades = None if self.grades is None else _rewards_of(self.grades, "--grades")
         blanks = self.blank_is_zero, self.skip_blank
-        return ReadOptions(where, self.encoding, *blanks, self.sheet, listed)
+        return ReadOptions(where, self.encoding, *blanks, self.sheet, listed, grades, repeats)
 
     def names(self) -> ColumnNames:
         """The columns that were named."""
@@ -157,6 +179,7 @@ class ArmsOptions(ResultColumns):
         False
     )
     item_column: ItemColumn = None
+    repeats: Repeats = None
     bounds: Bounds = None
     redraw: Annotated[bool, Option("--redraw", help="New means for each trial.")] = False
 
@@ -164,6 +187,8 @@ class ArmsOptions(ResultColumns):
         """Read the file, or make the instance."""
         given = {key: value for key, value in vars(self).items() if key not in {"redraw", "sd"}}
         columns = {key: value for key, value in given.items() if value or value == ""}
+        if (self.repeats or "").isdecimal():  # It is the algorithm's.
+            del columns["repeats"]
         family, colon, n = arms.partition(":")
         if not Path(arms).exists() and (
             family in synthetic.FAMILIES or re.fullmatch(r"\w\w+:\d+", arms)
@@ -174,42 +199,45 @@ class ArmsOptions(ResultColumns):
         if self.redraw:
             raise ValueError("--redraw is for uniform:N and normal:N; a file's means are fixed")
         if self.rating_columns:
-            columns["rating_columns"] = _ratings(self.rating_columns)
+            columns["rating_columns"] = _rewards_of(self.rating_columns, "--rating-columns")
         reading = self.reading(self.arm_columns)
-        columns |= {"where": reading.where, "arm_columns": reading.arm_columns}
+        columns |= {
+            "where": reading.where,
+            "arm_columns": reading.arm_columns,
+            "grades": reading.grades,
+        }
         return read_arms(arms, sd=self.sd, **columns)
 
 
-def _ratings(text: str) -> dict[str, float]:
-    pairs = (pair.rpartition("=") for pair in text.split(","))
+def _rewards_of(text: str, option: str) -> dict[str, float | None]:
     try:
-        return {name.strip(): float(reward) for name, _, reward in pairs}
+        pairs = (pair.rsplit("=", 1) for pair in text.split(","))
+        return {name.strip(): float(reward) if reward else None for name, reward in pairs}
     except ValueError:
-        raise ValueError(f"--rating-columns must look like bad=1,good=2, got {text!r}") from None
+        raise ValueError(f"{option} must look like bad=1,good=2, got {text!r}") from None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show each dataclass among a command's parameters as that dataclass's fields."""
     groups: dict[str, Any] = {}
-    flat: list[inspect.Parameter] = []
+    flat: dict[str, inspect.Parameter] = {}  # Groups may share a parameter.
     for parameter in inspect.signature(command).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation
-            flat += inspect.signature(groups[parameter.name]).parameters.values()
+            flat |= inspect.signature(groups[parameter.name]).parameters
         else:
-            flat.append(parameter)
+            flat[parameter.name] = parameter
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        made = {
-            name: group(
-                **{field.name: given.pop(field.name) for field in dataclasses.fields(group)}
-            )
-            for name, group in groups.items()
+        fields = {
+            name: [it.name for it in dataclasses.fields(group)] for name, group in groups.items()
         }
-        command(**given, **made)
+        made = {name: groups[name](*map(given.get, own)) for name, own in fields.items()}
+        grouped = {field for own in fields.values() for field in own}
+        command(**{name: it for name, it in given.items() if name not in grouped}, **made)
 
-    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat.values()]
     gathered.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    gathered.__annotations__ = {name: parameter.annotation for name, parameter in flat.items()}
     return gathered

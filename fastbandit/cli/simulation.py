@@ -1,5 +1,6 @@
 """`fastbandit simulate` and `fastbandit compare`."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,7 @@ from fastbandit.cli.options import count_option
 from fastbandit.cli.output import described, print_facts, print_json
 from fastbandit.comparison import compare as comparison
 from fastbandit.comparison.bound import bound_if_any
+from fastbandit.contract.algorithm import k_of
 from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded
 from fastbandit.statistics.rewards import Binary, Bounded, reward_model
@@ -48,21 +50,22 @@ def simulate(
           --algorithm racing -k 5 --epsilon 0.002 --delta 0.05 --rounds 3 --json
     """  # noqa: D301
     algorithm, seed = chosen.build(), checks.seed(seed)
-    instance = reading.load(arms, algorithm.k, seed)
+    k = k_of(algorithm)
+    instance = reading.load(arms, k or 1, seed)
     runs = simulation.simulate(
         algorithm, instance, trials=trials, rng=seed, workers=workers, max_pulls=max_pulls,
         max_rounds=max_rounds, minimize=minimize, progress=True,
     )  # fmt: skip
     summary, name, parameters = runs.summary(), name_of(algorithm), parameters_of(algorithm)
     times = np.zeros(len(instance), dtype=np.int64)
-    np.add.at(times, runs.selected.ravel(), 1)
+    np.add.at(times, runs.selected[runs.selected >= 0], 1)
     ever = np.flatnonzero(times)
     favourites = [
         {"arm": arm, "name": instance.names and instance.names[arm], "share": times[arm] / trials}
         for arm in ever[np.argsort(-times[ever], kind="stable")[:_ARMS_SHOWN]].tolist()
     ]
     epsilon, delta = getattr(algorithm, "epsilon", 0.0), getattr(algorithm, "delta", None)
-    bound = bound_if_any(instance, algorithm.k, epsilon, delta, minimize)
+    bound = bound_if_any(instance, k, epsilon, delta, minimize) if k else None
     if json:
         summary["lower_bound"] = bound and bound.pulls
         setting = {"algorithm": name, "parameters": parameters, "arms": len(instance)}
@@ -93,6 +96,8 @@ def compare(
     arms: options.ArmsArgument,
     *,
     k: options.K = 1,
+    above: options.Above = None,
+    control: options.Control = None,
     epsilon: Annotated[float | None, options.EPSILON] = None,
     delta: Annotated[float | None, options.DELTA] = None,
     budget: options.Budget = None,
@@ -122,7 +127,7 @@ def compare(
     costs = comparison.compare(
         instance, k=k, epsilon=epsilon, delta=delta, rounds=rounds, rng=seed, trials=trials,
         budget=budget, capacity=capacity, all=every, workers=workers, minimize=minimize,
-        progress=True,
+        above=above, control=control, progress=True,
     )  # fmt: skip
     cells = info_of(instance).item_cells
     if json:
@@ -160,7 +165,7 @@ def _alike(n: int, reading: options.ArmsOptions, epsilon: float | None) -> Arms:
 
 
 def _as_flag(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))
 
 
 def _flags_for_rewards(instance: Arms, reading: options.ArmsOptions) -> list[str]:

@@ -12,6 +12,7 @@ from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
 from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing
 from fastbandit.algorithms.racing.staged.algorithm import Racing
+from fastbandit.algorithms.thresholding.algorithm import Thresholding
 from fastbandit.arms.base import Arms, ArmsInfo, KnownArms, info_of
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.comparison.bound import bound_if_any
@@ -37,6 +38,8 @@ def compare(
     arms: Arms | int,
     *,
     k: int = 1,
+    above: float | None = None,
+    control: str | int | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
     budget: int | None = None,
@@ -59,6 +62,8 @@ def compare(
         arms: A pilot's data, or a guess. The costs hold as far as the real arms are like these.
             A number stands for so many binary arms of which nothing is known, and shows the design.
         k: How many arms to choose.
+        above: In place of `k`, choose every arm that beats this number, as `Thresholding` does.
+        control: The same, for every arm that beats this one.
         epsilon: The shortfall to tolerate, in the rewards' units. 0 asks for the exact top k.
         delta: The chance of failure.
         budget: The pulls to spend in all.
@@ -82,7 +87,22 @@ def compare(
         arms = Bernoulli(np.full(checks.arm_count(arms), 0.5))
     info = info_of(arms, simulated=True)
     capacity = capacity if capacity is None else checks.whole("capacity", capacity, 1)
-    if budget is None and epsilon is not None and delta is not None:
+    question: dict[str, Any]
+    if above is not None or control is not None:
+        if k != 1 or budget is not None or epsilon is None or delta is None:
+            raise TypeError(
+                "with above or control, compare needs epsilon and delta, and takes no k"
+            )
+        line: dict[str, Any] = {
+            "above": above,
+            "control": control,
+            "epsilon": epsilon,
+            "delta": delta,
+        }
+        checked_inputs(Thresholding(**line), arms, minimize, simulated=True)
+        rounds = rounds if rounds is None else checks.whole("rounds", rounds, 1)
+        racing, question = None, {"k": 1, **line}
+    elif budget is None and epsilon is not None and delta is not None:
         racing = Racing(k=k, epsilon=epsilon, delta=delta, rounds=rounds)  # It accepts the most.
         checked_inputs(racing, arms, minimize, simulated=True)
         question = {"k": racing.k, "epsilon": racing.epsilon, "delta": racing.delta}
@@ -123,7 +143,7 @@ def compare(
                 runs = _simulated(partial(play, algorithm), candidate, rounds, few, count)
             except ValueError as refusal:
                 notes.append(f"Not listed: {candidate.name}, which refuses: {refusal}.")
-                if candidate.name == "racing":
+                if candidate.name in {"racing", "thresholding"}:
                     raise
             else:
                 share, fault = limits.kept_by(runs)
@@ -135,19 +155,20 @@ def compare(
         bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
         if bound is not None:
             notes.insert(0, f"Lower bound: {bound}.")
-        notes[:0] = _remarks(costs, rounds, info.n)
         if are_alike:
             notes.append(
                 "The means are all equal here, so no arm can be dropped early. Other means cost "
                 "less as a rule."
             )
+    if budget is None:
+        notes[:0] = _remarks(costs, rounds, info.n)
     if info.wide_cells and any(cost.pulls_mean > info.wide_cells for cost in costs):
         notes.append(
             f"That is up to {rounded(max(cost.pulls_mean for cost in costs))} pulls, but the table "
             f"has only {info.wide_cells:,} cells. If its rows are items that all arms share, add "
             "--paired (paired=True), which never costs more than the table."
         )
-    return Comparison(costs, notes, racing is None, cells=info.item_cells)
+    return Comparison(costs, notes, budget is not None, cells=info.item_cells)
 
 
 class _Candidate(NamedTuple):
@@ -164,12 +185,20 @@ def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[_Candid
         unsuited = too_few_rounds if arms.rewards.items is None else not takes_items(traits.kind)
         if settings is None or traits.lacks(settings) or unsuited:
             continue
+        if traits.kind is Thresholding and (question["capacity"] or not arms.item_cells):
+            settings["rounds"] = (
+                None  # It can promise a limit only on a table, so it is just tried.
+            )
         slow = traits.by_pull or (
             traits.round_for_each_arm and arms.n > _MOST_ARMS_FOR_A_ROUND_EACH
         )
         for variant in traits.variants.values() if "budget" in question else [{}]:
             yield _Candidate(name, {**settings, **variant}, slow)
-        if traits.kind is PairwiseRacing and question["rounds"] and question["capacity"]:
+        if (
+            traits.kind in {PairwiseRacing, Thresholding}
+            and question["rounds"]
+            and question["capacity"]
+        ):
             yield _Candidate(name, {**settings, "fill": True}, slow)
 
 
@@ -228,7 +257,7 @@ def _remarks(costs: list[Cost], rounds: int | None, n: int) -> Iterator[str]:
                 f"{cost.label} was stopped by a limit in {cost.unfinished:,} of {cost.trials:,} "
                 "trials. If the means at rank k are tied or nearly so, raise epsilon."
             )
-        if rounds and cost.within_limits == 1 and not hasattr(cost.algorithm, "rounds"):
+        if rounds and cost.within_limits == 1 and not getattr(cost.algorithm, "rounds", None):
             yield f"{cost.label} kept to the round limit here, but does not promise to."
         if not (isinstance(cost.algorithm, Racing) and cost.round_pulls):
             continue

@@ -11,6 +11,7 @@ from fastbandit.contract import guarantees
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.play import MOST_TRIALS_IN_PYTHON, Trial, play_trials
 from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.contract.questions import BestK, Line, Question, has_a_line, with_control_as_index
 from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
@@ -22,7 +23,8 @@ _HARMLESS = {"compiled", "revision", "_abc_impl"}
 class Algorithm:
     """The base of all algorithms. Subclass it, and write `play`, to add your own.
 
-    A subclass needs an attribute `k`. It may declare `epsilon` (what `Trials.correct` allows),
+    A subclass needs an attribute `k` or, to return any number of arms, one called `above`,
+    `control` or `within`. It may declare `epsilon` (what `Trials.correct` allows),
     `guarantee` (a sentence, which is lost to a subclass that overrides anything but a field's
     default) and `revision` (raise it when the algorithm's behaviour changes, so
     that stored studies and experiments are not continued by different rules).
@@ -59,7 +61,7 @@ class Algorithm:
         super().__init_subclass__(**options)
         depth = next(at for at, base in enumerate(cls.__mro__) if "guarantee" in vars(base))
         promising = cls.__mro__[depth]
-        older = [base for base in cls.__mro__ if issubclass(promising, base) or _is_ours(base)]
+        older = [base for base in cls.__mro__ if issubclass(promising, base) or is_built_in(base)]
         fields = {name for base in older for name in vars(base).get("__dataclass_fields__", ())}
         members = {name for base in older if base is not object for name in _names_in(base)}
         for base in cls.__mro__[:depth]:
@@ -72,7 +74,7 @@ class Algorithm:
         return NO_GUARANTEE
 
     def play(self, n: int, rng: np.random.Generator) -> Trial:
-        """Play one trial on n arms: yield a `Request` for each round, then return k arms.
+        """Play one trial on n arms: yield a `Request` for each round, then return the answer.
 
         Each `yield` gives the reward sums of the requested arms, in their order. Take every
         random choice from `rng`. Built-in algorithms play many trials at once, and lack this.
@@ -88,14 +90,23 @@ class Algorithm:
             )
         self._check_against(n, rewards)
         promise = self.guarantee + ("" if self.guarantee == NO_GUARANTEE else rewards.proviso)
-        goal = Goal(n, int(self.k), self._tolerance, self._promises_each_rank, promise)
-        goal = goal._replace(needs_scale=self._needs_scale, on_items=rewards.items is not None)
+        question: Question
+        if self._asks_for_a_line:
+            question = Line.asked_by(self, self._tolerance, n)
+        else:
+            question = BestK(int(self.k), self._tolerance, self._promises_each_rank)
+        on_items = rewards.items is not None
+        goal = Goal(n, question, promise, needs_scale=self._needs_scale, on_items=on_items)
         procedure = self._procedure(goal, compiled)
-        return procedure if goal.k < n else RoundProcedure(goal, _choose_everyone)
+        return procedure if goal.any_size or goal.k < n else RoundProcedure(goal, _choose_everyone)
+
+    @property
+    def _asks_for_a_line(self) -> bool:
+        return has_a_line(self) and not hasattr(self, "k")
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         """How the engine is to play it. `compiled` says whether a loop can draw from the arms."""
-        play = partial(play_trials, self.play, type(self).__name__, goal.k)
+        play = partial(play_trials, self.play, type(self).__name__, goal)
         goal = goal._replace(needs_scale=False)  # It is told sums, and nothing else.
         return RoundProcedure(goal, play, opaque=True, most_trials=MOST_TRIALS_IN_PYTHON)
 
@@ -106,11 +117,15 @@ class Algorithm:
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         """Refuse parameters that do not suit these arms."""
-        if not hasattr(self, "k"):
-            raise TypeError(f"{type(self).__name__} needs an attribute k: how many arms it chooses")
-        if not isinstance(self.k, int | np.integer):
-            raise TypeError(f"k must be an integer from 1 to {n:,}, got {self.k!r}")
-        checks.whole("k", self.k, 1, n)
+        if not self._asks_for_a_line:
+            if not hasattr(self, "k"):
+                raise TypeError(
+                    f"{type(self).__name__} needs an attribute k: how many arms it chooses. For an "
+                    "answer of any size, it needs one called above, control or within"
+                )
+            if not isinstance(self.k, int | np.integer):
+                raise TypeError(f"k must be an integer from 1 to {n:,}, got {self.k!r}")
+            checks.whole("k", self.k, 1, n)
         if self._tolerance:
             rewards.check_difference("epsilon", self._tolerance)
 
@@ -121,7 +136,7 @@ class Algorithm:
     def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:  # noqa: ARG002
         """A hard bound on a run's pulls, if there is one."""
         cells = None if rewards.items in {None, ENDLESS} else n * int(rewards.items or 0)
-        return 0 if self.k == n else cells
+        return 0 if not self._asks_for_a_line and self.k == n else cells
 
     def _store(self, **checked: object) -> None:
         """Replace fields of a frozen dataclass with their checked values, as it is made."""
@@ -129,7 +144,8 @@ class Algorithm:
             object.__setattr__(self, name, value)
 
 
-def _is_ours(kind: type) -> bool:
+def is_built_in(kind: type) -> bool:
+    """Whether a class is the library's own."""
     return kind.__module__.startswith("fastbandit.")
 
 
@@ -205,6 +221,22 @@ def checked_algorithm(algorithm: object) -> Algorithm:
 def prepared(algorithm: object, n: int, rewards: RewardModel, compiled: bool = False) -> Procedure:
     """Check a user's `algorithm` against the arms, and return what the engine plays."""
     return checked_algorithm(algorithm)._prepared(n, rewards, compiled)  # noqa: SLF001
+
+
+def asks_for_a_line(algorithm: Algorithm) -> bool:
+    """Whether its answer may have any size."""
+    return algorithm._asks_for_a_line  # noqa: SLF001
+
+
+def k_of(algorithm: Algorithm) -> int | None:
+    """How many arms it chooses, if that is fixed."""
+    return None if asks_for_a_line(algorithm) else int(algorithm.k)
+
+
+def indexed(algorithm: object, n: int, names: tuple[str, ...] | None) -> Algorithm:
+    """A user's `algorithm`, with the index of any control in place of its name."""
+    checked = checked_algorithm(algorithm)
+    return with_control_as_index(checked, n, names) if asks_for_a_line(checked) else checked
 
 
 def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:

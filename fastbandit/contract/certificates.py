@@ -1,6 +1,7 @@
-"""What an algorithm's answer rests on, as far as a live experiment must know it."""
+"""What an algorithm's answer rests on, as far as a real run must know it."""
 
 from fastbandit.contract import guarantees
+from fastbandit.contract.guarantees import Promise
 from fastbandit.statistics.intervals import AnytimeBounds
 from fastbandit.statistics.rewards import RewardModel
 
@@ -10,6 +11,9 @@ class Certificate:
 
     name: str | None = None
     """As it is stored."""
+    takes_any_pulls = False
+    pools_rounds = False
+    """If so, its rounds cannot be compared one by one, and its gaps assume steady arms."""
     sets_late_pulls_apart = False
     """If so, pulls that were told after their round had closed come as a second answer."""
     shows_beaten = False
@@ -19,45 +23,66 @@ class Certificate:
     withdrawal_proviso = ", provided that no withdrawal depended on rewards"
 
     def own_bounds(
-        self, question: guarantees.Question, n: int, rewards: RewardModel, after_a_withdrawal: bool
+        self, promise: Promise, n: int, rewards: RewardModel, after_a_withdrawal: bool
     ) -> AnytimeBounds | None:
         """The intervals that it stops on, if all pulls so far settle them."""
 
-    def if_unsteady(self, question: guarantees.Question) -> str:  # noqa: ARG002
+    def if_unsteady(self, promise: Promise, guarantee: str) -> str:  # noqa: ARG002
         """What is left of its guarantee if the arms' means have changed."""
         return guarantees.NO_GUARANTEE
+
+
+class _PullByPull(Certificate):
+    """Its rounds have one or two arms."""
+
+    name, pools_rounds = "by pull", True
 
 
 class _OnIntervals(Certificate):
     """It stops when intervals part that hold at all times, however the pulls were chosen."""
 
-    name, withdrawal_proviso = "intervals", ""
+    name, takes_any_pulls, pools_rounds, withdrawal_proviso = "intervals", True, True, ""
 
     def own_bounds(
-        self, question: guarantees.Question, n: int, rewards: RewardModel, after_a_withdrawal: bool
+        self, promise: Promise, n: int, rewards: RewardModel, after_a_withdrawal: bool
     ) -> AnytimeBounds:
-        k, epsilon, delta = question
+        k, epsilon, delta = promise
         return AnytimeBounds.for_top(k, n, rewards, epsilon, delta, after_a_withdrawal)
 
 
 class _WithinRounds(Certificate):
     """It compares arms only within a round, so rounds may differ."""
 
-    name, sets_late_pulls_apart, shows_beaten = "pairwise", True, True
+    name, takes_any_pulls, sets_late_pulls_apart, shows_beaten = "pairwise", True, True, True
 
-    def if_unsteady(self, question: guarantees.Question) -> str:
-        return guarantees.under_drift(*question)
+    def if_unsteady(self, promise: Promise, _guarantee: str) -> str:
+        return guarantees.under_drift(*promise)
 
 
 class _InStages(Certificate):
-    """It compares arms only within a round, and its last round has the last word."""
+    """It compares arms only within a round, and its promise is about the last."""
 
-    name, sets_late_pulls_apart, drops_for_good = "stages", True, True
+    name, takes_any_pulls, sets_late_pulls_apart, drops_for_good = "stages", True, True, True
 
-    def if_unsteady(self, question: guarantees.Question) -> str:
-        return guarantees.in_the_last_round(*question)
+    def if_unsteady(self, promise: Promise, _guarantee: str) -> str:
+        return guarantees.in_the_last_round(*promise)
 
 
-AS_ASKED, ON_INTERVALS = Certificate(), _OnIntervals()
-WITHIN_ROUNDS, IN_STAGES = _WithinRounds(), _InStages()
-CERTIFICATES = {kind.name: kind for kind in (AS_ASKED, ON_INTERVALS, WITHIN_ROUNDS, IN_STAGES)}
+class _AgainstALine(Certificate):
+    """It decides each arm by itself, on its average gap so far."""
+
+    name, takes_any_pulls, sets_late_pulls_apart = "line", True, True
+
+    def if_unsteady(self, promise: Promise, guarantee: str) -> str:
+        return (
+            f"{guarantee} That is on average over the rounds until each arm was decided, provided "
+            f"that no such average moved between 0 or less and {promise.epsilon:g} or more."
+        )
+
+
+AS_ASKED, PULL_BY_PULL, ON_INTERVALS = Certificate(), _PullByPull(), _OnIntervals()
+WITHIN_ROUNDS, IN_STAGES, AGAINST_A_LINE = _WithinRounds(), _InStages(), _AgainstALine()
+CERTIFICATES = {
+    kind.name: kind
+    for kind in (AS_ASKED, PULL_BY_PULL, ON_INTERVALS, WITHIN_ROUNDS, IN_STAGES, AGAINST_A_LINE)
+}

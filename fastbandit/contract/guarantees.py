@@ -4,11 +4,12 @@ from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
 from fastbandit import checks
+from fastbandit.statistics.rewards import RewardModel
 
 NO_GUARANTEE = "none"
 
 
-class Question(NamedTuple):
+class Promise(NamedTuple):
     """The best k, each within epsilon, but for a chance of delta."""
 
     k: int
@@ -24,6 +25,25 @@ def checked_k(k: object) -> int:
 def checked_rounds(rounds: object) -> int:
     """Check a planned number of rounds."""
     return checks.whole("rounds", rounds, 1, checks.MOST_PLANNED_ROUNDS)
+
+
+def checked_capacity(capacity: object, fill: object, least: int) -> dict[str, object]:
+    """Check those two fields, and return them by name."""
+    fill = checks.flag("fill", fill)
+    if capacity is not None:
+        capacity = checks.whole("capacity", capacity, least, checks.MOST_PULLS_OF_AN_ARM)
+    elif fill:
+        raise ValueError("fill needs a capacity: the pulls to ask for in each round")
+    return {"capacity": capacity, "fill": fill}
+
+
+def check_capacity_on_items(capacity: int | None, n: int, rewards: RewardModel) -> None:
+    """Refuse a round that could not hold one item for each arm."""
+    if rewards.items is not None and capacity is not None and capacity < n:
+        raise ValueError(
+            f"every arm is scored on the same items, so capacity must be at least n = {n:,}, "
+            f"got {capacity:,}"
+        )
 
 
 def checked_delta(delta: object, below_a_quarter: bool = False) -> float:
@@ -76,6 +96,15 @@ def near_the_kth(k: int, epsilon: float, delta: float) -> str:
     if k == 1 or epsilon == 0:
         return by_rank(k, epsilon, delta)
     return _likely(delta, f"no chosen mean is more than {epsilon:g} below the k-th best (k = {k})")
+
+
+def beats_the_line(above: float | None, epsilon: float, delta: float) -> str:
+    """The promise of an answer of any size. Without a number, the line is the control's mean."""
+    line, by = "the control" if above is None else f"{above:g}", f" by {epsilon:g} or more"
+    claim = (
+        f"every chosen arm beats {line}, and no arm that beats it{by * bool(epsilon)} is left out"
+    )
+    return _likely(delta, claim)
 
 
 def check_budget(budget: int, n: int, k: int, least: int) -> None:

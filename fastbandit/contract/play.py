@@ -4,17 +4,18 @@ import inspect
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.contract.procedures import Batch
+from fastbandit.contract.procedures import Batch, Goal
+from fastbandit.contract.questions import Line
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
 from fastbandit.kernels.selection import ragged
 from fastbandit.protocol.rounds import Answer, Play, RoundRequest, Sweep
-from fastbandit.protocol.sets import ArmSets, Scores, offsets_of
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from fastbandit.statistics.arm_table import ArmTable
 from fastbandit.statistics.rewards import RewardModel
@@ -36,10 +37,11 @@ Trial: TypeAlias = Generator[Request, Floats, ArrayLike]
 
 
 def play_trials(
-    play: Callable[[int, np.random.Generator], Trial], name: str, k: int, batch: Batch
+    play: Callable[[int, np.random.Generator], Trial], name: str, goal: Goal, batch: Batch
 ) -> Play[Scores]:
     """Run `play` for each trial, in step. Estimates and guesses use all of an arm's pulls."""
     table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
+    guess = _AboveTheLine(table, goal.question, batch) if isinstance(goal.question, Line) else table
     seeds = substreams(batch.streams, Purpose.USER).tolist()
     trials = [play(batch.n, np.random.Generator(np.random.PCG64(seed))) for seed in seeds]
     if not inspect.isgenerator(trials[0]):
@@ -59,14 +61,27 @@ def play_trials(
             arms, pulls = _stacked_requests(requests, batch)
         wanted = pulls > 0
         sweep = Sweep(arms.keep(wanted), pulls[wanted], by_arm=True)
-        (answer,) = yield RoundRequest([sweep], [table])
+        (answer,) = yield RoundRequest([sweep], [guess])
         table.add(answer)
         sums = np.zeros(arms.entries)
         sums[wanted & arms.spread(~answer.stopped)] = _in_own_units(answer, batch.rewards)
         offsets, stopped = arms.offsets.tolist(), answer.stopped.tolist()
         replies = {at: sums[offsets[at] : offsets[at + 1]] for at in requests if not stopped[at]}
     with _blaming(f"{name}.play returned a bad answer"):
-        return table.means(of=_stacked_answers(returned, k, batch))
+        return table.means(of=_stacked_answers(returned, None if goal.any_size else goal.k, batch))
+
+
+class _AboveTheLine(NamedTuple):
+    """What a limit returns, for a question with a line."""
+
+    table: ArmTable
+    line: Line
+    batch: Batch
+
+    def top(self, counts: PerTrial) -> Scores:
+        scores, rewards = self.table.means(), self.batch.rewards
+        means = rewards.units.from_standard(scores.values).reshape(scores.trials, -1)
+        return scores.keep((means > self.line.targets(means, rewards)).ravel()).top(counts)
 
 
 @contextmanager
@@ -137,9 +152,9 @@ def _checked_request(request: object, n: int) -> tuple[Ids, Floats]:
     return arms, pulls
 
 
-def _stacked_answers(returned: dict[int, Any], k: int, batch: Batch) -> ArmSets:
+def _stacked_answers(returned: dict[int, Any], k: int | None, batch: Batch) -> ArmSets:
     lists = {
-        number: answer if _are_indices(answer) and answer.size == k
+        number: answer if _are_indices(answer) and k in {None, answer.size}
         else _checked_answer(answer, k, batch.n)
         for number, answer in sorted(returned.items())
     }  # fmt: skip
@@ -151,11 +166,12 @@ def _stacked_answers(returned: dict[int, Any], k: int, batch: Batch) -> ArmSets:
     return sets
 
 
-def _checked_answer(answer: Any, k: int, n: int) -> Ids:
+def _checked_answer(answer: Any, k: int | None, n: int) -> Ids:
     if answer is None:
-        raise TypeError(f"it must be k = {k} indices of arms, got None")
-    chosen = checks.distinct_arms("arms", np.atleast_1d(answer), n)
-    if chosen.size != k:
+        raise TypeError(f"it must be {'' if k is None else f'k = {k} '}indices of arms, got None")
+    arms = np.atleast_1d(answer)
+    chosen = checks.distinct_arms("arms", arms, n) if arms.size or k else np.empty(0, np.int32)
+    if k not in {None, chosen.size}:
         raise ValueError(f"it must have k = {k} arms, got {chosen.size}")
     return chosen
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastbandit.contract.certificates import AS_ASKED, Certificate
+from fastbandit.contract.questions import BestK, Question
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.kernels.statistics.totals import Totals
@@ -47,7 +48,7 @@ class Outcomes:
     """Every field has a row for each trial, or is None if it is not kept."""
 
     selected: Ids
-    """(trials, k) distinct indices, best estimate first."""
+    """(trials, k) distinct indices, best estimate first. Answers of any size are padded to n."""
     estimates: Floats
     """(trials, k) the means that they were chosen on."""
     pulls: Counts
@@ -60,6 +61,7 @@ class Outcomes:
     """(trials, n) each arm's pulls, if they were asked for."""
     selected_at: Ids | None = field(default=None, kw_only=True)
     """(trials, checkpoints, k) the answer at each checkpoint. A simulation keeps only grades."""
+    memory: Floats | None = field(default=None, kw_only=True)
     weakened: Weakened | None = field(default=None, kw_only=True)
 
 
@@ -78,6 +80,10 @@ class Batch:
     """In a live experiment: an algorithm that takes any pulls must hear so many before it ends."""
     earlier: Totals | None = None
     """And each arm's totals from before, in the user's units. They may only steer the pulls."""
+    withdrawn: Counts = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    """On items: the arms that it is played again without."""
+    withdrawals: int = 0
+    """And at how many times those were withdrawn."""
 
     @property
     def n(self) -> int:
@@ -100,9 +106,12 @@ class Batch:
             return Totals.zeros(0)
         return Totals(self.earlier.pulls, self.rewards.standard_sums(*self.earlier))
 
-    def reported(self, chosen: Scores) -> tuple[Ids, Floats]:
+    def reported(self, chosen: Scores, goal: "Goal") -> tuple[Ids, Floats]:
         """The chosen arms best first, with their estimates in the rewards' own units."""
-        arms, means = chosen.ranked(substreams(self.streams, Purpose.ORDER))
+        if goal.any_size:
+            arms, means = chosen.padded(goal.n)
+        else:
+            arms, means = chosen.ranked(substreams(self.streams, Purpose.ORDER))
         return arms, self.rewards.to_rewards(means)
 
     def unit(self, difference: float) -> float:
@@ -111,20 +120,31 @@ class Batch:
 
 
 class Goal(NamedTuple):
-    """What counts as a correct answer."""
+    """The question, and what is promised of the answer."""
 
     n: int
-    k: int
-    epsilon: float
-    """In the rewards' units."""
-    each_rank: bool
-    """If false, each chosen mean need only be within epsilon of the k-th best."""
+    question: Question
     guarantee: str
     never_stops: str | None = None
     """If it has no end of its own, what to tell a user who has set no limit."""
     needs_scale: bool = True
     """Whether it takes the rewards' sds from their model, so that a batch must share them."""
     on_items: bool = False
+
+    @property
+    def k(self) -> int:
+        """How many arms lead. A question with a line has one leader, as rules need one."""
+        return self.question.k if isinstance(self.question, BestK) else 1
+
+    @property
+    def any_size(self) -> bool:
+        """Whether an answer may have any number of arms."""
+        return not isinstance(self.question, BestK)
+
+    @property
+    def most_chosen(self) -> int:
+        """The most arms that an answer may have."""
+        return self.n if self.any_size else self.k
 
 
 @dataclass(frozen=True)
@@ -139,14 +159,13 @@ class RoundProcedure:
     most_trials: int = 1 << 13
     """In one batch."""
     certificate: Certificate = AS_ASKED
-    """With any other, it can be answered with other pulls than those that it asked for."""
 
 
 class LoopJob(NamedTuple):
     """A batch with k < n, for a compiled loop."""
 
     batch: Batch
-    k: int
+    goal: Goal
     law: Law
     redraws_sds: bool
     """If so, the law has the sds that the algorithm may know, and the reward model has not."""
@@ -156,22 +175,21 @@ class LoopJob(NamedTuple):
     raise_if_cancelled: Callable[[], None]
     """To be called every few moments."""
 
+    @property
+    def k(self) -> int:
+        """How many arms to choose."""
+        return self.goal.k
+
     def outcomes(
         self, chosen: Scores, pulls: Counts, rounds: Counts, status_codes: NDArray[np.uint8],
         allocation: Counts, selected_at: Ids, log: Counts | None = None,
+        memory: Floats | None = None,
     ) -> Outcomes:  # fmt: skip
         """How the trials ended. `log` has a row of (trial, arms, pulls) for each round."""
         history = None if log is None else _by_trial(log, pulls.size)
         kept = allocation if self.allocation else None
-        return Outcomes(
-            *self.batch.reported(chosen),
-            pulls,
-            rounds,
-            status_codes,
-            history,
-            kept,
-            selected_at=selected_at,
-        )
+        ends = *self.batch.reported(chosen, self.goal), pulls, rounds, status_codes, history, kept
+        return Outcomes(*ends, selected_at=selected_at, memory=memory)
 
 
 def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:
@@ -191,6 +209,8 @@ class LoopProcedure:
     """In one batch."""
     pull_by_pull: bool = True
     """Whether its history is too long to keep unless it is asked for."""
+    memory_slots: int = 0
+    """How many numbers of its own each trial reports."""
 
 
 Procedure = RoundProcedure | LoopProcedure

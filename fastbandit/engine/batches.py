@@ -11,15 +11,13 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.contract.procedures import Goal
+from fastbandit.contract.procedures import LoopProcedure
 from fastbandit.engine.drivers import Driver
 from fastbandit.engine.results import Trials
-from fastbandit.kernels.runtime.types import Flags, Floats, Ids
-from fastbandit.protocol.sets import ArmSets
+from fastbandit.kernels.runtime.types import Floats
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
-_SLACK = 1e-12  # So that a gap of exactly epsilon is not failed by rounding.
 
 
 def worker_count(workers: int | None) -> int:
@@ -80,8 +78,9 @@ def play_graded(
     """Play the trials with these numbers on `workers` threads."""
     (procedure, arms, rewards), options, total = driver.inputs, driver.options, len(numbers)
     goal, checkpoints = procedure.goal, options.limits.checkpoints
+    slots = procedure.memory_slots if isinstance(procedure, LoopProcedure) else 0
     trials = Trials(
-        selected=np.empty((total, goal.k), dtype=np.int32),
+        selected=np.empty((total, goal.most_chosen), dtype=np.int32),
         pulls=np.empty(total, dtype=np.int64),
         rounds=np.empty(total, dtype=np.int64),
         status_codes=np.empty(total, dtype=np.uint8),
@@ -90,63 +89,35 @@ def play_graded(
         regret=np.empty(total),
         correct=np.empty(total, dtype=bool),
         numbers=numbers,
+        memory=np.empty((total, slots)) if slots else None,
         seed=options.seed,
         guarantee=goal.guarantee,
         checkpoints=np.array(checkpoints) if checkpoints else None,
         regret_at=np.empty((total, len(checkpoints))) if checkpoints else None,
         correct_at=np.empty((total, len(checkpoints)), dtype=bool) if checkpoints else None,
     )
-    last: tuple[Floats, Floats, Floats] | None = None  # True means, turned, and their best k.
+    last: tuple[Floats, Floats, Floats] | None = None  # True means, turned, and their targets.
 
     def play(rows: slice) -> None:
         nonlocal last
-        outcomes, means = driver.play(numbers[rows])
+        outcomes, source = driver.play(numbers[rows])
+        means = source.means
         assert means is not None
         known = last
         if known is None or known[0] is not means:
             turned = -means if rewards.minimize else means
-            last = known = means, turned, best_means(turned, goal.k)
+            last = known = means, turned, goal.question.targets(turned, rewards)
         for selected, regret, correct in [
             (outcomes.selected[:, None], trials.regret[:, None], trials.correct[:, None]),
             (outcomes.selected_at, trials.regret_at, trials.correct_at),
         ]:
             if selected is not None and regret is not None and correct is not None:
-                regret[rows], correct[rows] = grade(goal, rewards.span, selected, *known[1:])
+                regret[rows], correct[rows] = goal.question.grade(
+                    selected, *known[1:], rewards.span
+                )
         for name, part in vars(outcomes).items():
             if (whole := getattr(trials, name, None)) is not None:
                 whole[rows] = part
 
     play_all(driver, total, workers, play, report)
     return trials
-
-
-def best_means(means: Floats, k: int) -> Floats:
-    """The k highest of each row, ascending."""
-    if k == 1:
-        highest: Floats = means.max(axis=1, keepdims=True)
-        return highest
-    rows, n = means.shape  # np.partition is many times slower where most means are equal.
-    everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), rows)
-    best = everyone.scored(means.ravel(), np.zeros(rows, dtype=np.uint64)).top(k)
-    return np.sort(best.values.reshape(rows, k), axis=1)
-
-
-def grade(
-    goal: Goal, span: float, selected: Ids, means: Floats, best: Floats
-) -> tuple[Floats, Flags]:
-    """The regret of (trials, answers, k) arms, and whether they keep the promise.
-
-    Higher `means` are better.
-    """
-    if len(means) == 1:
-        chosen = means[0].take(selected)
-    else:
-        chosen = np.take_along_axis(means[:, None], selected, 2)
-    if goal.k > 1:
-        chosen.sort(axis=2)
-    # Reducing across long rows is far quicker than along short ones.
-    shortfalls = np.subtract(best.T[:, :, None], chosen.transpose(2, 0, 1), order="C")
-    regret = shortfalls.max(axis=0) if goal.k > 1 else shortfalls[0]
-    promised = regret if goal.each_rank else shortfalls[0]
-    scale = np.minimum(span, np.maximum(np.abs(best).max(axis=1, keepdims=True), 1.0))
-    return regret, promised <= goal.epsilon + _SLACK * scale

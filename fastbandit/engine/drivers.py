@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.arms.base import ArmsInfo, Resources, Source, info_of
-from fastbandit.contract.algorithm import prepared
+from fastbandit.contract.algorithm import indexed, prepared
 from fastbandit.contract.procedures import (
     Batch,
     LoopJob,
@@ -20,7 +20,6 @@ from fastbandit.contract.procedures import (
     RoundProcedure,
 )
 from fastbandit.engine.runner import RoundRunner
-from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
@@ -50,7 +49,8 @@ def checked_inputs(
     """Refuse an algorithm and arms that cannot play together."""
     info = info_of(arms, simulated)
     rewards = info.rewards.directed(minimize)
-    return CheckedInputs(prepared(algorithm, info.n, rewards, info.compiled), info, rewards)
+    procedure = prepared(indexed(algorithm, info.n, info.names), info.n, rewards, info.compiled)
+    return CheckedInputs(procedure, info, rewards)
 
 
 def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
@@ -98,8 +98,8 @@ class Driver(ABC):
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
 
-    def play(self, trials: range) -> tuple[Outcomes, Floats | None]:
-        """Play these trials to their end. Return how they went, and the true means if known."""
+    def play(self, trials: range) -> tuple[Outcomes, Source]:
+        """Play these trials to their end. Return how they went, and the source of their rewards."""
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
         source = self.inputs.arms.source(streams, self._resources)
@@ -107,7 +107,7 @@ class Driver(ABC):
         if self._has_own_scale:
             rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
         batch = Batch(everyone, rewards, streams, is_real=not self.inputs.arms.simulated)
-        return self._play(batch, source), source.means
+        return self._play(batch, source), source
 
     @abstractmethod
     def _play(self, batch: Batch, source: Source) -> Outcomes: ...
@@ -116,7 +116,7 @@ class Driver(ABC):
         procedure, arms, _ = self.inputs
         if self._has_own_scale:
             return 1
-        answers = procedure.goal.k * (len(self.options.limits.checkpoints) + 1)
+        answers = procedure.goal.most_chosen * (len(self.options.limits.checkpoints) + 1)
         entries = max(entries_a_trial, answers, arms.extra_entries)
         return max(1, min(_ENTRIES_A_BATCH // entries, procedure.most_trials, _MOST_TRIALS))
 
@@ -172,7 +172,7 @@ class LoopDriver(Driver):
         options, started = self.options, time.perf_counter()
         history = not self._procedure.pull_by_pull if options.history is None else options.history
         outcomes = self._procedure.play(LoopJob(
-            batch=batch, k=self._procedure.goal.k, law=source.law(), limits=options.limits,
+            batch=batch, goal=self._procedure.goal, law=source.law(), limits=options.limits,
             redraws_sds=self.inputs.arms.redraws_sds, history=history,
             allocation=options.allocation, raise_if_cancelled=self._raise_if_cancelled,
         ))  # fmt: skip

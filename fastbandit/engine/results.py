@@ -1,27 +1,62 @@
 """What `run` and `simulate` return."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastbandit.contract.guarantees import NO_GUARANTEE
-from fastbandit.contract.procedures import Outcomes, RoundRecord
+from fastbandit.arms.base import ScoreTable
+from fastbandit.contract.procedures import RoundRecord
+from fastbandit.engine.evidence import RunEvidence
+from fastbandit.engine.report import RunFacts, write_report
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
 from fastbandit.reporting.text import json_ready
 
+_STATES = {Status.FINISHED: None, Status.STOPPED: "it was stopped early"}
+
+
+class HasGaps:
+    """What a result and an experiment's progress share."""
+
+    _evidence: RunEvidence | None
+
+    def _checked_evidence(self) -> RunEvidence:
+        if self._evidence is None:
+            raise ValueError(
+                "gaps are for a run on an Oracle or on shared items, and for experiments. These "
+                "arms are simulated, so their means are known"
+            )
+        return self._evidence
+
+    def gaps(self, to: str | int | None = None) -> dict[str, Array]:
+        """Each arm's mean less a reference's, as the columns name, gap, lower and upper.
+
+        With probability 1 - delta all lower ends hold, whenever you look, and so do all upper ends.
+
+        Args:
+            to: An arm that you named before the run, such as the incumbent. By default it is the
+                control or the line, if the question has one, and otherwise the worst chosen arm.
+        """
+        return self._checked_evidence().gaps(to)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, ready for JSON. NaN and infinity become None."""
+        return {name: json_ready(it) for name, it in vars(self).items() if not name.startswith("_")}
+
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(HasGaps):
     """One run."""
 
     selected: Counts
-    """(k,) distinct indices, best estimate first."""
+    """Distinct indices, best estimate first: k, or any number for a question with a line."""
     names: tuple[str, ...] | None
     """The names of `selected`, if the arms have names."""
     estimates: Floats
@@ -37,35 +72,27 @@ class Result:
     """What the run has earned, which as a rule is the algorithm's guarantee, or else "none"."""
     table: dict[str, Array] | None = field(default=None, repr=False)
     """For a live experiment, its last `Progress.table`. On shared items, columns name and pulls."""
+    _evidence: RunEvidence | None = field(default=None, repr=False)
+    _scores: ScoreTable | None = field(default=None, repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fields, ready for JSON. NaN and infinity become None."""
-        return dict(json_ready(vars(self)))
+    @property
+    def scores(self) -> dict[str, Array] | None:
+        """On shared items: every score, as the columns name, item and reward. Otherwise None.
 
+        It has those that were known before too, and can be passed as `known`, or to `tell`.
+        """
+        return None if self._scores is None else self._scores()
 
-def only_result(
-    outcome: Outcomes, names: tuple[str, ...] | None, seed: int, guarantee: str
-) -> Result:
-    """The result of a batch of one."""
-    selected, status = outcome.selected[0].astype(np.int64), STATUSES[outcome.status_codes[0]]
-    guarantee = guarantee if outcome.weakened is None else outcome.weakened.guarantee
-    table = None
-    if outcome.allocation is not None:
-        (pulls,) = outcome.allocation
-        labels = np.arange(pulls.size) if names is None else np.array(names, dtype=object)
-        table = {"name": labels, "pulls": pulls}
-    return Result(
-        selected=selected,
-        names=None if names is None else tuple(names[arm] for arm in selected.tolist()),
-        estimates=outcome.estimates[0],
-        pulls=int(outcome.pulls[0]),
-        rounds=int(outcome.rounds[0]),
-        status=status,
-        history=None if outcome.history is None else outcome.history[0],
-        seed=seed,
-        guarantee=guarantee if status is Status.FINISHED else NO_GUARANTEE,
-        table=table,
-    )
+    def report(self, path: str | os.PathLike[str], to: str | int | None = None) -> Path:
+        """Write one page that works offline, with the answer, the gaps and the cost.
+
+        Args:
+            path: An HTML file. It is replaced if it exists.
+            to: As for `gaps`. The page then shows each gap as a relative lift too.
+        """
+        state = _STATES.get(self.status, "it met a limit")
+        run = RunFacts(state, self.guarantee, self.pulls, self.rounds)
+        return write_report(path, self._checked_evidence(), run, to)
 
 
 def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float]:
@@ -84,7 +111,7 @@ class Trials:
     """Many runs, graded against the true means. Every array has a row for each trial."""
 
     selected: Ids
-    """(trials, k) distinct indices, best estimate first."""
+    """(trials, k) distinct indices, best estimate first. Answers of any size are padded with -1."""
     pulls: Counts
     rounds: Counts
     status_codes: NDArray[np.uint8]
@@ -94,7 +121,10 @@ class Trials:
     allocation: Counts | None
     """(trials, n) each arm's pulls, if they were asked for."""
     regret: Floats
-    """The largest shortfall of the i-th best chosen mean against the i-th best mean."""
+    """The largest shortfall of the i-th best chosen mean against the i-th best mean.
+
+    For a question with a line, it is the furthest that an arm is on the wrong side.
+    """
     correct: Flags
     """Whether the answer, finished or not, is as good as the algorithm promises."""
     numbers: range
@@ -103,6 +133,8 @@ class Trials:
     """Pass it as `rng` to repeat the trials."""
     guarantee: str
     """What the algorithm promises of each finished trial."""
+    memory: Floats | None = None
+    """(trials, 8) a rule's `trial_memory` at the end, if it sets any."""
     checkpoints: Counts | None = None
     """The numbers of pulls that `simulate` was given as `checkpoints`, if any."""
     regret_at: Floats | None = None
@@ -144,6 +176,7 @@ class Trials:
 
     def columns(self) -> dict[str, Array]:
         """Flat columns for a data frame. The chosen arms are `selected_1` to `selected_k`."""
+        memory = () if self.memory is None else self.memory.T
         return {
             "trial": np.arange(self.numbers.start, self.numbers.stop, self.numbers.step),
             "pulls": self.pulls,
@@ -152,4 +185,5 @@ class Trials:
             "regret": self.regret,
             "correct": self.correct,
             **{f"selected_{rank}": arms for rank, arms in enumerate(self.selected.T, start=1)},
+            **{f"memory_{slot}": numbers for slot, numbers in enumerate(memory)},
         }

@@ -32,8 +32,7 @@ def cost_of(sweeps: Sequence[Sweep], spent: Counts) -> RoundCost:
         sizes = sweep.arms.sizes
         arms += sizes
         if sweep.by_arm:
-            pulling = sizes > 0
-            pulls[pulling] += np.add.reduceat(sweep.pulls, sweep.arms.offsets[:-1][pulling])
+            pulls += sweep.totals
         else:
             pulls += sizes * np.minimum(sweep.pulls, 2.0 * checks.MOST_PULLS_OF_AN_ARM)
     impossible = np.zeros(spent.size, dtype=bool)
@@ -74,7 +73,8 @@ def _history(costs: list[RoundCost], trials: int) -> list[tuple[RoundRecord, ...
 class CheckpointAnswers:
     """Each trial's best k before the round that would pass a checkpoint, as a limit there gives."""
 
-    def __init__(self, checkpoints: Sequence[int], trials: int) -> None:
+    def __init__(self, checkpoints: Sequence[int], trials: int, width: int) -> None:
+        self._width = width
         self._checkpoints, self._passed = np.array(checkpoints), np.zeros(trials, dtype=np.int64)
         self._noted: list[tuple[Counts, Counts, Ids]] = []
 
@@ -82,16 +82,14 @@ class CheckpointAnswers:
         """Ask for a `guess` where the next round, which has `reached` so many pulls, passes any."""
         passed = np.maximum(np.searchsorted(self._checkpoints, reached), self._passed)
         if (passing := passed > self._passed).any():
-            trials, arms = np.flatnonzero(passing), guess(passing).column
-            self._noted.append(
-                (trials, (passed - self._passed)[trials], arms.reshape(trials.size, -1))
-            )
+            trials, arms = np.flatnonzero(passing), guess(passing).padded(self._width)[0]
+            self._noted.append((trials, (passed - self._passed)[trials], arms[trials]))
             self._passed = passed
 
     def with_final(self, chosen: Scores) -> Ids:
         """(trials, checkpoints, k) the answers. Those after a trial's end are its final one."""
         size, left = chosen.trials, self._checkpoints.size - self._passed
-        noted = [*self._noted, (np.arange(size), left, chosen.column.reshape(size, -1))]
+        noted = [*self._noted, (np.arange(size), left, chosen.padded(self._width)[0])]
         trials, repeats, arms = map(np.concatenate, zip(*noted, strict=True))
         order = np.argsort(trials, kind="stable")
         answers: Ids = arms[order].repeat(repeats[order], axis=0)
@@ -119,15 +117,17 @@ class RoundRunner:
         self._costs: list[RoundCost] | None = [] if history else None
         self._table = ArmTable(batch.everyone, batch.streams) if allocation else None
         self._guessed: Scores | None = None
-        self._answers = (
-            CheckpointAnswers(limits.checkpoints, trials) if limits.checkpoints else None
-        )
+        self._answers = None
+        if limits.checkpoints:
+            self._answers = CheckpointAnswers(
+                limits.checkpoints, trials, procedure.goal.most_chosen
+            )
         self._play = procedure.play(batch)
         self.answer(None)
 
     def best_so_far(self) -> tuple[Ids, Floats]:
         """What a limit would return now, before the open round."""
-        return self._batch.reported(self._guess(~self._stopped))
+        return self._batch.reported(self._guess(~self._stopped), self._procedure.goal)
 
     def in_play(self) -> Flags:
         """The arms that a single run is pulling in its open round, or has not yet ruled out."""
@@ -147,7 +147,8 @@ class RoundRunner:
     def outcomes(self) -> Outcomes:
         """How every trial ended."""
         return Outcomes(
-            *self._batch.reported(self._chosen), self._pulls, self._rounds, self._status,
+            *self._batch.reported(self._chosen, self._procedure.goal),
+            self._pulls, self._rounds, self._status,
             None if self._costs is None else _history(self._costs, self._pulls.size),
             None if self._table is None else self._table.allocation(),
             selected_at=self._answers.with_final(self._chosen) if self._answers else None,
@@ -215,7 +216,9 @@ class RoundRunner:
 
     def _guess(self, trials: Flags) -> Scores:
         """The algorithm's best k for these trials, made up at random where it has fewer."""
-        wanted = self._procedure.goal.k * trials
+        wanted = self._procedure.goal.most_chosen * trials
+        if self._procedure.goal.any_size:
+            return self._asked.guess[0].top(wanted)
         chosen = self._batch.nobody
         for ranking in self._asked.guess:
             chosen = chosen | (ranking.top(wanted) - chosen).top(wanted - chosen.sizes)

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from fastbandit import checks
-from fastbandit.arms.base import Arms
+from fastbandit.arms.base import Arms, PlayedRun, Source
 from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.contract.procedures import Outcomes, RoundProcedure
 from fastbandit.engine.batches import play_graded, worker_count
-from fastbandit.engine.drivers import Options, checked_inputs, driver_for
-from fastbandit.engine.results import Result, Trials, only_result
-from fastbandit.protocol.limits import Limits
+from fastbandit.engine.drivers import CheckedInputs, Options, checked_inputs, driver_for
+from fastbandit.engine.evidence import USUAL_DELTA, GapFinder, RunEvidence, chance_or_none
+from fastbandit.engine.results import Result, Trials
+from fastbandit.protocol.limits import STATUSES, Limits, Status
+from fastbandit.protocol.sets import NO_ARM
 from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
 
 _MOST_VALUES = 10**9  # In one array of results.
@@ -45,8 +51,51 @@ def run(
     limits, threads = Limits.checked(max_pulls, max_rounds), worker_count(workers)
     seed = checks.seed(rng)
     options = Options(seed, limits, threads, None, allocation=inputs.rewards.items is not None)
-    outcome, _ = driver_for(inputs, options).play(range(1))
-    return only_result(outcome, arms.names, seed, inputs.procedure.goal.guarantee)
+    outcome, source = driver_for(inputs, options).play(range(1))
+    return _only_result(algorithm, inputs, outcome, source, seed)
+
+
+def _only_result(
+    algorithm: Algorithm, inputs: CheckedInputs, outcome: Outcomes, source: Source, seed: int
+) -> Result:
+    """The result of a batch of one."""
+    (procedure, arms, rewards), is_chosen = inputs, outcome.selected[0] != NO_ARM
+    selected, status = (
+        outcome.selected[0, is_chosen].astype(np.int64),
+        STATUSES[outcome.status_codes[0]],
+    )
+    guarantee = procedure.goal.guarantee if outcome.weakened is None else outcome.weakened.guarantee
+    history = None if outcome.history is None else outcome.history[0]
+    pulls = None if outcome.allocation is None else outcome.allocation[0]
+    table = evidence = scores = None
+    if pulls is not None:
+        labels = np.arange(arms.n) if arms.names is None else np.array(arms.names, dtype=object)
+        table = {"name": labels, "pulls": pulls}
+    if isinstance(procedure, RoundProcedure) and (pulls is not None or not arms.simulated):
+        delta, items = (
+            chance_or_none(getattr(algorithm, "delta", None)) or USUAL_DELTA,
+            [it.pulls // it.arms for it in history or ()],
+        )
+        played = PlayedRun(
+            arms.names, rewards, delta if procedure.certificate.pools_rounds else None, pulls, items
+        )
+        scores = source.scores(played)
+        finder = GapFinder(source.observed(played), procedure.goal.question, delta)
+        evidence = RunEvidence.of_run(finder, arms.names, selected, status is Status.FINISHED)
+    return Result(
+        selected=selected,
+        names=None if arms.names is None else tuple(arms.names[arm] for arm in selected.tolist()),
+        estimates=outcome.estimates[0, is_chosen],
+        pulls=int(outcome.pulls[0]),
+        rounds=int(outcome.rounds[0]),
+        status=status,
+        history=history,
+        seed=seed,
+        guarantee=guarantee if status is Status.FINISHED else NO_GUARANTEE,
+        table=table,
+        _evidence=evidence,
+        _scores=scores,
+    )
 
 
 def simulate(
@@ -89,7 +138,7 @@ def simulate(
     <Trials: 1,000 trials, 0 wrong, 1.341e+08 pulls and 2 rounds on average>
     """
     inputs = checked_inputs(algorithm, arms, minimize, simulated=True)
-    numbers = _trial_numbers(trials, algorithm.k)
+    numbers = _trial_numbers(trials, inputs.procedure.goal.most_chosen)
     limits, threads = Limits.checked(max_pulls, max_rounds, checkpoints), worker_count(workers)
     if len(numbers) * len(limits.checkpoints) > _MOST_VALUES:
         raise ValueError(

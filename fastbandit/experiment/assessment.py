@@ -1,25 +1,38 @@
 """Where an experiment stands: its table, its best arms, and what can be promised of them."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.arms.base import ScoreTable
 from fastbandit.contract import guarantees
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.procedures import RoundRecord
+from fastbandit.contract.questions import Line
+from fastbandit.engine.evidence import (
+    CHOSEN,
+    CONTROL,
+    LEADING,
+    STATES,
+    USUAL_DELTA,
+    WITHDRAWN,
+    GapFinder,
+    RunEvidence,
+)
 from fastbandit.engine.results import Result
 from fastbandit.experiment.arm_list import ArmList
 from fastbandit.experiment.facts import Facts
+from fastbandit.experiment.progress import Progress
 from fastbandit.experiment.store import Told, exact_sum
-from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
+from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.protocol.sets import UNKNOWN, ArmSets
 from fastbandit.protocol.streams import trial_streams
-from fastbandit.reporting.text import json_ready
 from fastbandit.statistics.diagnostics import OffPlan
+from fastbandit.statistics.gaps import Reference
 from fastbandit.statistics.intervals import MeanBounds
 
 RESULT_NOT_STORED = (
@@ -28,84 +41,10 @@ RESULT_NOT_STORED = (
     "take the arms that the intervals favour"
 )
 
-_USUAL_DELTA = 0.05  # For an algorithm that has none.
-_STATES = np.array(["out", "in play", "leading", "chosen", "withdrawn"], dtype=object)
-_LEADING, _CHOSEN, _WITHDRAWN = 2, 3, 4
 
-
-@dataclass(frozen=True, eq=False)
-class OpenRequest:
-    """The pulls that the open round still needs."""
-
-    round: int
-    """Counted from 1."""
+class _Certified(NamedTuple):
     arms: Counts
-    """Indices, ascending."""
-    names: tuple[str, ...] | None
-    """The names of `arms`, if the arms have names."""
-    pulls: Counts
-    """For each of `arms`."""
-    items: tuple[list[Any], ...] | None = None
-    """If the arms share their items: those that each of `arms` is still to be scored on."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields, ready for JSON."""
-        fields = dict(json_ready(vars(self)))
-        return {name: it for name, it in fields.items() if name != "items" or it is not None}
-
-
-@dataclass(frozen=True, eq=False)
-class Progress:
-    """Where an experiment stands."""
-
-    done: bool
-    round: int | None
-    """The open round, counted from 1, or None at the end."""
-    rounds: int
-    """Rounds closed."""
-    pulls: int
-    """Pulls told so far, in the open round too."""
-    round_pulls: int
-    """What the open round asks for in all."""
-    owed: int
-    """How much of that has not been told."""
-    arms_in_play: int
-    """Arms not yet ruled out."""
-    best: Counts
-    """The best k so far, from the closed rounds. Empty before the first one closes.
-
-    `AnytimeRacing` counts the open round too.
-    """
-    best_names: tuple[str, ...] | None
-    estimates: Floats
-    """The empirical means of `best`."""
-    labels: tuple[str, ...]
-    """The open round's batches, which can still be retracted."""
-    guarantee: str
-    """What the result will promise, or "none". It says nothing of `best` until then."""
-    certified_epsilon: float
-    """The shortfall that `stop` could promise now, for `best` if that is not empty."""
-    delta: float
-    """The chance that this promise, or any interval of the table, is ever wrong."""
-    unsteady: str | None
-    """If an arm's rounds contradict one another, a sentence that says so."""
-    table: dict[str, Array] = field(repr=False)
-    """Columns name, pulls, mean, lower, upper and state, over all pulls told so far.
-
-    On shared items they are over the closed rounds.
-
-    With earlier data, `pulls` counts those too, and a column `earlier` says how many they are.
-    They have no part in the mean or the interval.
-
-    With `PairwiseRacing`, a column `beaten` has the closed rounds' evidence against each arm that
-    does not lead, from 0 to the 1 that beats it.
-
-    A state is "leading", "in play", "out", "withdrawn" or, at the end, "chosen".
-    """
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields, ready for JSON. NaN and infinity become None."""
-        return dict(json_ready(vars(self)))
+    epsilon: float
 
 
 def off_plan_sentence(arm_list: ArmList, round: int, off_plan: OffPlan) -> str:
@@ -119,41 +58,91 @@ def off_plan_sentence(arm_list: ArmList, round: int, off_plan: OffPlan) -> str:
 
 
 class Assessment:
-    """All pulls count here, those of the open round too."""
+    """The table counts all pulls, those of the open round too. Gaps count the closed rounds."""
 
     def __init__(self, facts: Facts, arm_list: ArmList) -> None:
         self._facts, self._arm_list, self._terms = facts, arm_list, facts.outcome.terms
         n, self._rewards = facts.settings.n, facts.settings.rewards
-        self.delta = self._terms.delta or _USUAL_DELTA
+        self.delta = self._terms.delta or USUAL_DELTA
         self._everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
         self._ties = trial_streams(facts.settings.seed, range(1))
         self._totals, self._unsteady = self._evidence(), self._first_contradiction()
         self._means = self._totals.means()
-        self._question = guarantees.Question(self._terms.k, self._terms.epsilon, self.delta)
-        self._shown, self._own = facts.bounds(self.delta), self._own_bounds()
-
-        lower, upper = (self._own or self._shown).turned(*self._totals)
-        upper[facts.withdrawn] = -np.inf
+        self._promise = guarantees.Promise(self._terms.k, self._terms.epsilon, self.delta)
+        self._finder = GapFinder(facts.observed(self.delta), self._terms.question, self.delta)
+        self._own = self._own_bounds()
         self.best, self.estimates = self._algorithms_best()
-        self._leaders = self.best
-        if not self.best.size:  # A withdrawn arm ranks below even one that has no bound yet.
-            ranks = np.where(facts.withdrawn, -np.inf, np.maximum(lower, -np.finfo(float).max))
-            leaders = self._everyone.scored(ranks, self._ties).top(self._terms.k)
-            self._leaders = leaders.column.astype(np.int64)
-        bar = float(lower[self._leaders].min())
-        rival = float(np.delete(upper, self._leaders).max(initial=-np.inf))
-        self.certified_epsilon = 0.0 if rival <= bar else rival - bar
-        if self._unsteady:
-            self.certified_epsilon = math.inf
-
-        self._in_play: Flags = np.zeros(n, dtype=bool)
-        if not facts.done:
-            self._in_play = facts.outcome.in_play & ~facts.withdrawn
-            if self._own:  # A capacity may leave arms out of a round.
-                self._in_play |= upper > bar + self._terms.epsilon
-                if self._totals.pulls.any():
-                    self.best, self.estimates = self._leaders_by_mean()
+        self._in_play = facts.outcome.in_play & ~facts.withdrawn & (not facts.done)
+        if not facts.done and (self._own or self.best.size) and not self._terms.line:
+            self._follow_the_certificate()
         self._in_play[self.best] = True
+
+    @property
+    def _pools_rounds(self) -> bool:
+        return self._terms.certificate.pools_rounds
+
+    def _follow_the_certificate(self) -> None:
+        """In mid-run, the best arms are those that `stop` would return."""
+        if self._own:  # A capacity may leave arms out of a round.
+            lower, upper = self._own.turned(*self._totals)
+            is_hopeful = upper > lower[self._certified.arms].min() + self._terms.epsilon
+            self._in_play |= is_hopeful & ~self._facts.withdrawn
+        if self._totals.pulls.any() and not np.array_equal(self._certified.arms, self.best):
+            self.best = self._certified.arms
+            self.estimates = self._means[self.best]
+
+    @cached_property
+    def _certified(self) -> _Certified:
+        """The best arms as they stand, and what holds of them."""
+        if self._terms.line:
+            return self._certified_against(self._terms.line)
+        return self._certified_by_means() if self._pools_rounds else self._certified_by_gaps()
+
+    def _top(self, ranks: Floats) -> Counts:
+        """A withdrawn arm ranks below even one of which nothing is known."""
+        ranks = np.where(self._facts.withdrawn, -np.inf, np.fmax(ranks, -np.finfo(float).max))
+        return self._everyone.scored(ranks, self._ties).top(self._terms.k).column.astype(np.int64)
+
+    def _best_first(self, arms: Counts, values: Floats) -> Counts:
+        return arms[np.argsort(-self._rewards.sign * values[arms], kind="stable")]
+
+    def _certified_by_means(self) -> _Certified:
+        lower, upper = (self._own or self._facts.bounds(self.delta)).turned(*self._totals)
+        upper[self._facts.withdrawn] = -np.inf
+        leaders = self.best if self.best.size else self._best_first(self._top(lower), self._means)
+        bar, rival = lower[leaders].min(), np.delete(upper, leaders).max(initial=-np.inf)
+        shortfall = 0.0 if rival <= bar else float(rival - bar)
+        return _Certified(leaders, math.inf if self._unsteady else shortfall)
+
+    def _certified_by_gaps(self) -> _Certified:
+        """The algorithm's leaders, unless more can be said of those with the highest gaps."""
+        finder, withdrawn = self._finder, self._facts.withdrawn
+        gaps = finder.found_later(int((finder.observed.pulls * ~withdrawn).argmax())).estimate
+        by_gap = self._best_first(self._top(self._rewards.sign * gaps), gaps)
+        choices = [self.best] if self.best.size else [by_gap]
+        if not self._facts.done and {*choices[0].tolist()} != {*by_gap.tolist()}:
+            choices.append(by_gap)
+        found = [_Certified(arms, finder.shortfall_of(arms, withdrawn)) for arms in choices]
+        return min(found, key=lambda it: it.epsilon)
+
+    def _certified_against(self, line: Line) -> _Certified:
+        """The arms that are proved to beat the line, and the most that another could."""
+        if line.within is not None or (self._pools_rounds and self._unsteady):
+            return _Certified(self.best, math.inf)
+        gaps = self._finder.named_before(Reference(line.control, line.above or 0.0))
+        lower, upper = np.where(self._facts.withdrawn, -np.inf, self._finder.turned(gaps))
+        arms = self._best_first(np.flatnonzero(lower > 0), gaps.estimate)
+        arms = arms if self._terms.opaque else self.best
+        return _Certified(arms, float(np.delete(upper, arms).max(initial=0.0)))
+
+    @property
+    def certified_epsilon(self) -> float:
+        """What `stop` could promise, or what a run that came to its own end has proved."""
+        facts = self._facts
+        has_its_own = facts.outcome.status == Status.FINISHED and not facts.lost_an_arm_in_play
+        if has_its_own and self._guarantee(Status.FINISHED) != NO_GUARANTEE:
+            return self._terms.epsilon
+        return self._certified.epsilon
 
     def _evidence(self) -> Totals:
         return self._facts.evidence
@@ -166,7 +155,7 @@ class Assessment:
     def _own_bounds(self) -> MeanBounds | None:
         """An algorithm that stops on intervals has tighter ones than the table shows."""
         n, any_withdrawn = self._everyone.n, bool(self._facts.withdrawn.any())
-        return self._terms.certificate.own_bounds(self._question, n, self._rewards, any_withdrawn)
+        return self._terms.certificate.own_bounds(self._promise, n, self._rewards, any_withdrawn)
 
     def _algorithms_best(self) -> tuple[Counts, Floats]:
         """Its best arms and their estimates, or none where the intervals are to say."""
@@ -177,7 +166,10 @@ class Assessment:
         if self._own and not facts.done:
             return outcome.best[:0], outcome.estimates[:0]
         arms, estimates = outcome.best, outcome.estimates
-        if (lost := (facts.withdrawn | facts.dropped)[arms]).any():  # The best others step in.
+        lost = (facts.withdrawn | facts.dropped)[arms]
+        if self._terms.line:
+            arms, estimates = arms[~lost], estimates[~lost]
+        elif lost.any():  # The best others step in.
             means = facts.closed.means()
             ranks = np.where(facts.dropped | np.isnan(means), UNKNOWN, self._rewards.sign * means)
             others = self._everyone.scored(ranks, self._ties).keep(~facts.withdrawn)
@@ -186,10 +178,6 @@ class Assessment:
             arms, estimates = np.append(arms[~lost], more), np.append(estimates[~lost], means[more])
         return arms, np.where(self._totals.pulls[arms] > 0, estimates, np.nan)
 
-    def _leaders_by_mean(self) -> tuple[Counts, Floats]:
-        order = np.argsort(-self._rewards.sign * self._means[self._leaders], kind="stable")
-        return self._leaders[order], self._means[self._leaders[order]]
-
     def unsteady(self) -> str | None:
         """The sentence for rounds that contradict one another."""
         if self._unsteady is None:
@@ -197,18 +185,22 @@ class Assessment:
         round, arm = self._unsteady
         return (
             f"The rewards of {self._arm_list.call(arm)} up to round {round} contradict its earlier "
-            "ones, so the arms are not steady. The intervals are withheld, and so is any "
-            "guarantee that assumes steady arms."
+            "ones, so the arms are not steady. Any interval or guarantee that assumes steady arms "
+            "is withheld."
         )
 
     def promise_now(self) -> str:
         """What holds of the best k if the experiment stops now."""
         widest = self._rewards.span if math.isfinite(self._rewards.worst) else math.inf
-        if self.certified_epsilon >= widest:
+        if self._certified.epsilon >= widest:
             return NO_GUARANTEE
-        epsilon = guarantees.rounded_up(self.certified_epsilon)
-        promise = guarantees.by_rank(self._terms.k, epsilon, self.delta)
-        return self._with_provisos(promise + self._rewards.proviso)
+        epsilon, line = guarantees.rounded_up(self._certified.epsilon), self._terms.line
+        if line:
+            promise = guarantees.beats_the_line(line.above, epsilon, self.delta)
+        else:
+            promise = guarantees.by_rank(self._terms.k, epsilon, self.delta)
+        on_days = "" if self._rewards.items else f" {self._finder.observed.meaning}"
+        return self._with_provisos(promise + self._rewards.proviso + on_days)
 
     def _with_provisos(self, promise: str, on_withdrawals: str = "") -> str:
         if promise == NO_GUARANTEE:
@@ -229,24 +221,38 @@ class Assessment:
             return NO_GUARANTEE
         promise, certificate = self._terms.guarantee, self._terms.certificate
         if self._unsteady and promise != NO_GUARANTEE:
-            promise = certificate.if_unsteady(self._question)
+            promise = certificate.if_unsteady(self._promise, promise)
         return self._with_provisos(promise, certificate.withdrawal_proviso)
 
     def store_result(self, status: Status) -> None:
         """End the experiment in its file, with the best arms as they stand."""
-        has_chosen = self.best.size and status is not Status.STOPPED
-        best, estimates = (self.best, self.estimates) if has_chosen else self._leaders_by_mean()
+        best, estimates = self.best, self.estimates
+        if status is Status.STOPPED or not (best.size or self._terms.line):
+            best, estimates = self._certified.arms, self._means[self._certified.arms]
         arrays = {"best": best, "estimates": estimates}
         self._facts.store.add_record(
             "result", arrays, status=status, guarantee=self._guarantee(status)
         )
 
+    @cached_property
+    def _states(self) -> Array:
+        facts, line = self._facts, self._terms.line
+        states = self._in_play.astype(np.int8)
+        states[self.best] = CHOSEN if facts.done or (line and not self._terms.opaque) else LEADING
+        states[facts.withdrawn] = WITHDRAWN
+        if line and line.control is not None:
+            states[line.control] = CONTROL
+        return states
+
+    @cached_property
+    def evidence(self) -> RunEvidence:
+        """For the gaps."""
+        withheld = self.unsteady() if self._pools_rounds else None
+        return RunEvidence(self._finder, self._arm_list.names, self.best, self._states, withheld)
+
     def _table(self) -> dict[str, Array]:
         facts, names, earlier = self._facts, self._arm_list.names, self._facts.settings.earlier
-        states = self._in_play.astype(np.int8)
-        states[self.best] = _CHOSEN if facts.done else _LEADING
-        states[facts.withdrawn] = _WITHDRAWN
-        lower, upper = self._shown.of(*self._totals)
+        states, (lower, upper) = self._states, facts.bounds(self.delta).of(*self._totals)
         if self._unsteady:
             lower[:] = upper[:] = np.nan
         counts = {"pulls": self._totals.pulls.astype(np.int64)}
@@ -257,11 +263,11 @@ class Assessment:
         if self._terms.certificate.shows_beaten:
             known = facts.outcome.nearness
             shares = np.ones(states.size) if known is None else known
-            nearness["beaten"] = np.where(states < _LEADING, shares, np.nan)
+            nearness["beaten"] = np.where(states < LEADING, shares, np.nan)
         return {
             "name": np.arange(states.size) if names is None else np.array(names, dtype=object),
             **counts, "mean": self._means, "lower": lower, "upper": upper, **nearness,
-            "state": _STATES[states],
+            "state": STATES[states],
         }  # fmt: skip
 
     def progress(self) -> Progress:
@@ -284,9 +290,10 @@ class Assessment:
             delta=self.delta,
             unsteady=self.unsteady(),
             table=self._table(),
+            _evidence=self.evidence,
         )
 
-    def result(self) -> Result:
+    def result(self, scores: ScoreTable | None = None) -> Result:
         """The result of an experiment that is done. It counts the pulls that were really made."""
         facts, last = self._facts, Told.of_all(self._facts.open)
         if facts.result is None:
@@ -305,4 +312,6 @@ class Assessment:
             seed=facts.settings.seed,
             guarantee=facts.result.about["guarantee"],
             table=self._table(),
+            _scores=scores,
+            _evidence=self.evidence,
         )

@@ -26,7 +26,8 @@ class Database:
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.name = "the experiment" if path is None else os.fspath(path)
-        self._uri = ":memory:" if path is None else f"{uri_of(Path(path).resolve())}?mode=rw"
+        self.path = None if path is None else Path(path).resolve()
+        self._uri = ":memory:" if self.path is None else f"{uri_of(self.path)}?mode=rw"
         self._lock = threading.RLock()
         self._depth = 0
         self.has_rolled_back_changes = False

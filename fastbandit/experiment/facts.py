@@ -1,16 +1,19 @@
 """What an experiment's file says. None of it needs the algorithm, or changes if that does."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbandit.contract.certificates import CERTIFICATES, Certificate
 from fastbandit.contract.procedures import RoundRecord
+from fastbandit.contract.questions import BestK, Line, Question
 from fastbandit.experiment.store import Record, Store, Told
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.diagnostics import OffPlan, Steadiness, arm_off_plan
+from fastbandit.statistics.gaps import Observed, totals_observed
 from fastbandit.statistics.intervals import AnytimeBounds, MeanBounds
 from fastbandit.statistics.rewards import RewardModel, reward_model
 
@@ -28,7 +31,7 @@ class Settings(NamedTuple):
     token: str
     """Tells apart experiments that are otherwise alike. Sheets carry it."""
     created_by: str
-    item_labels: list[str | int] | None = None
+    item_labels: Sequence[str | int] | None = None
     """The shared items, unless there are none or they go by their numbers."""
 
     def to_json(self) -> dict[str, Any]:
@@ -54,6 +57,12 @@ class Terms(NamedTuple):
     opaque: bool
     takes_any_pulls: bool
     certificate: Certificate
+    line: Line | None = None
+
+    @property
+    def question(self) -> Question:
+        """What the algorithm was asked."""
+        return self.line or BestK(self.k, self.epsilon)
 
 
 class Outcome(NamedTuple):
@@ -77,7 +86,8 @@ class Outcome(NamedTuple):
         """Add it to the file."""
         arrays = {name: value for name, value in self._asdict().items() if hasattr(value, "dtype")}
         arrays["in_play"] = np.packbits(self.in_play)
-        terms = self.terms._asdict() | {"certificate": self.terms.certificate.name}
+        line = self.terms.line and self.terms.line._asdict()
+        terms = self.terms._asdict() | {"certificate": self.terms.certificate.name, "line": line}
         store.add_record("outcome", arrays, terms=terms, status=self.status)
 
     @staticmethod
@@ -89,7 +99,8 @@ class Outcome(NamedTuple):
         }
         arrays["in_play"] = np.unpackbits(arrays["in_play"], count=n).astype(bool)
         terms = record.about["terms"]
-        terms = terms | {"certificate": CERTIFICATES[terms["certificate"]]}
+        line = terms.get("line") and Line(**terms["line"])
+        terms = terms | {"certificate": CERTIFICATES[terms["certificate"]], "line": line}
         return Outcome(Terms(**terms), record.about["status"], **arrays)
 
 
@@ -103,6 +114,8 @@ class Facts:
         self.store, self.settings, n = store, settings, settings.n
         self._last_record = self._last_batch = 0
         self.history: list[RoundRecord] = []
+        self._rounds: list[Told] = []
+        """Each closed round's own totals, without any that came late for earlier rounds."""
         self.closed = Totals.zeros(n)
         """Every arm's totals in the closed rounds."""
         self.open = Totals.zeros(n)
@@ -192,6 +205,13 @@ class Facts:
         """Intervals for all arms, which hold together."""
         return AnytimeBounds.simultaneous(self.settings.n, self.settings.rewards, delta)
 
+    def observed(self, delta: float) -> Observed:
+        """What the gaps rest on. Pooled gaps count the open round too."""
+        n, rewards, rounds = self.settings.n, self.settings.rewards, self._rounds
+        if self.outcome.terms.certificate.pools_rounds:
+            return totals_observed(n, rewards, [*rounds, Told.of_all(self.open)], delta)
+        return totals_observed(n, rewards, rounds, None)
+
     def require_open(self) -> None:
         """Refuse to go on with an experiment that is done."""
         if self.done:
@@ -207,10 +227,13 @@ class Facts:
         if not self._last_record:
             raise self.store.damaged("a record is missing")
         for id, label, told in self.store.batches_of(self.round, after=self._last_batch):
-            self.open.add_at(told.arms, told.totals)
-            self.pulls += told.pulls
+            self._add_batch(told)
             self.labels.append(label)
             self._last_batch = id
+
+    def _add_batch(self, told: Told) -> None:
+        self.open.add_at(told.arms, told.totals)
+        self.pulls += told.pulls
 
     def _apply(self, record: Record) -> None:
         about, arrays = record.about, record.arrays
@@ -251,6 +274,11 @@ class Facts:
         if about.get("off_plan") and self.off_plan is None:
             self.off_plan = self.round, OffPlan(*about["off_plan"])
         self.was_forced |= about["forced"]
+        own = told
+        if self.late_parts:
+            n = self.settings.n
+            own = Told.of_all(told.of_every_arm(n).minus(self.late.of_every_arm(n)))
+        self._rounds.append(own)
         self.late_parts, self.refused = {}, None
         self.history.append(RoundRecord(int(np.count_nonzero(told.totals.pulls)), told.pulls))
         self._closed_pulls += told.pulls

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from fastbandit.algorithms.catalogue import CATALOGUE
+from fastbandit.arms.base import ScoreTable
 from fastbandit.contract.algorithm import Algorithm
+from fastbandit.engine.results import Result
 from fastbandit.experiment.arm_list import ArmList
-from fastbandit.experiment.assessment import Assessment, OpenRequest
+from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.facts import Facts, Settings
 from fastbandit.experiment.player import CannotGoOnError, Player, algorithm_for
+from fastbandit.experiment.progress import OpenRequest
 from fastbandit.experiment.store import Store, Told
 from fastbandit.protocol.limits import Status
 from fastbandit.statistics.rewards import Binary, RewardModel, reward_model
@@ -44,6 +47,15 @@ class ToldTable(NamedTuple):
     bounds: object = None
 
 
+class Calling(NamedTuple):
+    """How the user has said that a function is to be called. All of it is for items."""
+
+    executor: Executor | None = None
+    chunk: int | None = None
+    retries: int = 0
+    failed: float | None = None
+
+
 class Receipt(NamedTuple):
     """What came of telling a table."""
 
@@ -54,7 +66,7 @@ class Receipt(NamedTuple):
     """Rows that had been recorded before."""
     counted: Told
     unasked: int = 0
-    """Rows of shared items that no round has asked for."""
+    """Rows of shared items that are kept for later rounds."""
 
 
 class ExperimentFile(ABC, Generic[FactsType]):
@@ -92,9 +104,7 @@ class ExperimentFile(ABC, Generic[FactsType]):
         """Record a user's arms, pulls and sums, and return their label."""
 
     @abstractmethod
-    def server(
-        self, function: Any, executor: Executor | None, bounds: object
-    ) -> Callable[[], None]:
+    def server(self, function: Any, calling: Calling, bounds: object) -> Callable[[], None]:
         """Check a user's function, and return one that calls it for all that is owed."""
 
     @abstractmethod
@@ -103,6 +113,14 @@ class ExperimentFile(ABC, Generic[FactsType]):
 
     def _items_owed(self, facts: FactsType) -> tuple[list[Any], ...] | None:  # noqa: ARG002
         return None
+
+    def scores(self, facts: FactsType) -> ScoreTable | None:  # noqa: ARG002
+        """Every score, if the arms share their items."""
+        return None
+
+    def result(self, facts: FactsType) -> Result:
+        """Of an experiment that is done."""
+        return Assessment(facts, self.arm_list).result(self.scores(facts))
 
     @contextmanager
     def facts(self, write: bool = False) -> Iterator[FactsType]:

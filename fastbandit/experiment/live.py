@@ -2,31 +2,34 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from types import EllipsisType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
-from fastbandit.arms.item_oracle import NEEDS_BOUNDS, Score
+from fastbandit.arms.item_oracle import NEEDS_BOUNDS
 from fastbandit.arms.oracle import Pull, checked_sums
+from fastbandit.arms.scoring import Score
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Result
 from fastbandit.experiment.arm_list import ArmList
-from fastbandit.experiment.assessment import Assessment, OpenRequest, Progress, off_plan_sentence
+from fastbandit.experiment.assessment import Assessment, off_plan_sentence
 from fastbandit.experiment.facts import Facts
-from fastbandit.experiment.file import ExperimentFile, ToldTable
-from fastbandit.experiment.item_scores import ItemList
+from fastbandit.experiment.file import Calling, ExperimentFile, ToldTable
+from fastbandit.experiment.on_items import checked_items
 from fastbandit.experiment.opening import create_file, open_file
+from fastbandit.experiment.progress import OpenRequest, Progress
+from fastbandit.experiment.running import only_run
 from fastbandit.experiment.store import exact_sum
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.statistics.rewards import RewardModel, reward_model
 from fastbandit.tables.columns import ColumnNames
-from fastbandit.tables.table import ReadOptions
+from fastbandit.tables.table import ReadOptions, column_name
 
 
 class Experiment:
@@ -88,7 +91,7 @@ class Experiment:
         """
         arm_list = ArmList(*checks.count_and_names(n_or_names))
         sd = checks.in_order_of(arm_list.names, "sd", sd)
-        listed = None if items is None else ItemList.checked(items)
+        listed = None if items is None else checked_items(items)
         if listed and bounds is None:
             raise ValueError(NEEDS_BOUNDS)
         rewards = reward_model(
@@ -119,7 +122,7 @@ class Experiment:
     def result(self) -> Result | None:
         """The result, or None until the experiment is done."""
         with self._file.facts() as facts:
-            return Assessment(facts, self._file.arm_list).result() if facts.done else None
+            return self._file.result(facts) if facts.done else None
 
     def ask(self) -> OpenRequest:
         """List the pulls that the open round still needs. Asking changes nothing."""
@@ -136,12 +139,14 @@ class Experiment:
         sums: Any = None,
         label: str | None = None,
         bounds: tuple[float, float] | None = None,
-        name_column: str | None = None,
+        name_column: str | Sequence[str] | None = None,
         successes_column: str | None = None,
         pulls_column: str | None = None,
         reward_column: str | None = None,
-        item_column: str | None = None,
+        item_column: str | Sequence[str] | None = None,
         where: Mapping[str, object] | None = None,
+        grades: Mapping[Any, float | None] | None = None,
+        repeats: Literal["mean"] | None = None,
         blank_is_zero: bool = False,
         skip_blank: bool = False,
     ) -> str:
@@ -151,7 +156,7 @@ class Experiment:
             table: A DataFrame in place of `arms`, `pulls` and `sums`. It has the arms' names, and
                 either pulls and sums or a reward for each pull, in columns that say so.
                 With `items` it has a name, an item and a reward in each row. A pair that was told
-                before changes nothing, and one that no round has asked for is left out.
+                before changes nothing, and one that no round has asked for is kept for its turn.
             round: The round that they belong to. A table goes to its own, or else to the open one.
             arms: Indices, or names.
             pulls: How often each was pulled. More than was asked for is fine, provided that the
@@ -167,6 +172,8 @@ class Experiment:
             reward_column: The reward of each pull.
             item_column: The item of each reward.
             where: The values of the rows that count.
+            grades: The reward that each value of a cell stands for.
+            repeats: With items, "mean" takes the mean of a pair's several rewards in this table.
             blank_is_zero: A missing number means 0.
             skip_blank: A missing number means that there is no result.
 
@@ -182,9 +189,17 @@ class Experiment:
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
         columns = ColumnNames(name_column, None, successes_column, pulls_column, reward_column)
-        options = ReadOptions(where, None, blank_is_zero, skip_blank)
+        options = ReadOptions(
+            where, None, blank_is_zero, skip_blank, grades=grades, repeats=repeats
+        )
         told = ToldTable(
-            table, columns, options, item_column, round=round, label=label, bounds=bounds
+            table,
+            columns,
+            options,
+            column_name(item_column),
+            round=round,
+            label=label,
+            bounds=bounds,
         )
         return "".join(self._file.tell_table(told).labels) or label or ""
 
@@ -235,6 +250,8 @@ class Experiment:
             if (new := np.unique(listed[~facts.withdrawn[listed]])).size:
                 facts.require_open()
                 left, k = np.count_nonzero(~facts.withdrawn) - new.size, facts.outcome.terms.k
+                if getattr(facts.outcome.terms.line, "control", None) in new:
+                    raise ValueError("the control cannot be withdrawn; stop the experiment instead")
                 if left < k:
                     raise ValueError(f"that would leave {left:,} arm(s), and k is {k:,}")
                 facts.store_withdrawal(new)
@@ -245,13 +262,16 @@ class Experiment:
             if facts.result is None:
                 Assessment(facts, self._file.arm_list).store_result(Status.STOPPED)
                 facts.catch_up()
-            return Assessment(facts, self._file.arm_list).result()
+            return self._file.result(facts)
 
     def run(
         self, pull: Pull | Score, *, executor: Executor | None = None,
-        bounds: tuple[float, float] | None = None,
+        bounds: tuple[float, float] | None = None, chunk: int | None = None, retries: int = 0,
+        failed: float | None = None,
     ) -> Result:  # fmt: skip
         """Ask, call `pull` and tell, until the experiment is done. It may be killed and run again.
+
+        While it runs, a second `run` of the same file is refused.
 
         Args:
             pull: As for `Oracle`: given arrays of arm indices and of pull counts, it returns each
@@ -259,14 +279,19 @@ class Experiment:
                 With `items`, it is `ItemOracle`'s `score`, and each call is saved as it returns.
             executor: With `items`, it scores several arms at once.
             bounds: As for `tell`. Sums that were refused for want of them are then counted.
+            chunk: With `items`, this and the next two are as for `ItemOracle`.
+            retries: How often an item that failed is asked for again.
+            failed: The reward of an item that still has none.
         """
-        serve = self._file.server(pull, executor, bounds)
-        while (result := self.result) is None:
-            with self._file.facts() as facts:
-                round = facts.round
-                self._file.player(facts)  # If it cannot go on, no pull is wasted.
-            serve()
-            self.advance(round=round)
+        with only_run(self._file.store.path):
+            serve = self._file.server(pull, Calling(executor, chunk, retries, failed), bounds)
+            while (result := self.result) is None:
+                with self._file.facts() as facts:
+                    round = facts.round
+                    self._file.player(facts)  # If it cannot go on, no pull is wasted.
+                serve()
+                if not self.done:  # Someone may have stopped it meanwhile.
+                    self.advance(round=round)
         return result
 
     def progress(self) -> Progress:

@@ -17,6 +17,7 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.certificates import AS_ASKED
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.engine.drivers import single_batch
+from fastbandit.engine.evidence import chance_or_none
 from fastbandit.experiment.arm_list import ArmList
 from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.facts import Facts, Outcome, Settings, Terms
@@ -25,7 +26,6 @@ from fastbandit.experiment.player import (
     NO_MEANS,
     Player,
     algorithm_for,
-    chance_or_none,
     check_is_the_stored_one,
 )
 from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, Told, fingerprint
@@ -179,7 +179,8 @@ def _note_files(store: Store) -> None:
 
 def is_incomplete(facts: Facts) -> bool:
     """Whether the file was brought forward without a user's algorithm, and lacks what that knew."""
-    lacks_its_best = facts.outcome.terms.opaque and facts.history and not facts.outcome.best.size
+    terms, has_no_best = facts.outcome.terms, not facts.outcome.best.size
+    lacks_its_best = terms.opaque and not terms.line and facts.history and has_no_best
     return facts.result is None and bool(facts.done or lacks_its_best)
 
 
@@ -259,7 +260,11 @@ def _racings_bounds(settings: Settings, k: int, turned: Totals) -> Floats:
 
 
 class _OldAssessment(Assessment):
-    """Earlier data were evidence, no round was checked against others, and delta was split so."""
+    """All rounds and earlier data were pooled, no round was checked, and delta was split so."""
+
+    @property
+    def _pools_rounds(self) -> bool:
+        return True
 
     def _evidence(self) -> Totals:
         totals, earlier = self._facts.totals, self._facts.settings.earlier

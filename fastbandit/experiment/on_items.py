@@ -1,102 +1,101 @@
 """An experiment on shared items. Each reward is known by its arm and its item, and counts once."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+import numbers
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.arms.item_oracle import Scorer
-from fastbandit.experiment.assessment import OpenRequest
-from fastbandit.experiment.facts import Facts, Settings
-from fastbandit.experiment.file import Counting, ExperimentFile, Receipt, ToldTable
+from fastbandit.arms.base import ScoreTable
+from fastbandit.arms.item_list import ItemNames, count_of, is_label, spelling
+from fastbandit.arms.score_book import Scored
+from fastbandit.arms.scoring import Call, Caller, Scorer
+from fastbandit.experiment.arm_list import check_names
+from fastbandit.experiment.facts import Facts, Outcome
+from fastbandit.experiment.file import Calling, Counting, ExperimentFile, Receipt, ToldTable
 from fastbandit.experiment.intake.item_tables import ITEM_SHEET_COLUMNS, read_scored
-from fastbandit.experiment.item_scores import ItemList, ItemRounds, Scored
+from fastbandit.experiment.item_facts import ItemFacts, by_arm
 from fastbandit.experiment.player import Player
-from fastbandit.experiment.store import Record, Store, Told
-from fastbandit.kernels.runtime.types import Array, Counts
-from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.protocol.items import ItemAnswer, Shuffle
-from fastbandit.protocol.rounds import Answer, FlatRequest
-from fastbandit.statistics.intervals import ItemBounds, MeanBounds
+from fastbandit.experiment.progress import OpenRequest
+from fastbandit.kernels.runtime.types import Counts
+from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle
 
 _ROUNDING = 1e-14  # A spreadsheet keeps 15 digits.
 
 
-class ItemFacts(Facts):
-    """With every reward besides the totals."""
-
-    can_be_forced = False
-
-    def __init__(self, store: Store, settings: Settings) -> None:
-        super().__init__(store, settings)
-        self.item_rounds = ItemRounds(int(settings.rewards.items or 0))
-
-    @property
-    def evidence(self) -> Totals:
-        """Items that come back first need not be a fair sample, so only closed rounds count."""
-        return self.closed
-
-    def bounds(self, delta: float) -> MeanBounds:
-        """For the means over all items."""
-        return ItemBounds(self.settings.n, self.settings.rewards, delta)
-
-    def owed_places(self) -> list[Counts]:
-        """For each arm that is still owed anything, the items that it lacks."""
-        _, places, rewards = self.item_rounds.open
-        return [places[np.isnan(rewards[:, at])] for at in np.flatnonzero(self.owed())]
-
-    def close_round(self) -> None:
-        """Close the open round in the file."""
-        self.store_round(Told(self.outcome.arms, self.open.take(self.outcome.arms)), None)
-
-    def _apply(self, record: Record) -> None:
-        super()._apply(record)
-        match record.about["kind"]:
-            case "outcome" if self.outcome.places is not None:
-                self.item_rounds.begin(self.outcome.arms, self.outcome.places)
-            case "item batch":
-                self.item_rounds.add(record.about["label"], Scored(**record.arrays))
-            case "retraction":
-                self.item_rounds.retract(record.about["label"])
-
-    def _watch_for_change(self) -> None:
-        """An arm's reward on an item is a fixed fact."""
-
-    def _may_have_beaten_others(self, arms: Counts) -> bool:
-        return self.round > 1 and super()._may_have_beaten_others(arms)
+def checked_items(items: Any) -> ItemNames:
+    """For a user's count, or sequence of distinct texts or whole numbers."""
+    if isinstance(items, numbers.Real):
+        return ItemNames(checks.whole("items", items, 1, MOST_ITEMS), None)
+    count = count_of(items)
+    if isinstance(items, range) and items == range(count):
+        return ItemNames(count, None)
+    labels = items.tolist() if hasattr(items, "tolist") else list(items)
+    if others := [label for label in labels if not is_label(label)]:
+        raise TypeError(
+            "an experiment stores its items, so each must be a text or a whole number, such as its "
+            f"id or its place in your list; got {others[0]!r:.60}"
+        )
+    check_names(tuple(map(str, labels)), "item")
+    label, times = Counter(map(spelling, labels)).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"items must be distinct, but {label!r:.60} comes {times} times")
+    return ItemNames(count, [it if isinstance(it, str) else int(it) for it in labels])
 
 
 class _ItemPlayer(Player):
+    """Plays on from the scores that closed rounds have used, whatever those rounds were.
+
+    So it can start again without a withdrawn arm, and arms that had left catch up.
+    """
+
     may_take_any_pulls = False  # Each arm owes certain items.
 
-    @cached_property
-    def _shuffle(self) -> Shuffle:
-        return Shuffle(int(self.settings.rewards.items or 0), self._batch.streams)
+    def _start(self, **changes: Any) -> None:
+        super()._start(**changes)
+        self._shuffle = Shuffle(int(self.settings.rewards.items or 0), self._batch.streams)
+        self._used, self._stop = np.zeros(self.settings.n, dtype=np.int64), 0
+        self._take_items()
 
-    def _next_request(self) -> FlatRequest | None:
-        asked = super()._next_request()
-        self._places = self._shuffle.next_of_one(asked.pulls[0]).astype(np.int64) if asked else None
-        return asked
+    def _take_items(self) -> None:
+        if self._asked is not None:
+            self._places = self._shuffle.next_of_one(self._asked.pulls[0]).astype(np.int64)
+            self._stop += self._places.size
 
-    def _asks_for(self, stored: dict[str, Array], same_pulls: bool) -> bool:
-        has_its_items = self._places is None or np.array_equal(
-            stored.get("places", ()), self._places
-        )
-        return has_its_items and super()._asks_for(stored, same_pulls)
-
-    def _answers(self, asked: FlatRequest, facts: Facts) -> list[Answer]:
+    def catch_up(self, facts: Facts, _same_pulls: bool = True) -> None:
         assert isinstance(facts, ItemFacts)
-        round = facts.item_rounds.rounds[self.rounds]
-        table = round.rewards - self.settings.rewards.offset
-        table[:, self._withdrawn[round.arms]] = np.nan
-        return [ItemAnswer.of_one(asked.seeded, table)]
+        facts.catch_up()
+        if not np.array_equal(facts.withdrawn, self._withdrawn):
+            self._withdrawn = facts.withdrawn.copy()
+            self._start(withdrawn=np.flatnonzero(facts.withdrawn), withdrawals=facts.withdrawals)
+        self._used, self.rounds = facts.closed.pulls.astype(np.int64), len(facts.history)
+        while (asked := self._asked) and not self._lacking(asked.arms).any():
+            table = facts.book.look_up(asked.arms, self._places[:, None])
+            table[:, (self._used[asked.arms] < self._stop) | np.isnan(table).any(axis=0)] = np.nan
+            self._runner.answer(
+                [ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)]
+            )
+            self._asked = self._next_request()
+            self._take_items()
+
+    def _lacking(self, arms: Counts) -> Counts:
+        return np.maximum(self._stop - self._used[arms], 0) * ~self._withdrawn[arms]
+
+    def outcome(self) -> Outcome:
+        outcome = super().outcome()
+        if outcome.status is not None:
+            return outcome
+        pulls = self._lacking(outcome.arms)
+        return outcome._replace(
+            arms=outcome.arms[pulls > 0], pulls=pulls[pulls > 0], places=self._places
+        )
 
 
 class ItemFile(ExperimentFile[ItemFacts]):
-    """It takes those rewards that the open round is owed."""
+    """It keeps every score that it is given."""
 
     facts_type = ItemFacts
     player_type: ClassVar[type[Player]] = _ItemPlayer
@@ -104,11 +103,15 @@ class ItemFile(ExperimentFile[ItemFacts]):
     sheet_columns: ClassVar[list[str]] = ITEM_SHEET_COLUMNS
 
     @cached_property
-    def _items(self) -> ItemList:
-        return ItemList(int(self.settings.rewards.items or 0), self.settings.item_labels)
+    def _items(self) -> ItemNames:
+        return ItemNames(int(self.settings.rewards.items or 0), self.settings.item_labels)
 
     def _items_owed(self, facts: ItemFacts) -> tuple[list[Any], ...]:
         return tuple(map(self._items.at, facts.owed_places()))
+
+    def scores(self, facts: ItemFacts) -> ScoreTable:
+        """Every score that the file has."""
+        return partial(facts.book.all().table, self.arm_list.names, self._items)
 
     def tell_table(self, told: ToldTable) -> Receipt:
         """Record what is new in a table."""
@@ -116,7 +119,19 @@ class ItemFile(ExperimentFile[ItemFacts]):
             raise ValueError("each arm and item counts once, so give no flag for how to count rows")
         self.rewards_with(told.bounds)
         scored = read_scored(told, self.arm_list, self._items, self.settings)
-        return self._record(scored, told.round, told.label)
+        with self.facts(write=True) as facts:
+            new = self._new_among(scored, facts)
+            if told.round is not None and checks.whole("round", told.round, 1) > facts.round:
+                raise ValueError(
+                    f"these results are for round {told.round}, but round {facts.round} is open"
+                )
+            if new.arms.size:
+                facts.require_open()
+            labels = self._add(new, facts.round, told.label)
+            unasked = int(np.count_nonzero(~facts.are_asked(new)))
+        return Receipt(
+            labels, new.arms.size, scored.arms.size - new.arms.size, by_arm(new), unasked
+        )
 
     def tell_sums(self, *_: Any) -> str:
         """Refuse them."""
@@ -125,60 +140,54 @@ class ItemFile(ExperimentFile[ItemFacts]):
             "with the columns name, item and reward"
         )
 
-    def server(
-        self, function: Any, executor: Executor | None, bounds: object
-    ) -> Callable[[], None]:
+    def server(self, function: Any, calling: Calling, bounds: object) -> Callable[[], None]:
         """Each call is saved as it returns."""
-        return partial(self._serve, Scorer.checked(function, executor, self.rewards_with(bounds)))
+        return partial(self._serve, Scorer.checked(function, self.rewards_with(bounds), *calling))
 
     def _serve(self, scorer: Scorer) -> None:
         with self.facts() as facts:
-            arms, places = facts.outcome.arms[facts.owed() > 0], facts.owed_places()
-        names = self.arm_list.names_of(arms) or arms.tolist()
-        for at, rewards in scorer.results(
-            list(zip(names, map(self._items.at, places), strict=True))
-        ):
-            self._record(Scored(np.full(rewards.size, arms[at]), places[at], rewards), None, None)
+            arms, places = facts.outcome.arms[facts.owed() > 0].tolist(), facts.owed_places()
+        names = self.arm_list.names or range(self.settings.n)
+        scorer.score_all(
+            map(Call, arms, places), Caller(names.__getitem__, self._items.at, self._keep)
+        )
 
-    def _record(self, scored: Scored, round: int | None, label: str | None) -> Receipt:
+    def _keep(self, scored: Scored) -> Container[int]:
+        """They have been paid for, whatever has happened to the experiment meanwhile."""
         with self.facts(write=True) as facts:
-            told, are_open = facts.item_rounds.look_up(scored)
-            were_told = ~np.isnan(told)
-            if (changed := were_told & ~np.isclose(told, scored.rewards, _ROUNDING, 0)).any():
-                raise self._changed_reward(
-                    facts.item_rounds, scored.take(changed), told[changed][0]
-                )
-            new = scored.take(are_open & ~were_told & ~facts.withdrawn[scored.arms])
-            repeated, labels = int(were_told.sum()), []
-            unasked = scored.arms.size - repeated - new.arms.size
-            is_a_retry = round is not None and checks.whole("round", round, 1) < facts.round
-            if round not in {None, facts.round} and (new.arms.size or not is_a_retry):
-                raise ValueError(
-                    f"these results are for round {round}, but round {facts.round} is open"
-                )
-            if new.arms.size or not repeated:
-                facts.require_open()
-                if not new.arms.size:
-                    raise ValueError(
-                        f"round {facts.round} asked for none of these {unasked:,} reward(s); ask "
-                        "shows which items each arm owes"
-                    )
-                if label is not None and self.store.find(label):
-                    raise ValueError(
-                        f"the label {label!r} was told with other content; use a new one"
-                    )
-                labels = [label or self.new_label("batch")]
-                self.store.add_batch(facts.round, labels[0], new.by_arm())
-                self.store.add_record("item batch", new._asdict(), label=labels[0])
-        return Receipt(labels, new.arms.size, repeated, new.by_arm(), unasked)
+            self._add(scored.take(np.isnan(facts.book.look_up(*scored[:2]))), facts.round, None)
+            return (
+                range(self.settings.n)
+                if facts.done
+                else {*np.flatnonzero(facts.withdrawn).tolist()}
+            )
 
-    def _changed_reward(self, rounds: ItemRounds, changed: Scored, was: float) -> ValueError:
-        label = rounds.label_of(changed.arms[0], changed.places[0])
-        (item,) = self._items.at(changed.places[:1])
+    def _add(self, new: Scored, round: int, label: str | None) -> list[str]:
+        if not new.arms.size:
+            return []
+        if label is not None and self.store.find(label):
+            raise ValueError(f"the label {label!r} was told with other content; use a new one")
+        label = label or self.new_label("batch")
+        self.store.add_batch(round, label, by_arm(new))
+        self.store.add_record("item batch", new._asdict(), label=label)
+        return [label]
+
+    def _new_among(self, scored: Scored, facts: ItemFacts) -> Scored:
+        """A pair that was told before must have the same reward."""
+        told = facts.book.look_up(*scored[:2])
+        is_new = np.isnan(told)
+        if not (changed := ~is_new & ~np.isclose(told, scored.rewards, _ROUNDING, 0)).any():
+            return scored.take(is_new)
+        at = int(changed.argmax())
+        label, (item,) = (
+            facts.label_of(scored.arms[at], scored.places[at]),
+            self._items.at(scored.places[[at]]),
+        )
         way_out = f"To correct it, retract {label} first" if label else "Its round is closed"
-        return ValueError(
-            f"{self.arm_list.call(changed.arms[0])} was told a reward of {was:.15g} on the item "
-            f"{item!r:.60} before, not {changed.rewards[0]:.15g}. {way_out}. Nothing was recorded"
+        raise ValueError(
+            f"{self.arm_list.call(scored.arms[at])} was told a reward of {told[at]:.15g} on the "
+            f"item {item!r:.60} before, not {scored.rewards[at]:.15g}. {way_out}. Nothing was "
+            "recorded"
         )
 
     def sheet_rows(self, owed: OpenRequest) -> Iterator[tuple[object, ...]]:

@@ -1,20 +1,19 @@
 """An experiment that is told pulls and sums."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastbandit.arms.oracle import Pull
-from fastbandit.experiment.assessment import OpenRequest
 from fastbandit.experiment.facts import Facts
-from fastbandit.experiment.file import ExperimentFile, Receipt, ToldTable
+from fastbandit.experiment.file import Calling, ExperimentFile, Receipt, ToldTable
 from fastbandit.experiment.intake.batches import record_batch, refuse_unasked
 from fastbandit.experiment.intake.counting import hand_in
 from fastbandit.experiment.intake.result_tables import SHEET_COLUMNS, open_table, read_results
 from fastbandit.experiment.intake.sheets import FORMAT_FOR_PULLS
+from fastbandit.experiment.progress import OpenRequest
 from fastbandit.experiment.store import Told
 from fastbandit.statistics.rewards import Binary, RewardModel, Unbounded
 
@@ -31,6 +30,8 @@ class PullFile(ExperimentFile[Facts]):
 
     def tell_table(self, told: ToldTable) -> Receipt:
         """Record what is new in a table."""
+        if told.options.repeats:
+            raise ValueError("repeats is for an experiment with items")
         rewards, table = self.rewards_with(told.bounds), open_table(told)
         ids = [*map(table.named, told.counting.id_columns)]
         results = read_results(table, self.arm_list, rewards, told.columns, ids)
@@ -68,14 +69,12 @@ class PullFile(ExperimentFile[Facts]):
         if starts_again:
             refuse_unasked(facts, self.arm_list, np.flatnonzero(facts.open.pulls))
 
-    def server(
-        self, function: Any, executor: Executor | None, bounds: object
-    ) -> Callable[[], None]:
+    def server(self, function: Any, calling: Calling, bounds: object) -> Callable[[], None]:
         """With `bounds`, sums that were refused for want of them are counted first."""
         if not callable(function):
             raise TypeError(f"pull must be a function of (arms, pulls), got {function!r:.80}")
-        if executor is not None:
-            raise ValueError("an executor is for an experiment with items")
+        if calling != Calling():
+            raise ValueError("executor, chunk, retries and failed are for an experiment with items")
         with self.facts(write=bounds is not None) as facts:
             if bounds is not None and not facts.done:
                 self._declare(facts, rewards := self.rewards_with(bounds))

@@ -7,12 +7,12 @@ from typing import Any
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.contract.algorithm import Algorithm, prepared, resolved
+from fastbandit.arms.item_list import ItemNames
+from fastbandit.contract.algorithm import Algorithm, indexed, prepared, resolved
 from fastbandit.experiment import migration
 from fastbandit.experiment.arm_list import ArmList, check_names
 from fastbandit.experiment.facts import Settings
 from fastbandit.experiment.file import ExperimentFile
-from fastbandit.experiment.item_scores import ItemList
 from fastbandit.experiment.on_items import ItemFile
 from fastbandit.experiment.on_pulls import PullFile
 from fastbandit.experiment.player import check_is_the_stored_one, described
@@ -28,14 +28,15 @@ def _file_type(rewards: RewardModel) -> type[ExperimentFile[Any]]:
 
 def create_file(
     path: str | os.PathLike[str] | None, algorithm: Algorithm, arm_list: ArmList,
-    rewards: RewardModel, *, rng: checks.Rng, earlier: Totals | None, items: ItemList | None,
+    rewards: RewardModel, *, rng: checks.Rng, earlier: Totals | None, items: ItemNames | None,
 ) -> ExperimentFile[Any]:  # fmt: skip
     """Write a new file. If that is cut short, the file stays empty and can be created again."""
     n = checks.whole("the number of arms in an experiment", arm_list.n, 1, MOST_ARMS)
     if arm_list.names:
         check_names(arm_list.names)
-    if never_stops := prepared(algorithm, n, rewards).goal.never_stops:
-        raise TypeError(never_stops)
+    algorithm = indexed(algorithm, n, arm_list.names)
+    if (goal := prepared(algorithm, n, rewards).goal).never_stops:
+        raise TypeError(goal.never_stops)
     algorithm, file_type = resolved(algorithm, n, rewards), _file_type(rewards)
     settings = Settings(
         algorithm=described(algorithm), n=n, rewards=rewards, seed=checks.seed(rng),
@@ -43,10 +44,10 @@ def create_file(
         item_labels=items.labels if items else None,
     )  # fmt: skip
     player = file_type.player_type(algorithm, settings)
-    if earlier is not None and algorithm.k < n and not player.terms.takes_any_pulls:
+    if earlier is not None and goal.k < n and not player.terms.takes_any_pulls:
         raise ValueError(
-            f"{name_of(algorithm)} takes no earlier data here: only Racing, AnytimeRacing and "
-            "PairwiseRacing do, and not on items"
+            f"{name_of(algorithm)} takes no earlier data here: only the racing algorithms "
+            "and Thresholding do, and not on items"
         )
     file = file_type(Store.create(path), settings, arm_list.names, algorithm)
     with file.store.transaction(write=True):
@@ -69,6 +70,7 @@ def open_file(
     with store.transaction(write=False):
         stored, names = store.read_settings()
     settings = Settings.from_json(stored)
+    algorithm = algorithm and indexed(algorithm, settings.n, names)
     file = _file_type(settings.rewards)(store, settings, names, algorithm)
     if algorithm is not None:
         check_is_the_stored_one(algorithm, settings, store.name)

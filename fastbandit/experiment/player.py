@@ -8,17 +8,18 @@ import numpy as np
 
 from fastbandit.algorithms import catalogue
 from fastbandit.contract.algorithm import Algorithm, checked_algorithm, prepared
-from fastbandit.contract.certificates import AS_ASKED
 from fastbandit.contract.procedures import RoundProcedure
+from fastbandit.contract.questions import Line
 from fastbandit.engine.drivers import single_batch
+from fastbandit.engine.evidence import chance_or_none
 from fastbandit.engine.runner import RoundRunner
 from fastbandit.experiment.facts import Facts, Outcome, Settings, Terms
 from fastbandit.experiment.store import Told
-from fastbandit.kernels.runtime.types import Array, Counts
+from fastbandit.kernels.runtime.types import Array
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
-from fastbandit.protocol.sets import ArmSets
+from fastbandit.protocol.sets import NO_ARM, ArmSets
 
 NO_ARMS, NO_MEANS = np.empty(0, dtype=np.int64), np.empty(0)
 
@@ -31,11 +32,6 @@ class CannotGoOnError(ValueError):
             f"{file} cannot go on: {reason}. All that it holds can still be read, and `stop` ends "
             "it with what the intervals can promise"
         )
-
-
-def chance_or_none(delta: object) -> float | None:
-    """A user's algorithm may mean something else by its delta."""
-    return delta if isinstance(delta, float) and 0 < delta < 1 else None
 
 
 def described(algorithm: Algorithm) -> dict[str, Any]:
@@ -73,22 +69,33 @@ class Player:
         procedure = prepared(algorithm, settings.n, settings.rewards)
         assert isinstance(procedure, RoundProcedure)  # Real arms have no law for a loop.
         goal, delta = procedure.goal, chance_or_none(getattr(algorithm, "delta", None))
+        line = goal.question if isinstance(goal.question, Line) else None
         self.terms = Terms(
-            k=goal.k, epsilon=float(goal.epsilon), delta=delta, guarantee=goal.guarantee,
-            opaque=procedure.opaque, certificate=procedure.certificate,
-            takes_any_pulls=self.may_take_any_pulls and procedure.certificate is not AS_ASKED,
+            k=goal.k, epsilon=float(goal.question.epsilon), delta=delta, line=line,
+            guarantee=goal.guarantee, opaque=procedure.opaque, certificate=procedure.certificate,
+            takes_any_pulls=self.may_take_any_pulls and procedure.certificate.takes_any_pulls,
         )  # fmt: skip
         self.settings, self.rounds = settings, 0
         self._last_record = self._rounds_skipped = 0
         self._withdrawn = np.zeros(settings.n, dtype=bool)
         self._of_this_round: dict[str, dict[str, Array]] = {}
         """The arrays of the open round's records, by their kinds."""
-        self._places: Counts | None = None
         batch = single_batch(settings.n, settings.rewards, settings.seed)
-        self._batch = replace(
-            batch, is_real=True, is_live=True, rounds_played=rounds_played, earlier=settings.earlier
+        self._procedure, self._batch = (
+            procedure,
+            replace(
+                batch,
+                is_real=True,
+                is_live=True,
+                rounds_played=rounds_played,
+                earlier=settings.earlier,
+            ),
         )
-        self._runner = RoundRunner(procedure, self._batch, Limits())
+        self._start()
+
+    def _start(self, **changes: Any) -> None:
+        """Begin the algorithm, on a batch with these changes."""
+        self._runner = RoundRunner(self._procedure, replace(self._batch, **changes), Limits())
         self._asked = self._next_request()
         """None once the algorithm has ended."""
 
@@ -117,7 +124,7 @@ class Player:
                 return self.rounds + 1
             elif kind == "round":
                 assert self._asked is not None
-                self._runner.answer(self._answers(self._asked, facts))
+                self._runner.answer(self._answers(self._asked))
                 self.rounds, self._asked = self.rounds + 1, self._next_request()
                 self._of_this_round = {}
         return None
@@ -129,7 +136,7 @@ class Player:
             has_its_pulls and np.array_equal(arms, stored["arms"])
         )
 
-    def _answers(self, asked: FlatRequest, _facts: Facts) -> list[Answer]:
+    def _answers(self, asked: FlatRequest) -> list[Answer]:
         """What the algorithm hears of the round that has closed."""
         records, n = self._of_this_round, self.settings.n
         if self.terms.takes_any_pulls:
@@ -160,12 +167,16 @@ class Player:
             if (weak := end.weakened) is not None:
                 epsilon = weak.epsilon if weak.epsilon < math.inf else terms.epsilon
                 terms = terms._replace(epsilon=epsilon, guarantee=weak.guarantee)
-            status, chosen = STATUSES[end.status_codes[0]], (end.selected[0], end.estimates[0])
+            status, chosen = STATUSES[end.status_codes[0]], _unpadded(end.selected, end.estimates)
             return Outcome(terms, status, NO_ARMS, NO_ARMS, *chosen, nobody)
         has_heard = self.rounds > self._rounds_skipped
-        (best,), (estimates,) = runner.best_so_far() if has_heard else ([NO_ARMS], [NO_MEANS])
+        best, estimates = _unpadded(*runner.best_so_far()) if has_heard else (NO_ARMS, NO_MEANS)
         return Outcome(
             terms=self.terms, status=None, arms=asked.arms, pulls=asked.pulls, best=best,
             estimates=estimates, in_play=runner.in_play(), nearness=runner.nearness(),
-            places=self._places,
         )  # fmt: skip
+
+
+def _unpadded(arms: Array, estimates: Array) -> tuple[Array, Array]:
+    """A batch of one's answer."""
+    return arms[arms != NO_ARM], estimates[arms != NO_ARM]

@@ -77,6 +77,16 @@ class Sweep:
         """The pulls of each entry."""
         return self.pulls if self.by_arm else self.arms.spread(self.pulls)
 
+    @property
+    def totals(self) -> Floats:
+        """The pulls of each trial. Past 2^53 they are rounded."""
+        sizes = self.arms.sizes
+        if not self.by_arm:
+            return sizes * self.pulls
+        totals, pulling = np.zeros(sizes.size), sizes > 0
+        totals[pulling] = np.add.reduceat(self.pulls, self.arms.offsets[:-1][pulling])
+        return totals
+
     def where(self, trials: Flags) -> Sweep:
         """The part of the sweep that belongs to these trials."""
         pulls = self.pulls[self.arms.spread(trials)] if self.by_arm else self.pulls
@@ -180,7 +190,8 @@ class Ranking(Protocol):
 Guess: TypeAlias = Sequence[Ranking]
 """Rankings from which to take the best k so far: as many as possible from the first, and so on.
 
-Together with the round's sweeps, they hold every arm that has not been ruled out.
+If an answer may have any size, it is all of the first. Together with the round's sweeps, they
+hold every arm that has not been ruled out.
 """
 
 

@@ -20,6 +20,8 @@ PerTrial: TypeAlias = Array | float
 
 UNKNOWN = -np.inf
 """The score of an arm that has not been pulled. It ranks last, and users see it as NaN."""
+NO_ARM = -1
+"""Pads an answer that has fewer arms than it might."""
 
 
 def offsets_of(sizes: Array) -> Counts:
@@ -181,6 +183,21 @@ class Scores(ArmSets):
     def with_values(self, values: Floats) -> Scores:
         """The same arms with another column of scores."""
         return self.scored(values, self.streams)
+
+    def padded(self, width: int) -> tuple[Ids, Floats]:
+        """Arms and scores as (trials, width) arrays: best first, then `NO_ARM` and `UNKNOWN`."""
+        is_filled = np.arange(longest := self.sizes.max()) < self.sizes[:, None]
+        arms, keys = (
+            np.full((self.trials, width), NO_ARM, np.int32),
+            np.full(is_filled.shape, np.inf),
+        )
+        arms[:, :longest][is_filled] = self.column
+        keys[is_filled] = -np.maximum(self.values, -np.finfo(float).max)
+        order, values = keys.argsort(axis=1), np.full(arms.shape, UNKNOWN)
+        values[:, :longest][is_filled] = self.values
+        for table in (arms, values):
+            table[:, :longest] = np.take_along_axis(table, order, 1)
+        return arms, values
 
     def ranked(self, streams: Words) -> tuple[Ids, Floats]:
         """Arms and scores as (trials, k) arrays, best first. Every trial must have k arms."""

@@ -1,5 +1,6 @@
 """A figure that needs no display, shows in a notebook, and saves as publishers want it."""
 
+import base64
 import io
 import warnings
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from fastbandit.reporting.pages import element, escaped
 from fastbandit.reporting.text import printable
 
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
@@ -16,6 +18,9 @@ COLOURS = [
     "#7570B3", "#1A3FFF", "#01454F", "#B8A000", "#FF7F50", "#E7298A", "#6A3D9A", "#00A0A0",
 ]  # fmt: skip
 BLACK = COLOURS.index("#000000")
+
+_PIXELS_AN_INCH = 96
+_WIDE_INCHES = 6.5
 
 
 class ShownFigure(Figure):
@@ -44,3 +49,18 @@ def encoded(figure: Figure, kind: str) -> bytes:
 def literal(text: str) -> str:
     """Stop matplotlib from reading a user's text as mathematics."""
     return printable(text).replace("$", r"\$")
+
+
+def picture(figure: Figure, caption: str) -> str:
+    """A figure with its caption. A wide one scrolls rather than shrink until it cannot be read."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(encoded(figure, 'svg')).decode()}"
+    inches = float(figure.get_figwidth())
+    width = round(inches * _PIXELS_AN_INCH)
+    style, opening = f"max-width:{round(1.15 * width)}px", "<figure>"
+    if inches > _WIDE_INCHES:
+        style, opening = f"{style};min-width:{round(0.7 * width)}px", "<figure class=wide>"
+    return (
+        f"{opening}{element('figcaption', caption)}"
+        f'<div class=scroll><img alt="{escaped(caption)}" style="{style}" src="{source}">'
+        "</div></figure>"
+    )

@@ -1,18 +1,12 @@
 """The parts of an HTML page that has no script and nothing to fetch. All text is escaped here."""
 
-import base64
 import html
 from collections.abc import Collection, Iterable, Sequence
 from importlib.resources import files
 
-from matplotlib.figure import Figure
-
-from fastbandit.reporting.figures import encoded
 from fastbandit.reporting.text import printable
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_PIXELS_AN_INCH = 96
-_WIDE_INCHES = 6.5
 
 
 def escaped(text: object) -> str:
@@ -52,21 +46,6 @@ def table(
         lines.append(f"<tr{' class=marked' if at in marked else ''}>{''.join(cells)}</tr>\n")
     body = f"<thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody>"
     return f"<div class=scroll tabindex=0><table>{body}</table></div>"
-
-
-def picture(figure: Figure, caption: str) -> str:
-    """A figure with its caption. A wide one scrolls rather than shrink until it cannot be read."""
-    source = f"data:image/svg+xml;base64,{base64.b64encode(encoded(figure, 'svg')).decode()}"
-    inches = float(figure.get_figwidth())
-    width = round(inches * _PIXELS_AN_INCH)
-    style, opening = f"max-width:{round(1.15 * width)}px", "<figure>"
-    if inches > _WIDE_INCHES:
-        style, opening = f"{style};min-width:{round(0.7 * width)}px", "<figure class=wide>"
-    return (
-        f"{opening}{element('figcaption', caption)}"
-        f'<div class=scroll><img alt="{escaped(caption)}" style="{style}" src="{source}">'
-        "</div></figure>"
-    )
 
 
 def page(title: str, parts: Iterable[str]) -> bytes:

@@ -27,18 +27,16 @@ def trial_limits(program: Program, job: LoopJob) -> Counts:
     if isinstance(budget, int | float | np.integer) and budget < _UNLIMITED - n:
         least = max(least, int(budget))
     least = max(least, min(given.last_checkpoint, _UNLIMITED - n))
-    honest = _STEPS_FOR_HARDNESS * _hardness(job, program.goal.epsilon)
+    honest = _STEPS_FOR_HARDNESS * _hardness(job)
     steps = np.maximum(np.where(honest <= _MOST_STEPS, honest, 0).astype(np.int64), least)
     unlimited = np.full_like(steps, _UNLIMITED)
     return np.column_stack((unlimited, steps) if program.in_rounds else (n + steps, unlimited))
 
 
-def _hardness(job: LoopJob, epsilon: float) -> Floats:
+def _hardness(job: LoopJob) -> Floats:
     """The sum of (sd / gap)² over the arms, where a gap is to the other side, or is epsilon."""
-    rewards, k = job.batch.rewards, job.k
-    means = rewards.sign * job.law.means
-    after, kth = np.sort(means)[:, [-k - 1, -k]].T[:, :, None]
-    gaps = np.maximum(np.maximum(means - after, kth - means), epsilon)
+    rewards, question = job.batch.rewards, job.goal.question
+    gaps = np.maximum(question.gaps(rewards.sign * job.law.means, rewards), question.epsilon)
     sds = job.law.sds if job.law.sds.size else np.array([rewards.span / 2])
     with np.errstate(divide="ignore", over="ignore"):
         hardness: Floats = ((sds.reshape(-1, min(sds.size, job.batch.n)) / gaps) ** 2).sum(axis=1)

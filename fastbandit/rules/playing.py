@@ -32,7 +32,7 @@ _MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
 def play_on_law(program: Program, job: LoopJob) -> Outcomes:
     """Play a batch."""
     batch, compiled = job.batch, program.compiled
-    count, n = batch.everyone.trials, batch.n
+    count, n, width = batch.everyone.trials, batch.n, job.goal.most_chosen
     fitting = (_MOST_ENTRIES_IN_ROUNDS if program.in_rounds else _MOST_ENTRIES) // n
     lanes = program.lanes_for(batch, max(min(fitting, count, at.MOST_LANES), 1) if compiled else 1)
     caller, plan = RuleCaller(program, lanes, compiled), plan_for(lanes)
@@ -45,8 +45,9 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
         streams=substreams(batch.streams, Purpose.USER).view(np.int64), limits=limits,
         checkpoints=checkpoints,
         sds=job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
-        selected=np.empty((count, checkpoints.size + 1, job.k), np.int32),
-        estimates=np.empty((count, job.k)), pulls=np.empty(count, np.int64),
+        selected=np.empty((count, checkpoints.size + 1, width), np.int32),
+        any_size=job.goal.any_size, memory=np.empty((count, program.memory_slots)),
+        estimates=np.empty((count, width)), pulls=np.empty(count, np.int64),
         rounds=np.empty(count, np.int64), status=np.empty(count, np.uint8),
         allocation=np.empty((count * job.allocation, n), np.int64),
         log=np.empty((_LOG_ROWS * job.history, 3), np.int64),
@@ -73,12 +74,13 @@ def play_on_law(program: Program, job: LoopJob) -> Outcomes:
         warn_of_default_limit(program, limits[played.status.argmax() % len(limits)])
 
     means = batch.rewards.units.to_standard(played.estimates.ravel())
-    chosen = Scores(
-        n, np.arange(count + 1) * job.k, played.selected[:, -1].ravel(), means, batch.streams
-    )
+    answers = played.selected[:, -1].ravel()
+    chosen = Scores(n, np.arange(count + 1) * width, answers, means, batch.streams)
+    chosen = chosen.keep(answers != at.NO_ARM) if job.goal.any_size else chosen
+    memory = played.memory if program.memory_slots else None
     log = np.concatenate(logs) if job.history else None
     ends = played.pulls, played.rounds, played.status, played.allocation
-    return job.outcomes(chosen, *ends, selected_at=played.selected[:, :-1], log=log)
+    return job.outcomes(chosen, *ends, selected_at=played.selected[:, :-1], log=log, memory=memory)
 
 
 class _SingleTrial:
@@ -155,7 +157,9 @@ class _SingleTrial:
             scores = np.where(
                 table.withdrawn, UNKNOWN, self._lanes.columns[at.SPARE, : scores.size]
             )
-        return table.means(of=table.arms.scored(scores, table.streams).top(counts))
+        ranked = table.arms.scored(scores, table.streams)
+        ranked = ranked.keep(scores > 0) if self._program.goal.any_size else ranked
+        return table.means(of=ranked.top(counts))
 
 
 def _choices(lanes: Lanes) -> dict[int, float]:
@@ -178,4 +182,4 @@ def play_on_source(program: Program, batch: Batch) -> Play[Scores]:
         yield from trial.play_round(dict.fromkeys(range(batch.n), 1))
     while pulls := trial.next_pulls():
         yield from trial.play_round(pulls)
-    return trial.top(program.goal.k)
+    return trial.top(program.goal.most_chosen)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbandit.contract.algorithm import is_built_in
 from fastbandit.contract.code_reading import (
     Code,
     do_the_same,
@@ -59,6 +60,8 @@ _USES_OF_ATTRIBUTES = {
     "optimal_share": at.USES_SHARES | at.USES_TOP,
     "variance": at.USES_VARIANCE,
     "random": at.USES_RANDOM,
+    "normal": at.USES_RANDOM,
+    "beta": at.USES_RANDOM,
     "arm_memory": at.USES_MEMORY,
     "set_arm_memory": at.USES_MEMORY,
 }
@@ -88,6 +91,13 @@ class Program:
                 )
             rule = copy.copy(rule)
             vars(rule).update(constants)
+        if goal.any_size:  # The engine asks for scores, and takes the arms whose score is not 0.
+            if type(rule).score is not base.score:
+                raise TypeError(
+                    f"{type(rule).__name__} has both score and chosen, but takes only one"
+                )
+            rule = copy.copy(rule)
+            vars(rule)["score"] = rule.chosen
         self.rule, self.goal, self.name = rule, goal, type(rule).__name__
         methods = {name: self._method(name) for name in ["done", *METHODS.values()]}
         self.written = {
@@ -134,6 +144,12 @@ class Program:
         if method is None or method.__code__.co_argcount != len(wanted):
             raise TypeError(f"{self.name}.{name} must be a method {name}({', '.join(wanted)})")
         return method
+
+    @property
+    def memory_slots(self) -> int:
+        """How many numbers each trial reports. The built-in rules keep theirs to themselves."""
+        reports = "set_trial_memory" in self.code.attributes and not is_built_in(type(self.rule))
+        return at.TRIAL_SLOTS if reports else 0
 
     @property
     def score_writes(self) -> bool:
@@ -201,7 +217,7 @@ class Program:
         counts, settings = lanes.counts[at.SETTINGS], lanes.numbers[at.SETTINGS]
         gaussian = isinstance(rewards, SubGaussian)
         counts[[at.K, at.IS_GAUSSIAN, at.USES]] = self.goal.k, gaussian, self.uses
-        settings[[at.EPSILON, at.SIGN]] = self.goal.epsilon, rewards.sign
+        settings[[at.EPSILON, at.SIGN]] = self.goal.question.epsilon, rewards.sign
         settings[[at.SPAN, at.PER_SPAN]] = rewards.span, 1 / rewards.span
         settings[at.WORST] = rewards.worst if math.isfinite(rewards.worst) else 0.0
         sds = np.reshape(getattr(rewards, "sd", rewards.span / 2), (-1, 1))

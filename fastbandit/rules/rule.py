@@ -5,7 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.certificates import AS_ASKED, PULL_BY_PULL
 from fastbandit.contract.procedures import Goal, LoopProcedure, Procedure, RoundProcedure
+from fastbandit.contract.questions import has_a_line
 from fastbandit.rules.playing import play_on_law, play_on_source
 from fastbandit.rules.program import Program
 from fastbandit.rules.state import RuleState
@@ -88,6 +90,14 @@ class Rule(Algorithm):
         """The answer is the k arms where this is highest. By default, the mean."""
         return state.mean(arm)
 
+    def chosen(self, state: RuleState, arm: int) -> bool:  # noqa: ARG002
+        """In place of `score`, for a field `above`, `control` or `within`: is it in the answer?"""
+        return False
+
+    @property
+    def _asks_for_a_line(self) -> bool:
+        return has_a_line(self) and type(self).chosen is not Rule.chosen
+
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:
         program = Program(self, Rule, goal, simulated=compiled)
         if not program.written.keys() & {"done", "allocate"}:
@@ -96,5 +106,13 @@ class Rule(Algorithm):
         if compiled:
             goal = goal._replace(needs_scale=False)  # Each lane takes its own sds from the law.
             play = partial(play_on_law, program)
-            return LoopProcedure(goal, play, _MOST_TRIALS, pull_by_pull=not program.in_rounds)
-        return RoundProcedure(goal, partial(play_on_source, program), opaque=True, most_trials=1)
+            return LoopProcedure(
+                goal, play, _MOST_TRIALS, not program.in_rounds, program.memory_slots
+            )
+        play_rounds, certificate = (
+            partial(play_on_source, program),
+            AS_ASKED if program.in_rounds else PULL_BY_PULL,
+        )
+        return RoundProcedure(
+            goal, play_rounds, opaque=True, most_trials=1, certificate=certificate
+        )

@@ -9,8 +9,7 @@ from fastbandit.kernels.runtime.compiler import compiled_as, portable, scalar
 from fastbandit.kernels.runtime.intrinsics import bits_of_float
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sampling.words import uniform, word
-from fastbandit.kernels.statistics import divergences
-from fastbandit.kernels.statistics.posterior import beta, normal_posterior
+from fastbandit.kernels.statistics import divergences, posterior
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine.lanes import MOST_LANES
 
@@ -201,10 +200,10 @@ class RuleState:
         pulls, mean, sd = self.pulls(arm), self.mean(arm), self.sd(arm)
         stream, index = self._next_word("posterior_draw")
         if self.gaussian:
-            return float(normal_posterior(stream, index, mean, sd, pulls))
+            return float(posterior.normal_posterior(stream, index, mean, sd, pulls))
         successes = pulls * self._chance(mean)
         return self._shared.worst + self._shared.span * float(
-            beta(stream, index, 1 + successes, 1 + pulls - successes)
+            posterior.beta(stream, index, 1 + successes, 1 + pulls - successes)
         )
 
     def optimal_share(self, arm: int) -> float:
@@ -266,6 +265,20 @@ class RuleState:
         """A new uniform number between 0 and 1."""
         stream, index = self._next_word("random")
         return float(_uniform_at(stream, index))
+
+    def normal(self) -> float:
+        """A new standard normal number."""
+        stream, index = self._next_word("normal")
+        return float(posterior.normal_posterior(stream, index, 0.0, 1.0, 1.0))
+
+    def beta(self, a: float, b: float) -> float:
+        """A new draw from the beta law with these shapes, which are above 0."""
+        least, is_valid = min(a, b), (a > 0) & (b > 0) & (a + b < math.inf)
+        insist(
+            self._shared.flags, is_valid, "beta's shapes must be finite and above 0, got {}", least
+        )
+        stream, index = self._next_word("beta")
+        return float(posterior.any_beta(stream, index, a * 1.0, b * 1.0)) if is_valid else 0.0
 
     def _next_word(self, name: str) -> tuple[int, int]:
         """The trial's stream, and an index in it that has not been used."""

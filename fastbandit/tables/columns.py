@@ -1,15 +1,16 @@
 """Decides which columns of a table hold its numbers, and asks where another could as well."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from fastbandit.tables.cells import is_missing
 from fastbandit.tables.layout import PERCENT, WIDE_HINT, last_word, normalised
 from fastbandit.tables.numbers import rough_value
-from fastbandit.tables.table import Table
+from fastbandit.tables.table import Table, column_name
 
 # Names that need no flag. For the arms' names, an earlier group beats a later one.
 NAMES = (
@@ -48,14 +49,16 @@ _HOW_TO_SAY = (
 class ColumnNames:
     """The columns that a user named."""
 
-    name: str | None = None
+    name: Any = None
+    """A list of names becomes one that joins them."""
     mean: str | None = None
     successes: str | None = None
     pulls: str | None = None
     reward: str | None = None
 
     def __post_init__(self) -> None:
-        for given in astuple(self):
+        object.__setattr__(self, "name", column_name(self.name))
+        for given in vars(self).values():
             if not isinstance(given, str | None):
                 raise TypeError(f"a column must be given by its name, got {given!r}")
         if sum(map(bool, [self.mean, self.successes or self.pulls, self.reward])) > 1:
@@ -69,7 +72,7 @@ class ColumnNames:
 
     def expected(self) -> list[str]:
         """Names that a header may have."""
-        return [*filter(None, astuple(self)), *NUMBER_NAMES, *self.expected_for_names()]
+        return [*filter(None, vars(self).values()), *NUMBER_NAMES, *self.expected_for_names()]
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,15 @@ class Shape:
 
 def find_shape(table: Table, given: ColumnNames) -> Shape:
     """Take the columns that were named, or else those whose names are obvious."""
+    shape = _shape_of(table, given)
+    if shape.reward is not None:
+        table.grade(shape.reward)
+    elif table.options.grades:
+        raise ValueError("grades are for a log's column of rewards, or for a wide table")
+    return shape
+
+
+def _shape_of(table: Table, given: ColumnNames) -> Shape:
     if given.mean:
         return Shape(mean=table.named(given.mean))
     if given.reward:

@@ -25,14 +25,19 @@ _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x
 
 def read_cells(
     path: Path, encoding: str | None, sheet: str | None, layout: LayoutFinder,
-    expected: Collection[str],
+    expected: Collection[str], paths: Collection[str],
 ) -> Cells:  # fmt: skip
-    """A file's table. `expected` names help to find a header below a title."""
+    """A file's table. `expected` names help to find a header below a title.
+
+    `paths` are dotted names, which reach into nested records.
+    """
+    if path.is_dir():
+        return _parquet_cells(path, str(path), paths)
     content, name, traits = path.read_bytes(), str(path), None
     if content.startswith(_GZIP):
         content = _unzipped(content, name)
     if content.startswith(_PARQUET):
-        return _parquet_cells(content, name)
+        return _parquet_cells(content, name, paths)
     if content.startswith(_WORKBOOKS):
         from fastbandit.tables.workbooks import sheet_as_csv  # noqa: PLC0415 - it loads calamine
 
@@ -41,7 +46,7 @@ def read_cells(
         text = decoded(content, name, encoding)
     del content
     if is_json(text):
-        return read_json(text, name)
+        return read_json(text, name, paths)
     return read_delimited(text, name, layout, expected)._replace(sheet=traits)
 
 
@@ -59,7 +64,7 @@ def decoded(content: bytes, name: str, encoding: str | None = None) -> str:
     import chardet  # noqa: PLC0415 - importing fastbandit must not load it
 
     used = encoding or chardet.detect(
-        content,
+        content.replace(b"\x1b", b" "),  # Colour codes are no sign of a binary file.
         max_bytes=len(content) + 1,
         include_encodings=[*_UNICODE, "cp1252"],
         compat_names=False,
@@ -82,14 +87,25 @@ def decoded(content: bytes, name: str, encoding: str | None = None) -> str:
     return re.sub("\ufeff(?<![^\r\n\ufeff]\ufeff)", "", text).rstrip("\x1a")
 
 
-def _parquet_cells(content: bytes, name: str) -> Cells:
+def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> Cells:
+    """A file's content, or a folder of such files, whose subfolders may name columns."""
+    if isinstance(source, Path) and not any(source.rglob("*.parquet")):
+        raise IsADirectoryError(f"{name} is a folder, and has no Parquet files; name a file in it")
     require("parquet")
     from pyarrow import ArrowException, BufferReader, parquet  # noqa: PLC0415 - an extra
 
     try:
-        file = parquet.ParquetFile(BufferReader(content))
-        sizes.check_cells(name, file.metadata.num_rows, file.metadata.num_columns)
-        table = file.read()
+        if isinstance(source, Path):
+            whole = parquet.ParquetDataset(source)
+            parts = [part.metadata.schema.names for part in whole.fragments]
+            if any(set(part) != set(parts[0]) for part in parts):
+                raise ValueError(f"the files in {name} have different columns; name one of them")
+            rows = sum(part.metadata.num_rows for part in whole.fragments)
+            sizes.check_cells(name, rows, len(whole.schema))
+        else:
+            whole = parquet.ParquetFile(BufferReader(source))
+            sizes.check_cells(name, whole.metadata.num_rows, whole.metadata.num_columns)
+        table = whole.read()
     except (ArrowException, OSError) as error:
         raise ValueError(f"{name} is a damaged Parquet file: {error}") from None
     labels = []
@@ -104,4 +120,4 @@ def _parquet_cells(content: bytes, name: str) -> Cells:
                 table = table.append_column(labels[-1], [numbers])
     table = table.select([*labels, *(key for key in table.column_names if key not in labels)])
     header = [re.sub(r"__index_level_\d+__", "", key) for key in table.column_names]
-    return read_frame(table, name)._replace(header=header, label_columns=len(labels))
+    return read_frame(table, name, paths)._replace(header=header, label_columns=len(labels))

@@ -153,7 +153,9 @@ def table_layout(
         # Without a header, lines such as 0,5 are one number each.
         decimals = at == NO_HEADER and separator == "," and width == 2 and len(rows) > 1
         splits = width > 1 and even > 0.5 and numeric and not decimals
-        options.append(((likeness, splits, even, numeric), separator, at))
+        # A wide table's header has no known names, and its cells may be words.
+        is_whole = header_in is _wide_header_in and at == 0 and width > 1 and even == 1
+        options.append(((likeness, splits or is_whole, is_whole, even, numeric), separator, at))
     return max(options, key=lambda option: option[0])[1:]
 
 

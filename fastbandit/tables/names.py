@@ -39,7 +39,11 @@ def find_names(
     for usual in NAMES:
         if (found := table.like(usual, _HOW_TO_SAY)) is not None and found not in taken:
             return found
-    free = [at for at in table.used_columns if at not in [*taken, *table.filtered_by]]
+    free = [
+        at
+        for at in table.used_columns
+        if at not in [*taken, *table.filtered_by, *table.joined_parts]
+    ]
     if len(table.used_columns) == 1:
         return free[0] if free else None
     words = [at for at in free if _has_words(table.columns[at])]

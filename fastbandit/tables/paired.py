@@ -1,6 +1,7 @@
 """Reads a table in which all arms share their items: a wide one, or a log."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from shlex import quote
 
 import numpy as np
@@ -16,8 +17,15 @@ from fastbandit.tables.layout import list_layout, normalised, wide_layout
 from fastbandit.tables.names import find_names, grouped, joint_codes, refuse_mixed_rows
 from fastbandit.tables.numbers import Kind
 from fastbandit.tables.summary_rows import drop_totals
-from fastbandit.tables.table import ANY_VALUE, ReadOptions, Table, TableSource
-from fastbandit.tables.wide import WideTable, is_no_arm, read_wide
+from fastbandit.tables.table import (
+    ANY_VALUE,
+    GRADES_HINT,
+    REPEATS_HINT,
+    ReadOptions,
+    Table,
+    TableSource,
+)
+from fastbandit.tables.wide import WideTable, grade_wide, is_no_arm, read_wide
 
 ITEM_NAMES = ["item", "items", "item id", "question", "question id", "task", "task id", "seed"]
 _HOW_TO_SAY = "say which names the items with --item-column (in Python, item_column=)"
@@ -35,24 +43,53 @@ def read_item_rewards(
             "or a wide table, in which no column of numbers is named"
         )
     if wide or not (given.reward or given.name):
-        table = Table(source, (), options, wide_layout)
-        if wide or {*map(normalised, table.header)}.isdisjoint(map(normalised, NUMBER_NAMES)):
+        named = [*filter(None, [item_column, given.name]), *(options.arm_columns or ())]
+        table = Table(source, named, options, wide_layout)
+        is_a_log = not {*map(normalised, table.header)}.isdisjoint(map(normalised, NUMBER_NAMES))
+        if wide or not (is_a_log or _only_other_column(table, given, item_column)):
             if not wide:
+                grade_wide(table, item_column)
                 _refuse_a_log(table, item_column)
-            return table, _complete(
-                table, read_wide_items(table, item_column or given.name, bounded)
-            )
+            cells = read_wide_items(table, item_column or given.name, bounded)
+            return table, _complete(table, cells)
     table = Table(source, [*given.expected(), *ITEM_NAMES, item_column or ""], options)
     return table, _complete(table, _from_log(table, given, item_column))
+
+
+def _column_of_arms(table: Table, given: ColumnNames) -> int | None:
+    """In a log: the one that was named, or the only one that is named for arms that repeat."""
+    if given.name:
+        return table.named(given.name)
+    named = [at for at in table.left_out([]) if normalised(table.header[at]) in NAMES_OF_ARMS]
+    return named[0] if len(named) == 1 and len(table.columns[named[0]].texts) < len(table) else None
+
+
+def _only_other_column(table: Table, given: ColumnNames, item_column: str | None) -> str | None:
+    """Beside a column of arms and one of items, a third and last must hold the rewards."""
+    named = [
+        at
+        for at in table.left_out([])
+        if normalised(table.header[at]) in map(normalised, ITEM_NAMES)
+    ]
+    of_items, of_arms = (
+        [table.named(item_column)] if item_column else named,
+        _column_of_arms(table, given),
+    )
+    others = {*table.used_columns} - {of_arms, *of_items, *table.filtered_by, *table.joined_parts}
+    return (
+        table.title(*others) if of_arms is not None and len(of_items) == len(others) == 1 else None
+    )
 
 
 def _refuse_a_log(table: Table, item_column: str | None) -> None:
     """In a wide table each row is another item. In a log, the labels repeat."""
     given = [] if item_column is None else [table.named(item_column)]
     arms = [at for at in table.used_columns if at not in given and not is_no_arm(table, at)]
-    if len(arms) < 2 or any(
-        len(table.columns[at].texts) < len(table) for at in table.left_out(arms)
-    ):
+    labels = [table.columns[at] for at in table.left_out(arms)]
+    labels = [] if item_column and table.options.repeats and len(labels) <= 2 else labels
+    if not arms:
+        raise ValueError(f"{table.name} has no column of rewards; {table.listing()}. {GRADES_HINT}")
+    if len(arms) < 2 or any(len(column.texts) < len(table) for column in labels):
         raise ValueError(
             f"{table.name} may be a log: {table.listing()}. If so, name its columns with "
             "--name-column, --item-column and --reward-column. If each arm has a column, add "
@@ -63,6 +100,12 @@ def _refuse_a_log(table: Table, item_column: str | None) -> None:
 def read_wide_items(table: Table, item_column: str | None, bounded: bool) -> WideTable:
     """As `read_wide`, but an item that has two rows, as for two epochs, is refused."""
     cells = read_wide(table, item_column, bounded)
+    if table.options.repeats:
+        items = grouped(table, find_items(table, item_column, [*map(table.named, cells.names)]))[0]
+        sums, counts = np.zeros((2, items.max() + 1, len(cells.names)))
+        np.add.at(sums, items, cells.rewards)
+        np.add.at(counts, items, cells.present)
+        return cells._replace(rewards=sums / np.maximum(counts, 1), present=counts > 0)
     named_so = {*map(normalised, ITEM_NAMES)} - {"task"}  # A task often has many questions.
     for at in cells.labels[:1] if item_column else cells.labels:
         column, is_of_items = table.columns[at], normalised(table.header[at]) in named_so
@@ -75,7 +118,8 @@ def read_wide_items(table: Table, item_column: str | None, bounded: bool) -> Wid
             raise table.error(
                 row, at,
                 f"this item is on {table.place(column.codes[row])} too. Keep one row for each item "
-                f"with --where. If each row is another item, add --where {quote(f'{title}=*')} (in "
+                f"with --where, {REPEATS_HINT}. "
+                f"If each row is another item, add --where {quote(f'{title}=*')} (in "
                 f"Python, where={ {title: ANY_VALUE}!r})",
             )  # fmt: skip
     return cells
@@ -116,6 +160,7 @@ def read_item_labels(
 
 
 def _from_log(table: Table, given: ColumnNames, item_column: str | None) -> WideTable:
+    given = replace(given, reward=given.reward or _only_other_column(table, given, item_column))
     shape = find_shape(table, given)
     if shape.reward is None:
         raise ValueError(
@@ -124,7 +169,8 @@ def _from_log(table: Table, given: ColumnNames, item_column: str | None) -> Wide
         )
     item_at = table.named(item_column) if item_column else table.like(ITEM_NAMES, _HOW_TO_SAY)
     taken = [shape.reward] if item_at is None else [shape.reward, item_at]
-    name_at = find_names(table, given.name, shape, taken, needed=True)
+    name_at = _column_of_arms(table, given)
+    name_at = find_names(table, None, shape, taken, needed=True) if name_at is None else name_at
     item_at = find_items(table, item_column, [shape.reward, name_at])
     refuse_second_outcome(table, shape, given, [shape.reward, name_at, item_at])
     table.skip_blanks([shape.reward], name_at)
@@ -139,16 +185,17 @@ def _from_log(table: Table, given: ColumnNames, item_column: str | None) -> Wide
             f"{len(names):,} arms and {len(labels):,} values of {table.called(item_at)}"
         )
     first_rows = np.unique(items * len(names) + arms, return_index=True)[1]
-    if first_rows.size < len(table):
+    if first_rows.size < len(table) and not table.options.repeats:
         row = int(np.setdiff1d(np.arange(len(table)), first_rows)[0])
         raise table.error(
             row, item_at,
             f"{names[arms[row]]!r} has been scored on {labels[items[row]]!r} before. Keep one row "
-            "for each arm and item, as with --where (in Python, where=)",
+            f"for each arm and item with --where (in Python, where=), {REPEATS_HINT}",
         )  # fmt: skip
-    cells = np.zeros((len(labels), len(names)))
-    present = np.full(cells.shape, table.options.blank_is_zero)
-    cells[items, arms], present[items, arms] = rewards, True
+    sums, counts = np.zeros((2, len(labels), len(names)))
+    np.add.at(sums, (items, arms), rewards)
+    np.add.at(counts, (items, arms), 1)
+    cells, present = sums / np.maximum(counts, 1), (counts > 0) | table.options.blank_is_zero
     assert name_at is not None
     table.note_reading(len(names), {"names": [name_at], "items": [item_at], **shape.roles})
     return WideTable(cells, present, names, [item_at])

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -27,16 +27,17 @@ def is_json(text: str) -> bool:
     return bool(_DOCUMENT.match(text) or _RECORD_ON_A_LINE.search(text, 0, _HEAD))
 
 
-def read_json(text: str, name: str) -> Cells:
+def read_json(text: str, name: str, paths: Collection[str]) -> Cells:
     """JSON Lines, a list of records, or an object that holds one such list."""
     if _DOCUMENT.match(text):
         records = enumerate(_listed(text, name), start=1)
-        return _cells_of_records(records, name)._replace(row_word="record")
+        return _cells_of_records(records, name, paths)._replace(row_word="record")
     first = _RECORD_ON_A_LINE.search(text)
     assert first is not None
     titles = len(io.StringIO(text[: first.end()], newline=None).readlines()) - 1
     lines = islice(enumerate(io.StringIO(text, newline=None), start=1), titles, None)
-    return _cells_of_records(((at, _record(it, at, name)) for at, it in lines if it.strip()), name)
+    numbered = ((at, _record(it, at, name)) for at, it in lines if it.strip())
+    return _cells_of_records(numbered, name, paths)
 
 
 def _listed(text: str, name: str) -> list[dict[str, Any]]:
@@ -67,11 +68,34 @@ def _record(line: str, at: int, name: str) -> dict[str, Any]:
     return record
 
 
-def _cells_of_records(numbered: Iterable[tuple[int, dict[str, Any]]], name: str) -> Cells:
+def _within(cell: Any, path: str) -> Any:
+    """What a path such as "match.value" reaches in nested records and lists, or else None."""
+    while path:
+        key, _, rest = path.partition(".")
+        if isinstance(cell, Mapping):
+            cell, path = (cell[path], "") if path in cell else (cell.get(key), rest)
+        elif isinstance(cell, list | np.ndarray) and key.isdecimal() and int(key) < len(cell):
+            cell, path = cell[int(key)], rest
+        else:
+            return None
+    return cell
+
+
+def _unnested(record: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:
+    """With a key for each path that reaches a value, in place of the key that it starts with."""
+    found = {path: it for path in paths if (it := _within(record, path)) is not None}
+    tops = {path.partition(".")[0] for path in found if path not in record}
+    return {key: it for key, it in record.items() if key not in tops} | found
+
+
+def _cells_of_records(
+    numbered: Iterable[tuple[int, dict[str, Any]]], name: str, paths: Collection[str]
+) -> Cells:
     """A column for each key. A key that a record lacks is a blank cell."""
     builders: dict[str, ColumnBuilder] = {}
     lines, numbered, filled = array("i"), iter(numbered), 0
     while some := dict(islice(numbered, _RECORDS_AT_ONCE)):
+        some = {at: _unnested(it, paths) for at, it in some.items()} if paths else some
         new_keys = {key: None for record in some.values() for key in record if key not in builders}
         filled += sum(map(len, some.values()))
         fix = "its records must share their keys"
@@ -84,11 +108,15 @@ def _cells_of_records(numbered: Iterable[tuple[int, dict[str, Any]]], name: str)
     return Cells(list(map(str, builders)), columns, np.frombuffer(lines, np.int32))
 
 
-def read_frame(frame: Any, name: str) -> Cells:
+def read_frame(frame: Any, name: str, paths: Collection[str]) -> Cells:
     """The cells of a data frame of any library, of a dict of columns, or of a list of records."""
     if _are_records(frame):
-        return _cells_of_records(enumerate(frame, start=1), name)._replace(row_word="row")
+        return _cells_of_records(enumerate(frame, start=1), name, paths)._replace(row_word="row")
     labels, columns = _dict_columns(frame) if isinstance(frame, Mapping) else _frame_columns(frame)
+    for path in sorted({*paths} - {key for key, _ in columns}):
+        top, _, rest = path.partition(".")
+        reached = [_within(cell, rest) for key, cells in columns if key == top for cell in cells]
+        columns += [(path, reached)] * any(it is not None for it in reached)
     columns = labels + columns
     sizes = {len(values) for _, values in columns}
     if len(sizes) > 1:

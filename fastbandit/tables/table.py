@@ -13,7 +13,7 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Flags, Floats
-from fastbandit.tables.cells import UNCALCULATED, Column, NumberColumn, is_missing
+from fastbandit.tables.cells import UNCALCULATED, Column, ColumnBuilder, NumberColumn, is_missing
 from fastbandit.tables.files import read_cells
 from fastbandit.tables.layout import PERCENT, LayoutFinder, normalised, table_layout
 from fastbandit.tables.numbers import BadNumberError, Kind, parse_column, rough_value
@@ -26,10 +26,31 @@ BLANK_HINT = (
     "If there is no result, add --skip-blank; if a blank means 0, add --blank-is-zero (in Python, "
     "skip_blank=True or blank_is_zero=True)"
 )
+GRADES_HINT = "If cells stand for rewards, say which, as in --grades C=1,I=0 (in Python, grades=)"
+REPEATS_HINT = 'or take the mean of its rewards with --repeats mean (in Python, repeats="mean")'
 ANY_VALUE = "*"
 
 _LOG = logging.getLogger("fastbandit")
 _LISTED = 12
+
+
+class JoinedName(str):
+    """The name of a column that joins several, cell by cell, as in "algebra/7"."""
+
+    parts: tuple[str, ...]
+
+    __slots__ = ("parts",)
+
+
+def column_name(given: Any) -> str | None:
+    """A column that a user named, or the one that joins a list of them."""
+    if isinstance(given, str | None):
+        return given
+    if not (isinstance(given, list | tuple) and given and all(isinstance(it, str) for it in given)):
+        raise TypeError(f"a column must be given by its name, or by a list of names, got {given!r}")
+    joined = JoinedName("/".join(given))
+    joined.parts = tuple(given)
+    return joined if len(given) > 1 else str(given[0])
 
 
 @dataclass(frozen=True)
@@ -42,8 +63,15 @@ class ReadOptions:
     skip_blank: bool = False
     sheet: str | None = None
     arm_columns: Sequence[str] | None = None
+    grades: Mapping[Any, float | None] | None = None
+    repeats: str | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.grades, Mapping | None):
+            raise TypeError(f"grades must map cells to rewards, got {self.grades!r:.80}")
+        checks.reals("grades", [it for it in (self.grades or {}).values() if it is not None])
+        if self.repeats is not None:
+            checks.choice("repeats", self.repeats, ["mean"])
         if not isinstance(self.sheet, str | None):
             raise TypeError(f"sheet must be the name of a workbook's sheet, got {self.sheet!r}")
         if not isinstance(self.arm_columns, list | tuple | None):
@@ -69,12 +97,14 @@ class Table:
         layout: LayoutFinder = table_layout,
     ) -> None:
         self.is_file = isinstance(source, str | os.PathLike)
+        given = [part for name in expected for part in getattr(name, "parts", [name])]
+        paths = {name for name in [*given, *(options.where or ())] if "." in str(name)}
         if self.is_file:
-            self.name, names = str(Path(source)), {normalised(name) for name in expected}
-            cells = read_cells(Path(source), options.encoding, options.sheet, layout, names)
+            self.name, names = str(Path(source)), {*map(normalised, given)}
+            cells = read_cells(Path(source), options.encoding, options.sheet, layout, names, paths)
         else:
             self.name = "the DataFrame"
-            cells = read_frame(source, self.name)
+            cells = read_frame(source, self.name, paths)
         self.header, self.columns, self._lines = cells.header, cells.columns, cells.lines
         self.may_be_cut_short, self.label_columns = cells.may_be_cut_short, cells.label_columns
         self.options, self._format = options, cells._replace(columns=[])
@@ -83,6 +113,8 @@ class Table:
             raise ValueError(f"{self.name} has no rows of data")
         self.added_up: list[int] = []
         """The columns of which `where` has asked for every value."""
+        self.joined_parts: list[int] = []
+        self._graded: set[int] = set()
         self.filtered_by = [self._keep_where(*pair) for pair in (options.where or {}).items()]
 
     def _keep_where(self, name: str, wanted: object) -> int:
@@ -119,7 +151,7 @@ class Table:
 
     def left_out(self, taken: Iterable[int | None]) -> list[int]:
         """The other columns that tell rows apart, less those that `where` has dealt with."""
-        settled = {*taken, *self.filtered_by}
+        settled = {*taken, *self.filtered_by, *self.joined_parts}
         return [at for at in self.used_columns if at not in settled and self.columns[at].texts[1:]]
 
     def values_in(self, column: int) -> str:
@@ -144,11 +176,35 @@ class Table:
         """The column that a user named. An exact spelling beats a loose one."""
         if not isinstance(name, str):
             raise TypeError(f"a column must be given by its name, got {name!r}")
+        if isinstance(name, JoinedName) and name not in self.header:
+            self._join(name)
         exact = [at for at, title in enumerate(self.header) if name in {title, self.title(at)}]
         found = exact[0] if len(exact) == 1 else self.like([name])
         if found is None:
             raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
         return found
+
+    def _join(self, name: JoinedName) -> None:
+        """A slash within a cell is escaped, so that different cells never join alike."""
+        parts = [*map(self.named, name.parts)]
+        for at in parts:
+            if (blank := self.columns[at].blank).any():
+                raise self.error(int(blank.argmax()), at, "the name is missing")
+        cells = [self.columns[at].mapped(_as_part, object) for at in parts]
+        self.header, self.joined_parts = [*self.header, name], self.joined_parts + parts
+        self.columns = [
+            *self.columns,
+            ColumnBuilder(map("/".join, zip(*cells, strict=True))).built(),
+        ]
+
+    def grade(self, column: int) -> None:
+        """Put the user's rewards in place of the cells that stand for them."""
+        if self.options.grades and column not in self._graded:
+            self._graded.add(column)
+            grades = {_value_of(cell): it for cell, it in self.options.grades.items()}
+            shown = {cell: "" if it is None else repr(float(it)) for cell, it in grades.items()}
+            texts = self.columns[column].mapped(lambda it: shown.get(_value_of(it), it), object)
+            self.columns[column] = ColumnBuilder(texts).built()
 
     def like(self, names: Iterable[str], choose: str = "name the one to use") -> int | None:
         """The one column with any of these names, if there is one."""
@@ -169,7 +225,9 @@ class Table:
         except BadNumberError as error:
             row = cells.first_row(error.at)
             row = row if rows is None else int(np.flatnonzero(rows)[row])
-            hint = f". {BLANK_HINT}" if is_missing(cells.texts[error.at]) else ""
+            text = cells.texts[error.at]
+            is_a_word = kind is Kind.REAL and text.strip().isalpha()
+            hint = f". {BLANK_HINT}" if is_missing(text) else f". {GRADES_HINT}" * is_a_word
             raise self.error(row, column, f"{error}{hint}") from None
         numbers = np.zeros(len(self))
         numbers[slice(None) if rows is None else rows] = values
@@ -250,6 +308,10 @@ class Table:
             f"{role} from {self.called(*columns)}" for role, columns in roles.items() if columns
         ]
         self.note(f"read {len(self):,} row(s) as {arms:,} arm(s), with {', '.join(used)}.")
+
+
+def _as_part(cell: str) -> str:
+    return _value_of(cell).replace("\\", "\\\\").replace("/", "\\/")
 
 
 def _listed(items: list[str]) -> str:

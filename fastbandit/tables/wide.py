@@ -17,7 +17,7 @@ from fastbandit.tables.summary_rows import (
     drop_totals,
     is_summary_name,
 )
-from fastbandit.tables.table import Table
+from fastbandit.tables.table import GRADES_HINT, Table
 
 _ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
 _FAILURE = re.compile(r"error|exception|time(d )?out", re.IGNORECASE)
@@ -40,9 +40,10 @@ def read_wide(table: Table, row_names: str | None, bounded: bool = False) -> Wid
     `bounded` says that the user gave the rewards' range, which ids would not keep to.
     """
     given, chosen = [] if row_names is None else [table.named(row_names)], table.options.arm_columns
+    grade_wide(table, row_names)
     columns = _columns_of_numbers(table, given) if chosen is None else [*map(table.named, chosen)]
     if not columns:
-        raise ValueError(f"{table.name} has no column of rewards; {table.listing()}")
+        raise ValueError(f"{table.name} has no column of rewards; {table.listing()}. {GRADES_HINT}")
     labels = given + sorted({*table.used_columns} - {*columns, *given})
     if chosen is not None:  # The column that names the rows comes first.
         labels.sort(key=lambda at: at not in given and not is_no_arm(table, at))
@@ -59,6 +60,14 @@ def read_wide(table: Table, row_names: str | None, bounded: bool = False) -> Wid
         _refuse_two_kinds(table, columns, rewards, bounded)
     table.note_reading(len(columns), {"rewards": columns, "no arm": labels})
     return WideTable(rewards, present, [table.header[at] for at in columns], labels)
+
+
+def grade_wide(table: Table, row_names: str | None) -> None:
+    """Grade every column that could be an arm's."""
+    given = None if row_names is None else table.named(row_names)
+    for at in table.used_columns if table.options.grades else ():
+        if at != given and not _labels_rows(table, at):
+            table.grade(at)
 
 
 def _columns_of_numbers(table: Table, given: list[int]) -> list[int]:
@@ -92,7 +101,7 @@ def is_no_arm(table: Table, at: int) -> bool:
 
 def _labels_rows(table: Table, at: int) -> bool:
     title = table.header[at]
-    if at < table.label_columns or at in table.filtered_by:
+    if at < table.label_columns or at in table.filtered_by or at in table.joined_parts:
         return True
     return normalised(title) in _ROW_NAMES or last_word(title) in {"id", "idx", "index"}
 

@@ -16,6 +16,20 @@ MOST_EARLIER_PULLS = 200.0
 
 _MOST_RANK_BINS = 256
 _NEGLECTED_BELOW = 0.03  # As a share of the mean pulls.
+_MOST_REWARDS_A_ROUND = 10**7  # A function's rewards for a round are all held at once.
+
+
+def affordable_items(capacity: int | None, arms: Counts) -> Counts:
+    """The most shared items that a round of so many arms may have."""
+    return np.maximum((capacity or _MOST_REWARDS_A_ROUND) // np.maximum(arms, 1), 1)
+
+
+def items_by_even_ratios(seen: Floats, first: float, items: float, rounds_left: int) -> Floats:
+    """A round's items, such that the totals climb evenly from `first` to all in the last round."""
+    start = np.where(seen == 0, first, seen)
+    total = np.ceil(start * (items / start) ** (1 / rounds_left)) if rounds_left > 1 else items
+    count: Floats = np.maximum(total - seen, 1)
+    return count
 
 
 class Allocation(NamedTuple):

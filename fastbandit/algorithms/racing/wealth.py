@@ -3,6 +3,7 @@
 PairwiseRacing's proof needs these rules, on pulls and on shared items alike.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ NO_LEADER = -1
 
 _MOST_PAIRS = 2 * 10**7  # Of an arm and a leader. Each has two sums.
 _PAIRS_A_BATCH = 1 << 17
+_BEFORE_WITHDRAWALS = 0.95  # The share of delta. The rest is for the new best arms after each.
 
 
 def check_pairs(name: str, n: int, k: int) -> None:
@@ -23,6 +25,14 @@ def check_pairs(name: str, n: int, k: int) -> None:
             f"{name} keeps sums for each arm and leader, so n times k must be at most "
             f"{_MOST_PAIRS:,}, got {n:,} times {k:,}; on pulls, Racing and AnytimeRacing take more"
         )
+
+
+def level_after(withdrawals: int, k: int, delta: float) -> float:
+    """The log-wealth that beats an arm, after so many rounds in which arms were withdrawn."""
+    share = _BEFORE_WITHDRAWALS
+    if withdrawals:
+        share = (1 - _BEFORE_WITHDRAWALS) / (withdrawals * (withdrawals + 1))
+    return math.log(k / (share * delta))
 
 
 def most_trials(n: int, k: int) -> int:

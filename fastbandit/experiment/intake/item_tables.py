@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from fastbandit.arms.item_list import ItemNames
+from fastbandit.arms.score_book import Scored
 from fastbandit.experiment.arm_list import ArmList
 from fastbandit.experiment.facts import Settings
 from fastbandit.experiment.file import ToldTable
 from fastbandit.experiment.intake.result_tables import SHEET_NAME, open_table, read_results
-from fastbandit.experiment.item_scores import ItemList, Scored
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.tables.numbers import Kind
 from fastbandit.tables.paired import ITEM_NAMES, find_items
@@ -15,9 +16,9 @@ from fastbandit.tables.table import Table
 ITEM_SHEET_COLUMNS = ["round", "sheet", "arm_index", "item_index", "name", "item", "reward"]
 
 
-def read_scored(told: ToldTable, arm_list: ArmList, items: ItemList, settings: Settings) -> Scored:
+def read_scored(told: ToldTable, arm_list: ArmList, items: ItemNames, settings: Settings) -> Scored:
     """Read and check a table. A pair that comes twice with one reward counts once."""
-    table = open_table(told, [*ITEM_SHEET_COLUMNS, *ITEM_NAMES])
+    table = open_table(told, [*ITEM_SHEET_COLUMNS, *ITEM_NAMES, *filter(None, [told.item_column])])
     index_at = table.like(["item_index"])
     item_at = table.named(told.item_column) if told.item_column else table.like(ITEM_NAMES)
     of_items = [at for at in (index_at, item_at) if at is not None]
@@ -35,20 +36,14 @@ def read_scored(told: ToldTable, arm_list: ArmList, items: ItemList, settings: S
     if not of_items:
         read = [*results.number_columns, *results.arm_columns, results.round_at, results.sheet_at]
         item_at = find_items(table, None, read)
-    arms, (ones, rewards), places = (
-        results.arms,
-        results.totals,
-        _places(table, items, item_at, index_at),
-    )
-    _, firsts, pairs = np.unique(places * arm_list.n + arms, return_index=True, return_inverse=True)
-    if (differs := rewards != rewards[firsts][pairs]).any():
-        row = int(differs.argmax())
-        problem = f"this arm has another reward on this item on {table.place(firsts[pairs[row]])}"
-        raise table.error(row, results.number_columns[0], problem)
-    return Scored(arms, places, settings.rewards.clipped(rewards, ones)).take(firsts)
+    (ones, rewards), places = results.totals, _places(table, items, item_at, index_at)
+    scored = Scored(results.arms, places, settings.rewards.clipped(rewards, ones))
+    if told.options.repeats:
+        return scored.means_of_repeats()
+    return scored.once_each(table, results.number_columns[0], np.arange(len(table)))
 
 
-def _places(table: Table, items: ItemList, item_at: int | None, index_at: int | None) -> Counts:
+def _places(table: Table, items: ItemNames, item_at: int | None, index_at: int | None) -> Counts:
     """An index decides, since spreadsheets rewrite ids. But an id must not be another item's."""
     at = item_at if index_at is None else index_at
     assert at is not None

@@ -46,6 +46,16 @@ def beta(stream: int, index: int, a: float, b: float) -> float:
 
 
 @scalar
+def any_beta(stream: int, index: int, a: float, b: float) -> float:
+    """For any shapes above 0, as Gamma(a) is Gamma(a + 1) times a uniform to the power 1 / a."""
+    own = word(np.uint64(stream), np.uint64(index))
+    first, second = word_pair(own, np.uint64(2))
+    odds = math.log(gamma(b + 1.0, own, np.uint64(1)) / gamma(a + 1.0, own, np.uint64(0)))
+    odds += math.log(uniform(second)) / b - math.log(uniform(first)) / a
+    return 1.0 / (1.0 + math.exp(min(odds, 709.0)))
+
+
+@scalar
 def normal_posterior(stream: int, index: int, mean: float, sd: float, pulls: float) -> float:
     """One draw from Normal(mean, sd² / pulls). Without pulls it is infinite."""
     return mean + sd * normal(word(np.uint64(stream), np.uint64(index))) / math.sqrt(pulls)

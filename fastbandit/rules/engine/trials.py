@@ -36,6 +36,10 @@ class TrialBatch(NamedTuple):
     """A row for each trial if they are redrawn, and otherwise none."""
     selected: Ids
     """(trials, checkpoints + 1, k) the answer at each checkpoint, and at the end."""
+    any_size: bool
+    """If so, an answer has the arms whose score is above 0, and is padded with `NO_ARM`."""
+    memory: Floats
+    """Each trial's first slots at the end, if any."""
     estimates: Floats
     """(trials, k) the means of the last of those."""
     pulls: Counts
@@ -133,12 +137,18 @@ def score(lanes: Lanes, lane: int) -> bool:
 
 
 @stage
-def _answer(lanes: Lanes, lane: int, selected: Ids) -> bool:
+def _answer(lanes: Lanes, lane: int, selected: Ids, any_size: bool) -> bool:
     """Write a lane's k arms with the highest scores at its checkpoint, and say if all went well."""
     if not score(lanes, lane):
         return False
     trial, checkpoint = lanes.counts[at.TRIAL, lane], lanes.counts[at.CHECKPOINT, lane]
     ranking, k = at.BY_SCORE, selected.shape[2]
+    if any_size:
+        for arm in range(k):
+            selected[trial, checkpoint, arm] = (
+                arm if lanes.columns[at.SPARE, arm] > 0 else at.NO_ARM
+            )
+        return True
     tree = tree_of(lanes, ranking, at.SPARE, 1.0)
     for leaf in range(lanes.counts[at.SETTINGS, at.N], tree.values.size):
         tree.values[leaf] = math.nan
@@ -161,7 +171,7 @@ def pass_checkpoints(batch: TrialBatch, lanes: Lanes, lane: int, pulls: int) -> 
         status, checkpoint = status_before(lanes, lane, pulls), lanes.counts[at.CHECKPOINT, lane]
         if status != PULL_LIMIT or checkpoint == batch.checkpoints.size:
             return status
-        if not _answer(lanes, lane, batch.selected):
+        if not _answer(lanes, lane, batch.selected, batch.any_size):
             return status
         _aim_at(checkpoint + 1, batch.checkpoints, batch.limits, lanes, lane)
 
@@ -171,18 +181,20 @@ def finish(batch: TrialBatch, lanes: Lanes, lane: int, status: int) -> bool:
     """Write out a lane's trial, and move the last lane here. Return whether all went well."""
     counts, columns, selected = lanes.counts, lanes.columns, batch.selected
     trial, checkpoint = counts[at.TRIAL, lane], counts[at.CHECKPOINT, lane]
-    if not _answer(lanes, lane, selected):
+    if not _answer(lanes, lane, selected, batch.any_size):
         return False
     for rank in range(selected.shape[2]):
         arm = selected[trial, checkpoint, rank]
         for later in range(checkpoint + 1, selected.shape[1]):
             selected[trial, later, rank] = arm
-        entry = place(lanes, arm, lane)
+        entry = place(lanes, max(arm, 0), lane)
         batch.estimates[trial, rank] = (
             columns[at.MEANS, entry] if columns[at.PULLS, entry] else -math.inf
         )
     batch.pulls[trial], batch.rounds[trial] = counts[at.T, lane], counts[at.ROUND, lane]
     batch.status[trial] = status
+    for slot in range(batch.memory.shape[1]):
+        batch.memory[trial, slot] = lanes.numbers[at.TRIAL_MEMORY + slot, lane]
     for arm in range(counts[at.SETTINGS, at.N] if batch.allocation.size else 0):
         batch.allocation[trial, arm] = columns[at.PULLS, place(lanes, arm, lane)]
     last = counts[at.SETTINGS, at.ACTIVE] = counts[at.SETTINGS, at.ACTIVE] - 1

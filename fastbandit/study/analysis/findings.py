@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.contract.questions import LINE_FIELDS
 from fastbandit.engine.results import error_interval
 from fastbandit.reporting.text import rounded
 from fastbandit.study.analysis.summary import Row, is_number, parameter_names, settings_of, varied
 
-QUESTION = "k", "epsilon", "delta", "budget", "max_pulls", "max_rounds", "checkpoints"
+QUESTION = "k", *LINE_FIELDS, "epsilon", "delta", "budget", "max_pulls", "max_rounds", "checkpoints"
 """Algorithms can be compared where these agree."""
 
 SYMBOLS = {"epsilon": "ε", "delta": "δ"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fastbandit.reporting import pages
+from fastbandit.reporting import figures, pages
 from fastbandit.reporting.figures import literal
 from fastbandit.reporting.pages import element
 from fastbandit.study.analysis import findings
@@ -105,7 +105,7 @@ def _plot_sections(everything: list[Row], plots: Plots) -> Iterator[str]:
                         axes.get_title().removeprefix(literal(family)).lstrip(", "),
                         fontsize="medium",
                     )
-            yield f"<div class=plots>{''.join(pages.picture(*pair) for pair in pictures)}</div>"
+            yield f"<div class=plots>{''.join(figures.picture(*pair) for pair in pictures)}</div>"
 
 
 def provenance(manifest: Manifest) -> Iterator[str]:

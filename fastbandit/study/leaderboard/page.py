@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from fastbandit.reporting import pages
+from fastbandit.reporting import figures, pages
 from fastbandit.reporting.figures import encoded
 from fastbandit.reporting.pages import element
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots
@@ -131,7 +131,7 @@ def headlines(rankings: list[tuple[Track, list[Entry]]]) -> Iterator[str]:
 def leaderboard_page(rankings: list[tuple[Track, list[Entry]]], manifest: Manifest) -> bytes:
     """The whole page."""
     pictures = "".join(
-        pages.picture(draw_trade_offs({"": points}), f"Pulls against rounds: {title}")
+        figures.picture(draw_trade_offs({"": points}), f"Pulls against rounds: {title}")
         for title, points in _trade_offs(rankings).items()
     )
     parts = [f"<div class=plots>{pictures}</div>", element("p", _THE_TRADE)]
@@ -144,7 +144,7 @@ def leaderboard_page(rankings: list[tuple[Track, list[Entry]]], manifest: Manife
             element("h2", f"{track.group}: {track.title}"),
             element("p", f"{track.about} There are {track.trials:,} trials on each instance."),
             pages.table(table, [0, *range(2, len(table[0]))], marked),
-            pages.picture(picture_of(track, entries), "The ranked algorithms, in the same order"),
+            figures.picture(picture_of(track, entries), "The ranked algorithms, in the same order"),
         ]  # fmt: skip
     details = (
         f"<details>{element('summary', 'Provenance')}{''.join(provenance(manifest))}</details>"

@@ -14,7 +14,7 @@ import numpy as np
 from fastbandit.algorithms import catalogue
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.comparison.bound import LowerBound, bound_if_any
-from fastbandit.contract.algorithm import Algorithm, checked_algorithm, resolved
+from fastbandit.contract.algorithm import Algorithm, checked_algorithm, k_of, resolved
 from fastbandit.contract.code_reading import digest_of_users_code
 from fastbandit.engine.drivers import Driver, Options, checked_inputs, driver_for
 from fastbandit.protocol.limits import Limits
@@ -133,7 +133,7 @@ class Cell:
             "revision": algorithm.revision,
             "code": code and {"python": sys.implementation.cache_tag, "digest": code},
             "guarantee": self.driver().inputs.procedure.goal.guarantee,
-            "k": int(algorithm.k),
+            "k": k_of(algorithm),
             "instance": instance.label,
             "family": instance.family,
             "n": len(arms),
@@ -145,7 +145,7 @@ class Cell:
     def _bound(self) -> dict[str, Any] | None:
         """T*, and w* if the arms are few enough to be plotted."""
         few = len(self.instance.arms) <= MOST_ARMS_WITH_SHARES
-        if not (few or hasattr(self.algorithm, "delta")):
+        if k_of(self.algorithm) is None or not (few or hasattr(self.algorithm, "delta")):
             return None
         bound = self.instance.bound(
             int(self.algorithm.k), getattr(self.algorithm, "epsilon", None) or 0.0

@@ -55,7 +55,8 @@ class Backlog:
 
     def next_part(self, slots: int) -> range:
         """The next part. Parts shrink towards the end, so that no worker is left alone with one."""
-        width = self.cell.record["k"] + len(self.cell.cell.limits.checkpoints)
+        record = self.cell.record
+        width = (record["k"] or record["n"]) + len(self.cell.cell.limits.checkpoints)
         size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // width)
         size = max(min(size, max(self.unstarted // slots, size // 8)), self._fewest)
         gap = self._gaps.popleft()

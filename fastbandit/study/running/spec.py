@@ -15,7 +15,7 @@ from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.reading import read_arms
 from fastbandit.arms.redrawn import by_name
 from fastbandit.arms.synthetic import segment
-from fastbandit.contract.algorithm import Algorithm
+from fastbandit.contract.algorithm import Algorithm, k_of
 from fastbandit.protocol.limits import Limits
 from fastbandit.study.running.cells import Cell, Instance
 from fastbandit.study.running.users_algorithms import Finder
@@ -66,7 +66,9 @@ def read_spec(path: Path) -> Spec:
         for place, table in _tables(spec, "arms"):
             with _at(place):
                 for settings, algorithm in product(_swept(table), algorithms):
-                    instance = maker.make(settings, algorithm.k, isinstance(table.get("sd"), list))
+                    instance = maker.make(
+                        settings, k_of(algorithm) or 1, isinstance(table.get("sd"), list)
+                    )
                     cells.append(Cell(algorithm, instance, limits))
     return Spec(cells, trials, seed, text)
 
@@ -122,6 +124,8 @@ _KEYS_BESIDE = {
         "wide",
         "paired",
         "item_column",
+        "grades",
+        "repeats",
         *_READING,
     ],
     "instance": ["n", "k", "redraw", "high", "low", "gap"],

@@ -1,14 +1,18 @@
-"""Brings the manifest of an earlier format forward. Parts are the same in every format."""
+"""Brings the manifest of an earlier format forward. Parts stay as they are.
+
+Format 4 adds only cells without a k, and the parts' column of memory.
+"""
 
 import re
 from typing import Any
 
+_FIRST_WITH_MAKERS = 3
 _MADE_UP_LABEL = re.compile(r"\w+ [0-9a-f]{8}")  # What format 1 called arms without a label.
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """A manifest of format 1 or 2, in format 3. The folder's next run stores it."""
-    for record in stored["cells"].values():
+    """A manifest in the current format. The folder's next run stores it."""
+    for record in stored["cells"].values() if stored["version"] < _FIRST_WITH_MAKERS else ():
         if stored["version"] == 1:  # One random stream served all cells, and none had conditions.
             record |= {"stream_revision": stored["stream_revision"], "conditions": {}}
             record |= {"attributes": {}, "bound": None}

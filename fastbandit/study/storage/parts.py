@@ -20,6 +20,7 @@ from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.runtime.watch import WorkStopwatch
 from fastbandit.protocol.limits import STATUSES, Limits
+from fastbandit.protocol.sets import offsets_of
 from fastbandit.study.running.cells import MOST_ARMS_WITH_SHARES
 from fastbandit.version import STREAM_REVISION
 
@@ -104,6 +105,10 @@ def _arrow(numbers: Array) -> Any:
     return pa.Array.from_buffers(kind, numbers.size, [None, pa.py_buffer(data)])
 
 
+def _lists(items: Array, sizes: Counts) -> Any:
+    return pa.ListArray.from_arrays(_arrow(offsets_of(sizes).astype(np.int32)), _arrow(items))
+
+
 def _coded(codes: Array, texts: list[str]) -> Any:
     encoded = [text.encode(errors="replace") for text in texts]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
@@ -114,9 +119,8 @@ def _coded(codes: Array, texts: list[str]) -> Any:
 
 
 def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
-    size, k = trials.selected.shape
-    same = np.zeros(size, dtype=np.int8)
-    starts = np.arange(0, size * k + 1, k, dtype=np.int32)
+    same, is_chosen = np.zeros(len(trials), dtype=np.int8), trials.selected >= 0
+    memory = np.empty((len(trials), 0)) if trials.memory is None else trials.memory
     columns = {
         "cell": _coded(same, [task.cell]),
         "algorithm": _coded(same, [task.record["algorithm"]]),
@@ -127,7 +131,8 @@ def _encoded(task: Task, trials: Trials, totals: PartSummary) -> bytes:
         "status": _coded(trials.status_codes.view(np.int8), list(STATUSES)),
         "regret": _arrow(trials.regret),
         "correct": _arrow(trials.correct),
-        "selected": pa.ListArray.from_arrays(_arrow(starts), _arrow(trials.selected.ravel())),
+        "selected": _lists(trials.selected[is_chosen], is_chosen.sum(axis=1)),
+        "memory": _lists(memory.ravel(), np.full(len(trials), memory.shape[1])),
     }
     # Columns that cannot be null, and have no statistics, are the quickest to write.
     schema = pa.schema(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing.on_items.bets import LONGEST_BLOCK, ceiling_under, log_e_value
-from fastbandit.algorithms.racing.wealth import NO_LEADER, Wealth, carry_over
+from fastbandit.algorithms.racing.wealth import Wealth, carry_over
 from fastbandit.kernels.runtime.compiler import inline, kernel, reduction, stage
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Array, Flags, Floats, Ids, Words
@@ -27,7 +27,7 @@ _SPREAD_A_STAKE = 0.7  # Without bounds, a larger stake would lean harder on the
 
 
 class ItemTuning(NamedTuple):
-    """Any values keep the guarantee. Open experiments go on only while these stay as they are."""
+    """Any values keep the guarantee."""
 
     kelly_fraction: float
     """The share of the forecast edge that is staked on."""
@@ -43,9 +43,7 @@ class ItemTuning(NamedTuple):
     first_share: float
     """Of a small set of items, the first round has no more than this."""
     growth: float
-    """Later rounds have this share of the items seen,"""
-    thinning: float
-    """times a power of how much the arms have thinned out, as a round then costs little."""
+    """Later rounds have this share of the items seen."""
 
 
 class ItemSetting(NamedTuple):
@@ -182,8 +180,6 @@ def _name_leaders(
     loyalty = setting.tuning.loyalty * setting.margin * seen if seen < setting.items else 0.0
     for slot in range(leaders.size):
         work.old_leaders[slot] = leaders[slot]
-        if leaders[slot] >= 0 and out[leaders[slot]]:  # It has been withdrawn.
-            leaders[slot] = NO_LEADER
     while True:
         best, worst = -1, 0
         for arm in arms:
@@ -244,12 +240,9 @@ def play_round(
         first, last = rewards.offsets[trial], rewards.offsets[trial + 1]
         arms, columns = every_arm[first:last], rewards.columns[first:last]
         start, stop = rewards.starts[trial], rewards.stops[trial]
-        leaders, out = state.wealth.leaders[trial], state.out[trial]
         is_last = state.seen[trial] + (stop - start) == setting.items  # Its sums will be exact.
         for entry in range(arms.size):
             work.places[arms[entry]] = entry
-            if out[arms[entry]] and _leads(leaders, arms[entry]):
-                _name_leaders(trial, arms, ties[trial], state, setting, work)
         while start < stop:
             seen = state.seen[trial]
             size = _block_size(

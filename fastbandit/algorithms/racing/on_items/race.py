@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastbandit.algorithms.racing import wealth
+from fastbandit.algorithms.racing.allocation import affordable_items, items_by_even_ratios
 from fastbandit.algorithms.racing.on_items import blocks
 from fastbandit.algorithms.racing.on_items.blocks import ItemSetting, ItemTuning
 from fastbandit.contract.procedures import Batch
@@ -16,22 +17,20 @@ from fastbandit.protocol.sets import PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
 
-_MOST_REWARDS_A_ROUND = 10**7  # A function's rewards for a round are all held at once.
-
 TUNING = ItemTuning(
     kelly_fraction=0.85, caution=0.43, least_edge=0.25, prior_squares=2.5, loyalty=0.33,
-    first_items=50.0, first_share=0.28, growth=0.39, thinning=0.18,
+    first_items=50.0, first_share=0.28, growth=0.43,
 )  # fmt: skip
-"""`python -m benchmarks.tuning items` checks them."""
+"""`python -m benchmarks.tuning items` checks them. The first three gain only together."""
 
 
 class ItemRace:
     """All arms in play have seen the same items, so one that has left cannot come back."""
 
-    def __init__(self, batch: Batch, k: int, margin: float, level: float) -> None:
+    def __init__(self, batch: Batch, k: int, margin: float, delta: float) -> None:
         n, trials, rewards = batch.n, batch.everyone.trials, batch.rewards
         assert rewards.items is not None
-        zero, span, sign = rewards.units
+        (zero, span, sign), level = rewards.units, wealth.level_after(batch.withdrawals, k, delta)
         self._setting = ItemSetting(
             items=float(rewards.items), bounded=math.isfinite(rewards.worst), margin=margin,
             level=level, scale=sign / span, shift=-zero / span, tuning=TUNING,
@@ -43,6 +42,7 @@ class ItemRace:
             sums=sums, seen=np.zeros(trials), squares=np.zeros((trials, k, n)),
             weights=np.zeros((trials, k)),
         )  # fmt: skip
+        self._state.out[0, batch.withdrawn] = True
         self._workspace = blocks.BlockWorkspace(
             np.empty(max(blocks.REWARDS_IN_A_BLOCK, n)),
             np.empty(n, np.int32),
@@ -68,10 +68,8 @@ class ItemRace:
     def grow(self, capacity: int | None, fill: bool) -> PerTrial:
         """The next round's items, where there is no limit on rounds."""
         seen, arms = self._state.seen, np.maximum((~self._state.out).sum(axis=1), 1)
-        affordable = np.maximum((capacity or _MOST_REWARDS_A_ROUND) // arms, 1)
-        thinned = self._pulls.sum(axis=1) / np.maximum(seen * arms, 1)
-        more = TUNING.growth * seen * thinned**TUNING.thinning
-        count = np.where(seen == 0, self._first_items, more)
+        affordable = affordable_items(capacity, arms)
+        count = np.where(seen == 0, self._first_items, TUNING.growth * seen)
         return affordable if fill else np.minimum(np.ceil(count), affordable)
 
     def keep_to(self, rounds: int | None, schedule: Sequence[int]) -> PerTrial:
@@ -81,9 +79,7 @@ class ItemRace:
             return schedule[self._rounds] - seen
         if rounds is None:
             return self.grow(None, fill=False)
-        start = seen if self._rounds else self._first_items
-        even = np.ceil(start * (items / start) ** (1 / (rounds - self._rounds))) - seen
-        return math.inf if self._rounds + 1 == rounds else np.maximum(even, 1)
+        return items_by_even_ratios(seen, self._first_items, items, rounds - self._rounds)
 
     @property
     def _first_items(self) -> float:
@@ -92,14 +88,6 @@ class ItemRace:
     def _take_in(self, answer: ItemAnswer) -> None:
         table, state, arms = self._table, self._state, answer.sweep.arms
         self._running &= ~answer.stopped
-        if answer.withdrawn is not None:
-            table.withdraw(arms.keep(answer.withdrawn))
-            state.out[0, arms.column[answer.withdrawn]] = True
-            if np.count_nonzero(~state.out) < self._leaders.size:  # The best of those out step in.
-                means = table.means()
-                ranks = means.with_values(np.where(state.out[0], means.values, math.inf))
-                self._leaders[0], self._running[0] = ranks.top(self._leaders.size).column, False
-                return
         scored = ~state.out & self._running[:, None]
         blocks.play_round(
             answer.rewards, arms.column, table.streams, state, self._setting, self._workspace

@@ -1,23 +1,20 @@
 """Racing that tests each arm against leaders named before the round, on that round's pulls."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import ClassVar
 
-from fastbandit import checks
 from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.on_items.race import ItemRace
 from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
+from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.certificates import WITHIN_ROUNDS
 from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
 from fastbandit.protocol.rounds import Play, RoundRequest
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
-
-_BEFORE_WITHDRAWALS = 0.95  # The share of delta. The rest is for the new best arms after each.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,22 +53,17 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(fill=checks.flag("fill", self.fill))
-        if self.capacity is not None:
-            most = checks.MOST_PULLS_OF_AN_ARM
-            self._store(capacity=checks.whole("capacity", self.capacity, self.k + 1, most))
-        elif self.fill:
-            raise ValueError("fill needs a capacity: the pulls to ask for in each round")
+        self._store(**guarantees.checked_capacity(self.capacity, self.fill, least=self.k + 1))
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         margin = batch.unit(self.epsilon)
         if batch.rewards.items is not None:
-            on_items = ItemRace(batch, self.k, margin, math.log(self.k / self.delta))
+            on_items = ItemRace(batch, self.k, margin, self.delta)
             return (yield from on_items.play(partial(on_items.grow, self.capacity, self.fill)))
         race = PairwiseRace(batch, self.k, margin, self.capacity, self.fill)
         for round in count():
             race.name_leaders()
-            race.find_the_unbeaten(self._level(race.withdrawals))
+            race.find_the_unbeaten(wealth.level_after(race.withdrawals, self.k, self.delta))
             if not race.running.any() and round >= batch.rounds_played:
                 break
             answer, *late = yield RoundRequest([race.plan_round()], [race], race.nearness)
@@ -79,21 +71,10 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
             race.learn_from(answer, *late)
         return race.top(self.k)
 
-    def _level(self, withdrawals: int) -> float:
-        """The log-wealth that beats an arm, after so many rounds in which arms were withdrawn."""
-        share = _BEFORE_WITHDRAWALS
-        if withdrawals:
-            share = (1 - _BEFORE_WITHDRAWALS) / (withdrawals * (withdrawals + 1))
-        return math.log(self.k / (share * self.delta))
-
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         super()._check_against(n, rewards)
         wealth.check_pairs("PairwiseRacing", n, self.k)
-        if rewards.items is not None and (self.capacity or n) < n:
-            raise ValueError(
-                f"every arm is scored on the same items, so capacity must be at least n = {n:,}, "
-                f"got {self.capacity:,}"
-            )
+        guarantees.check_capacity_on_items(self.capacity, n, rewards)
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         most = wealth.most_trials(goal.n, goal.k)

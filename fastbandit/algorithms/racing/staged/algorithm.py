@@ -90,7 +90,7 @@ class Racing(FixedConfidence, RoundAlgorithm):
         return Weakened.of(race.accepted, epsilon, guarantees.NO_GUARANTEE if is_empty else promise)
 
     def _play_on_items(self, batch: Batch) -> Play[Scores]:
-        race = ItemRace(batch, self.k, batch.unit(self.epsilon), math.log(self.k / self.delta))
+        race = ItemRace(batch, self.k, batch.unit(self.epsilon), self.delta)
         return race.play(partial(race.keep_to, self.rounds, self.schedule or ()))
 
     def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:

@@ -17,6 +17,9 @@ from fastbandit.kernels.runtime.types import Floats, Ids
 from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.statistics.totals import Totals
 
+SECOND_CHANCE_SHARE, SECOND_CHANCE_GROWTH = 0.1, 10.0
+"""Arms that come back get this share of all pulls so far, once that is so many times their last."""
+
 _MOST_ROUNDS_AIMED_AT = 6
 _NEAR = 5.0  # Named arms within so many standard errors of the first rival get the most pulls.
 _FAR_SHARE = 0.25  # Those further ahead get this share of them.
@@ -65,10 +68,10 @@ class StagedTuning(NamedTuple):
 
 
 TUNING = StagedTuning(
-    testing_share=0.6, share_power=1.9, named_share=0.9, caution=0.7, first_pulls=4.2,
-    first_by_arms=0.26, first_by_rounds=0.66, closing_share=0.4, naming_reach=1.4,
-    gap_caution=0.7, margin_trust=0.7, spare_errors=1.4, last_spare_errors=2.3, growth=1.4,
-    least_growth=0.5, lead_trust=0.6, balance=0.44, open_first_pulls=30.0, open_growth=3.0,
+    testing_share=0.6, share_power=1.9, named_share=0.9, caution=1.0, first_pulls=3.1,
+    first_by_arms=0.17, first_by_rounds=0.7, closing_share=0.39, naming_reach=0.95,
+    gap_caution=0.19, lead_trust=1.4, margin_trust=0.38, spare_errors=2.0, last_spare_errors=1.2,
+    growth=1.5, least_growth=1.1, balance=0.59, open_first_pulls=30.0, open_growth=4.8,
 )  # fmt: skip
 """From `python -m benchmarks.tuning racing`."""
 

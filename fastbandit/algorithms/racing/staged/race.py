@@ -35,6 +35,8 @@ class StagedRace:
             is_closing=np.zeros(trials, dtype=bool),
         )  # fmt: skip
         self._heap = np.empty(k + 1, dtype=np.int32)
+        self._spent, self._pulls_at_exit = np.zeros(trials), np.full(trials, math.inf)
+        """In an exact race: all pulls, and an arm's mean pulls in the last round that any left."""
 
     @property
     def is_running(self) -> bool:
@@ -53,7 +55,8 @@ class StagedRace:
     def plan_round(self) -> Sweep:
         """Name arms, decide which trials close, and list the pulls."""
         if self.played or self._batch.earlier is not None:
-            return self._informed_round()
+            sweep = self._informed_round()
+            return sweep if self._setting.epsilon else self._with_second_chances(sweep)
         pulls, self._standings.is_closing[:] = self._design.first_round
         if pulls.size > 1:
             return Sweep(self._arms, pulls[self._arms.column], by_arm=True)
@@ -84,6 +87,31 @@ class StagedRace:
             pulls[entries] = np.ceil(weights * scales[arms.arms[entries] % scales.size])
         return Sweep(ArmSets(arms.n, arms.offsets, arms.arms.copy()), pulls, by_arm=True)
 
+    def _with_second_chances(self, sweep: Sweep) -> Sweep:
+        """Bring back all arms, where that has become cheap since any last left.
+
+        An exact race that has dropped a best arm by chance might otherwise tie for ever.
+        """
+        everyone, k = self._batch.everyone, self._design.k
+        spare = planning.SECOND_CHANCE_SHARE * self._spent / everyone.n
+        is_due = (spare > planning.SECOND_CHANCE_GROWTH * self._pulls_at_exit) & (
+            sweep.arms.sizes > 0
+        )
+        if not is_due.any() or self._batch.is_live:  # There, the user can stop.
+            return sweep
+        back = everyone.where(is_due) - sweep.arms
+        zeros = np.zeros(back.entries)
+
+        def joined(own: Array, theirs: Array) -> Scores:
+            return self._arms.scored(own * 1.0, self._ties) | back.scored(theirs, self._ties)
+
+        pulls = joined(sweep.pulls, back.spread(np.ceil(spare)))
+        self._totals = Totals(*(joined(column, zeros).values for column in self._totals))
+        self._is_named = (joined(self._is_named, zeros).values > 0) | pulls.spread(is_due)
+        self._arms = ArmSets(everyone.n, pulls.offsets, pulls.column.copy())
+        self._standings.places[is_due] = k
+        return Sweep(pulls.without_scores(), pulls.values, by_arm=True)
+
     def _earlier(self) -> Totals:
         """They count in full for the first round. After that they must not mislead for long."""
         earlier = self._batch.standard_earlier()
@@ -107,7 +135,7 @@ class StagedRace:
 
     def take_in(self, answer: Answer) -> None:
         """Drop, accept and choose arms by one round's rewards."""
-        unseen = 0
+        unseen, asked = 0, answer.sweep
         if query := answer.sweep.query:
             assert query.bar is not None
             answer = answer.only_at_least(query.bar(answer.top(query.top).lowest()))
@@ -117,6 +145,11 @@ class StagedRace:
         elif answer.stopped.any():
             self._keep(self._arms.spread(~answer.stopped))
         self._judge(self._as_totals(answer), answer.sums.streams, unseen)
+        if not self._setting.epsilon:
+            spent = asked.totals
+            self._spent += spent
+            have_left = self._arms.sizes < asked.arms.sizes
+            np.divide(spent, asked.arms.sizes, out=self._pulls_at_exit, where=have_left)
 
     def _as_totals(self, answer: Answer) -> Totals:
         pulls, sums = answer.sweep.column, answer.standardised().sums.values

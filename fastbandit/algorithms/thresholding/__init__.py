@@ -1,0 +1,1 @@
+"""Thresholding. docs/proofs/gaps.md has its proof."""

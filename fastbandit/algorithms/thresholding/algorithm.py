@@ -1,0 +1,100 @@
+"""Finds the arms that beat a number, or a control arm."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fastbandit import checks
+from fastbandit.algorithms.thresholding.on_items import ItemTests
+from fastbandit.algorithms.thresholding.on_pulls import PullTests
+from fastbandit.contract import guarantees
+from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
+from fastbandit.contract.certificates import AGAINST_A_LINE
+from fastbandit.contract.procedures import Batch, Goal, Procedure, RoundProcedure
+from fastbandit.contract.questions import Line
+from fastbandit.protocol.items import ENDLESS
+from fastbandit.protocol.rounds import Play, RoundRequest
+from fastbandit.protocol.sets import Scores
+from fastbandit.statistics.rewards import Bounded, RewardModel, Unbounded
+
+_ENTRIES_A_BATCH = 1 << 16  # Each has two cache lines of log-wealths, or more.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholding(FixedConfidence, RoundAlgorithm):
+    """Choose every arm that beats a number, or a control arm. The answer may be empty.
+
+    With probability 1 - delta, every chosen arm beats the line, and no arm that beats it by epsilon
+    or more is left out. Against a control, arms are compared only within a round, so days may
+    differ. A live experiment may serve any pulls that do not depend on their round's rewards.
+
+    Args:
+        above: The number to beat, in the rewards' units. With `minimize`, lower means beat it.
+        control: In place of `above`, the arm to beat, by its name or its index.
+        epsilon: An arm that beats the line by less than this may be left out.
+        delta: The chance of failure, at most 1/2.
+        rounds: The most rounds to use. It needs a finite set of shared items.
+        capacity: The most pulls to ask for in one round, if there is a limit.
+        fill: Ask for the whole capacity in each round, as when a day's visitors come anyway.
+
+    >>> import fastbandit as fb
+    >>> arms = fb.Bernoulli({"old": 0.30, "blue": 0.25, "green": 0.38})
+    >>> fb.run(Thresholding(control="old", epsilon=0.02, delta=0.05), arms, rng=0).names
+    ('green',)
+    """
+
+    above: float | None = None
+    control: str | int | None = None
+    epsilon: float
+    delta: float
+    rounds: int | None = None
+    capacity: int | None = None
+    fill: bool = False
+    _takes_shared_items: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.above is None) == (self.control is None):
+            raise ValueError("Thresholding needs either above, a number, or control, an arm")
+        if self.above is not None:
+            self._store(above=checks.real("above", self.above, -math.inf))
+        if self.rounds is not None:
+            self._store(rounds=guarantees.checked_rounds(self.rounds))
+        if self.rounds and self.capacity is not None:
+            raise ValueError(
+                "give rounds or capacity, not both: the last round takes all items left"
+            )
+        self._store(**guarantees.checked_capacity(self.capacity, self.fill, least=2))
+
+    @property
+    def guarantee(self) -> str:
+        """What a finished run promises."""
+        return guarantees.beats_the_line(self.above, self.epsilon, self.delta)
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        line = Line.asked_by(self, self.epsilon, batch.n)
+        kind = PullTests if batch.rewards.items is None else ItemTests
+        tests, played = kind(batch, line, self.delta), 0
+        while tests.live or played < batch.rounds_played:
+            sweep = tests.plan_round(self.rounds and self.rounds - played, self.capacity, self.fill)
+            in_play = [tests.live.unscored(batch.streams)] if batch.is_live else []
+            answer, *_late = yield RoundRequest([sweep], [tests, *in_play])
+            tests.take_in(answer)
+            played += 1
+        return tests.top(batch.n)
+
+    def _check_against(self, n: int, rewards: RewardModel) -> None:
+        super()._check_against(n, rewards)
+        if isinstance(rewards, Unbounded):
+            raise ValueError("Thresholding needs the bounds of the rewards on shared items")
+        if self.rounds and rewards.items in {None, ENDLESS}:
+            raise ValueError(
+                "rounds needs a finite set of shared items, as only those can run out; leave it out"
+            )
+        if isinstance(rewards, Bounded) and self.above is not None:
+            checks.real("above, for these rewards,", self.above, rewards.low, rewards.high, "()")
+        guarantees.check_capacity_on_items(self.capacity, n, rewards)
+
+    def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
+        most = max(_ENTRIES_A_BATCH // goal.n, 1)
+        return RoundProcedure(goal, self._play_batch, most_trials=most, certificate=AGAINST_A_LINE)

@@ -1,0 +1,203 @@
+"""Thresholding on pulls: the bets of `gap_bets`, at the two gaps 0 and epsilon."""
+
+import math
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.thresholding import decisions
+from fastbandit.algorithms.thresholding.decisions import BETS, NO_CONTROL, Decisions, has_won
+from fastbandit.contract.procedures import Batch
+from fastbandit.contract.questions import Line
+from fastbandit.kernels.runtime.compiler import kernel, stage
+from fastbandit.kernels.runtime.intrinsics import block_of
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
+from fastbandit.kernels.statistics.gap_bets import MOST_STAKE, log_factor
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.rounds import Answer, Sweep
+
+_FIRST_PULLS, _FIRST_PULLS_BY_EPSILON = 10, 0.25
+_LEVEL_PULLS, _LEVEL_PULLS_BY_EPSILON = 30.0, 3.0  # Of the control, to set the first level.
+_SAFEST_STAKE = 3.0  # Times epsilon. It wins at any level, so every arm is decided in the end.
+_NEARLY_ONE = 1.0 - 1e-9
+
+
+class _Setting(NamedTuple):
+    """What all trials share."""
+
+    epsilon: float
+    control: int
+    number: float
+    edges: Floats
+    variances: Floats
+    """Each arm's, or none for bounded rewards."""
+
+
+class _State(NamedTuple):
+    """Each array has a row for each trial."""
+
+    fates: Array
+    totals: Totals
+    log_wealths: Floats
+    """(trials, n, 2 BETS) against a gap of 0 or less, and then against one of epsilon or more."""
+    first_levels: Floats
+    """The control's level that sets the stakes. Until it is known it is NaN, and nothing is bet."""
+    levels: Floats
+
+
+class _Round(NamedTuple):
+    """One trial's control in one round."""
+
+    pulls: float
+    total: float
+    first_level: float
+    level: float
+
+
+@stage
+def _payoffs(
+    setting: _Setting, control: _Round, pulls: float, variance: float, out: Floats
+) -> None:
+    """For an arm with these pulls, bet j adds `out[j] + out[2 BETS + j] * sum` to its log."""
+    has_control = setting.control != NO_CONTROL
+    share = control.pulls / (control.pulls + pulls) if has_control else 1.0
+    for side in range(2):
+        sign, gap = 1.0 - 2.0 * side, side * setting.epsilon
+        line = (control.total / control.pulls if has_control else setting.number) + gap
+        x = control.level if has_control else min(line, _NEARLY_ONE)
+        first = control.first_level if has_control else x
+        most = MOST_STAKE / (1.0 if has_control else 1.0 - x if side else x)
+        theirs = setting.variances[setting.control] if has_control and variance else variance
+        usual = (variance + theirs) / 2.0 if variance else first * (1.0 - first)
+        for j in range(BETS):
+            stake, at = setting.edges[j] / usual, side * BETS + j
+            stake = min(stake, _SAFEST_STAKE * setting.epsilon) if j == 0 else stake
+            if variance:
+                own = sign * share * stake
+                spread = variance * pulls + (
+                    theirs * pulls**2 / control.pulls if has_control else 0.0
+                )
+                out[at], out[2 * BETS + at] = -own * (pulls * line + own * spread / 2.0), own
+                continue
+            stake = sign * min(stake, most)
+            miss = log_factor(share * stake, x, 1.0, 0.0)
+            out[at], out[2 * BETS + at] = (
+                pulls * miss,
+                log_factor(share * stake, x, 1.0, 1.0) - miss,
+            )
+            if has_control:
+                out[at] += log_factor((share - 1.0) * stake, x, control.pulls, control.total)
+                out[at] -= stake * share * pulls * gap
+
+
+@kernel
+def _bet_on_round(
+    offsets: Counts, arms: Ids, told: Totals, setting: _Setting, state: _State
+) -> None:
+    payoffs = block_of(np.float64)
+    for trial in range(state.levels.size):
+        entries, fates = range(offsets[trial], offsets[trial + 1]), state.fates[trial]
+        control = _Round(0.0, 0.0, state.first_levels[trial], state.levels[trial])
+        for entry in entries:
+            state.totals.pulls[trial, arms[entry]] += told.pulls[entry]
+            state.totals.sums[trial, arms[entry]] += told.sums[entry]
+            if arms[entry] == setting.control:
+                control = _Round(
+                    told.pulls[entry], told.sums[entry], control.first_level, control.level
+                )
+        if setting.control != NO_CONTROL:
+            if control.pulls == 0:
+                continue
+            if math.isnan(control.first_level):
+                level = (control.total + 0.5) / (control.pulls + 1.0)
+                state.first_levels[trial] = state.levels[trial] = level
+                continue
+            level = (control.total + _LEVEL_PULLS * control.level) / (control.pulls + _LEVEL_PULLS)
+            state.levels[trial] = level
+        pulls = variance = -1.0
+        for entry in entries:
+            arm = np.uint32(arms[entry])
+            if fates[arm] != decisions.UNDECIDED or told.pulls[entry] == 0:
+                continue
+            own = setting.variances[arm] if setting.variances.size else 0.0
+            if told.pulls[entry] != pulls or own != variance:
+                pulls, variance = told.pulls[entry], own
+                _payoffs(setting, control, pulls, variance, payoffs)
+            wealths, total = state.log_wealths[trial, arm], told.sums[entry]
+            for j in range(2 * BETS):
+                wealths[j] += payoffs[j] + payoffs[2 * BETS + j] * total
+            if has_won(wealths[:BETS]):
+                fates[arm] = decisions.CHOSEN
+            elif has_won(wealths[BETS:]):
+                fates[arm] = decisions.REJECTED
+
+
+class PullTests(Decisions):
+    """Against a control, a first round only finds its level, unless earlier data have."""
+
+    weights: ClassVar[list[float]] = [0.01, 0.03, 0.8, 0.06, 0.04, 0.02, 0.02, 0.02]
+
+    def __init__(self, batch: Batch, line: Line, delta: float) -> None:
+        super().__init__(batch, line, delta)
+        (trials, n), level = self._fates.shape, math.nan if self._bounded else 0.0
+        if line.control is not None and batch.earlier is not None and self._bounded:
+            pulls, total = batch.standard_earlier().take(line.control)
+            level = float((total - self._worst * pulls + 0.5) / (pulls + 1)) if pulls else level
+        variances = np.empty(0) if self._bounded else batch.rewards.standard_variances(n)
+        self._setting = _Setting(self._epsilon, self._control, self._number, self._edges, variances)
+        log_wealths = np.empty((trials, n, 2 * BETS))
+        log_wealths[:] = np.tile(self._start, 2)
+        self._state = _State(self._fates, self._totals, log_wealths, *np.full((2, trials), level))
+        self._asked = np.zeros(trials)
+        """Of each undecided arm, in all rounds so far."""
+        self._turns = np.zeros(trials)
+
+    def plan_round(self, _rounds_left: int | None, capacity: int | None, fill: bool) -> Sweep:
+        """The control gets √m times the pulls of each of the m others."""
+        live, has_control = self.live, self._control != NO_CONTROL
+        others = np.maximum(live.sizes - has_control, 1)
+        for_control = np.sqrt(others) * has_control
+        first = max(_FIRST_PULLS, _FIRST_PULLS_BY_EPSILON / self._epsilon)
+        each = np.ceil(np.maximum(decisions.GROWTH * self._asked, first))
+        theirs = np.ceil(each * for_control)
+        if has_control and not fill:
+            is_blind = np.isnan(self._state.first_levels)
+            level_pulls = math.ceil(max(_LEVEL_PULLS, _LEVEL_PULLS_BY_EPSILON / self._epsilon))
+            each, theirs = (
+                each * ~is_blind,
+                np.where(is_blind, min(level_pulls, capacity or math.inf), theirs),
+            )
+        if capacity is None and not has_control:
+            self._asked += each
+            return Sweep(live, each)
+        total = each * others
+        if capacity is not None:
+            is_full = fill | (total + theirs > capacity)
+            shared = np.clip(
+                np.rint(capacity * for_control / (others + for_control)), has_control, capacity - 1
+            )
+            theirs, total = (
+                np.where(is_full, shared, theirs),
+                np.where(is_full, capacity - shared, total),
+            )
+        self._asked += total / others
+        return self._shared_out(total, others, theirs)
+
+    def _shared_out(self, total: Floats, others: Counts, theirs: Floats) -> Sweep:
+        """The pulls that do not divide evenly go round the arms, from round to round."""
+        live, (each, extra) = self.live, np.divmod(total, others)
+        pulls, is_control = live.spread(each), live.column == self._control
+        if extra.any():
+            ranks = np.arange(live.entries) - live.spread(live.offsets[:-1])
+            ranks -= (live.column > self._control) & (self._control != NO_CONTROL)
+            pulls += (ranks - live.spread(self._turns)) % live.spread(others) < live.spread(extra)
+            self._turns = (self._turns + extra) % others
+        pulls[is_control] = theirs[live.sizes > 0] if self._control != NO_CONTROL else 0
+        return Sweep(live.keep(pulls > 0), pulls[pulls > 0], by_arm=True)
+
+    def _bet(self, answer: Answer) -> None:
+        arms, pulls = answer.sweep.arms, answer.sweep.column
+        sums = answer.standardised().sums.values - self._worst * pulls
+        if answer.withdrawn is not None:
+            pulls, sums = pulls * ~answer.withdrawn, np.where(answer.withdrawn, 0.0, sums)
+        _bet_on_round(arms.offsets, arms.column, Totals(pulls, sums), self._setting, self._state)

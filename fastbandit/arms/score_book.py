@@ -1,0 +1,138 @@
+"""Every score that is known, by its arm and its item."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbandit.arms.item_list import ItemNames
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
+from fastbandit.statistics.rewards import RewardModel
+from fastbandit.tables.columns import NAMES_OF_ARMS
+from fastbandit.tables.numbers import Kind
+from fastbandit.tables.paired import ITEM_NAMES
+from fastbandit.tables.table import ReadOptions, Table
+
+_PLACE_BITS = 31
+_REWARD_NAMES = ["reward", "rewards", "score"]
+
+
+class Scored(NamedTuple):
+    """Rewards, each of an arm on the item at a place in the user's list, or on a seed."""
+
+    arms: Counts
+    places: Counts
+    rewards: Floats
+
+    @staticmethod
+    def joined(parts: Sequence["Scored"]) -> "Scored":
+        """All of them, in their order."""
+        nothing = Scored(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64), np.empty(0))
+        return Scored(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+    def take(self, rows: Flags | Counts) -> "Scored":
+        """Only these rewards."""
+        return Scored(self.arms[rows], self.places[rows], self.rewards[rows])
+
+    def once_each(self, table: Table, reward_at: int, rows: Counts) -> "Scored":
+        """Without repeats, for these rows of a table. A pair with two rewards is refused."""
+        _, firsts, pairs = np.unique(_keys(*self[:2]), return_index=True, return_inverse=True)
+        if (differs := self.rewards != self.rewards[firsts][pairs]).any():
+            at = int(differs.argmax())
+            first = table.place(rows[firsts[pairs[at]]])
+            raise table.error(
+                rows[at], reward_at, f"this arm has another reward on this item on {first}"
+            )
+        return self.take(firsts)
+
+    def means_of_repeats(self) -> "Scored":
+        """Each pair once, with the mean of its rewards."""
+        _, firsts, pairs = np.unique(_keys(*self[:2]), return_index=True, return_inverse=True)
+        return self.take(firsts)._replace(
+            rewards=np.bincount(pairs, self.rewards) / np.bincount(pairs)
+        )
+
+    def table(self, names: tuple[str, ...] | None, items: ItemNames) -> dict[str, Array]:
+        """The columns name, item and reward."""
+        places, entries = np.unique(self.places, return_inverse=True)
+        labels = items.at(places)
+        are_numbers = all(isinstance(label, int) and abs(label) < 2**63 for label in labels)
+        return {
+            "name": self.arms if names is None else np.array(names, dtype=object)[self.arms],
+            "item": np.array(labels, dtype=np.int64 if are_numbers else object)[entries],
+            "reward": self.rewards,
+        }
+
+
+def _keys(arms: Any, places: Any) -> Counts:
+    keys: Counts = np.left_shift(arms, _PLACE_BITS, dtype=np.int64) | places
+    return keys
+
+
+class ScoreBook:
+    """It holds sorted runs, each under half as long as the one before, so adding is cheap."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[Counts, Floats]] = []
+
+    def add(self, scored: Scored) -> None:
+        """Take in scores that it lacks. If that is interrupted, it is as it was."""
+        keys, rewards, kept = _keys(*scored[:2]), scored.rewards, len(self._runs)
+        while kept and self._runs[kept - 1][0].size < 2 * keys.size:
+            kept -= 1
+            keys = np.append(self._runs[kept][0], keys)
+            rewards = np.append(self._runs[kept][1], rewards)
+        order = np.argsort(keys, kind="stable")
+        self._runs[kept:] = [(keys[order], rewards[order])] if keys.size else []
+
+    def remove(self, scored: Scored) -> None:
+        """Forget these pairs."""
+        known, self._runs = self.all(), []
+        self.add(known.take(~np.isin(_keys(*known[:2]), _keys(*scored[:2]))))
+
+    def look_up(self, arms: Any, places: Any) -> Floats:
+        """The reward of each pair, or NaN. The arguments broadcast."""
+        wanted = _keys(arms, places)
+        found = np.full(wanted.shape, np.nan)
+        for keys, rewards in self._runs:
+            at = np.searchsorted(keys[:-1], wanted)
+            np.copyto(found, rewards[at], where=keys[at] == wanted)
+        return found
+
+    def all(self) -> Scored:
+        """Every score."""
+        mask = (1 << _PLACE_BITS) - 1
+        return Scored.joined(
+            [Scored(keys >> _PLACE_BITS, keys & mask, it) for keys, it in self._runs]
+        )
+
+    def starts(self, n: int, order: Array) -> list[Floats]:
+        """Each arm's rewards on the items in this order, up to the first that it lacks."""
+        counts = np.bincount(self.all().arms, minlength=n).tolist()
+        found = (self.look_up(arm, order[:count]) for arm, count in enumerate(counts))
+        return [own[: np.append(np.isnan(own), True).argmax()] for own in found]
+
+
+def read_known(source: Any, names: Sequence[str], items: ItemNames, rewards: RewardModel) -> Scored:
+    """A user's table of scores. Rows of other arms or items, or without a reward, are left out."""
+    if isinstance(source, dict) and source and not any(map(len, source.values())):
+        return Scored.joined([])
+    table = Table(source, [*NAMES_OF_ARMS, *ITEM_NAMES, *_REWARD_NAMES], ReadOptions())
+    name_at, item_at, reward_at = map(table.like, (NAMES_OF_ARMS, ITEM_NAMES, _REWARD_NAMES))
+    if name_at is None or item_at is None or reward_at is None:
+        raise ValueError(f"known needs the columns name, item and reward, but {table.listing()}")
+    index_of = {name: arm for arm, name in enumerate(names)}
+    arms = table.columns[name_at].mapped(lambda text: index_of.get(text, -1), np.int64)
+    places = table.columns[item_at].mapped(items.place_of, np.int64)
+    if not (is_ours := (arms >= 0) & (places >= 0)).any():
+        raise ValueError(
+            f"no row of known has one of these arms and items. Its names are "
+            f"{table.values_in(name_at)}, and its items {table.values_in(item_at)}; the first item "
+            f"here is called {items.at(np.zeros(1, dtype=np.int64))[0]!r:.60}"
+        )
+    is_ours &= ~table.columns[reward_at].missing
+    rows, values = np.flatnonzero(is_ours), table.numbers(reward_at, Kind.REAL, is_ours)[is_ours]
+    if fault := rewards.impossible_sum(values, np.ones(values.size)):
+        raise table.error(rows[fault[0]], reward_at, f"the reward {fault[1]}")
+    values = rewards.clipped(values, np.ones(values.size))
+    return Scored(arms[rows], places[rows], values).once_each(table, reward_at, rows)

@@ -1,0 +1,113 @@
+"""A table of gaps as text, and as a picture for a page."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fastbandit.kernels.runtime.types import Array
+from fastbandit.reporting.pages import escaped
+
+STATE_COLOURS = {"chosen": "#0072B2", "leading": "#0072B2", "in play": "#E69F00"}
+STATE_COLOURS |= {"out": "#888888", "withdrawn": "#cccccc", "control": "#000000"}
+ARMS_DRAWN = 40
+
+_ROW_PIXELS, _AXIS_PIXELS = 38, 30
+_MARGIN = 4.0  # On each side, in percent.
+_NAME_CHARACTERS = 44
+_WIDEST_SHOWN = 4  # Times the typical interval. Wider ones run off the picture.
+
+
+def decimals_for(columns: Mapping[str, Array]) -> int:
+    """Enough to show two figures of the narrowest interval, or three of the least gap."""
+    sizes = np.append(
+        columns["upper"] - columns["lower"], 10 * np.nanmax(np.abs(columns["gap"]), initial=0)
+    )
+    narrowest = sizes[np.isfinite(sizes) & (sizes > 0)].min(initial=1.0)
+    return max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
+
+
+def signed(value: float, decimals: int, unit: str = "") -> str:
+    """A gap, or nothing if it is not known."""
+    return "" if math.isnan(value) else f"{value:+,.{decimals}f}{unit}" if value else "0"
+
+
+def text_rows(columns: Mapping[str, Array]) -> Iterator[list[str]]:
+    """A header, and each arm's cells."""
+    decimals, has_lift = decimals_for(columns), "base" in columns
+    yield ["name", "state", "gap", "lower", "upper", *["lift"] * has_lift, "pulls", "last round"]
+    for row in zip(*(column.tolist() for column in columns.values()), strict=True):
+        arm = dict(zip(columns, row, strict=True))
+        gaps = [arm[name] for name in ("gap", "lower", "upper")]
+        lift = [lift_of(gaps, arm["base"])] if has_lift else []
+        counts = [f"{arm['pulls']:,}", str(arm["last round"] or "")]
+        yield [
+            str(arm["name"]),
+            arm["state"],
+            *(signed(it, decimals) for it in gaps),
+            *lift,
+            *counts,
+        ]
+
+
+def lift_of(ends: list[float], base: float) -> str:
+    """A gap and its lower and upper ends, over the reference's observed mean."""
+    if math.isnan(sum(ends) + base) or not any(ends):
+        return ""
+    return "{} ({} to {})".format(*(signed(100 * it / base, 1, "%") for it in ends))
+
+
+def shown_range(columns: Mapping[str, Array]) -> tuple[float, float]:
+    """The gaps that a picture spans. It has 0 and every estimate."""
+    gaps, widths = np.nan_to_num(columns["gap"]), columns["upper"] - columns["lower"]
+    widths = widths[np.isfinite(widths) & (widths > 0)]
+    reach = _WIDEST_SHOWN * float(np.median(widths)) if widths.size else 0.0
+    low = np.fmax(columns["lower"], gaps - reach).min(initial=0.0)
+    high = np.fmin(columns["upper"], gaps + reach).max(initial=0.0)
+    return (float(low), float(high)) if low < high else (-1.0, 1.0)
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    unit = 10.0 ** math.floor(math.log10((high - low) / 4))
+    step = next(unit * it for it in (1, 2, 5, 10) if (high - low) / (unit * it) <= 5)
+    return [step * at for at in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def picture(columns: Mapping[str, Array], caption: str) -> str:
+    """A bar for each of the first arms. Places are in percent, so it fits any width."""
+    columns = {name: column[:ARMS_DRAWN] for name, column in columns.items()}
+    (low, high), bottom = shown_range(columns), _ROW_PIXELS * columns["gap"].size
+
+    def x(gap: float) -> str:
+        share = (min(max(gap, low), high) - low) / (high - low)
+        return f"{_MARGIN + (100 - 2 * _MARGIN) * share:.2f}%"
+
+    parts = [
+        f'<line x1="{x(tick)}" x2="{x(tick)}" y2="{bottom + 6}" '
+        f'stroke="{"#e4e4e4" if tick else "#555"}"/>'
+        f'<text x="{x(tick)}" y="{bottom + 22}" text-anchor="middle">{tick:.3g}</text>'
+        for tick in _ticks(low, high)
+    ]
+    for row, (name, gap, lower, upper, state) in enumerate(
+        zip(
+            *(columns[it].tolist() for it in ("name", "gap", "lower", "upper", "state")),
+            strict=True,
+        )
+    ):
+        y, colour, label = _ROW_PIXELS * row + 26, STATE_COLOURS[state], str(name)
+        label = label if len(label) <= _NAME_CHARACTERS else label[: _NAME_CHARACTERS - 1] + "…"
+        parts.append(
+            f'<text class=name y="{y - 10}">{escaped(label)} <tspan>{state}</tspan></text>'
+        )
+        if not math.isnan(lower):
+            parts.append(
+                f'<line x1="{x(lower)}" x2="{x(upper)}" y1="{y}" y2="{y}" stroke="{colour}" '
+                'stroke-width="4"/>'
+            )
+        if not math.isnan(gap):
+            parts.append(f'<circle cx="{x(gap)}" cy="{y}" r="5" fill="{colour}"/>')
+    return (
+        f"<figure class=gaps><figcaption>{escaped(caption)}</figcaption>"
+        f'<svg role="img" aria-label="{escaped(caption)}" width="100%" '
+        f'height="{bottom + _AXIS_PIXELS}">{"".join(parts)}</svg></figure>'
+    )

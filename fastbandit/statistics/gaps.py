@@ -1,0 +1,203 @@
+"""What a run has observed, and the intervals on the gaps between its arms that follow from it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.kernels.runtime.types import Counts, Floats
+from fastbandit.kernels.statistics import gap_bets
+from fastbandit.kernels.statistics.gap_bets import Gaps, ItemRange, Mixture, PullHistory
+from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.sets import offsets_of
+from fastbandit.statistics.intervals import AnytimeBounds
+from fastbandit.statistics.rewards import Bounded, RewardModel
+
+_DOUBLINGS = np.arange(-3, 9)
+_WEIGHTS = np.array([2, 3, 10, 35, 22, 10, 6, 4, 3, 2, 2, 1]) / 100
+_EDGES_WITHOUT_EPSILON = 0.5 / 2.5 ** np.arange(_DOUBLINGS.size)
+_FIRST_LEVELS = 7
+_ITEMS_FOR_A_SCALE = 8
+
+
+class Reference(NamedTuple):
+    """What the arms are measured against: an arm, or else a number in the rewards' units."""
+
+    arm: int | None
+    number: float = 0.0
+
+
+def _mixture(epsilon: float, chance: float) -> Mixture:
+    """Most of the weight is on edges near epsilon, which is in standard units."""
+    if epsilon:
+        return Mixture(epsilon * 2.0**_DOUBLINGS, np.log(_WEIGHTS), -math.log(chance))
+    evenly = np.full(_DOUBLINGS.size, -math.log(_DOUBLINGS.size))
+    return Mixture(_EDGES_WITHOUT_EPSILON, evenly, -math.log(chance))
+
+
+class Observed(ABC):
+    """The rewards of a run's closed rounds."""
+
+    meaning: str
+    """What its gaps are, in a sentence."""
+
+    def __init__(self, rewards: RewardModel, pulls: Counts, last_rounds: Counts) -> None:
+        self.rewards, self.n, self.pulls = rewards, pulls.size, pulls
+        self.last_rounds = last_rounds
+        """For each arm, counted from 1. It is 0 for an arm that was never pulled."""
+        self._zero = rewards.low if isinstance(rewards, Bounded) else rewards.offset
+
+    def gaps(self, to: Reference, chance: float, epsilon: float) -> Gaps:
+        """Each arm less the reference, in the rewards' units. Each end fails with this chance.
+
+        Without data in common, the estimate is NaN, and the interval has all that is possible.
+        """
+        span, bounded = self.rewards.span, isinstance(self.rewards, Bounded)
+        number = (to.number - self._zero) / span
+        low, high = (-1.0, 1.0) if to.arm is not None else (-number, 1 - number)
+        low, high = (low, high) if bounded else (-math.inf, math.inf)
+        found = Gaps(*np.repeat([[math.nan], [low], [high], [math.nan]], self.n, axis=1))
+        self._find(to._replace(number=number), _mixture(epsilon / span, chance), found)
+        # Ends may pass what is possible. To widen one as far as the estimate does no harm.
+        lower = np.fmin(np.clip(found.lower, low, high), found.estimate)
+        upper = np.fmax(np.clip(found.upper, low, high), found.estimate)
+        if to.arm is not None:
+            found.estimate[to.arm] = lower[to.arm] = upper[to.arm] = 0.0
+        return Gaps(
+            span * found.estimate, span * lower, span * upper, self._zero + span * found.base
+        )
+
+    @abstractmethod
+    def _find(self, to: Reference, bets: Mixture, out: Gaps) -> None:
+        """Fill in the arms that have data in common with it. Rewards are scaled as for the bets."""
+
+
+class RoundTotals(Observed):
+    """Each round's arms, with their pulls and sums. Means may change between rounds."""
+
+    meaning = "Each gap is an average over the rounds in which both were pulled."
+
+    def __init__(
+        self, n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]]
+    ) -> None:
+        parts = [(np.empty(0, dtype=np.int64), Totals.zeros(0)), *rounds]
+        arms, pulls, sums = map(
+            np.concatenate, zip(*((a, *totals) for a, totals in parts), strict=True)
+        )
+        numbers = np.arange(len(parts)).repeat([part.size for part, _ in parts])
+        entries = np.flatnonzero(pulls)
+        entries = entries[np.argsort(arms[entries], kind="stable")]
+        self._arms, self._rounds = arms[entries], numbers[entries]
+        self._totals, last = Totals(pulls[entries], sums[entries]), np.zeros(n, dtype=np.int64)
+        np.maximum.at(last, self._arms, self._rounds)
+        super().__init__(
+            rewards, np.bincount(self._arms, self._totals.pulls, n).astype(np.int64), last
+        )
+
+    @cached_property
+    def _history(self) -> PullHistory:
+        rewards, (pulls, sums) = self.rewards, self._totals
+        scaled, variances = (sums - self._zero * pulls) / rewards.span, np.empty(0)
+        if isinstance(rewards, Bounded):
+            scaled = np.clip(scaled, 0, pulls)
+        else:
+            variances = rewards.standard_variances(self.n)
+        offsets = offsets_of(np.bincount(self._arms, minlength=self.n))
+        return PullHistory(offsets, self._rounds, pulls, scaled, variances)
+
+    def _find(self, to: Reference, bets: Mixture, out: Gaps) -> None:
+        history, rounds = self._history, self.last_rounds.max() + 1
+        reference = gap_bets.Reference(np.full(rounds, math.inf), np.full(rounds, to.number), 0.0)
+        if to.arm is not None:
+            own, reference.pulls[:] = slice(*history.offsets[to.arm : to.arm + 2]), 0
+            reference.pulls[history.rounds[own]] = history.pulls[own]
+            reference.means[history.rounds[own]] = history.sums[own] / history.pulls[own]
+            if history.variances.size:
+                reference = reference._replace(variance=float(history.variances[to.arm]))
+        order = np.lexsort((np.bincount(self._arms, history.sums, self.n), self.pulls))
+        lines = np.empty((4, bets.edges.size * (1 if history.variances.size else _FIRST_LEVELS)))
+        gap_bets.find_gaps_on_pulls(history, order, reference, bets, lines, out)
+
+
+class PooledTotals(RoundTotals):
+    """For pulls whose counts may depend on their rewards, or that come one at a time.
+
+    Its intervals are differences of those on the means, which all hold together but for `delta`.
+    """
+
+    meaning = "These gaps pool all rounds, so they assume that no arm's mean has changed."
+
+    def __init__(
+        self, n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]], delta: float
+    ) -> None:
+        super().__init__(n, rewards, rounds)
+        self._delta = delta
+
+    def _find(self, to: Reference, _bets: Mixture, out: Gaps) -> None:
+        sums = np.bincount(self._arms, self._totals.sums, self.n).astype(np.float64)
+        totals = Totals(self.pulls.astype(np.float64), sums)
+        ends = AnytimeBounds.simultaneous(self.n, self.rewards, self._delta).of(*totals)
+        means, lower, upper = (
+            (it - self._zero) / self.rewards.span for it in (totals.means(), *ends)
+        )
+        mean, least, most = (
+            to.number if to.arm is None else it[to.arm] for it in (means, lower, upper)
+        )
+        out.estimate[:], out.base[:] = means - mean, mean
+        out.lower[:], out.upper[:] = lower - most, upper - least
+
+
+def totals_observed(
+    n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]], pooled_at: float | None
+) -> RoundTotals:
+    """The rounds one by one, or else pooled, with that delta."""
+    if pooled_at is None:
+        return RoundTotals(n, rewards, rounds)
+    return PooledTotals(n, rewards, rounds, pooled_at)
+
+
+class ItemScores(Observed):
+    """Each arm's rewards on a start of the shuffled items."""
+
+    meaning = "Each gap is the mean difference over all the items, not only those that were scored."
+
+    def __init__(self, rewards: RewardModel, scores: Sequence[Floats], last_rounds: Counts) -> None:
+        super().__init__(rewards, np.array([own.size for own in scores]), last_rounds)
+        self._scores = [(own - self._zero) / rewards.span for own in scores]
+
+    def _find(self, to: Reference, bets: Mixture, out: Gaps) -> None:
+        items, lines = float(self.rewards.items or 0), np.empty((4, bets.edges.size))
+        theirs = np.full(self.pulls.max(), to.number) if to.arm is None else self._scores[to.arm]
+        for arm, own in enumerate(self._scores):
+            if not (seen := min(own.size, theirs.size)):
+                continue
+            differences = own[:seen] - theirs[:seen]
+            gap = out.estimate[arm] = differences.mean()
+            out.base[arm] = theirs[:seen].mean()
+            if not isinstance(self.rewards, Bounded):
+                out.lower[arm], out.upper[arm] = _symmetric_ends(differences, bets.level)
+                continue
+            known, unseen = ItemRange(items, out.lower[arm], out.upper[arm]), 1 - seen / items
+            lower, upper = gap_bets.ends_on_items(differences, bets, known, lines)
+            # No end is further than the items that are left could take the mean.
+            out.lower[arm] = min(max(lower, gap + unseen * (known.low - gap)), gap)
+            out.upper[arm] = max(min(upper, gap + unseen * (known.high - gap)), gap)
+
+
+def _symmetric_ends(differences: Floats, level: float) -> tuple[float, float]:
+    """Each stake is set by the spread of the differences before it."""
+    before, shifted = np.arange(differences.size), differences - differences[0]
+    sums, squares = (np.cumsum(it) - it for it in (shifted, shifted**2))
+    variances = (squares - sums**2 / np.maximum(before, 1)) / np.maximum(before - 1, 1)
+    scales = np.zeros(before.size)
+    np.power(variances, -0.5, out=scales, where=(before >= _ITEMS_FOR_A_SCALE) & (variances > 0))
+    stakes = np.ldexp(np.ones(_DOUBLINGS.size), -np.arange(_DOUBLINGS.size))
+    bets = Mixture(stakes, np.full(stakes.size, -math.log(stakes.size)), level)
+    reach, first = 100 * float(np.ptp(differences)), float(differences[0])
+    lower, upper = (
+        gap_bets.symmetric_lower_end(it, scales, reach, bets) for it in (shifted, -shifted)
+    )
+    return first + lower, first - upper
