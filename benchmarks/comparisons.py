@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import baselines, items, racing_twin, scalar_baselines
+from benchmarks import baselines, items, racing_twin, scalar_baselines, thresholds
 from benchmarks.suite import many_arms, rules
 from benchmarks.suite.workloads import (
     CLOSE_MEANS,
@@ -144,9 +144,18 @@ def _racing():
 
     for family in ("uniform", "normal", "segment"):
         yield _against_numpy(
-            f"Racing in 4 rounds, ε = 0.01, {family}, its own grid", algorithm,
+            f"Racing in 4 rounds, ε = 0.01, {family}", algorithm,
             lambda means, rng: racing_twin.racing(means, 1, 0.01, DELTA, 4, first(), rng), (),
             partial(instance, family, 2000), (10_000, 200), "other-rounds",
+        )  # fmt: skip
+
+
+def _thresholding():
+    algorithm = fb.Thresholding(above=0.45, epsilon=0.01, delta=DELTA)
+    for family in ("uniform", "normal"):
+        yield _against_numpy(
+            f"Thresholding above 0.45, ε = 0.01, {family}", algorithm, thresholds.numpy_twin,
+            (0.45, 0.01, DELTA), partial(instance, family, 2000), (500, 100), "other-rounds",
         )  # fmt: skip
 
 
@@ -372,6 +381,7 @@ COMPARISONS = [
     *_laziness(),
     *_workers(),
     *_racing(),
+    *_thresholding(),
     *_other_arms(),
     *_in_python(),
     *_rules(),

@@ -39,6 +39,14 @@ def _daily_logs(count, folder):
         open_file(folder / "e.db").tell_table(ToldTable(log))
 
 
+def _known_scores(count, _folder):
+    """A run on ten tied arms, which uses them all."""
+    names, items = np.divmod(np.arange(count), count // 10 or 1)
+    known = {"name": names, "item": items, "reward": items % 2}
+    oracle = fb.ItemOracle(10, lambda _, own: own % 2, np.arange(count // 10 or 1), known=known)
+    fb.run(fb.PairwiseRacing(epsilon=0, delta=0.1), oracle, rng=0)
+
+
 def _seconds(job, count):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -52,8 +60,9 @@ def tenfold():
         ("`ask` and `tell` in turn, in one round", _calls, 200),
         ("a study's cells", _cells, 100),
         ("daily logs of 2,000 rows with ids", _daily_logs, 10),
+        ("known scores", _known_scores, 10**6),
     ]:
         _seconds(job, 2)
         pairs = [(_seconds(job, size), _seconds(job, 10 * size)) for _ in range(3)]
         small, large = map(statistics.median, zip(*pairs, strict=True))
-        yield [name, size, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"]
+        yield [name, f"{size:,}", f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"]

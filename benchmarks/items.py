@@ -9,6 +9,7 @@ import numpy as np
 import fastbandit as fb
 from examples.inventory import POLICIES, daily_cost
 from fastbandit.algorithms.racing.on_items.race import TUNING
+from fastbandit.algorithms.racing.wealth import level_after
 from fastbandit.reporting.text import rounded
 
 DATA = Path(__file__).parents[2] / "shared/data"
@@ -31,7 +32,7 @@ def numpy_twin(table, epsilon, delta, rng):
 
     It returns the chosen arm, the pulls and the rounds.
     """
-    (total, n), level, order = table.shape, math.log(1 / delta), rng.permutation(len(table))
+    (total, n), level, order = table.shape, level_after(0, 1, delta), rng.permutation(len(table))
     margins = np.array([[0.0], [epsilon]] if epsilon else [[0.0]])
     live, sums, squares, bets = np.arange(n), np.zeros(n), np.zeros(n), np.zeros((len(margins), n))
     leader, weight, seen, pulls = None, 0.0, 0, 0
@@ -71,7 +72,7 @@ def numpy_twin(table, epsilon, delta, rng):
             break
         leader, kept = leader - np.count_nonzero(out[:leader]), ~out
         live, sums, squares, bets = live[kept], sums[kept], squares[kept], bets[:, kept]
-        count = TUNING.growth * seen * (pulls / (seen * live.size)) ** TUNING.thinning
+        count = TUNING.growth * seen
     return live[leader], pulls, rounds
 
 

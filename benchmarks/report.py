@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import costs, growth, items, limits, pairwise, processors
+from benchmarks import costs, growth, items, limits, pairwise, processors, stages, thresholds
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.reporting.plots import Axis, Panel, Series, draw
@@ -103,6 +103,11 @@ TABLES = {
     "experiments": limits.experiments,
     "studies": limits.studies,
     "racing-savings": costs.racing_savings,
+    "racing-tuned": stages.savings,
+    "racing-unseen": stages.unseen,
+    "racing-exact": stages.exact,
+    "thresholding": thresholds.visitors,
+    "gaps": thresholds.gap_times,
     "racing-errors": costs.racing_errors,
     "exact-growth": costs.exact_growth,
 }

@@ -84,7 +84,7 @@ def facts(result):
     """All that a result says, in a form that compares exactly."""
     estimates = np.nan_to_num(result.estimates, nan=-99).tolist()
     return {
-        **vars(result),
+        **{name: it for name, it in vars(result).items() if not name.startswith("_")},
         "table": None,
         "selected": result.selected.tolist(),
         "estimates": estimates,

@@ -118,6 +118,7 @@ class Assessment:
         """The algorithm's leaders, unless more can be said of those with the highest gaps."""
         finder, withdrawn = self._finder, self._facts.withdrawn
         gaps = finder.found_later(int((finder.observed.pulls * ~withdrawn).argmax())).estimate
+        gaps = gaps if finder.observed.pulls.any() else self._means  # No round has closed.
         by_gap = self._best_first(self._top(self._rewards.sign * gaps), gaps)
         choices = [self.best] if self.best.size else [by_gap]
         if not self._facts.done and {*choices[0].tolist()} != {*by_gap.tolist()}:

@@ -37,7 +37,7 @@ def arm_off_plan(arms: Counts, planned: Counts, served: Counts, round: int) -> O
     at = int(evidence.argmax())
     if evidence[at] <= math.log(2 * arms.size * round * (round + 1) / FALSE_OFF_PLAN):
         return None
-    return OffPlan(int(arms[at]), float(p[at]), float(q[at]))
+    return OffPlan(int(arms[at]), float(served[at] / total), float(q[at]))
 
 
 class Steadiness:

@@ -119,5 +119,6 @@ def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> C
                 labels.append(str(level["name"]))
                 table = table.append_column(labels[-1], [numbers])
     table = table.select([*labels, *(key for key in table.column_names if key not in labels)])
-    header = [re.sub(r"__index_level_\d+__", "", key) for key in table.column_names]
-    return read_frame(table, name, paths)._replace(header=header, label_columns=len(labels))
+    cells = read_frame(table, name, paths)
+    header = [re.sub(r"__index_level_\d+__", "", key) for key in cells.header]
+    return cells._replace(header=header, label_columns=len(labels))

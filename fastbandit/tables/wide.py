@@ -57,7 +57,8 @@ def read_wide(table: Table, row_names: str | None, bounded: bool = False) -> Wid
         _refuse_failed_arms(table, [at for at in labels if at not in given], rewards)
         if not bounded:
             _refuse_ids(table, columns, labels, rewards)
-        _refuse_two_kinds(table, columns, rewards, bounded)
+        if not table.options.grades:
+            _refuse_two_kinds(table, columns, rewards, bounded)
     table.note_reading(len(columns), {"rewards": columns, "no arm": labels})
     return WideTable(rewards, present, [table.header[at] for at in columns], labels)
 

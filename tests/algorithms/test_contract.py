@@ -25,7 +25,8 @@ EXACT = {
 
 
 def test_the_suite_covers_the_catalogue():
-    assert {type(make(1)) for make in EVERY.values()} >= {
+    """Thresholding answers another question, and has a suite of its own."""
+    assert {fb.Thresholding} | {type(make(1)) for make in EVERY.values()} >= {
         traits.kind for traits in catalogue.CATALOGUE.values()
     }
 

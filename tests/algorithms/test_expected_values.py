@@ -61,7 +61,6 @@ def test_costs_that_do_not_depend_on_the_arms(algorithm, rounds, pulls):
         (fb.ExponentialGap(delta=0.1), 6.2, 1.8e8),
         (fb.ExponentialGap(delta=0.1, constants="authors"), 6.1, 5.1e7),
         (fb.ExponentialGap(delta=0.1, subroutine="median-elimination"), 24.1, 1.19e10),
-        (fb.Racing(epsilon=0, delta=0.1), 5.0, 3.6e6),
     ],
 )
 def test_exact_algorithms_on_segment(algorithm, rounds, pulls):

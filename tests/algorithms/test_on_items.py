@@ -181,7 +181,7 @@ def test_an_arms_jth_pull_is_the_jth_item(make, budget):
 @pytest.mark.parametrize("name", EVERY)
 def test_other_algorithms_refuse_and_say_which_to_use(name):
     table, algorithm = fb.ItemTable(np.eye(4)), EVERY[name](1)
-    if name.startswith(("pairwise", "sequential-halving", "successive", "uniform")):
+    if name.startswith(("pairwise", "racing", "sequential-halving", "successive", "uniform")):
         assert fb.run(algorithm, table).pulls == 16
     else:
         with pytest.raises(ValueError, match="Use PairwiseRacing"):

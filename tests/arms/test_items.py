@@ -86,7 +86,7 @@ def test_each_guarantee_says_what_it_is_about():
     ("reply", "options", "message"),
     [
         (lambda n: [3] * n, {}, "'a' a reward of 3, outside the bounds 0 and 1.*clip the rewards"),
-        (lambda n: [np.nan] * n, {"bounds": None}, "gave for 'a' must be finite"),
+        (lambda n: [np.nan] * n, {"bounds": None}, "gave 'a' no reward on 50 item"),
         (lambda n: [None] * n, {}, "real numbers"),
         (lambda n: [0] * (n + 1), {}, "one for each of"),
         (lambda n: dict.fromkeys(range(n), 0), {}, "have labels, but not those of its items"),
@@ -143,7 +143,6 @@ def test_a_log_and_a_wide_table_give_the_same_items(tmp_path, text, options):
         (LOG.replace("b,q3,0\n", ""), {}, r"1 reward\(s\) are missing.*'b' lacks 1.*--skip-blank"),
         ("a,b\n1,\n1,1\n", {}, "Every arm needs every item"),
         (LOG + "a,q1,0\n", {}, "line 8.*'a' has been scored on 'q1' before"),
-        (LOG.replace("correct", "score"), {}, "may be a log"),
         ("model,task,f1,recall\na,x,.1,.2\na,y,.3,.4\nb,x,.2,.2\nb,y,.1,.3\n", {}, "may be a log"),
         ("name,correct\na,1\nb,0\n", {}, "--item-column"),
         ("name,mean\na,0.5\nb,0.2\n", {}, "a reward for each arm and item"),

@@ -135,7 +135,8 @@ def test_they_have_one_law_on_every_kind_of_arms_and_in_both_directions(
     algorithm, arms, minimize, spy
 ):
     assert agreement(algorithm, arms, minimize=minimize) > ALPHA
-    assert spy["draw_hits"]
+    has_equal_pulls = algorithm is ALGORITHM or not isinstance(arms, fb.Gaussian)
+    assert bool(spy["draw_hits"]) == has_equal_pulls
 
 
 @pytest.mark.parametrize(

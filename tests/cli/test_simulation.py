@@ -11,15 +11,18 @@ from fastbandit.algorithms import catalogue
 from tests.helpers import EVERY, real_data
 
 PAC = "--epsilon 0.1 --delta 0.1"
+ABOVE = fb.Thresholding(above=0.42, epsilon=0.05, delta=0.1)
 
 
 @pytest.mark.parametrize("name", catalogue.CATALOGUE)
 def test_every_algorithm_gives_the_librarys_numbers(cli, name):
-    algorithm = EVERY[name](2)
+    algorithm = EVERY[name](2) if name in EVERY else ABOVE
     given = {key: value for key, value in vars(algorithm).items() if value}
     flags = " ".join(f"--{key} {value}" for key, value in given.items())
     printed = cli(f"simulate segment:5 --algorithm {name} {flags} --trials 1e1 --seed 3 --json")
-    expected = fb.simulate(algorithm, fb.instances.segment(5, k=algorithm.k), trials=10, rng=3)
+    expected = fb.simulate(
+        algorithm, fb.instances.segment(5, k=given.get("k", 1)), trials=10, rng=3
+    )
     assert json.loads(printed.out).items() >= expected.summary().items()
     assert printed.err == ""
 
@@ -34,7 +37,8 @@ def test_compare_shows_how_to_go_on(cli):
     Path("votes.csv").write_text("item,bad,good\na,5,1\nb,1,5\nc,3,3\n")
     question = f"compare votes.csv --rating-columns bad=1,good=5 {PAC} --rounds 3 --seed 0"
     advice = cli(question).out.splitlines()[-1]
-    assert advice.endswith("--rounds 3 --bounds 1 5")
+    assert "--rounds 3" in advice
+    assert advice.endswith("--bounds 1 5")
     cli(advice.replace("fastbandit", "").replace("NAMES", "votes.csv"))
     first_round = json.loads(cli(question, "--json").out)[0]["round_pulls"][0]
     assert fb.Experiment.open("FILE").progress().round_pulls == first_round
@@ -44,7 +48,7 @@ def test_compare_shows_how_to_go_on(cli):
     ("command", "message"),
     [
         (f"missing.csv --algorithm racing {PAC}", "missing.csv: No such file"),
-        (f". --algorithm racing {PAC}", "Is a directory"),
+        (f". --algorithm racing {PAC}", "no Parquet files"),
         (f"unifrom:9 --algorithm racing {PAC}", "did you mean 'uniform'"),
         (f"uniform --algorithm racing {PAC}", "takes a size"),
         (f"uniform:x --algorithm racing {PAC}", "'x' is not a whole number"),

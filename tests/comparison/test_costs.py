@@ -10,7 +10,7 @@ QUESTION = {"epsilon": 0.05, "delta": 0.1, "rng": 0, "trials": 200}
 
 def test_rows_are_frozen_cheapest_first_and_repeat_a_simulation():
     costs = fb.compare(ARMS, **QUESTION)
-    assert (len(costs), costs[0].name) == (8, "pairwise-racing")
+    assert (len(costs), costs[0].name) == (9, "pairwise-racing")
     assert [cost.pulls_mean for cost in costs] == sorted(cost.pulls_mean for cost in costs)
     for cost in costs:
         trials = fb.simulate(cost.algorithm, ARMS, trials=200, rng=0, history=True)
@@ -29,7 +29,7 @@ def test_rows_are_frozen_cheapest_first_and_repeat_a_simulation():
 
 def test_what_does_not_apply_is_left_out_with_the_reason():
     costs = fb.compare(ARMS, k=3, rounds=2, **QUESTION | {"delta": 0.3})
-    assert [cost.name for cost in costs] == ["racing"]
+    assert [cost.name for cost in costs] == ["racing", "racing"]
     assert "delta-elimination, which refuses: delta must be" in str(costs)
     assert "pac-halving, which took up to 7 rounds" in str(costs)
 
@@ -56,10 +56,13 @@ def test_a_budget_buys_error_rates():
         fb.compare(arms, budget=2000, delta=0.1)
 
 
-def test_it_says_where_another_setting_of_racing_is_cheaper():
-    arms = fb.instances.segment(2000, k=20)
-    printed = repr(fb.compare(arms, k=20, epsilon=0.02, delta=0.1, rounds=2, rng=0, trials=50))
-    assert "racing is cheaper with the stricter epsilon 0.01" in printed
+def test_a_fitted_schedule_is_cheaper_and_comes_with_its_flag():
+    arms = fb.instances.uniform(500, rng=0)
+    costs = fb.compare(arms, epsilon=0.01, delta=0.1, rounds=2, rng=0, trials=50)
+    fitted, blind = (cost for cost in costs if cost.name == "racing")
+    assert blind.algorithm.schedule is None
+    assert fitted.pulls_mean < 0.9 * blind.pulls_mean
+    assert f"racing --schedule {fitted.algorithm.schedule[0]}" in repr(costs)
 
 
 def test_pull_by_pull_methods_come_on_request_beside_the_bound():

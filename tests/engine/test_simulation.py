@@ -13,7 +13,6 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.engine.batches import best_means, grade
 from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import error_interval
 from tests.helpers import PAC, facts, python, rows
@@ -37,11 +36,11 @@ def test_a_generator_advances_and_a_seed_sequence_does_not():
 
 def test_regret_is_by_rank_and_each_algorithm_is_graded_by_its_own_promise():
     means, selected = np.array([[0.9, 0.6, 0.5, 0.1]]), np.array([[1, 0], [2, 0], [1, 2], [0, 3]])
-    best = best_means(means, 2)
+    best = np.array([[0.6, 0.9]])
 
     def graded(algorithm, selected, *arguments):
         goal = checked_inputs(algorithm, ARMS, False, True).procedure.goal
-        return [grades[:, 0] for grades in grade(goal, 1.0, selected[:, None], *arguments)]
+        return [grades[:, 0] for grades in goal.question.grade(selected[:, None], *arguments, 1.0)]
 
     regret, by_rank = graded(ALGORITHM, selected, means, best)
     np.testing.assert_allclose(regret, [0, 0.1, 0.3, 0.5])

@@ -48,7 +48,7 @@ def test_it_ends_as_a_run_on_the_table_does(tmp_path, algorithm, minimize):
     created(tmp_path / "e.db", algorithm, minimize=minimize)
     while not (experiment := fb.Experiment.open(tmp_path / "e.db")).done:
         rows = owed_rows(experiment).sample(frac=1, random_state=0)
-        for part in (rows[:30], rows[20:], rows, LOG):
+        for part in (rows[:30], rows[20:], rows, LOG) if len(rows) else ():
             experiment.tell(part)
         experiment.advance()
     expected = fb.run(algorithm, fb.ItemTable(SCORES), rng=0, minimize=minimize)
@@ -153,7 +153,7 @@ def test_a_withdrawn_arm_is_never_chosen(tmp_path, rounds, gone):
     result = fb.Experiment.open(tmp_path / "e.db").run(score)
     assert result.names == ("007" if len(gone) == 1 else "d",)
     if len(gone) == 1:
-        assert ("is the best" in result.guarantee) == (rounds == 0)
+        assert "is the best" in result.guarantee
 
 
 def test_the_intervals_cover_the_means_over_all_items():
@@ -164,7 +164,6 @@ def test_the_intervals_cover_the_means_over_all_items():
         )
         experiment.tell(LOG)
         experiment.advance()
-        experiment.tell(owed_rows(experiment).query("reward == 1")) if not experiment.done else None
         table = experiment.stop().table
         assert (table["pulls"] == 50).all()
         assert (table["upper"] - table["lower"]).max() < 0.7

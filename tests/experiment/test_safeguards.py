@@ -83,7 +83,7 @@ def test_none_does_not_declare_unbounded_items():
         fb.Experiment.create(None, RACE, 2, items=9, bounds=None)
 
 
-def test_items_are_told_in_their_own_round():
+def test_items_are_not_told_for_a_round_to_come():
     experiment = fb.Experiment.create(None, RACE, 2, items=100, rng=0)
     log = pd.DataFrame({"name": np.repeat([0, 1], 100), "item": [*range(100)] * 2, "reward": 1})
     first = log[log["item"].isin(experiment.ask().items[0])]
@@ -92,8 +92,8 @@ def test_items_are_told_in_their_own_round():
     experiment.tell(first, round=1)
     experiment.advance()
     assert experiment.tell(first, round=1) == ""
-    with pytest.raises(ValueError, match="for round 1, but round 2 is open"):
-        experiment.tell(log, round=1)
+    experiment.tell(log, round=1)
+    assert experiment.progress().owed == 0
 
 
 @pytest.mark.parametrize("name", ["pairwise-racing", "sequential-halving"])

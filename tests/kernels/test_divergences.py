@@ -12,6 +12,7 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.contract.procedures import Goal
+from fastbandit.contract.questions import BestK
 from fastbandit.engine.drivers import single_batch
 from fastbandit.kernels.runtime.elementary import any_exp, any_log
 from fastbandit.kernels.statistics import divergences
@@ -98,7 +99,7 @@ class Probe(fb.Rule):
 
 def look_at(pulls, means, look, k=1, epsilon=0.0, lanes=1, steps=1, **model):
     n = len(means)
-    program = Program(Probe(k, epsilon, look), fb.Rule, Goal(n, k, epsilon, True, "none"), False)
+    program = Program(Probe(k, epsilon, look), fb.Rule, Goal(n, BestK(k, epsilon), "none"), False)
     arrays = program.lanes_for(single_batch(n, reward_model(n, **model), 0), lanes)
     for lane in range(lanes):
         updates.clear(arrays, lane, lane)

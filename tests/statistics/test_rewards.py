@@ -110,7 +110,7 @@ def test_commands_files_and_studies_take_sd_and_minimize(cli):
     printed = json.loads(cli("simulate", question, "--algorithm racing --json").out)
     assert (printed["most_chosen"][0]["name"], printed["errors"]) == ("new", 0)
     advice = cli("compare", question).out.splitlines()[-1]
-    assert advice.endswith("--sd 40 --minimize")
+    assert advice.endswith("--sd 40 --normal --minimize")
     cli(advice.replace("fastbandit", "").replace("NAMES", "ms.csv"))
 
     Path("s.toml").write_text(

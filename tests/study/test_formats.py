@@ -23,25 +23,20 @@ def trials_in(out):
     return frame.sort_values(["cell", "trial"]).astype(str).to_numpy().tolist()
 
 
-def streams_of(cell):
-    return [(maker["stream_revision"], maker["after"]) for maker in cell["makers"]]
-
-
 def test_the_stored_sample_is_resumed_and_gains_cells(tmp_path):
     out = shutil.copytree(SAMPLES / "v1", tmp_path / "v1")
     algorithms = [RACING, fb.SequentialHalving(budget=5000, pooled=True)]
-    study.run(algorithms, ARMS, trials=50, out=out)
+    with pytest.raises(ValueError, match="revision 1 of its algorithm, not 2"):
+        study.run(algorithms, ARMS, trials=50, out=out)
+    study.run(algorithms, ARMS, trials=50, out=out, afresh=True)
     study.run(algorithms, ARMS, trials=50, out=tmp_path / "new")
     assert sorted(row[1:] for row in trials_in(out)) == sorted(
         row[1:] for row in trials_in(tmp_path / "new")
     )
-    cells = json.loads((out / "manifest.json").read_text())["cells"]
-    assert [streams_of(cell) for cell in cells.values()] == [[(1, []), (2, [[0, 20]])]] * 2 + [
-        [(2, [])]
-    ] * 2
+    assert sum(len(pd.read_parquet(part)) for part in out.glob("replaced/*/*")) == 2 * 20
 
 
-@pytest.mark.parametrize("sample", ["v1-from-file", "v2-from-file", "v3-from-file"])
+@pytest.mark.parametrize("sample", ["v1-from-file", "v2-from-file", "v3-from-file", "v4-from-file"])
 def test_a_stored_study_file_keeps_its_cells_unless_their_algorithm_has_changed(cli, sample):
     shutil.copytree(SAMPLES / sample, "out")
     manifest, before = json.loads(Path("out/manifest.json").read_text()), trials_in("out")
@@ -74,7 +69,10 @@ def test_a_new_parameter_of_a_built_in_algorithm_changes_no_id(tmp_path, monkeyp
     monkeypatch.setitem(catalogue._NAMES, Grown, "racing")
     same, other = (Grown(k=2, **PAC, rounds=2, eager=eager) for eager in (False, True))
     out = shutil.copytree(SAMPLES / "v1", tmp_path / "v1")
-    ids = [row["cell"] for row in study.run([same, other], ARMS, trials=2, out=out).summary()]
+    ids = [
+        row["cell"]
+        for row in study.run([same, other], ARMS, trials=2, out=out, afresh=True).summary()
+    ]
     assert ids[:2] == [row["cell"] for row in study.load(SAMPLES / "v1").summary()]
     assert len(set(ids)) == 4
 

@@ -169,7 +169,7 @@ def test_unlabelled_arms_get_names_with_their_n(tmp_path):
 def test_unlabelled_arms_of_format_1_keep_their_cells(tmp_path):
     out = shutil.copytree(Path(__file__).parent / "samples/v1", tmp_path / "v1")
     arms = [fb.instances.segment(n, k=2) for n in (5, 50)]
-    results = study.run([fb.Racing(k=2, **PAC, rounds=2)], arms, trials=25, out=out)
+    results = study.run([fb.Racing(k=2, **PAC, rounds=2)], arms, trials=25, out=out, afresh=True)
     assert [(row["instance"], row["trials"]) for row in results.summary()] == [
         ("small", 25),
         ("large", 25),

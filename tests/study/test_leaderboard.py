@@ -38,7 +38,9 @@ def test_its_questions_change_only_with_its_version():
 def test_every_algorithm_has_a_place_and_the_best_arms_move():
     cells = [cell for track in tracks() for cell in cells_of(track, [])]
     assert {type(cell.algorithm) for cell in cells} == {
-        traits.kind for name, traits in CATALOGUE.items() if name != "aggressive-elimination"
+        traits.kind
+        for name, traits in CATALOGUE.items()
+        if name not in {"aggressive-elimination", "thresholding"}
     }
     assert len({int(cell.instance.arms.means.argmax()) for cell in cells}) > 10
 

@@ -206,8 +206,8 @@ def test_other_numbers_are_refused_and_the_folder_stays_readable(tmp_path, expec
         run(tmp_path, seed=5)
     with pytest.raises(ValueError, match="the digest of fixed"):
         run(tmp_path, arms={"fixed": fb.instances.normal(200, rng=1)})
-    monkeypatch.setattr(fb.Racing, "revision", 2)
-    with pytest.raises(ValueError, match=r"revision 1 of its algorithm, not 2.*--afresh"):
+    monkeypatch.setattr(fb.Racing, "revision", 3)
+    with pytest.raises(ValueError, match=r"revision 2 of its algorithm, not 3.*--afresh"):
         run(tmp_path)
     assert (len(study.load(tmp_path).summary()), trials_in(tmp_path).equals(expected)) == (4, True)
 
@@ -220,7 +220,7 @@ def test_foreign_newer_and_damaged_folders_are_explained(tmp_path):
         study.load(tmp_path)
     out = run(tmp_path / "out", trials=5).path
     manifest = json.loads((out / "manifest.json").read_text())
-    for content, message in [(json.dumps(manifest | {"version": 4}), "upgrade"), ("{", "damaged")]:
+    for content, message in [(json.dumps(manifest | {"version": 5}), "upgrade"), ("{", "damaged")]:
         (out / "manifest.json").write_text(content)
         with pytest.raises(ValueError, match=message):
             study.load(out)

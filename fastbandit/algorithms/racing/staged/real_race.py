@@ -11,7 +11,7 @@ from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, Sweep
-from fastbandit.protocol.sets import UNKNOWN
+from fastbandit.protocol.sets import UNKNOWN, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 
 _NEARLY_SERVED = 0.9  # With less of any arm's pulls, an early closing round counts as a test.
@@ -24,6 +24,21 @@ class RealRace(StagedRace):
         super().__init__(batch, design)
         self._start_with(batch.everyone)
         self._withdrawn = np.zeros(batch.n, dtype=bool)
+        self._unshifted = Totals.zeros(batch.n)
+        """For the estimates, whose digits a shift by a very wide bound would lose."""
+
+    def _with_estimates(self, arms: Scores) -> Scores:
+        means = self._unshifted.take(arms.column).means(UNKNOWN)
+        return arms.without_scores().scored(means, self._ties)
+
+    @property
+    def accepted(self) -> Scores:
+        """The arms that have a place, with their means over all rounds."""
+        return self._with_estimates(super().accepted)
+
+    def top(self, counts: PerTrial) -> Scores:
+        """The live arms with the best means, once any has been pulled."""
+        return self._with_estimates(super().top(counts))
 
     def plan_round(self) -> Sweep:
         """Name arms, decide whether to close, and list the pulls."""
@@ -52,6 +67,8 @@ class RealRace(StagedRace):
         """A round is asked for again if it is empty, or if it is the last and lacks an arm."""
         every_arm, asked = Totals.zeros(self._batch.n), np.zeros(self._batch.n)
         every_arm.add_at(answer.sweep.arms.column, self._as_totals(answer))
+        as_told = Totals(answer.sweep.column, answer.standardised().sums.values)
+        self._unshifted.add_at(answer.sweep.arms.column, as_told)
         asked[self._asked.arms.column] = self._asked.column
         if answer.withdrawn is not None:
             self._withdrawn[answer.sweep.arms.column[answer.withdrawn]] = True
