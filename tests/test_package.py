@@ -73,7 +73,7 @@ def test_the_public_names_are_these_and_no_more():
         "Status", "Trials", "__version__", "binomial", "compare", "instances",
         "read_arms", "run", "simulate", "top_k", "Thresholding",
     }  # fmt: skip
-    assert fb.instances.__all__ == ["Redrawn", "normal", "segment", "uniform"]
+    assert fb.instances.__all__ == ["Listed", "Redrawn", "normal", "segment", "uniform"]
     assert fb.study.__all__ == ["Results", "load", "run"]
 
 

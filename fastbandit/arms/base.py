@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Siz
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 ScoreTable: TypeAlias = Callable[[], dict[str, Array]]
 """Makes the columns name, item and reward, if they are ever asked for."""
 
+_MEANS_SHOWN = 5
 _LEAST_SHARE = 1 << 17  # Entries that take longer to draw than a thread takes to start.
 
 
@@ -34,11 +35,13 @@ def slices(size: int, most: int) -> list[slice]:
 
 @dataclass(frozen=True)
 class Resources:
-    """What all batches of one call share."""
+    """What a batch's source is given, besides its random streams."""
 
     threads: int = 1
-    """How many threads one batch may use."""
+    """How many threads it may use."""
     plans: dict[Hashable, Any] = field(default_factory=dict)
+    """All batches of one call share these."""
+    trials: range = range(1)
 
     def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
         """Call `work` on every item, on threads if there are several of both."""
@@ -176,6 +179,16 @@ class Arms(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} arms>"
 
+    def __eq__(self, other: object) -> bool:
+        """Simulated arms are equal if their names and laws are. Real ones equal only themselves."""
+        if not (isinstance(other, Arms) and type(other) is type(self) and self._simulated):
+            return NotImplemented
+        ours, theirs = self._identity(), other._identity()
+        return self.names == other.names and all(map(np.array_equal, ours, theirs))
+
+    def __hash__(self) -> int:
+        return hash((type(self), len(self)))
+
 
 def info_of(arms: object, simulated: bool = False) -> ArmsInfo:
     """Check a user's `arms`. Real ones are refused where only `simulated` ones will do."""
@@ -208,6 +221,13 @@ class KnownArms(Arms):
 
     def __len__(self) -> int:
         return self._means.size
+
+    def __repr__(self) -> str:
+        offset, first = self._rewards.offset, self._means[0, :_MEANS_SHOWN].tolist()
+        labels = [f"{name!r:.30}: " for name in (self.names or ())[:_MEANS_SHOWN]] or repeat("")
+        shown = [f"{label}{mean + offset:.4g}" for label, mean in zip(labels, first, strict=False)]
+        listed = ", ".join(shown + ["..."] * (len(self) > _MEANS_SHOWN))
+        return f"<{type(self).__name__}: {len(self):,} arms with means {listed}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Arrays that came over a network may be read-only, and would compile every kernel again.

@@ -1,9 +1,9 @@
-"""Arms that are drawn anew in each trial."""
+"""Arms whose means differ from trial to trial: drawn anew, or taken from a list."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +41,7 @@ class Redrawn(Arms):
     >>> noisy = Redrawn(lambda rng, n: (rng.normal(size=n), rng.uniform(1, 3, n)), 20)
     """
 
-    family: str | Callable[[np.random.Generator, int], Any]
+    family: Literal["uniform", "normal"] | Callable[[np.random.Generator, int], Any]
     n: int
     sd: ArrayLike | None = field(default=None, repr=False)
 
@@ -105,8 +105,7 @@ class Redrawn(Arms):
             if (drawn := checks.reals(_MEANS, drawn, *ends)).size != self.n:
                 raise ValueError(f"{_MEANS} must number n = {self.n:,}, got {drawn.size:,}")
             means[row] = drawn
-        if sds is not None and (np.abs(means) > WIDEST_SPREAD * sds).any():
-            raise ValueError(f"{_MEANS} must lie within 2^40 times their sd of 0")
+        _check_spread(_MEANS, means, sds)
         return means, None if sds is None else sds.ravel()
 
     def _source(self, streams: Words, resources: Resources) -> Source:
@@ -117,12 +116,76 @@ class Redrawn(Arms):
 
     def _probes(self) -> tuple[Floats, Floats | None]:
         """What a few trials draw, the same for every seed."""
-        return self._drawn(trial_streams(0, range(min(max(_MEANS_TO_PROBE // self.n, 1), 64))))
+        return self._drawn(trial_streams(0, range(_rows_to_probe(self.n))))
 
     def _identity(self) -> list[Any]:
         means, sds = self._probes()  # A function is known by what it draws.
         family = self.family if isinstance(self.family, str) else means
         return ["redrawn", family, str(self.n), *([] if sds is None else [sds])]
+
+
+class Listed(Arms):
+    """Many instances of one size, played in one call. Trial i plays row i modulo the rows.
+
+    Args:
+        means: A row for each instance, and a column for each arm.
+        sd: For Gaussian arms, the standard deviation of one pull: one number, or one for each arm.
+            Without it they are Bernoulli.
+
+    >>> import fastbandit as fb
+    >>> instances = Listed([[0.9, 0.1], [0.1, 0.9], [0.8, 0.2]])
+    >>> trials = fb.simulate(fb.SequentialHalving(budget=200), instances, trials=6, rng=0)
+    >>> trials.selected.reshape(2, 3).tolist()
+    [[0, 1, 0], [0, 1, 0]]
+    """
+
+    _compiled: ClassVar[bool] = True
+
+    def __init__(self, means: ArrayLike, sd: ArrayLike | None = None) -> None:
+        table = checks.numeric("means", means, dimensions=2)
+        if not len(table):
+            raise ValueError("means must have a row for at least one instance")
+        self._extra_entries = n = checks.arm_count(table.shape[1])
+        self._rewards = BINARY if sd is None else Normal.checked(sd, n)
+        self._sds: Floats | None = getattr(self._rewards, "sd", None)
+        low, high = (0, 1) if sd is None else (-LARGEST_REWARD, LARGEST_REWARD)
+        for row in np.flatnonzero(~((table >= low) & (table <= high)).all(axis=1))[:1]:
+            checks.reals(f"means[{row}]", table[row], low, high)
+        self._means = np.array(table, dtype=np.float64, order="C")
+        _check_spread("means", self._means, self._sds)
+
+    def __len__(self) -> int:
+        return int(self._means.shape[1])
+
+    def __repr__(self) -> str:
+        return f"<Listed: {len(self._means):,} instances of {len(self):,} arms>"
+
+    def means(self, trial: int = 0) -> Floats:
+        """(n,) the means of one trial."""
+        row = checks.whole("trial", trial, 0, checks.LAST_TRIAL) % len(self._means)
+        return np.array(self._means[row])
+
+    def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
+        trials, rows = resources.trials, len(self._means)
+        places = trials.start % rows + trials.step % rows * np.arange(len(trials))
+        means = self._means.take(places % rows, axis=0)
+        if self._sds is not None:
+            return _RedrawnGaussian(means, self._sds.copy(), resources)
+        step = max(rows // _rows_to_probe(len(self)), 1)
+        return _RedrawnBernoulli(means, resources, self._means[::step].copy)
+
+    def _identity(self) -> list[Any]:
+        sds = np.empty(0) if self._sds is None else self._sds
+        return ["listed", str(len(self)), self._means, sds]
+
+
+def _rows_to_probe(n: int) -> int:
+    return min(max(_MEANS_TO_PROBE // n, 1), 64)
+
+
+def _check_spread(what: str, means: Floats, sds: Floats | None) -> None:
+    if sds is not None and (np.abs(means) > WIDEST_SPREAD * sds).any():
+        raise ValueError(f"{what} must lie within 2^40 times their sd of 0")
 
 
 def _is_pair(drawn: object) -> bool:
@@ -150,7 +213,7 @@ def by_name(
     if checks.known("instance", family, FAMILIES) == "segment":  # It has nothing to redraw.
         arms = segment(n, k=k)
     elif redraw:
-        return Redrawn(family, n, sd)
+        return Redrawn("uniform" if family == "uniform" else "normal", n, sd)
     else:
         arms = (uniform if family == "uniform" else normal)(n, rng=seed)
     return arms if sd is None else Gaussian(arms.means, sd)

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from fastbandit.contract.algorithm import Algorithm
 from fastbandit.engine.results import Trials
+from fastbandit.reporting import pages
 from fastbandit.reporting.text import aligned, rounded
 
 _ROUNDS_SHOWN = 4
@@ -133,6 +134,9 @@ class Comparison(list[Cost]):
     def __repr__(self) -> str:
         fill = partial(textwrap.fill, width=_PAGE_WIDTH, subsequent_indent="    ")
         return "\n".join([aligned(*self._rows()), "", *map(fill, self._all_notes())])
+
+    def _repr_html_(self) -> str:
+        return pages.table(*self._rows()) + pages.bullets(self._all_notes())
 
 
 def _pulls_by_round(cost: Cost) -> str:

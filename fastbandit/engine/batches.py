@@ -6,7 +6,8 @@ The threads live for one call. That, and having no parallel kernels, keeps `fork
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fastbandit.engine.drivers import Driver
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Floats
 
+_SECONDS_ALONE = 0.005
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
 
@@ -36,40 +38,65 @@ def play_all(
     play: Callable[[slice], None],
     progress: Callable[[int, int], object],
 ) -> None:
-    """Call `play` on slices that cover `total` rows, and `progress` from this thread."""
-    lock, started, done = threading.Lock(), 0, 0
+    """Call `play` on slices that cover `total` rows, and `progress` from this thread.
 
-    def work() -> None:
+    This thread begins alone. Others join only a job of several batches that is not soon over.
+    """
+    lock, started, done, sharing = threading.Lock(), 0, 0, 1
+    is_handed_out = threading.Event()
+
+    def work(is_helper: bool) -> None:
         """Play batches, of the size that the driver asks for, until none is left."""
         nonlocal started, done
         while not driver.cancelled.is_set():
             with lock:
-                size = min(driver.batch_size, -(-total // workers), total - started)
+                size = min(driver.batch_size, -(-total // sharing), total - started)
                 start, started = started, started + size
+            if start + size == total:
+                is_handed_out.set()
             if size == 0:
                 return
             play(slice(start, start + size))
             with lock:
                 done += size
-            if workers == 1:
+            if not is_helper:
                 progress(done, total)
 
-    if workers == 1:
-        work()
-        return
-    pool = ThreadPoolExecutor(workers)
+    def help_out(helpers: int) -> None:
+        """Each helper starts the next, so a short job pays for only one."""
+        nonlocal sharing
+        if is_handed_out.wait(_SECONDS_ALONE if sharing == 1 else 0):
+            return
+        try:
+            sharing = workers
+            if helpers > 1:
+                start_helper(helpers - 1)
+            work(is_helper=True)
+        except BaseException as error:  # noqa: BLE001 - the calling thread raises it
+            errors.append(error)
+            driver.cancelled.set()
+
+    def start_helper(helpers: int) -> None:
+        thread = threading.Thread(target=help_out, args=[helpers])
+        thread.start()
+        threads.append(thread)
+
+    errors: list[BaseException] = []
+    threads: list[threading.Thread] = []
     try:
-        pending = {pool.submit(work) for _ in range(workers)}
-        while pending:
-            ended, pending = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
-            for future in ended:
-                future.result()
+        if workers > 1 and total > driver.batch_size and driver.gains_from_threads:
+            start_helper(workers - 1)
+        with suppress(CancelledError):
+            work(is_helper=False)
+        while alive := [thread for thread in threads if thread.is_alive()]:
+            alive[0].join(_SECONDS_BETWEEN_REPORTS)
             progress(done, total)
     except BaseException:
         driver.cancelled.set()  # The threads stop at their next round, or once they have compiled.
-        pool.shutdown(wait=False)
+        is_handed_out.set()
         raise
-    pool.shutdown()
+    if driver.cancelled.is_set():
+        raise errors[0] if errors else CancelledError
 
 
 def play_graded(

@@ -3,6 +3,7 @@
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from concurrent.futures import CancelledError
 from functools import cache
 from typing import NamedTuple
@@ -29,7 +30,7 @@ from fastbandit.statistics.rewards import Normal, RewardModel
 _ENTRIES_A_BATCH = 1 << 20
 _MOST_TRIALS = 1 << 13
 _GROWTH = 8
-_FIRST_LOOP_TRIALS = 512
+_LEAST_LOOP_TRIALS = 512
 _LANES_WORTH_FILLING, _ENTRIES_IN_LANES = 128, 4096
 _SECONDS_A_LOOP_BATCH = 0.5
 _KEPT_BYTES = 31 << 20
@@ -84,7 +85,7 @@ class Driver(ABC):
     def __init__(self, inputs: CheckedInputs, options: Options) -> None:
         _keep_freed_memory()
         self.inputs, self.options = inputs, options
-        self._resources = Resources(options.threads)
+        self._plans: dict[Hashable, object] = {}
         self._every_arm = np.arange(inputs.arms.n, dtype=np.int32)
         self.cancelled = threading.Event()
         self._has_own_scale = inputs.arms.redraws_sds and inputs.procedure.goal.needs_scale
@@ -94,6 +95,7 @@ class Driver(ABC):
         """Whether one trial may take seconds, even on few arms."""
         self.trials_at_once = 1
         """How many trials take little longer than one, as they run side by side."""
+        self.gains_from_threads = True
 
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
@@ -102,7 +104,9 @@ class Driver(ABC):
         """Play these trials to their end. Return how they went, and the source of their rewards."""
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
-        source = self.inputs.arms.source(streams, self._resources)
+        source = self.inputs.arms.source(
+            streams, Resources(self.options.threads, self._plans, trials)
+        )
         rewards = self.inputs.rewards
         if self._has_own_scale:
             rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
@@ -131,6 +135,7 @@ class RoundDriver(Driver):
     def __init__(self, procedure: RoundProcedure, inputs: CheckedInputs, options: Options) -> None:
         super().__init__(inputs, options)
         self._procedure, self.has_slow_trials = procedure, procedure.opaque
+        self.gains_from_threads = not procedure.opaque  # Python holds the interpreter's lock.
 
     def check_first_round(self) -> None:
         """Refuse a first round that is past the limits, without drawing it."""
@@ -164,9 +169,8 @@ class LoopDriver(Driver):
     def __init__(self, procedure: LoopProcedure, inputs: CheckedInputs, options: Options) -> None:
         super().__init__(inputs, options)
         self._procedure, self._most = procedure, self.batch_size
-        self.batch_size = min(self._most, _FIRST_LOOP_TRIALS)
         fitting = min(_LANES_WORTH_FILLING, _ENTRIES_IN_LANES // inputs.arms.n)
-        self.trials_at_once = max(min(self._most, fitting), 1)
+        self.batch_size = self.trials_at_once = max(min(self._most, fitting), 1)
 
     def _play(self, batch: Batch, source: Source) -> Outcomes:
         options, started = self.options, time.perf_counter()
@@ -178,7 +182,7 @@ class LoopDriver(Driver):
         ))  # fmt: skip
         seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
         timely = int(batch.everyone.trials * _SECONDS_A_LOOP_BATCH / seconds)
-        self.batch_size = min(max(timely, _FIRST_LOOP_TRIALS), self._most)
+        self.batch_size = min(max(timely, _LEAST_LOOP_TRIALS), self._most)
         return outcomes
 
 

@@ -145,8 +145,8 @@ class RunEvidence:
         ]
         if ((self.states == OUT) & (self.finder.turned(gaps)[1] >= 0)).any():
             meaning.append(
-                "They must hold for every arm, and are wider than the choice needed, so that of an "
-                "arm that is out may reach 0."
+                "An arm may be out though its interval reaches 0: the intervals must hold for "
+                "every arm, and so are wider than the choice needed."
             )
         ordered = {name: column[order] for name, column in columns.items()}
         return GapTable(order, ordered, called, [self.withheld] if self.withheld else meaning)

@@ -17,8 +17,10 @@ from fastbandit.engine.report import RunFacts, write_report
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
+from fastbandit.reporting import pages
 from fastbandit.reporting.text import json_ready
 
+_ARMS_SHOWN = 20
 _STATES = {Status.FINISHED: None, Status.STOPPED: "it was stopped early"}
 
 
@@ -94,6 +96,15 @@ class Result(HasGaps):
         run = RunFacts(state, self.guarantee, self.pulls, self.rounds)
         return write_report(path, self._checked_evidence(), run, to)
 
+    def _repr_html_(self) -> str:
+        shown = zip(self.names or self.selected, self.estimates[:_ARMS_SHOWN], strict=False)
+        rows = [["chosen arm", "estimate"], *([name, f"{mean:.4g}"] for name, mean in shown)]
+        if (more := self.selected.size - _ARMS_SHOWN) > 0:
+            rows.append([f"and {more:,} more"])
+        cost = f"{self.pulls:,} pulls in {self.rounds:,} round(s). Status: {self.status.value}."
+        notes = [cost, f"Guarantee: {self.guarantee}", "Selection biases the estimates upwards."]
+        return pages.table(rows, numeric=[1]) + pages.bullets(notes)
+
 
 def error_interval(errors: int, trials: int, chance: float = 0.05) -> list[float]:
     """The Clopper-Pearson interval for a rate, which misses with at most this chance."""
@@ -155,6 +166,9 @@ class Trials:
             f"<Trials: {len(self):,} trials, {np.count_nonzero(~self.correct):,} wrong, "
             f"{self.pulls.mean():.4g} pulls and {self.rounds.mean():.3g} rounds on average>"
         )
+
+    def _repr_html_(self) -> str:
+        return pages.table([["figure", "value"], *self.summary().items()])
 
     def summary(self) -> dict[str, Any]:
         """The main figures, ready for JSON. `error_interval` is Clopper-Pearson's, at 95%."""

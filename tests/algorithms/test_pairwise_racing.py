@@ -137,11 +137,11 @@ def simulated(algorithm, means, sd=None):
     return ~trials.correct & (trials.status == "finished")
 
 
-SDS = [0.5, 0.005, 0.5, 0.3] * 6
+SDS = [0.5, 0.005, 0.5, 0.3] + [0.5, 0.45] * 28
 HARD = {
     "one best": (simulated, hard(20, 1), {"capacity": 60}),
     "k = 2": (simulated, hard(60, 2), {"k": 2, "capacity": 200}),
-    "unequal sds": (partial(simulated, sd=SDS), hard(24, 1), {"capacity": 72}),
+    "unequal sds": (partial(simulated, sd=SDS), hard(60, 1), {"capacity": 180}),
     "changing leaders": (simulated, hard(8, 2), {"k": 2, "capacity": 24}),
     "hostile days": (hostile_days, hard(12, 1), {"capacity": 60, "fill": True}),
     "withdrawals": (withdrawals, np.append(hard(60, 1), 0.75), {"capacity": 600, "fill": True}),

@@ -87,7 +87,7 @@ def test_each_guarantee_says_what_it_is_about():
     [
         (lambda n: [3] * n, {}, "'a' a reward of 3, outside the bounds 0 and 1.*clip the rewards"),
         (lambda n: [np.nan] * n, {"bounds": None}, "gave 'a' no reward on 50 item"),
-        (lambda n: [None] * n, {}, "real numbers"),
+        (lambda n: ["good"] * n, {}, "real numbers"),
         (lambda n: [0] * (n + 1), {}, "one for each of"),
         (lambda n: dict.fromkeys(range(n), 0), {}, "have labels, but not those of its items"),
         (lambda _n: 0.5, {}, "1 dimension"),

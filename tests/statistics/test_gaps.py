@@ -66,9 +66,13 @@ def test_that_test_notices_days_that_are_pooled(monkeypatch):
     assert not all(map(is_within, misses_on_pulls("lopsided, with sales")))
 
 
-def test_that_test_notices_a_level_that_is_too_low(monkeypatch):
+def test_that_test_notices_bets_that_have_no_weights_and_a_low_level(monkeypatch):
     mixture = gaps._mixture
-    monkeypatch.setattr(gaps, "_mixture", lambda epsilon, _: mixture(epsilon, 0.9))
+    monkeypatch.setattr(
+        gaps,
+        "_mixture",
+        lambda epsilon, _: mixture(epsilon, 0.9)._replace(log_weights=np.zeros(12)),
+    )
     assert not all(map(is_within, misses_on_pulls("even")))
 
 

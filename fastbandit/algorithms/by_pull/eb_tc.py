@@ -1,6 +1,7 @@
 """EB-TC (Jourdan, Degenne and Kaufmann, 2023)."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from fastbandit.algorithms.by_pull.stopping import GLRRule
 from fastbandit.rules.state import RuleState
@@ -25,7 +26,7 @@ class EBTC(GLRRule):
 
     epsilon: float
     delta: float
-    threshold: str = "proved"
+    threshold: Literal["proved", "heuristic"] = "proved"
 
     _may_be_exact = False
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
@@ -105,7 +105,7 @@ class KLBoundsRule(ConfidenceRule):
     k: int = 1
     epsilon: float = 0.0
     delta: float
-    threshold: str = "proved"
+    threshold: Literal["proved", "heuristic"] = "proved"
 
     revision: ClassVar[int] = 2
     _promises_each_rank: ClassVar[bool] = False

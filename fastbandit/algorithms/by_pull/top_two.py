@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from fastbandit import checks
 from fastbandit.algorithms.by_pull.stopping import GLRRule
@@ -36,8 +36,8 @@ class TopTwo(GLRRule):
     k: int = 1
     epsilon: float = 0.0
     delta: float
-    leader: str = "empirical"
-    threshold: str = "proved"
+    leader: Literal["empirical", "thompson", "ucb"] = "empirical"
+    threshold: Literal["proved", "heuristic"] = "proved"
 
     revision: ClassVar[int] = 2
     pairs: ClassVar[bool] = True

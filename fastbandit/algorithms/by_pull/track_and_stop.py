@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from fastbandit.algorithms.by_pull.stopping import GLRRule
 from fastbandit.rules.state import RuleState
@@ -24,7 +25,7 @@ class TrackAndStop(GLRRule):
 
     epsilon = 0.0
     delta: float
-    threshold: str = "proved"
+    threshold: Literal["proved", "heuristic"] = "proved"
 
     def index(self, state: RuleState, arm: int) -> float:
         """How much an arm is owed a pull."""

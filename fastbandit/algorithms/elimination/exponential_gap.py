@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import count
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from fastbandit import checks
 from fastbandit.algorithms.elimination.delta_elimination import delta_elimination
@@ -35,8 +35,8 @@ class ExponentialGap(FixedConfidence, RoundAlgorithm):
 
     k: ClassVar[int] = 1
     delta: float
-    subroutine: str = "delta-elimination"
-    constants: str = "proved"
+    subroutine: Literal["delta-elimination", "median-elimination"] = "delta-elimination"
+    constants: Literal["proved", "authors"] = "proved"
     _delta_below_a_quarter = True
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class RoundLimitedElimination(FixedConfidence, RoundAlgorithm):
     epsilon: float
     delta: float
     rounds: int
-    constants: str = "proved"
+    constants: Literal["proved", "authors"] = "proved"
     _delta_below_a_quarter = True
 
     def __post_init__(self) -> None:

@@ -60,6 +60,11 @@ class Results:
         rows: list[dict[str, Any]] = json.loads(json.dumps(self._rows))
         return rows
 
+    def columns(self) -> dict[str, list[Any]]:
+        """The summary for a data frame, with a column for each parameter and attribute."""
+        rows = flattened(self.summary())
+        return {name: [row.get(name) for row in rows] for name in (rows[0] if rows else ())}
+
     def difference(
         self,
         a: str | Algorithm | Mapping[str, Any],

@@ -13,7 +13,7 @@ from fastbandit.arms.base import Arms, info_of
 from fastbandit.arms.bernoulli import Bernoulli
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.reading import read_arms
-from fastbandit.arms.redrawn import by_name
+from fastbandit.arms.redrawn import Listed, by_name
 from fastbandit.arms.synthetic import segment
 from fastbandit.contract.algorithm import Algorithm, k_of
 from fastbandit.protocol.limits import Limits
@@ -95,6 +95,7 @@ def _swept(table: Mapping[str, Any]) -> list[dict[str, Any]]:
         is_sweep = isinstance(value, list)
         if key in {"schedule", "means", "bounds", "arm_columns"} and is_sweep:
             is_sweep = any(isinstance(item, list) for item in value)
+        is_sweep &= key != "listed"
         choices[key] = value if is_sweep else [value]
         if not choices[key]:
             raise ValueError(f"{key} is an empty list")
@@ -130,6 +131,7 @@ _KEYS_BESIDE = {
     ],
     "instance": ["n", "k", "redraw", "high", "low", "gap"],
     "means": [],
+    "listed": [],
 }
 _ALL_KEYS = [*_KEYS_BESIDE, *_COMMON_KEYS, *(key for keys in _KEYS_BESIDE.values() for key in keys)]
 
@@ -147,7 +149,7 @@ class InstanceMaker:
             checks.known("key", key, _ALL_KEYS)
         kind = next((kind for kind in _KEYS_BESIDE if kind in settings), None)
         if kind is None:
-            raise ValueError("'instance', 'file' or 'means' is missing")
+            raise ValueError("'instance', 'file', 'listed' or 'means' is missing")
         for key in settings:
             checks.known(f"key beside {kind!r}", key, [kind, *_KEYS_BESIDE[kind], *_COMMON_KEYS])
         follows_k = settings.get("instance") == "segment" and "k" not in settings
@@ -161,6 +163,8 @@ class InstanceMaker:
         given_label, sd = settings.pop("label", None), settings.get("sd")
         if kind == "instance":
             arms, family, details, attributes = self._synthetic(k, **settings)
+        elif kind == "listed":
+            arms, family, details, attributes = Listed(settings["listed"], sd), "listed", "", {}
         else:
             arms, family = self._from_file(**settings) if kind == "file" else _inline(**settings)
             details, attributes = "", {}

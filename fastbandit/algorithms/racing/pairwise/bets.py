@@ -22,6 +22,7 @@ NO_BET = -1.0
 _MOST_AT_RISK = 0.9  # One pull's factor is at least 1 less this.
 _MOST_GAIN, _MOST_LOSS = 600.0, -600.0  # The range of `exp`. A loss so large leaves nothing.
 _LONGEST_EDGE = 1e100
+_HASHES = 1 << 12
 
 
 class Side(NamedTuple):
@@ -36,9 +37,13 @@ class Side(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """A workspace, with a column for each field of `Side`."""
+    """A workspace, with a column for each field of `Side`. Arms that are alike share a row."""
 
     arms: Ids
+    rows: Ids
+    """The row of each of `arms`."""
+    row_of_hash: Ids
+    """A guess, which may be left from another trial."""
     forecasts: Floats
     forecast_variances: Floats
     variances: Floats
@@ -53,8 +58,9 @@ class Sides(NamedTuple):
     @staticmethod
     def empty(n: int, k: int) -> "Sides":
         """For n arms and k leaders."""
-        arms, slots = np.full((2, n), -1, dtype=np.int32)
-        return Sides(arms, *np.empty((7, n)), slots, np.empty(k, dtype=np.int64))  # type: ignore[call-arg]
+        arms, rows, slots = np.full((3, n), -1, dtype=np.int32)
+        guesses, entries = np.zeros(_HASHES, dtype=np.int32), np.empty(k, dtype=np.int64)
+        return Sides(arms, rows, guesses, *np.empty((7, n)), slots, entries)  # type: ignore[call-arg]
 
 
 class Forecasts(NamedTuple):
@@ -137,6 +143,25 @@ def _side(sides: Sides, i: int) -> Side:
     return Side(forecast[0], forecast[1], sides.variances[i], sides.pulls[i], sides.sums[i])
 
 
+@inline
+def _row_for(side: Side, rivals: Sides, size: np.int64) -> np.int64:
+    """A row that has this side already, or else the new row `size`. Early rounds have few kinds."""
+    mixed = min(abs(side.forecast * 1048573.0 + side.sum * 61.0 + side.pulls * 1021.0), 1e18)
+    slot = np.uint64(np.int64(mixed)) % np.uint64(_HASHES)
+    row = int(np.uint32(rivals.row_of_hash[slot]))
+    known = _side(rivals, row)
+    if (
+        (row < size) & (known.sum == side.sum) & (known.pulls == side.pulls)
+        & (known.forecast == side.forecast) & (known.forecast_variance == side.forecast_variance)
+        & (known.variance == side.variance)
+    ):  # fmt: skip
+        return np.int64(row)
+    new = rivals.row_of_hash[slot] = np.uint32(size)
+    rivals.forecasts[new], rivals.forecast_variances[new] = side.forecast, side.forecast_variance
+    rivals.variances[new], rivals.pulls[new], rivals.sums[new] = side.variance, side.pulls, side.sum
+    return size
+
+
 @stage
 def _bet_against_all(
     leader: Side, rivals: Sides, margin: float, setting: PairwiseSetting, out: Floats
@@ -157,7 +182,8 @@ def settle_bets(
 ) -> None:
     """Add a round's log e-values to the log-wealth."""
     for trial in range(wealth.leaders.shape[0]):
-        start, stop, size = pulled.offsets[trial], pulled.offsets[trial + 1], np.int64(0)
+        start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
+        size = rows = np.int64(0)
         if start == stop:
             continue
         means, variances = forecasts.means[trial], forecasts.variances[trial]
@@ -171,13 +197,14 @@ def settle_bets(
             if rivals.slot_of[arm] >= 0:
                 rivals.entry_of_leader[rivals.slot_of[arm]] = entry
                 continue
-            rivals.arms[size], rivals.variances[size] = arm, setting.variances[arm]
-            rivals.forecasts[size], rivals.forecast_variances[size] = means[arm], variances[arm]
-            rivals.pulls[size], rivals.sums[size] = pulled.pulls[entry], pulled.sums[entry]
-            size += 1
+            pulls, total = pulled.pulls[entry], pulled.sums[entry]
+            side = Side(means[arm], variances[arm], setting.variances[arm], pulls, total)
+            row = _row_for(side, rivals, rows)
+            rivals.arms[size], rivals.rows[size] = arm, row
+            size, rows = size + 1, max(rows, row + 1)
 
-        with_margin = rivals.with_margin[:size]
-        without_margin = rivals.without_margin[:size] if setting.epsilon else with_margin
+        with_margin = rivals.with_margin[:rows]
+        without_margin = rivals.without_margin[:rows] if setting.epsilon else with_margin
         for slot in range(leaders.size):
             at = leaders[slot]
             entry = rivals.entry_of_leader[slot]
@@ -191,6 +218,6 @@ def settle_bets(
                 _bet_against_all(leader, rivals, 0.0, setting, without_margin)
             all_with_margin, all_safe = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
             for i in range(size):
-                arm = np.uint32(rivals.arms[i])
-                all_with_margin[arm] += with_margin[i]
-                all_safe[arm] += min(without_margin[i], with_margin[i])
+                arm, own = np.uint32(rivals.arms[i]), np.uint32(rivals.rows[i])
+                all_with_margin[arm] += with_margin[own]
+                all_safe[arm] += min(without_margin[own], with_margin[own])
