@@ -374,12 +374,44 @@ def _workers():
     yield Comparison("workers", "a user's top-two rule, 20,000 trials", two, one, 20_000, 20_000)
 
 
+def _calls(play, trials):
+    return lambda calls: [play(trials) for _ in range(calls)]
+
+
+def _default_workers():
+    arms = partial(instance, "uniform", 20)
+    for name, algorithm, sizes in [
+        ("k-δE", fb.DeltaElimination(**PAC), (1, 100, 10**4, 10**6)),
+        ("PairwiseRacing", fb.PairwiseRacing(**PAC), (1, 100, 10**4)),
+        ("a user's UCB-E", rules.MyUCBE(budget=200, a=2), (1, 100, 1000, 10**5)),
+    ]:
+        for trials in sizes:
+            sides = (_calls(_simulated(algorithm, arms, workers), trials) for workers in (None, 1))
+            calls = min(max(10**4 // trials, 1), 20)
+            yield Comparison("default-workers", f"{name}, {trials:,}", *sides, calls, calls)
+
+
+def _listed():
+    means, algorithm = np.random.default_rng(0).random((10_000, 10)), fb.DeltaElimination(**PAC)
+    listed = _simulated(algorithm, partial(fb.instances.Listed, means))
+    redrawn = _simulated(algorithm, partial(fb.instances.Redrawn, "uniform", 10))
+
+    def loop(trials):
+        for row in means[: trials // 100]:
+            fb.simulate(algorithm, fb.Bernoulli(row), trials=100, rng=0, workers=1)
+
+    yield Comparison("listed", "`Redrawn`", listed, redrawn, 10**6, 10**6)
+    yield Comparison("listed", "A call for each instance", listed, loop, 10**6, 30_000)
+
+
 COMPARISONS = [
     *_draws(),
     *_trials(),
     *_sequential(),
     *_laziness(),
     *_workers(),
+    *_default_workers(),
+    *_listed(),
     *_racing(),
     *_thresholding(),
     *_other_arms(),

@@ -97,6 +97,10 @@ TABLES = {
     "anytime-savings": costs.anytime_savings,
     "laziness": partial(ratios, "laziness", "a trial of k-δE", "as it runs", "drawing every arm"),
     "workers": partial(ratios, "workers", "a trial", "two workers", "one worker"),
+    "default-workers": partial(
+        ratios, "default-workers", "a call's trials", "default", "one worker"
+    ),
+    "listed": partial(ratios, "listed", "a trial, against", "`Listed`", "the other"),
     "scaling": scaling,
     "startup": limits.startup,
     "memory": limits.memory,
