@@ -105,9 +105,8 @@ class Line(NamedTuple):
         gaps, slack = (means - line)[:, None], _slack(line, span)
         is_chosen = np.zeros((*selected.shape[:2], means.shape[1] - NO_ARM), dtype=bool)
         np.put_along_axis(is_chosen, selected, values=True, axis=2)  # The padding marks the spare.
-        is_chosen, gaps = np.broadcast_arrays(is_chosen[:, :, :NO_ARM], gaps)
-        worst_in = gaps.min(axis=2, where=is_chosen, initial=np.inf)
-        best_out = gaps.max(axis=2, where=~is_chosen, initial=-np.inf)
+        worst_in = np.where(is_chosen[:, :, :NO_ARM], gaps, np.inf).min(axis=2)
+        best_out = np.where(is_chosen[:, :, :NO_ARM], -np.inf, gaps).max(axis=2)
         is_right = (worst_in > slack) & (best_out <= np.maximum(self.epsilon - slack, slack))
         return np.maximum(np.maximum(-worst_in, best_out), 0.0), is_right
 

@@ -10,8 +10,8 @@ from scipy import stats
 
 import fastbandit as fb
 from benchmarks.items import classifiers, numpy_twin
+from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.on_items.bets import log_e_value
-from fastbandit.algorithms.racing.on_items.race import ItemRace
 from fastbandit.protocol.items import Seeds, Shuffle
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import EVERY, python, real_data, rows
@@ -80,7 +80,7 @@ import fastbandit as fb
 from fastbandit.algorithms.racing.on_items import blocks
 from tests.algorithms.test_on_items import hard_table
 right = blocks.ceiling_under
-blocks.ceiling_under = lambda margin, lead, *rest: right(margin, 3 * lead, *rest)
+blocks.ceiling_under = lambda margin, lead, *rest: right(margin, 5 * lead, *rest)
 algorithm = fb.PairwiseRacing(epsilon=0, delta=0.2)
 runs = fb.simulate(algorithm, fb.ItemTable(hard_table(300, 2, 1, 1)), trials=1000, rng=0, workers=1)
 print((~runs.correct).sum())
@@ -104,7 +104,7 @@ def errors_on_endless_items(bounds, trials):
 
 @pytest.mark.parametrize("bounds", [None, (-1, 1.1)])
 def test_errors_stay_within_delta_on_endless_items(bounds):
-    assert not exceeds(errors_on_endless_items(bounds, 1500), 1500, 0.05)
+    assert not exceeds(errors_on_endless_items(bounds, 4000), 4000, 0.05)
 
 
 @pytest.mark.slow
@@ -112,13 +112,9 @@ def test_errors_stay_within_delta_on_endless_items(bounds):
 @pytest.mark.parametrize("cut", [lambda level: level / 10, lambda level: level - math.log(10)])
 def test_that_test_notices_a_threshold_that_is_cut_tenfold(bounds, cut, monkeypatch):
     """Whether it is the threshold on the log-wealth or on the wealth."""
-    start = ItemRace.__init__
-
-    def start_with_less(race, batch, k, margin, level):
-        start(race, batch, k, margin, cut(level))
-
-    monkeypatch.setattr(ItemRace, "__init__", start_with_less)
-    assert exceeds(errors_on_endless_items(bounds, 1500), 1500, 0.05)
+    level_after = wealth.level_after
+    monkeypatch.setattr(wealth, "level_after", lambda *question: cut(level_after(*question)))
+    assert exceeds(errors_on_endless_items(bounds, 4000), 4000, 0.05)
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.02])

@@ -17,7 +17,7 @@ from fastbandit.protocol.rounds import Play, RoundRequest
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import Bounded, RewardModel, Unbounded
 
-_ENTRIES_A_BATCH = 1 << 16  # Each has two cache lines of log-wealths, or more.
+_ENTRIES_A_BATCH = 1 << 17  # Each may have two cache lines of log-wealths, or more.
 
 
 @dataclass(frozen=True, kw_only=True)

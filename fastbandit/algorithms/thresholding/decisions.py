@@ -8,8 +8,8 @@ import numpy as np
 
 from fastbandit.contract.procedures import Batch
 from fastbandit.contract.questions import Line
-from fastbandit.kernels.runtime.compiler import inline
-from fastbandit.kernels.runtime.types import Flags, Floats
+from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
@@ -37,6 +37,15 @@ def has_won(log_wealths: Floats) -> bool:
     for j in range(BETS):
         total += math.exp(log_wealths[j])
     return total >= 1
+
+
+@kernel
+def _find_open(offsets: Counts, arms: Ids, fates: Array, out: Flags) -> None:
+    for trial in range(offsets.size - 1):
+        own = fates[trial]
+        for entry in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            fate = own[np.uint32(arms[entry])]
+            out[entry] = (fate == UNDECIDED) | (fate == CONTROL)
 
 
 class Decisions(ABC):
@@ -85,10 +94,9 @@ class Decisions(ABC):
         self._forget(answer.stopped)
 
     def _forget(self, stopped: Flags) -> None:
-        live = self.live
-        rows = live.spread(np.arange(live.trials) * live.n)
-        fates = self._fates.ravel()[rows + live.column]
-        live = live.keep((fates == UNDECIDED) | (fates == CONTROL))
+        live, is_open = self.live, np.empty(self.live.entries, dtype=bool)
+        _find_open(live.offsets, live.column, self._fates, is_open)
+        live = live.keep(is_open)
         self.live = live.where(~stopped & (live.sizes > (self._control != NO_CONTROL)))
 
     def _scores(self, wanted: Flags) -> Scores:

@@ -9,7 +9,7 @@ from fastbandit.algorithms.thresholding import decisions
 from fastbandit.algorithms.thresholding.decisions import BETS, NO_CONTROL, Decisions, has_won
 from fastbandit.contract.procedures import Batch
 from fastbandit.contract.questions import Line
-from fastbandit.kernels.runtime.compiler import kernel, stage
+from fastbandit.kernels.runtime.compiler import inline, kernel, stage
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
 from fastbandit.kernels.statistics.gap_bets import MOST_STAKE, log_factor
@@ -39,7 +39,7 @@ class _State(NamedTuple):
     fates: Array
     totals: Totals
     log_wealths: Floats
-    """(trials, n, 2 BETS) against a gap of 0 or less, and then against one of epsilon or more."""
+    """With a control: (trials, n, 2 BETS), against a gap of 0 and then against one of epsilon."""
     first_levels: Floats
     """The control's level that sets the stakes. Until it is known it is NaN, and nothing is bet."""
     levels: Floats
@@ -90,8 +90,52 @@ def _payoffs(
                 out[at] -= stake * share * pulls * gap
 
 
+@inline
+def _fate(log_wealths: Floats) -> int:
+    if has_won(log_wealths[:BETS]):
+        return decisions.CHOSEN
+    return decisions.REJECTED if has_won(log_wealths[BETS:]) else decisions.UNDECIDED
+
+
 @kernel
-def _bet_on_round(
+def _bet_against_number(
+    offsets: Counts, arms: Ids, told: Totals, setting: _Setting, start: Floats, state: _State
+) -> None:
+    """The stakes never change, so an arm's totals decide it, and its fate rises with its sum.
+
+    So among arms with the same pulls, a sum between two of one fate has that fate too.
+    """
+    payoffs, wealths = block_of(np.float64), block_of(np.float64)[: 2 * BETS]
+    lowest, highest, pulls, variance = block_of(np.float64), block_of(np.float64), -1.0, -1.0
+    for trial in range(state.levels.size):
+        fates, all_pulls, sums = state.fates[trial], state.totals[0][trial], state.totals[1][trial]
+        for entry in range(np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])):
+            arm = np.uint32(arms[entry])
+            all_pulls[arm] += told.pulls[entry]
+            total = sums[arm] = sums[arm] + told.sums[entry]
+            if fates[arm] != decisions.UNDECIDED or told.pulls[entry] == 0:
+                continue
+            own = setting.variances[arm] if setting.variances.size else 0.0
+            if all_pulls[arm] != pulls or own != variance:
+                pulls, variance = all_pulls[arm], own
+                _payoffs(setting, _Round(0.0, 0.0, 0.0, 0.0), pulls, variance, payoffs)
+                for fate in range(decisions.CONTROL):
+                    lowest[fate], highest[fate] = math.inf, -math.inf
+            is_chosen = total >= lowest[decisions.CHOSEN]
+            is_rejected = total <= highest[decisions.REJECTED]
+            is_open = (total >= lowest[decisions.UNDECIDED]) & (
+                total <= highest[decisions.UNDECIDED]
+            )
+            fates[arm] = is_chosen * decisions.CHOSEN + is_rejected * decisions.REJECTED
+            if not (is_chosen | is_rejected | is_open):
+                for j in range(2 * BETS):
+                    wealths[j] = start[j] + payoffs[j] + payoffs[2 * BETS + j] * total
+                fate = fates[arm] = _fate(wealths)
+                lowest[fate], highest[fate] = min(lowest[fate], total), max(highest[fate], total)
+
+
+@kernel
+def _bet_against_control(
     offsets: Counts, arms: Ids, told: Totals, setting: _Setting, state: _State
 ) -> None:
     payoffs = block_of(np.float64)
@@ -105,16 +149,14 @@ def _bet_on_round(
                 control = _Round(
                     told.pulls[entry], told.sums[entry], control.first_level, control.level
                 )
-        if setting.control != NO_CONTROL:
-            if control.pulls == 0:
-                continue
-            if math.isnan(control.first_level):
-                level = (control.total + 0.5) / (control.pulls + 1.0)
-                state.first_levels[trial] = state.levels[trial] = level
-                continue
-            level = (control.total + _LEVEL_PULLS * control.level) / (control.pulls + _LEVEL_PULLS)
-            state.levels[trial] = level
-        pulls = variance = -1.0
+        if control.pulls == 0:
+            continue
+        if math.isnan(control.first_level):
+            level = (control.total + 0.5) / (control.pulls + 1.0)
+            state.first_levels[trial] = state.levels[trial] = level
+            continue
+        level = (control.total + _LEVEL_PULLS * control.level) / (control.pulls + _LEVEL_PULLS)
+        state.levels[trial], pulls, variance = level, -1.0, -1.0
         for entry in entries:
             arm = np.uint32(arms[entry])
             if fates[arm] != decisions.UNDECIDED or told.pulls[entry] == 0:
@@ -126,10 +168,7 @@ def _bet_on_round(
             wealths, total = state.log_wealths[trial, arm], told.sums[entry]
             for j in range(2 * BETS):
                 wealths[j] += payoffs[j] + payoffs[2 * BETS + j] * total
-            if has_won(wealths[:BETS]):
-                fates[arm] = decisions.CHOSEN
-            elif has_won(wealths[BETS:]):
-                fates[arm] = decisions.REJECTED
+            fates[arm] = _fate(wealths)
 
 
 class PullTests(Decisions):
@@ -145,8 +184,8 @@ class PullTests(Decisions):
             level = float((total - self._worst * pulls + 0.5) / (pulls + 1)) if pulls else level
         variances = np.empty(0) if self._bounded else batch.rewards.standard_variances(n)
         self._setting = _Setting(self._epsilon, self._control, self._number, self._edges, variances)
-        log_wealths = np.empty((trials, n, 2 * BETS))
-        log_wealths[:] = np.tile(self._start, 2)
+        self._starts = np.tile(self._start, 2)
+        log_wealths = np.tile(self._starts, (trials, 0 if line.control is None else n, 1))
         self._state = _State(self._fates, self._totals, log_wealths, *np.full((2, trials), level))
         self._asked = np.zeros(trials)
         """Of each undecided arm, in all rounds so far."""
@@ -197,7 +236,12 @@ class PullTests(Decisions):
 
     def _bet(self, answer: Answer) -> None:
         arms, pulls = answer.sweep.arms, answer.sweep.column
-        sums = answer.standardised().sums.values - self._worst * pulls
+        sums = answer.standardised().sums.values
+        sums = sums - self._worst * pulls if self._worst else sums
         if answer.withdrawn is not None:
             pulls, sums = pulls * ~answer.withdrawn, np.where(answer.withdrawn, 0.0, sums)
-        _bet_on_round(arms.offsets, arms.column, Totals(pulls, sums), self._setting, self._state)
+        told = arms.offsets, arms.column, Totals(pulls, sums), self._setting
+        if self._control == NO_CONTROL:
+            _bet_against_number(*told, self._starts, self._state)
+        else:
+            _bet_against_control(*told, self._state)

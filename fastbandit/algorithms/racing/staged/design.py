@@ -116,7 +116,8 @@ class Design:
             tuning=planning.TUNING, earlier=earlier,
             rounds_left=float((self.rounds or math.inf) - played),
             is_open=planning.is_open(self.rounds), scheduled=float(self._scheduled(played)),
-            least_cap=0.0 if played else self._blind_pulls, largest_closing=self._largest_closing,
+            least_cap=0.0 if played else float(self._blind_pulls),
+            largest_closing=float(self._largest_closing),
             of_named=self.tests(played, 0).of_named,
             of_closing=self._thresholds(self.unspent(played), circle=False),
         )  # fmt: skip

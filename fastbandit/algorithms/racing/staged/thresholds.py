@@ -123,5 +123,6 @@ def look_up(thresholds: Thresholds, places: int, others: int) -> float:
     rung = (bits_of_float(rivals) >> _LADDER_SHIFT) - _FIRST_RUNG
     if math.isnan(row[rung]):
         share, normal_scores, circle, _ = thresholds
-        row[rung] = solve_threshold(rivals, share / k, normal_scores, circle, ROUGHLY)
+        halvings = int(np.int64(ROUGHLY))  # A constant would compile the kernel a second time.
+        row[rung] = solve_threshold(rivals, share / k, normal_scores, circle, halvings)
     return float(row[rung])
