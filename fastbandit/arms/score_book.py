@@ -92,12 +92,15 @@ class ScoreBook:
 
     def look_up(self, arms: Any, places: Any) -> Floats:
         """The reward of each pair, or NaN. The arguments broadcast."""
-        wanted = _keys(arms, places)
-        found = np.full(wanted.shape, np.nan)
+        asked = _keys(arms, places)
+        order = asked.argsort(axis=None)  # A search in order stays in the processor's cache.
+        wanted, found = asked.take(order), np.full(asked.size, np.nan)
         for keys, rewards in self._runs:
             at = np.searchsorted(keys[:-1], wanted)
             np.copyto(found, rewards[at], where=keys[at] == wanted)
-        return found
+        as_asked = np.empty(asked.shape)
+        as_asked.put(order, found)
+        return as_asked
 
     def all(self) -> Scored:
         """Every score."""

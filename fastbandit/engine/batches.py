@@ -97,6 +97,8 @@ def play_all(
         raise
     if driver.cancelled.is_set():
         raise errors[0] if errors else CancelledError
+    if threads:
+        progress(done, total)
 
 
 def play_graded(

@@ -108,8 +108,12 @@ class NumberColumn(Column):
 
     @cached_property
     def _coded(self) -> tuple[list[str], Ids]:  # type: ignore[override]
-        column = ColumnBuilder(map(as_text, self.values.tolist())).built()
-        return column.texts, column.codes
+        if self.values.dtype.kind == "f":  # Equal floats may differ as text, as 0.0 and -0.0 do.
+            column = ColumnBuilder(map(as_text, self.values.tolist())).built()
+            return column.texts, column.codes
+        distinct, firsts, codes = np.unique(self.values, return_index=True, return_inverse=True)
+        order = firsts.argsort()
+        return list(map(str, distinct[order].tolist())), order.argsort().astype(np.int32)[codes]
 
     @property
     def is_used(self) -> bool:

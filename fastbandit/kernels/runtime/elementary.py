@@ -120,6 +120,13 @@ def log_of_ratio(a: float, b: float) -> float:
     return fma(doublings, _LN2, 2.0 * _short_atanh((a - near_a) / (a + near_a)))
 
 
+@inline
+def log1p(u: float) -> float:
+    """ln(1 + u), accurate for tiny u too."""
+    rounded = 1.0 + u
+    return log_of_ratio(rounded, 1.0) + (u - (rounded - 1.0))
+
+
 @scalar
 def any_log(x: float) -> float:
     """Ln x for every x, as C gives it. A subnormal x is scaled up first."""

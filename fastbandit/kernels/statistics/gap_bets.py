@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel, reduction, stage
-from fastbandit.kernels.runtime.elementary import exp, log
+from fastbandit.kernels.runtime.elementary import exp, log, log1p
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Counts, Floats
 
@@ -46,15 +46,9 @@ class Gaps(NamedTuple):
 
 
 @inline
-def _log1p(x: float) -> float:
-    whole = 1.0 + x
-    return log(whole) * x / (whole - 1.0) if whole != 1 else x
-
-
-@inline
 def log_factor(stake: float, level: float, pulls: float, total: float) -> float:
     """The log of the product of 1 + stake (X - level), if a sum counts as ones and zeros."""
-    return total * _log1p(stake * (1.0 - level)) + (pulls - total) * _log1p(-stake * level)
+    return total * log1p(stake * (1.0 - level)) + (pulls - total) * log1p(-stake * level)
 
 
 @stage

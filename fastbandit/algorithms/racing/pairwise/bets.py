@@ -11,7 +11,7 @@ import numpy as np
 from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, PairwiseTuning
 from fastbandit.algorithms.racing.wealth import Wealth
 from fastbandit.kernels.runtime.compiler import inline, kernel, scalar, stage
-from fastbandit.kernels.runtime.elementary import exp, log, log_of_ratio
+from fastbandit.kernels.runtime.elementary import exp, log, log1p
 from fastbandit.kernels.runtime.intrinsics import interleave
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.statistics.divergences import better_guess
@@ -80,12 +80,6 @@ class Pulled(NamedTuple):
 
 
 @inline
-def _log1p(u: float) -> float:
-    rounded = 1.0 + u
-    return log_of_ratio(rounded, 1.0) + (u - (rounded - 1.0))
-
-
-@inline
 def _edge(leader: Side, arm: Side, margin: float, kelly_fraction: float) -> float:
     """The gap to stake on. A bet matters only if the arm is behind, so it stays above 0."""
     gap = kelly_fraction * (leader.forecast - arm.forecast) + margin
@@ -113,8 +107,8 @@ def _bounded_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> 
     size = edge / (x * (1.0 - x) * (1.0 - weight) + y * (1.0 - y) * weight)
     size = min(size, _MOST_AT_RISK / max(x * (1.0 - weight), (1.0 - y) * weight))
     a, b = size * (1.0 - weight), size * weight
-    of_leader = leader.sum * _log1p(a * (1.0 - x)) + (leader.pulls - leader.sum) * _log1p(-a * x)
-    return of_leader + arm.sum * _log1p(-b * (1.0 - y)) + (arm.pulls - arm.sum) * _log1p(b * y)
+    of_leader = leader.sum * log1p(a * (1.0 - x)) + (leader.pulls - leader.sum) * log1p(-a * x)
+    return of_leader + arm.sum * log1p(-b * (1.0 - y)) + (arm.pulls - arm.sum) * log1p(b * y)
 
 
 @inline
