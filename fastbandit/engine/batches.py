@@ -17,7 +17,7 @@ from fastbandit.engine.drivers import Driver
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Floats
 
-_SECONDS_ALONE = 0.005
+_SECONDS_ALONE = 0.02
 _SECONDS_BETWEEN_REPORTS = 0.1
 _MOST_WORKERS = 4096
 
