@@ -9,8 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-os.environ["NUMBA_DISABLE_JIT"] = "1"
-
 import pandas as pd
 
 import fastbandit as fb
@@ -46,4 +44,7 @@ def main():
 
 
 if __name__ == "__main__":
+    if os.environ.get("NUMBA_DISABLE_JIT") != "1":  # So that kernels count. It is read on import.
+        os.environ["NUMBA_DISABLE_JIT"] = "1"
+        os.execv(sys.executable, sys.orig_argv)
     main()
