@@ -83,9 +83,11 @@ def play_all(
 
     errors: list[BaseException] = []
     threads: list[threading.Thread] = []
+    if workers == 1 or total <= driver.batch_size or not driver.gains_from_threads:
+        work(is_helper=False)
+        return
     try:
-        if workers > 1 and total > driver.batch_size and driver.gains_from_threads:
-            start_helper(workers - 1)
+        start_helper(workers - 1)
         with suppress(CancelledError):
             work(is_helper=False)
         while alive := [thread for thread in threads if thread.is_alive()]:
@@ -97,8 +99,7 @@ def play_all(
         raise
     if driver.cancelled.is_set():
         raise errors[0] if errors else CancelledError
-    if threads:
-        progress(done, total)
+    progress(done, total)
 
 
 def play_graded(
