@@ -397,8 +397,8 @@ def _listed():
     redrawn = _simulated(algorithm, partial(fb.instances.Redrawn, "uniform", 10))
 
     def loop(trials):
-        for row in means[: trials // 100]:
-            fb.simulate(algorithm, fb.Bernoulli(row), trials=100, rng=0, workers=1)
+        instances = map(fb.Bernoulli, means[: trials // 100])
+        return [fb.simulate(algorithm, arms, trials=100, rng=0, workers=1) for arms in instances]
 
     yield Comparison("listed", "`Redrawn`", listed, redrawn, 10**6, 10**6)
     yield Comparison("listed", "A call for each instance", listed, loop, 10**6, 30_000)
