@@ -14,6 +14,7 @@ from fastbandit import checks
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.kernels.sampling.blocks import Draws
 from fastbandit.kernels.sampling.single_pulls import Law
+from fastbandit.protocol.interrupts import HeldInterrupt
 from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
 from fastbandit.statistics.gaps import ItemScores, Observed
 from fastbandit.statistics.rewards import UNIT_INTERVAL, RewardModel
@@ -49,7 +50,7 @@ class Resources:
             for item in items:
                 work(item)
         else:
-            with ThreadPoolExecutor(min(self.threads, len(items))) as pool:
+            with HeldInterrupt(), ThreadPoolExecutor(min(self.threads, len(items))) as pool:
                 list(pool.map(work, items))
 
     def drawn(self, sweep: Sweep, streams: Words, draw: Callable[..., None], *law: Any) -> Floats:

@@ -19,6 +19,7 @@ from fastbandit import checks
 from fastbandit.arms.item_order import in_order_of_items
 from fastbandit.arms.score_book import Scored
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.protocol.interrupts import HeldInterrupt
 from fastbandit.statistics.rewards import LARGEST_REWARD, RewardModel
 
 Score: TypeAlias = Callable[[Any, Any], Any]
@@ -143,18 +144,21 @@ class _Round:
         self._finished_arms: Container[int] = ()
         self._at_once, self._has_seen_one_run = 1, False
         self._error: BaseException | None = None
+        self._interrupt = HeldInterrupt()
 
     def play(self) -> None:
-        try:
-            while self._under_way or (self._calls and self._error is None):
-                self._begin_calls()
-                self._keep_what_returns()
-        except BaseException as error:  # A second Ctrl-C leaves at once.
-            self._error = error
-            self._stop()
-            while self._under_way:
-                self._keep_what_returns()
-            raise
+        with self._interrupt:
+            try:
+                while self._under_way or (self._calls and self._error is None):
+                    self._interrupt.raise_if_pressed()
+                    self._begin_calls()
+                    self._keep_what_returns()
+            except BaseException as error:  # A second Ctrl-C leaves at once.
+                self._error = error
+                self._stop()
+                while self._under_way and self._interrupt.presses < 2:
+                    self._keep_what_returns()
+                raise
         if self._error is not None:
             raise self._error
 
@@ -174,7 +178,9 @@ class _Round:
             arguments = self._caller.name_of(call.arm), self._caller.items_at(call.places)
             if self._executor is None:
                 future: Future[Any] = Future()
-                future.set_result(score(*arguments))
+                with self._interrupt.let_through():
+                    said = score(*arguments)
+                future.set_result(said)
             elif not isinstance(future := self._executor.submit(score, *arguments), Future):
                 raise TypeError(
                     "executor.submit must return a concurrent.futures.Future, got "
@@ -183,8 +189,7 @@ class _Round:
             self._under_way[future] = call
 
     def _keep_what_returns(self) -> None:
-        patience = _SECONDS_BETWEEN_LOOKS if self._calls else None
-        returned, others = wait(self._under_way, patience, FIRST_COMPLETED)
+        returned, others = wait(self._under_way, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
         if running := sum(future.running() for future in others):
             known = self._at_once * self._has_seen_one_run
             self._at_once, self._has_seen_one_run = max(known, running + 1 + running // 8), True

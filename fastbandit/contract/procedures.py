@@ -14,6 +14,7 @@ from fastbandit.contract.questions import BestK, Question
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.single_pulls import Law
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.helpers import Helpers
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play, Query
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
@@ -172,8 +173,7 @@ class LoopJob(NamedTuple):
     limits: Limits
     history: bool
     allocation: bool
-    raise_if_cancelled: Callable[[], None]
-    """To be called every few moments."""
+    helpers: Helpers
 
     @property
     def k(self) -> int:

@@ -1,13 +1,10 @@
-"""Plays many trials, batch by batch on threads, and grades their answers.
-
-The threads live for one call. That, and having no parallel kernels, keeps `fork` safe.
-"""
+"""Plays many trials, batch by batch on threads, and grades their answers."""
 
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +13,9 @@ from fastbandit.contract.procedures import LoopProcedure
 from fastbandit.engine.drivers import Driver
 from fastbandit.engine.results import Trials
 from fastbandit.kernels.runtime.types import Floats
+from fastbandit.protocol.helpers import Helpers
 
-_SECONDS_ALONE = 0.02
-_SECONDS_BETWEEN_REPORTS = 0.1
+_LEAST_SECONDS_A_SHARE = 0.005  # Less work than this is not worth a thread.
 _MOST_WORKERS = 4096
 
 
@@ -31,81 +28,63 @@ def worker_count(workers: int | None) -> int:
     return os.cpu_count() or 1
 
 
-def play_all(
-    driver: Driver,
-    total: int,
-    workers: int,
-    play: Callable[[slice], None],
-    progress: Callable[[int, int], object],
-) -> None:
-    """Call `play` on slices that cover `total` rows, and `progress` from this thread.
+class _Batches(Helpers):
+    """Hands out `total` rows in batches, of the size that the driver asks for."""
 
-    This thread begins alone. Others join only a job of several batches that is not soon over.
-    """
-    lock, started, done, sharing = threading.Lock(), 0, 0, 1
-    is_handed_out = threading.Event()
+    def __init__(
+        self, driver: Driver, total: int, workers: int, cancelled: threading.Event | None,
+        play: Callable[[slice, Helpers], None], progress: Callable[[int, int], object],
+    ) -> None:  # fmt: skip
+        super().__init__(workers if driver.gains_from_threads else 1, cancelled)
+        self._driver, self._total, self._play, self._progress = driver, total, play, progress
+        self._handed_out = self._done = self._reported = 0
+        self._counting, self._caller = threading.Lock(), threading.get_ident()
+        self._threads: list[threading.Thread] = []
 
-    def work(is_helper: bool) -> None:
-        """Play batches, of the size that the driver asks for, until none is left."""
-        nonlocal started, done
-        while not driver.cancelled.is_set():
-            with lock:
-                size = min(driver.batch_size, -(-total // sharing), total - started)
-                start, started = started, started + size
-            if start + size == total:
-                is_handed_out.set()
-            if size == 0:
-                return
-            play(slice(start, start + size))
-            with lock:
-                done += size
-            if not is_helper:
-                progress(done, total)
-
-    def help_out(helpers: int) -> None:
-        """Each helper starts the next, so a short job pays for only one."""
-        nonlocal sharing
-        if is_handed_out.wait(_SECONDS_ALONE if sharing == 1 else 0):
-            return
+    def play_all(self) -> None:
+        """Play every row. Only this thread reports progress."""
         try:
-            sharing = workers
-            if helpers > 1:
-                start_helper(helpers - 1)
-            work(is_helper=True)
-        except BaseException as error:  # noqa: BLE001 - the calling thread raises it
-            errors.append(error)
-            driver.cancelled.set()
+            self._play_from(self._next_rows())
+            self.wait_for(self._threads)
+        except BaseException as error:
+            self.error = self.error or error
+            if not isinstance(error, CancelledError):
+                raise
+        if self.error is not None:
+            raise self.error
 
-    def start_helper(helpers: int) -> None:
-        thread = threading.Thread(target=help_out, args=[helpers])
-        thread.start()
-        threads.append(thread)
+    def check_in(self) -> None:
+        """Also report progress, and give spare threads a batch each."""
+        super().check_in()
+        if self._done > self._reported and threading.get_ident() == self._caller:
+            self._reported = self._done
+            self._progress(self._reported, self._total)
+        while self.spare and (rows := self._next_rows()):
+            self._threads.append(self.start(partial(self._play_from, rows)))
 
-    errors: list[BaseException] = []
-    threads: list[threading.Thread] = []
-    if workers == 1 or total <= driver.batch_size or not driver.gains_from_threads:
-        work(is_helper=False)
-        return
-    try:
-        start_helper(workers - 1)
-        with suppress(CancelledError):
-            work(is_helper=False)
-        while alive := [thread for thread in threads if thread.is_alive()]:
-            alive[0].join(_SECONDS_BETWEEN_REPORTS)
-            progress(done, total)
-    except BaseException:
-        driver.cancelled.set()  # The threads stop at their next round, or once they have compiled.
-        is_handed_out.set()
-        raise
-    if driver.cancelled.is_set():
-        raise errors[0] if errors else CancelledError
-    progress(done, total)
+    def _next_rows(self) -> slice | None:
+        """At most an even share of what is left, unless that would be over in a moment."""
+        with self._counting:
+            start, left = self._handed_out, self._total - self._handed_out
+            least = int(self._done * _LEAST_SECONDS_A_SHARE / max(self.seconds, 1e-9))
+            share = max(-(-left // (self.spare + 1)), least)
+            self._handed_out += min(share, self._driver.batch_size, left)
+            return slice(start, self._handed_out) if left else None
+
+    def _play_from(self, rows: slice | None) -> None:
+        while rows:
+            self.check_in()
+            self._play(rows, self)
+            with self._counting:
+                self._done += rows.stop - rows.start
+            rows = self._next_rows()
 
 
 def play_graded(
-    driver: Driver, numbers: range, workers: int, report: Callable[[int, int], object]
-) -> Trials:
-    """Play the trials with these numbers on `workers` threads."""
+    driver: Driver, numbers: range, workers: int, report: Callable[[int, int], object],
+    cancelled: threading.Event | None = None,
+) -> Trials:  # fmt: skip
+    """Play the trials with these numbers on at most `workers` threads."""
     (procedure, arms, rewards), options, total = driver.inputs, driver.options, len(numbers)
     goal, checkpoints = procedure.goal, options.limits.checkpoints
     slots = procedure.memory_slots if isinstance(procedure, LoopProcedure) else 0
@@ -128,9 +107,9 @@ def play_graded(
     )
     last: tuple[Floats, Floats, Floats] | None = None  # True means, turned, and their targets.
 
-    def play(rows: slice) -> None:
+    def play(rows: slice, helpers: Helpers) -> None:
         nonlocal last
-        outcomes, source = driver.play(numbers[rows])
+        outcomes, source = driver.play(numbers[rows], helpers)
         means = source.means
         assert means is not None
         known = last
@@ -149,5 +128,5 @@ def play_graded(
             if (whole := getattr(trials, name, None)) is not None:
                 whole[rows] = part
 
-    play_all(driver, total, workers, play, report)
+    _Batches(driver, total, workers, cancelled, play, report).play_all()
     return trials

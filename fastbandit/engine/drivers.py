@@ -1,10 +1,8 @@
 """The two drivers, which play batches of an algorithm's trials from any number of threads."""
 
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from concurrent.futures import CancelledError
 from functools import cache
 from typing import NamedTuple
 
@@ -21,6 +19,7 @@ from fastbandit.contract.procedures import (
     RoundProcedure,
 )
 from fastbandit.engine.runner import RoundRunner
+from fastbandit.protocol.helpers import Helpers
 from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
@@ -87,7 +86,6 @@ class Driver(ABC):
         self.inputs, self.options = inputs, options
         self._plans: dict[Hashable, object] = {}
         self._every_arm = np.arange(inputs.arms.n, dtype=np.int32)
-        self.cancelled = threading.Event()
         self._has_own_scale = inputs.arms.redraws_sds and inputs.procedure.goal.needs_scale
         self.batch_size = self._fitting(inputs.arms.n)
         """How many trials the next batch should have. No result depends on it."""
@@ -100,7 +98,7 @@ class Driver(ABC):
     def check_first_round(self) -> None:  # noqa: B027 - a loop's first round is always small
         """Refuse a first round that is past the limits, without drawing it."""
 
-    def play(self, trials: range) -> tuple[Outcomes, Source]:
+    def play(self, trials: range, helpers: Helpers) -> tuple[Outcomes, Source]:
         """Play these trials to their end. Return how they went, and the source of their rewards."""
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
@@ -111,10 +109,10 @@ class Driver(ABC):
         if self._has_own_scale:
             rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
         batch = Batch(everyone, rewards, streams, is_real=not self.inputs.arms.simulated)
-        return self._play(batch, source), source
+        return self._play(batch, source, helpers), source
 
     @abstractmethod
-    def _play(self, batch: Batch, source: Source) -> Outcomes: ...
+    def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
         procedure, arms, _ = self.inputs
@@ -123,10 +121,6 @@ class Driver(ABC):
         answers = procedure.goal.most_chosen * (len(self.options.limits.checkpoints) + 1)
         entries = max(entries_a_trial, answers, arms.extra_entries)
         return max(1, min(_ENTRIES_A_BATCH // entries, procedure.most_trials, _MOST_TRIALS))
-
-    def _raise_if_cancelled(self) -> None:
-        if self.cancelled.is_set():
-            raise CancelledError
 
 
 class RoundDriver(Driver):
@@ -143,12 +137,12 @@ class RoundDriver(Driver):
             _, arms, rewards = self.inputs
             RoundRunner(self._procedure, single_batch(arms.n, rewards, seed=0), Limits())
 
-    def _play(self, batch: Batch, source: Source) -> Outcomes:
+    def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes:
         options, widest = self.options, 0
         history = options.history is not False
         runner = RoundRunner(self._procedure, batch, options.limits, history, options.allocation)
         while runner.request is not None:
-            self._raise_if_cancelled()
+            helpers.check_in()
             answers = source.answer(runner.request)
             runner.answer(answers)
             widest = max(widest, sum(answer.held for answer in answers))
@@ -172,13 +166,13 @@ class LoopDriver(Driver):
         fitting = min(_LANES_WORTH_FILLING, _ENTRIES_IN_LANES // inputs.arms.n)
         self.batch_size = self.trials_at_once = max(min(self._most, fitting), 1)
 
-    def _play(self, batch: Batch, source: Source) -> Outcomes:
+    def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes:
         options, started = self.options, time.perf_counter()
         history = not self._procedure.pull_by_pull if options.history is None else options.history
         outcomes = self._procedure.play(LoopJob(
             batch=batch, goal=self._procedure.goal, law=source.law(), limits=options.limits,
             redraws_sds=self.inputs.arms.redraws_sds, history=history,
-            allocation=options.allocation, raise_if_cancelled=self._raise_if_cancelled,
+            allocation=options.allocation, helpers=helpers,
         ))  # fmt: skip
         seconds = max(time.perf_counter() - started, _SECONDS_A_LOOP_BATCH / _GROWTH)
         timely = int(batch.everyone.trials * _SECONDS_A_LOOP_BATCH / seconds)

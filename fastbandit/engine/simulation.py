@@ -13,6 +13,7 @@ from fastbandit.engine.batches import play_graded, worker_count
 from fastbandit.engine.drivers import CheckedInputs, Options, checked_inputs, driver_for
 from fastbandit.engine.evidence import USUAL_DELTA, GapFinder, RunEvidence, chance_or_none
 from fastbandit.engine.results import Result, Trials
+from fastbandit.protocol.helpers import Helpers
 from fastbandit.protocol.limits import STATUSES, Limits, Status
 from fastbandit.protocol.sets import NO_ARM
 from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
@@ -51,7 +52,7 @@ def run(
     limits, threads = Limits.checked(max_pulls, max_rounds), worker_count(workers)
     seed = checks.seed(rng)
     options = Options(seed, limits, threads, None, allocation=inputs.rewards.items is not None)
-    outcome, source = driver_for(inputs, options).play(range(1))
+    outcome, source = driver_for(inputs, options).play(range(1), Helpers())
     return _only_result(algorithm, inputs, outcome, source, seed)
 
 
@@ -122,7 +123,7 @@ def simulate(
         arms: `Bernoulli`, `Categorical`, `Gaussian`, any of `instances`, or `ItemTable`.
         trials: How many trials, or a range of their numbers.
         rng: A seed, a Generator, or anything else that `numpy.random.default_rng` takes.
-        workers: Threads. By default, the cores that this process may use.
+        workers: The most threads. By default, the cores that this process may use.
         max_pulls: Stop a trial before any round that would pass this.
         max_rounds: The same for rounds.
         checkpoints: Rising numbers of pulls. `regret_at` and `correct_at` then grade each trial as

@@ -8,7 +8,8 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.certificates import AS_ASKED, PULL_BY_PULL
 from fastbandit.contract.procedures import Goal, LoopProcedure, Procedure, RoundProcedure
 from fastbandit.contract.questions import has_a_line
-from fastbandit.rules.playing import play_on_law, play_on_source
+from fastbandit.rules.on_law import play_on_law
+from fastbandit.rules.on_source import play_on_source
 from fastbandit.rules.program import Program
 from fastbandit.rules.state import RuleState
 

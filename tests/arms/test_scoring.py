@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import itertools
 import os
 import random
 import signal
@@ -20,6 +22,8 @@ from hypothesis import strategies as st
 
 import fastbandit as fb
 from fastbandit.arms.score_book import ScoreBook, Scored
+from fastbandit.arms.scoring import Call, Caller, Scorer
+from fastbandit.statistics.rewards import UNIT_INTERVAL
 from tests.algorithms.test_racing import is_within
 
 NAMES, RACE = list("abcde"), fb.PairwiseRacing(epsilon=0.005, delta=0.05)
@@ -221,8 +225,51 @@ def test_ctrl_c_keeps_the_calls_under_way():
     assert experiment.progress().pulls == len(paying.paid) >= 150
 
 
+@pytest.mark.parametrize("workers", [0, 3])
+def test_ctrl_c_at_any_line_ends_a_round_and_keeps_its_scores(workers):
+    """Raised inside `concurrent.futures.wait`, it would leave a lock taken, and never end."""
+
+    def is_pressed_at(line):
+        paying, kept, lines = Paying(), set(), itertools.count()
+
+        def press(_frame, _event, _argument):
+            if next(lines) == line:
+                signal.raise_signal(signal.SIGINT)
+            return press
+
+        def keep(scored):
+            kept.update(zip(scored.arms.tolist(), scored.places.tolist(), strict=True))
+            return ()
+
+        with ThreadPoolExecutor(workers or 1) as pool:
+            scorer = Scorer(paying, UNIT_INTERVAL, pool if workers else None, None, 0, None)
+            calls = [Call(arm, np.arange(1)) for arm in range(3)]
+            caller, tracer = Caller(NAMES.__getitem__, list, keep), sys.gettrace()
+            try:
+                sys.settrace(press)
+                scorer.score_all(calls, caller)
+                sys.settrace(tracer)
+            except KeyboardInterrupt:
+                return True
+            finally:
+                sys.settrace(tracer)
+                pool.shutdown()
+                assert len(paying.paid) - len(kept) <= (0 if workers else 1)
+                assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert next(lines) <= line
+        return False
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # Python ignores whatever is raised while it frees other tests' objects.
+    try:
+        assert next(line for line in itertools.count(0, 3) if not is_pressed_at(line)) > 300
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGINT, previous)
+
+
 RUNNER = """
-import os, random, signal, sys, time
+import gc, os, random, signal, sys, time
 from concurrent.futures import ThreadPoolExecutor
 import fastbandit as fb
 race = fb.PairwiseRacing(epsilon=0, delta=0.05)
@@ -234,6 +281,7 @@ def score(arm, items):
 for line in sys.stdin:
     if not (child := os.fork()):
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        gc.disable()
         log = os.open("paid", os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC)
         executor = ThreadPoolExecutor(int(line)) if int(line) else None
         try:

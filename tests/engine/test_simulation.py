@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,10 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.arms.bernoulli import BernoulliSource
 from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import error_interval
+from fastbandit.protocol.helpers import Helpers
 from tests.helpers import PAC, facts, python, rows
 
 ALGORITHM, ARMS = fb.DeltaElimination(k=2, **PAC), fb.instances.normal(300, rng=0)
@@ -82,6 +85,25 @@ def test_progress_rises_to_the_total(workers):
         ALGORITHM, ARMS, trials=20_000, rng=0, workers=workers, progress=lambda *c: calls.append(c)
     )
     assert (calls, calls[-1]) == (sorted(calls), (20_000, 20_000))
+
+
+def test_a_short_job_starts_no_thread(monkeypatch):
+    monkeypatch.setattr(Helpers, "seconds", 0.01)
+    monkeypatch.setattr(Helpers, "start", pytest.fail)
+    assert fb.simulate(ALGORITHM, ARMS, trials=20_000, rng=0, workers=8).pulls.all()
+
+
+def test_an_error_on_a_helper_reaches_the_caller(monkeypatch):
+    def draw(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError("on a helper")
+        return real(*arguments)
+
+    real = BernoulliSource.draw
+    monkeypatch.setattr(Helpers, "seconds", 1.0)
+    monkeypatch.setattr(BernoulliSource, "draw", draw)
+    with pytest.raises(OSError, match="on a helper"):
+        fb.simulate(ALGORITHM, ARMS, trials=20_000, rng=0, workers=3)
 
 
 def test_memory_grows_with_trials_only_by_the_results():

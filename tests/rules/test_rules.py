@@ -1,5 +1,6 @@
 """Users' rules: compiled, uncompiled, on real arms, and however the work is split."""
 
+import itertools
 import math
 import os
 import tracemalloc
@@ -11,7 +12,9 @@ import pytest
 
 import fastbandit as fb
 from benchmarks.suite.rules import MyElimination, MyTopTwo, MyUCBE
-from fastbandit.rules import playing
+from fastbandit.engine.drivers import Options, checked_inputs, driver_for
+from fastbandit.protocol import helpers
+from fastbandit.rules import on_law
 from fastbandit.rules.compiler import translation
 from tests.helpers import facts, python, rows, world
 from tests.laws import ALPHA, binomial_fit, evenness, normal_fit, same_law
@@ -53,9 +56,27 @@ def test_a_trial_does_not_depend_on_lanes_batches_or_workers(rule, kind, monkeyp
     assert (
         rows(fb.simulate(rule, ARMS[kind], trials=range(600, 9, -7), **options)) == whole[600:9:-7]
     )
-    monkeypatch.setattr(playing, "_MOST_ENTRIES", 1)
-    monkeypatch.setattr(playing, "_MOST_ENTRIES_IN_ROUNDS", 1)
+    monkeypatch.setattr(on_law, "_MOST_ENTRIES", 1)
+    monkeypatch.setattr(on_law, "_MOST_ENTRIES_IN_ROUNDS", 1)
     assert rows(fb.simulate(rule, ARMS[kind], trials=100, **options)) == whole[:100]
+
+
+@each_rule
+@pytest.mark.parametrize("kind", ARMS)
+@pytest.mark.parametrize("trials", [7, 100])
+def test_trials_in_play_move_to_other_threads_unchanged(rule, kind, trials, monkeypatch):
+    options = {"trials": trials, "rng": 1, "checkpoints": [20, 50], "max_pulls": 400}
+    alone = fb.simulate(rule, ARMS[kind], workers=1, history=True, **options)
+    looks, split, moved = itertools.count(), on_law._Loop._split, []
+    monkeypatch.setattr("fastbandit.rules.engine.trials.WORK_A_CALL", 1)
+    monkeypatch.setattr(
+        helpers.Helpers, "seconds", property(lambda _: 1e-3 if next(looks) < 3 else 1.0)
+    )
+    monkeypatch.setattr(on_law._Loop, "_split", lambda loop: moved.append(1) or split(loop))
+    shared = fb.simulate(rule, ARMS[kind], workers=4, history=True, **options)
+    assert len(moved) >= 3
+    assert (rows(shared), shared.history) == (rows(alone), alone.history)
+    assert np.array_equal(shared.regret_at, alone.regret_at)
 
 
 @each_rule
@@ -98,9 +119,8 @@ class Sampler(fb.Rule):
 
 
 def sums_of(rule, arms, trials=200_000):
-    from fastbandit.engine.drivers import Options, checked_inputs, driver_for  # noqa: PLC0415
-
-    outcome, _ = driver_for(checked_inputs(rule, arms, False, True), Options(0)).play(range(trials))
+    driver = driver_for(checked_inputs(rule, arms, False, True), Options(0))
+    outcome, _ = driver.play(range(trials), helpers.Helpers())
     return outcome.estimates[:, 0] * rule.pulls
 
 

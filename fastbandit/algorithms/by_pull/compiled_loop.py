@@ -76,7 +76,7 @@ class LoopTrial:
         def preference_at(pulls: int) -> Floats:
             if self.most_rounds >= first_rounds and pulls >= n:
                 while not (self.tally[DONE] or steps(pulls)):
-                    job.raise_if_cancelled()
+                    job.helpers.check_in()
             return preference(pulls)
 
         stops = [

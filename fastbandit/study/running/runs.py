@@ -15,6 +15,7 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.arms.base import Arms
 from fastbandit.contract.algorithm import Algorithm
+from fastbandit.protocol.interrupts import HeldInterrupt
 from fastbandit.protocol.limits import Limits
 from fastbandit.reporting.progress_bar import ProgressOption, Reporter, progress_reporter
 from fastbandit.study.analysis.results import Results, save_summary
@@ -140,7 +141,8 @@ def run_cells(
     with workers_context as workers, folder.locked(), reporter as report:
         backlogs = list(map(Backlog, enrol(folder, cells, seed, spec, afresh, workers)))
         try:
-            failures = _work_off(backlogs, seed, workers, folder, report)
+            with HeldInterrupt() as interrupt:
+                failures = _work_off(backlogs, seed, workers, folder, report, interrupt)
         except KeyboardInterrupt:
             save_summary(Results(out))
             raise
@@ -156,8 +158,9 @@ def run_cells(
 
 
 def _work_off(
-    backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter
-) -> dict[Cell, BaseException]:
+    backlogs: list[Backlog], seed: int, workers: Workers, folder: Folder, report: Reporter,
+    interrupt: HeldInterrupt,
+) -> dict[Cell, BaseException]:  # fmt: skip
     """Start parts of the cell that is least far along, so that a partial study shows them all."""
     queue = [(-backlog.unstarted, at) for at, backlog in enumerate(backlogs) if backlog.unstarted]
     heapq.heapify(queue)
@@ -166,6 +169,7 @@ def _work_off(
     reported = -math.inf
     try:
         while True:
+            interrupt.raise_if_pressed()
             while queue and len(pending) < _PARTS_IN_FLIGHT_A_SLOT * workers.slots():
                 _, at = heapq.heappop(queue)
                 backlog, (id, record, cell, *_) = backlogs[at], backlogs[at].cell

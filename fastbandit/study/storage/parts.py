@@ -78,8 +78,7 @@ def play_part(
     )
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
     driver = driver_for(inputs, Options(task.seed, limits, allocation=shares))
-    driver.cancelled = cancelled or driver.cancelled
-    trials = play_graded(driver, task.trials, 1, lambda *_: None)
+    trials = play_graded(driver, task.trials, 1, lambda *_: None, cancelled)
     seconds = stopwatch.seconds()
     totals = PartSummary(
         seconds=seconds,

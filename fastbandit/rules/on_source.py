@@ -1,86 +1,23 @@
-"""Plays a rule: on simulated arms in compiled loops, or round by round on real ones."""
+"""Plays a rule round by round, on real arms."""
 
 from collections import Counter
 
 import numpy as np
 
-from fastbandit.contract.procedures import Batch, LoopJob, Outcomes
+from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.rules.calling import RuleCaller
-from fastbandit.rules.default_limits import trial_limits, warn_of_default_limit
 from fastbandit.rules.engine import lanes as at
 from fastbandit.rules.engine import trials, updates
-from fastbandit.rules.engine.in_rounds import play_rounds
 from fastbandit.rules.engine.lanes import Lanes
-from fastbandit.rules.engine.pull_by_pull import play_across_arms, play_across_trials
 from fastbandit.rules.engine.stages import decide
 from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.program import Program
-from fastbandit.rules.spot_check import SpotCheck
 from fastbandit.statistics.arm_table import ArmTable
-
-_LOG_ROWS = 1 << 14
-_WORK_A_CALL_IN_PYTHON = 1 << 12
-# Arms times lanes. `allocate` walks over one lane's arms, so those have to lie closer together.
-_MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
-
-
-def play_on_law(program: Program, job: LoopJob) -> Outcomes:
-    """Play a batch."""
-    batch, compiled = job.batch, program.compiled
-    count, n, width = batch.everyone.trials, batch.n, job.goal.most_chosen
-    fitting = (_MOST_ENTRIES_IN_ROUNDS if program.in_rounds else _MOST_ENTRIES) // n
-    lanes = program.lanes_for(batch, max(min(fitting, count, at.MOST_LANES), 1) if compiled else 1)
-    caller, plan = RuleCaller(program, lanes, compiled), plan_for(lanes)
-    checkpoints, limits = np.array(job.limits.checkpoints, np.int64), trial_limits(program, job)
-    if checkpoints.size and program.score_writes:
-        raise ValueError(
-            f"{program.name}.score sets a memory, so a checkpoint would change its trial"
-        )
-    played = trials.TrialBatch(
-        streams=substreams(batch.streams, Purpose.USER).view(np.int64), limits=limits,
-        checkpoints=checkpoints,
-        sds=job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
-        selected=np.empty((count, checkpoints.size + 1, width), np.int32),
-        any_size=job.goal.any_size, memory=np.empty((count, program.memory_slots)),
-        estimates=np.empty((count, width)), pulls=np.empty(count, np.int64),
-        rounds=np.empty(count, np.int64), status=np.empty(count, np.uint8),
-        allocation=np.empty((count * job.allocation, n), np.int64),
-        log=np.empty((_LOG_ROWS * job.history, 3), np.int64),
-    )  # fmt: skip
-
-    by_pull = play_across_arms if program.uses & at.ACROSS_ARMS else play_across_trials
-    play, logs = play_rounds if program.in_rounds else by_pull, []
-    spot_check = SpotCheck(program, lanes, job.law.kind) if compiled else None
-    most_work, state = trials.WORK_A_CALL if compiled else _WORK_A_CALL_IN_PYTHON, trials.MORE_TO_DO
-    # The first calls are short and double in length, so that the spot check sees early steps.
-    work = 0 if spot_check and spot_check.is_new else most_work
-    while state == trials.MORE_TO_DO:
-        job.raise_if_cancelled()
-        state = play(plan, job.law, played, lanes, work)
-        work = min(2 * work or 1, most_work)
-        if spot_check and state == trials.MORE_TO_DO:
-            spot_check.run_if_due()
-        if job.history:
-            logs.append(played.log[: lanes.counts[at.SETTINGS, at.LOGGED]].copy())
-            lanes.counts[at.SETTINGS, at.LOGGED] = 0
-    if state == trials.FAILED:
-        raise caller.failure()
-    if not job.limits.are_given and played.status.any():
-        warn_of_default_limit(program, limits[played.status.argmax() % len(limits)])
-
-    means = batch.rewards.units.to_standard(played.estimates.ravel())
-    answers = played.selected[:, -1].ravel()
-    chosen = Scores(n, np.arange(count + 1) * width, answers, means, batch.streams)
-    chosen = chosen.keep(answers != at.NO_ARM) if job.goal.any_size else chosen
-    memory = played.memory if program.memory_slots else None
-    log = np.concatenate(logs) if job.history else None
-    ends = played.pulls, played.rounds, played.status, played.allocation
-    return job.outcomes(chosen, *ends, selected_at=played.selected[:, :-1], log=log, memory=memory)
 
 
 class _SingleTrial:

@@ -1,0 +1,62 @@
+"""Holds back Ctrl-C while a thread deals with other threads.
+
+Python raises KeyboardInterrupt between any two steps, also inside `threading` and
+`concurrent.futures`. A lock that they have just taken then stays taken, and the thread that needs
+it next waits for ever.
+"""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Self
+
+
+class HeldInterrupt:
+    """In this context, a first Ctrl-C is raised by `raise_if_pressed`, or on leaving.
+
+    A second is raised at once.
+    """
+
+    def __init__(self) -> None:
+        self.presses, self._is_holding = 0, True
+        self._held: BaseException | None = None
+        is_main = threading.current_thread() is threading.main_thread()
+        self._handler = signal.getsignal(signal.SIGINT) if is_main else None
+
+    def __enter__(self) -> Self:
+        if callable(self._handler):
+            signal.signal(signal.SIGINT, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if callable(self._handler):
+            signal.signal(signal.SIGINT, self._handler)
+        self.raise_if_pressed()
+
+    def raise_if_pressed(self) -> None:
+        """Raise what was held back. Call it only where no lock is taken."""
+        if (held := self._held) is not None:
+            self._held = None
+            raise held
+
+    @contextmanager
+    def let_through(self) -> Iterator[None]:
+        """For a step that may be long, and that shares no lock."""
+        self._is_holding = False
+        try:
+            self.raise_if_pressed()
+            yield
+        finally:
+            self._is_holding = True
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        assert callable(self._handler)
+        try:
+            self._handler(number, frame)
+        except BaseException as error:
+            self.presses += 1
+            self._held = error if self.presses == 1 and self._is_holding else None
+            if self._held is None:
+                raise

@@ -1,0 +1,120 @@
+"""Plays a rule on simulated arms, in compiled loops."""
+
+import threading
+
+import numpy as np
+
+from fastbandit.contract.procedures import LoopJob, Outcomes
+from fastbandit.kernels.runtime.types import Counts
+from fastbandit.protocol.sets import Scores
+from fastbandit.protocol.streams import Purpose, substreams
+from fastbandit.rules.calling import RuleCaller
+from fastbandit.rules.default_limits import trial_limits, warn_of_default_limit
+from fastbandit.rules.engine import lanes as at
+from fastbandit.rules.engine import trials
+from fastbandit.rules.engine.in_rounds import play_rounds
+from fastbandit.rules.engine.pull_by_pull import play_across_arms, play_across_trials
+from fastbandit.rules.engine.step import plan_for
+from fastbandit.rules.engine.trials import TrialBatch
+from fastbandit.rules.program import Program
+from fastbandit.rules.spot_check import SpotCheck
+
+_LOG_ROWS = 1 << 14
+_WORK_A_CALL_IN_PYTHON = 1 << 12
+# Arms times lanes. `allocate` walks over one lane's arms, so those have to lie closer together.
+_MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
+
+
+class _Loop:
+    """Plays trials in one set of lanes. Whenever a thread is spare, that takes over half."""
+
+    def __init__(
+        self, program: Program, job: LoopJob, batch: TrialBatch, stride: int, logs: list[Counts]
+    ) -> None:
+        self._program, self._job, self._batch, self._logs = program, job, batch, logs
+        self._lanes = lanes = program.lanes_for(job.batch, stride)
+        self._caller, self._plan = RuleCaller(program, lanes, program.compiled), plan_for(lanes)
+        self._spot_check = SpotCheck(program, lanes, job.law.kind) if program.compiled else None
+
+    def play(self) -> None:
+        program, helpers, check = self._program, self._job.helpers, self._spot_check
+        settings = self._lanes.counts[at.SETTINGS]
+        by_pull = play_across_arms if program.uses & at.ACROSS_ARMS else play_across_trials
+        play, state = play_rounds if program.in_rounds else by_pull, trials.MORE_TO_DO
+        most_work = trials.WORK_A_CALL if program.compiled else _WORK_A_CALL_IN_PYTHON
+        # The first calls are short and double in length, so that the spot check sees early steps.
+        work = 0 if check and check.is_new else most_work
+        threads: list[threading.Thread] = []
+        while state == trials.MORE_TO_DO:
+            helpers.check_in()
+            left = settings[at.ACTIVE] + self._batch.streams.size - settings[at.NEXT_TRIAL]
+            if helpers.spare and left > 1 and program.compiled:
+                threads.append(helpers.start(self._split().play))
+            state = play(self._plan, self._job.law, self._batch, self._lanes, work)
+            work = min(2 * work or 1, most_work)
+            if check and state == trials.MORE_TO_DO:
+                check.run_if_due()
+            if self._job.history:
+                self._logs.append(self._batch.log[: settings[at.LOGGED]].copy())
+                settings[at.LOGGED] = 0
+        if state == trials.FAILED:
+            raise self._caller.failure()
+        if threads:
+            helpers.wait_for(threads)
+
+    def _split(self) -> "_Loop":
+        """Move half of the trials in play to a new loop, and half of those not yet begun."""
+        batch, ours = self._batch, self._lanes
+        n, stride, active, begun = ours.counts[
+            at.SETTINGS, [at.N, at.STRIDE, at.ACTIVE, at.NEXT_TRIAL]
+        ].tolist()
+        own_log = batch._replace(log=np.empty_like(batch.log))
+        other = _Loop(self._program, self._job, own_log, stride, self._logs)
+        theirs, moved, first = other._lanes, active // 2, (begun + batch.streams.size) // 2
+        kept, entries = active - moved, (n + 1) * stride
+        for source, target in zip(ours[:2], theirs[:2], strict=True):
+            target[at.TRIAL :, :moved] = source[at.TRIAL :, kept:active]
+        for lane in range(moved):
+            columns = ours.columns[: at.HIGHEST, kept + lane : entries : stride]
+            theirs.columns[: at.HIGHEST, lane:entries:stride] = columns
+        theirs.counts[at.SETTINGS, [at.ACTIVE, at.NEXT_TRIAL]] = moved, first
+        ours.counts[at.SETTINGS, [at.ACTIVE, at.INDEXED]] = kept, 0
+        self._batch = batch._replace(streams=batch.streams[:first])
+        return other
+
+
+def play_on_law(program: Program, job: LoopJob) -> Outcomes:
+    """Play a batch."""
+    batch, compiled = job.batch, program.compiled
+    count, n, width = batch.everyone.trials, batch.n, job.goal.most_chosen
+    fitting = (_MOST_ENTRIES_IN_ROUNDS if program.in_rounds else _MOST_ENTRIES) // n
+    stride = max(min(fitting, count, at.MOST_LANES), 1) if compiled else 1
+    checkpoints, limits = np.array(job.limits.checkpoints, np.int64), trial_limits(program, job)
+    if checkpoints.size and program.score_writes:
+        raise ValueError(
+            f"{program.name}.score sets a memory, so a checkpoint would change its trial"
+        )
+    played = TrialBatch(
+        streams=substreams(batch.streams, Purpose.USER).view(np.int64), limits=limits,
+        checkpoints=checkpoints,
+        sds=job.law.sds.reshape(count, n) if job.redraws_sds else np.empty((0, n)),
+        selected=np.empty((count, checkpoints.size + 1, width), np.int32),
+        any_size=job.goal.any_size, memory=np.empty((count, program.memory_slots)),
+        estimates=np.empty((count, width)), pulls=np.empty(count, np.int64),
+        rounds=np.empty(count, np.int64), status=np.empty(count, np.uint8),
+        allocation=np.empty((count * job.allocation, n), np.int64),
+        log=np.empty((_LOG_ROWS * job.history, 3), np.int64),
+    )  # fmt: skip
+    logs: list[Counts] = []
+    _Loop(program, job, played, stride, logs).play()
+    if not job.limits.are_given and played.status.any():
+        warn_of_default_limit(program, limits[played.status.argmax() % len(limits)])
+
+    means = batch.rewards.units.to_standard(played.estimates.ravel())
+    answers = played.selected[:, -1].ravel()
+    chosen = Scores(n, np.arange(count + 1) * width, answers, means, batch.streams)
+    chosen = chosen.keep(answers != at.NO_ARM) if job.goal.any_size else chosen
+    memory = played.memory if program.memory_slots else None
+    log = np.concatenate(logs) if job.history else None
+    ends = played.pulls, played.rounds, played.status, played.allocation
+    return job.outcomes(chosen, *ends, selected_at=played.selected[:, :-1], log=log, memory=memory)
