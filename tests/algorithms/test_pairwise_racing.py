@@ -12,6 +12,7 @@ from scipy import integrate, stats
 
 import fastbandit as fb
 from fastbandit.algorithms.racing import wealth
+from fastbandit.algorithms.racing.pairwise import columns
 from fastbandit.algorithms.racing.pairwise.bets import Side, log_e_value
 from fastbandit.algorithms.racing.pairwise.forecasts import learn
 from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
@@ -91,8 +92,24 @@ def test_wealth_is_carried_over_to_new_leaders():
         sums = [array[0, :, 5] for array in (held.safe, held.with_margin)]
         by_leader = (dict(zip(old[0], it, strict=True)) for it in sums)
         expected = pairwise_twin.carried(*by_leader, held.leaders[0])
-        wealth.change_leaders(held, old)
+        wealth.change_leaders(held, old, np.array([7]))
         assert [it.tolist() for it in sums] == [list(it.values()) for it in expected]
+
+
+def test_only_arms_that_are_beaten_for_good_lose_their_columns():
+    rng, held = np.random.default_rng(0), wealth.Wealth.at_start(2, 3, 50)
+    held.leaders[:], held.safe[:] = [40, 7, 22], rng.normal(3, 2, (2, 3, 50))
+    held.with_margin[:] = held.safe + 5
+    table, totals = columns.Columns.of_all(2, 50), Totals(*rng.random((2, 2, 50)))
+    arrays = [table.arms, *totals, held.with_margin, held.safe]
+    before = [array.copy() for array in arrays]
+    kept = (held.safe[0].min(axis=0) < 1) | np.isin(range(50), held.leaders)
+    columns.drop_for_good(table, held, totals, 1.0, np.array([True, False]), np.empty(50))
+    assert table.sizes.tolist() == [kept.sum(), 50]
+    assert np.take_along_axis(table.arms, held.leaders, 1).tolist() == [[40, 7, 22]] * 2
+    for old, new in zip(before, arrays, strict=True):
+        assert np.array_equal(new[0, ..., : kept.sum()], old[0][..., kept])
+        assert np.array_equal(new[1], old[1])
 
 
 def hard(n, k, gap=0.1001):
@@ -155,6 +172,14 @@ ALSO = {
 }
 
 
+def shortfalls(race):
+    """(trials, n) by arm. One that has lost its column lacks nothing."""
+    arms, sizes = race._known.columns
+    kept, by_arm = np.arange(arms.shape[1]) < sizes[:, None], np.zeros(arms.shape)
+    by_arm[kept.nonzero()[0], arms[kept]] = race._plan.shortfalls[kept]
+    return by_arm
+
+
 def failures(case, delta, monkeypatch):
     """The trials in which one of the best arms was ever beaten while a far worse arm led.
 
@@ -165,12 +190,10 @@ def failures(case, delta, monkeypatch):
 
     def watched(race, level):
         find(race, level)
-        leaders, left = race.wealth.leaders, np.where(race._known.withdrawn[0], -np.inf, means)
+        leaders, left = race.leaders, np.where(race._known.withdrawn[0], -np.inf, means)
         best = np.argsort(-left)[: algorithm.k]
         is_far = means[best] > means[leaders].min(axis=1)[:, None] + algorithm.epsilon
-        is_out = (race._plan.shortfalls[:, best] == 0) & (best[:, None] != leaders[:, None]).all(
-            axis=2
-        )
+        is_out = (shortfalls(race)[:, best] == 0) & (best[:, None] != leaders[:, None]).all(axis=2)
         failed[race] = failed.get(race, False) | (is_far & is_out).any(axis=1)
 
     monkeypatch.setattr(PairwiseRace, "find_the_unbeaten", watched)
@@ -278,8 +301,8 @@ def test_every_arm_in_the_way_is_pulled_again_within_n_rounds(case):
         sweep, trials = plan(race), np.arange(race.running.size)
         pulled = np.zeros((trials.size, len(arms)), dtype=bool)
         pulled[sweep.arms.spread(trials), sweep.arms.column] = True
-        assert pulled[trials[:, None], race.wealth.leaders][race.running].all()
-        waiting = (race._plan.shortfalls > 0) & race.running[:, None] & ~pulled
+        assert pulled[trials[:, None], race.leaders][race.running].all()
+        waiting = (shortfalls(race) > 0) & race.running[:, None] & ~pulled
         waits[race] = (waits.get(race, 0) + 1) * waiting
         assert waits[race].max() < len(arms)
         return sweep

@@ -117,7 +117,9 @@ def weigh_ranks(means: Floats, places: float, power: float, bins: Floats, out: F
         arms = bins[place]
         if arms:
             weight = min(places / (ahead + (arms + 1.0) / 2.0), 1.0)
-            bins[place] = weight if power == 1 else weight**power
+            bins[place] = (
+                weight if power == 1 else math.sqrt(weight) if power == 0.5 else weight**power
+            )
             ahead, total = ahead + arms, total + arms * bins[place]
     for i in range(means.size):
         out[i] = bins[np.uint32((highest - means[i]) * scale)]

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel, stage
-from fastbandit.kernels.runtime.types import Flags, Floats, Ids
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
 
 NO_LEADER = -1
 
 _MOST_PAIRS = 2 * 10**7  # Of an arm and a leader. Each has two sums.
-_PAIRS_A_BATCH = 1 << 17
+_PAIRS_A_BATCH = 1 << 19
+_PAIRS_FOR_THE_REST = 3  # An arm's other numbers take about as much memory as so many pairs.
 _BEFORE_WITHDRAWALS = 0.95  # The share of delta. The rest is for the new best arms after each.
 
 
@@ -37,7 +38,7 @@ def level_after(withdrawals: int, k: int, delta: float) -> float:
 
 def most_trials(n: int, k: int) -> int:
     """How many trials' wealth a batch may hold."""
-    return max(_PAIRS_A_BATCH // (n * k), 1)
+    return max(_PAIRS_A_BATCH // (n * (k + _PAIRS_FOR_THE_REST)), 1)
 
 
 class Wealth(NamedTuple):
@@ -57,63 +58,74 @@ class Wealth(NamedTuple):
 
 
 @inline
-def _lower_to(values: Floats, ceilings: Floats) -> None:
-    for i in range(values.size):
+def _lower_to(values: Floats, ceilings: Floats, size: int) -> None:
+    for i in range(size):
         values[i] = min(values[i], ceilings[i])
 
 
 @inline
-def _copy(values: Floats, out: Floats) -> None:
-    for i in range(values.size):
+def _copy(values: Floats, out: Floats, size: int) -> None:
+    for i in range(size):
         out[i] = values[i]
 
 
 @stage
-def carry_over(wealth: Wealth, trial: int, old: Ids) -> None:
-    """Pass a trial's log-wealth from the `old` leaders to those that it has now."""
+def carry_over(wealth: Wealth, trial: int, old: Ids, size: int) -> None:
+    """Pass the log-wealth against a trial's first `size` arms from `old` leaders to its new."""
     new, with_margin, safe = wealth.leaders[trial], wealth.with_margin[trial], wealth.safe[trial]
     first = -1  # The first slot that changes hands gathers the least over all that do.
     for slot in range(new.size):
-        if old[slot] != new[slot]:
-            first = slot if first < 0 else first
-            _lower_to(safe[first], safe[slot])
-            _lower_to(with_margin[first], with_margin[slot])
+        if old[slot] != new[slot] and first < 0:
+            first = slot
+        elif old[slot] != new[slot]:
+            _lower_to(safe[first], safe[slot], size)
+            _lower_to(with_margin[first], with_margin[slot], size)
     if first < 0:
         return
     for slot in range(new.size):  # A leader that stays falls to those that left.
         if old[slot] == new[slot]:
-            _lower_to(safe[slot], safe[first])
-            _lower_to(with_margin[slot], with_margin[first])
+            _lower_to(safe[slot], safe[first], size)
+            _lower_to(with_margin[slot], with_margin[first], size)
     for slot in range(new.size):
-        _lower_to(safe[first], safe[slot])
+        if old[slot] == new[slot]:
+            _lower_to(safe[first], safe[slot], size)
     for slot in range(new.size):  # A new one starts at the least safe log-wealth.
         if old[slot] != new[slot]:
-            _copy(safe[first], safe[slot])
-            _copy(safe[first], with_margin[slot])
+            _copy(safe[first], with_margin[slot], size)
+            _copy(safe[first], safe[slot], 0 if slot == first else size)
 
 
 @kernel
-def change_leaders(wealth: Wealth, old: Ids) -> None:
+def change_leaders(wealth: Wealth, old: Ids, sizes: Counts) -> None:
     """`carry_over` for every trial."""
     for trial in range(old.shape[0]):
-        carry_over(wealth, trial, old[trial])
+        carry_over(wealth, trial, old[trial], sizes[trial])
+
+
+@stage
+def find_least(sums: Floats, size: int, out: Floats) -> None:
+    """For each of the first `size` arms, the least of its (k, n) sums."""
+    _copy(sums[0], out, size)
+    for slot in range(1, sums.shape[0]):
+        _lower_to(out, sums[slot], size)
 
 
 @kernel
-def find_shortfalls(wealth: Wealth, level: float, gone: Flags, running: Flags, out: Floats) -> None:
+def find_shortfalls(
+    wealth: Wealth, sizes: Counts, level: float, gone: Flags, running: Flags, out: Floats
+) -> None:
     """What each arm's least log-wealth lacks of the level. A trial stops if none lacks any."""
     for trial in range(running.size):
         if not running[trial]:
             continue
         shortfalls, is_gone, unbeaten = out[trial], gone[trial], 0
-        _copy(wealth.with_margin[trial, 0], shortfalls)
-        for slot in range(1, wealth.leaders.shape[1]):
-            _lower_to(shortfalls, wealth.with_margin[trial, slot])
+        find_least(wealth.with_margin[trial], sizes[trial], shortfalls)
         for leader in wealth.leaders[trial]:
             shortfalls[leader] = level
-        for arm in range(shortfalls.size):
-            shortfalls[arm] = 0.0 if is_gone[arm] else max(level - shortfalls[arm], 0.0)
-            unbeaten += shortfalls[arm] != 0
+        for arm in range(sizes[trial]):
+            lacking = max(level - shortfalls[arm], 0.0) * (1 - np.uint8(is_gone[arm]))
+            shortfalls[arm] = lacking
+            unbeaten += lacking != 0
         running[trial] = unbeaten > 0
 
 

@@ -212,7 +212,7 @@ def _change_leaders(trial: int, arms: Ids, state: ItemState, work: BlockWorkspac
             at = trial, slot, arm
             state.wealth.safe[at] = min(state.wealth.safe[at], state.wealth.with_margin[at])
             state.squares[at] *= fading
-    carry_over(state.wealth, trial, work.old_leaders)
+    carry_over(state.wealth, trial, work.old_leaders, state.out.shape[1])
 
 
 @stage

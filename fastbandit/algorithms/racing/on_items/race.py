@@ -94,7 +94,10 @@ class ItemRace:
         )
         np.copyto(self._pulls, state.seen[:, None], where=scored)
         level = self._setting.level
-        wealth.find_shortfalls(state.wealth, level, state.out, self._running, self._shortfalls)
+        sizes = np.full(self._running.size, state.out.shape[1])
+        wealth.find_shortfalls(
+            state.wealth, sizes, level, state.out, self._running, self._shortfalls
+        )
         self._running &= state.seen < self._setting.items
 
     def _nearness(self) -> Floats:

@@ -69,6 +69,7 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
             answer, *late = yield RoundRequest([race.plan_round()], [race], race.nearness)
             race.settle_bets(answer)
             race.learn_from(answer, *late)
+            race.drop_arms_beaten_for_good()
         return race.top(self.k)
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:

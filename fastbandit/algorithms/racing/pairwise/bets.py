@@ -12,7 +12,7 @@ from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, Pairw
 from fastbandit.algorithms.racing.wealth import Wealth
 from fastbandit.kernels.runtime.compiler import inline, kernel, scalar, stage
 from fastbandit.kernels.runtime.elementary import exp, log, log1p
-from fastbandit.kernels.runtime.intrinsics import interleave
+from fastbandit.kernels.runtime.intrinsics import bits_of_float, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.statistics.divergences import better_guess
 
@@ -22,7 +22,8 @@ NO_BET = -1.0
 _MOST_AT_RISK = 0.9  # One pull's factor is at least 1 less this.
 _MOST_GAIN, _MOST_LOSS = 600.0, -600.0  # The range of `exp`. A loss so large leaves nothing.
 _LONGEST_EDGE = 1e100
-_HASHES = 1 << 12
+_HASHES, _WHOLE_IN_LOW_BITS = 1 << 12, 2.0**52
+_ROWS_AT_ONCE = 32  # Four vectors. A last few rows would take longer one by one.
 
 
 class Side(NamedTuple):
@@ -37,11 +38,11 @@ class Side(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """A workspace, with a column for each field of `Side`. Arms that are alike share a row."""
+    """A workspace, with an array for each field of `Side`. Arms that are alike share a row."""
 
-    arms: Ids
+    columns: Ids
     rows: Ids
-    """The row of each of `arms`."""
+    """The row for each of `columns`."""
     row_of_hash: Ids
     """A guess, which may be left from another trial."""
     forecasts: Floats
@@ -52,19 +53,19 @@ class Sides(NamedTuple):
     with_margin: Floats
     without_margin: Floats
     slot_of: Ids
-    """-1 for every arm, between calls."""
+    """-1 for every column, between calls."""
     entry_of_leader: Counts
 
     @staticmethod
     def empty(n: int, k: int) -> "Sides":
         """For n arms and k leaders."""
-        arms, rows, slots = np.full((3, n), -1, dtype=np.int32)
+        columns, rows, slots = np.full((3, n), -1, dtype=np.int32)
         guesses, entries = np.zeros(_HASHES, dtype=np.int32), np.empty(k, dtype=np.int64)
-        return Sides(arms, rows, guesses, *np.empty((7, n)), slots, entries)  # type: ignore[call-arg]
+        return Sides(columns, rows, guesses, *np.full((7, n + _ROWS_AT_ONCE), 0.5), slots, entries)  # type: ignore[call-arg]
 
 
 class Forecasts(NamedTuple):
-    """Made before a round, with a row for each trial and a column for each arm."""
+    """Made before a round, with a row for each trial and a column for each arm that it keeps."""
 
     means: Floats
     variances: Floats
@@ -75,6 +76,7 @@ class Pulled(NamedTuple):
 
     offsets: Counts
     arms: Ids
+    columns: Ids
     pulls: Floats
     sums: Floats
 
@@ -132,28 +134,37 @@ def log_e_value(
 
 
 @inline
-def _side(sides: Sides, i: int) -> Side:
+def _side(sides: Sides, i: int | np.uint32) -> Side:
     forecast = sides.forecasts[i], sides.forecast_variances[i]
     return Side(forecast[0], forecast[1], sides.variances[i], sides.pulls[i], sides.sums[i])
 
 
 @inline
-def _row_for(side: Side, rivals: Sides, size: np.int64) -> np.int64:
+def _pulled_side(
+    pulled: Pulled, entry: int, means: Floats, variances: Floats, setting: PairwiseSetting
+) -> Side:
+    column, own = np.uint32(pulled.columns[entry]), setting.variances[np.uint32(pulled.arms[entry])]
+    return Side(means[column], variances[column], own, pulled.pulls[entry], pulled.sums[entry])
+
+
+@inline
+def _row_for(side: Side, rivals: Sides, size: np.uint32) -> np.uint32:
     """A row that has this side already, or else the new row `size`. Early rounds have few kinds."""
-    mixed = min(abs(side.forecast * 1048573.0 + side.sum * 61.0 + side.pulls * 1021.0), 1e18)
-    slot = np.uint64(np.int64(mixed)) % np.uint64(_HASHES)
-    row = int(np.uint32(rivals.row_of_hash[slot]))
+    mixed = side.forecast * 1048573.0 + side.sum * 61.0 + side.pulls * 1021.0
+    slot = bits_of_float(mixed + _WHOLE_IN_LOW_BITS) % np.uint64(_HASHES)
+    row = np.uint32(rivals.row_of_hash[slot])
     known = _side(rivals, row)
-    if (
+    is_known = (
         (row < size) & (known.sum == side.sum) & (known.pulls == side.pulls)
         & (known.forecast == side.forecast) & (known.forecast_variance == side.forecast_variance)
         & (known.variance == side.variance)
-    ):  # fmt: skip
-        return np.int64(row)
-    new = rivals.row_of_hash[slot] = np.uint32(size)
-    rivals.forecasts[new], rivals.forecast_variances[new] = side.forecast, side.forecast_variance
-    rivals.variances[new], rivals.pulls[new], rivals.sums[new] = side.variance, side.pulls, side.sum
-    return size
+    )  # fmt: skip
+    rivals.forecasts[size], rivals.forecast_variances[size] = side.forecast, side.forecast_variance
+    rivals.variances[size], rivals.pulls[size] = side.variance, side.pulls
+    rivals.sums[size] = side.sum
+    row = row if is_known else size
+    rivals.row_of_hash[slot] = row
+    return row
 
 
 @stage
@@ -177,7 +188,7 @@ def settle_bets(
     """Add a round's log e-values to the log-wealth."""
     for trial in range(wealth.leaders.shape[0]):
         start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
-        size = rows = np.int64(0)
+        size, rows = np.uint64(0), np.uint32(0)
         if start == stop:
             continue
         means, variances = forecasts.means[trial], forecasts.variances[trial]
@@ -185,33 +196,30 @@ def settle_bets(
         for slot in range(leaders.size):
             rivals.slot_of[leaders[slot]], rivals.entry_of_leader[slot] = slot, -1
         for entry in range(np.uint64(start), np.uint64(stop)):
-            arm = np.uint32(pulled.arms[entry])
-            if variances[arm] == NO_BET or pulled.pulls[entry] == 0:
+            column = np.uint32(pulled.columns[entry])
+            if variances[column] == NO_BET or pulled.pulls[entry] == 0:
                 continue
-            if rivals.slot_of[arm] >= 0:
-                rivals.entry_of_leader[rivals.slot_of[arm]] = entry
+            if rivals.slot_of[column] >= 0:
+                rivals.entry_of_leader[rivals.slot_of[column]] = entry
                 continue
-            pulls, total = pulled.pulls[entry], pulled.sums[entry]
-            side = Side(means[arm], variances[arm], setting.variances[arm], pulls, total)
-            row = _row_for(side, rivals, rows)
-            rivals.arms[size], rivals.rows[size] = arm, row
-            size, rows = size + 1, max(rows, row + 1)
+            row = _row_for(_pulled_side(pulled, entry, means, variances, setting), rivals, rows)
+            rivals.columns[size], rivals.rows[size] = column, row
+            size, rows = size + np.uint64(1), np.uint32(rows + (row == rows))
 
-        with_margin = rivals.with_margin[:rows]
-        without_margin = rivals.without_margin[:rows] if setting.epsilon else with_margin
+        padded = rows if rows < 3 else -(-np.int64(rows) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
+        with_margin = rivals.with_margin[:padded]
+        without_margin = rivals.without_margin[:padded] if setting.epsilon else with_margin
         for slot in range(leaders.size):
-            at = leaders[slot]
-            entry = rivals.entry_of_leader[slot]
             rivals.slot_of[leaders[slot]] = -1
-            if entry < 0:
+            if rivals.entry_of_leader[slot] < 0:
                 continue
-            pulls, total = pulled.pulls[entry], pulled.sums[entry]
-            leader = Side(means[at], variances[at], setting.variances[at], pulls, total)
+            leader = _pulled_side(pulled, rivals.entry_of_leader[slot], means, variances, setting)
             _bet_against_all(leader, rivals, setting.epsilon, setting, with_margin)
             if setting.epsilon:
                 _bet_against_all(leader, rivals, 0.0, setting, without_margin)
             all_with_margin, all_safe = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
             for i in range(size):
-                arm, own = np.uint32(rivals.arms[i]), np.uint32(rivals.rows[i])
-                all_with_margin[arm] += with_margin[own]
-                all_safe[arm] += min(without_margin[own], with_margin[own])
+                column, row = np.uint32(rivals.columns[i]), np.uint32(rivals.rows[i])
+                gain, without = with_margin[row], without_margin[row]
+                all_with_margin[column] += gain
+                all_safe[column] += without if without < gain else gain

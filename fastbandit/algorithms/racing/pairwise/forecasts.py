@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts, Pulled
+from fastbandit.algorithms.racing.pairwise.columns import Columns
 from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting
 from fastbandit.algorithms.racing.wealth import NO_LEADER
-from fastbandit.kernels.runtime.compiler import inline, kernel, stage
+from fastbandit.kernels.runtime.compiler import inline, kernel, reduction, stage
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
 from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.statistics.totals import Totals
@@ -20,9 +21,11 @@ _LOWEST_SCORE = -1e300
 class Knowledge(NamedTuple):
     """What the rounds so far have shown. Each array has a row for each trial."""
 
+    columns: Columns
     totals: Totals
-    """Of each arm, restated at the level of the latest round."""
+    """In each column, restated at the level of the latest round."""
     withdrawn: Flags
+    """Only an experiment has any, and it keeps every arm's column."""
     running: Flags
     rivals: Floats
     """How many arms were unbeaten in the latest round."""
@@ -47,9 +50,8 @@ class Rivals(NamedTuple):
 
 
 class LeaderWorkspace(NamedTuple):
-    """Columns over all n arms, and the k that come out best."""
+    """Over a trial's columns, and the k that come out best."""
 
-    arms: Ids
     scores: Floats
     is_best: Flags
     best: Ids
@@ -68,52 +70,66 @@ def variance_at(mean: float, bounded: bool) -> float:
 
 
 @stage
-def _score(totals: Totals, setting: PairwiseSetting, caution: float, out: Floats) -> None:
+def _score(
+    totals: Totals, arms: Ids, setting: PairwiseSetting, caution: float, out: Floats
+) -> None:
     """Each mean, less so many standard errors. Each kind of rewards has a loop that vectorises."""
     pulls, sums = totals
     if setting.bounded:
-        for arm in range(out.size):
-            share = 1.0 / (pulls[arm] + 1.0)
-            mean = (sums[arm] + 0.5) * share
-            out[arm] = mean - caution * math.sqrt(max(mean * (1.0 - mean) * share, 0.0))
+        for i in range(out.size):
+            share = 1.0 / (pulls[i] + 1.0)
+            mean = (sums[i] + 0.5) * share
+            out[i] = mean - caution * math.sqrt(max(mean * (1.0 - mean) * share, 0.0))
     else:
-        for arm in range(out.size):
-            error = math.sqrt(setting.variances[arm] / (pulls[arm] + 1.0))
-            out[arm] = sums[arm] / max(pulls[arm], 1.0) - caution * error
+        for i in range(out.size):
+            error = math.sqrt(setting.variances[np.uint32(arms[i])] / (pulls[i] + 1.0))
+            out[i] = sums[i] / max(pulls[i], 1.0) - caution * error
 
 
 @kernel
 def name_leaders(
     known: Knowledge, setting: PairwiseSetting, ties: Words, leaders: Ids, work: LeaderWorkspace
 ) -> None:
-    """Replace `leaders` by the arms with the best scores. One that stays keeps its slot."""
-    k, scores, is_best = work.best.size, work.scores, work.is_best
+    """Replace `leaders` by the columns with the best scores. One that stays keeps its slot."""
+    k, is_best = work.best.size, work.is_best
     for trial in range(known.running.size):
         if not known.running[trial]:
             continue
         pulls, slots, is_new = known.totals.pulls[trial], leaders[trial], known.is_new[trial]
         caution = setting.tuning.caution * known.rivals[trial] / (known.rivals[trial] + k)
-        _score(Totals(pulls, known.totals.sums[trial]), setting, caution, scores)
+        arms, scores = known.columns.arms[trial], work.scores[: known.columns.sizes[trial]]
+        _score(Totals(pulls, known.totals.sums[trial]), arms, setting, caution, scores)
         withdrawn = known.withdrawn[trial]
-        for arm in range(scores.size):
-            score = scores[arm] if pulls[arm] > 0 else _LOWEST_SCORE
-            scores[arm] = -math.inf if withdrawn[arm] else score
-        for arm in slots[: 0 if slots[0] == NO_LEADER else k]:
-            scores[arm] += setting.tuning.loyalty * setting.epsilon
-            is_best[arm] = False
-        find_highest(scores, work.arms, ties[trial], work.best)
-        for arm in work.best:
-            is_best[arm] = True
+        for column in range(scores.size):
+            score = scores[column] if pulls[column] > 0 else _LOWEST_SCORE
+            scores[column] = -math.inf if withdrawn[column] else score
+        for column in slots[: 0 if slots[0] == NO_LEADER else k]:
+            scores[column] += setting.tuning.loyalty * setting.epsilon
+            is_best[column] = False
+        find_highest(scores, arms, ties[trial], work.best)
+        for column in work.best:
+            is_best[column] = True
         for slot in range(k):
             is_new[slot] = slots[slot] == NO_LEADER or not is_best[slots[slot]]
             if not is_new[slot]:
                 is_best[slots[slot]] = False  # Those that stay marked need a slot.
         slot = 0
-        for arm in work.best:
-            if is_best[arm]:
+        for column in work.best:
+            if is_best[column]:
                 while not is_new[slot]:
                     slot += 1
-                slots[slot], slot = arm, slot + 1
+                slots[slot], slot = column, slot + 1
+
+
+@reduction
+def _weighted_sums(weights: Floats, values: Floats, m: int) -> tuple[float, float, float]:
+    """Of the weights, and of the powers 1 and 2 of each value's distance from the first."""
+    weight = total = squares = 0.0
+    for i in range(m):
+        distance = values[i] - values[0]
+        weight, total = weight + weights[i], total + weights[i] * distance
+        squares += weights[i] * distance * distance
+    return weight, total, squares
 
 
 @stage
@@ -121,12 +137,9 @@ def forecast_rivals(rivals: Rivals, m: int, latest_mean: float, bounded: bool) -
     """Shrink m means towards their pooled mean, by as much as their spread is only noise."""
     pulls, means, scales = rivals.pulls, rivals.means, rivals.scales
     precisions, first = rivals.forecast_variances, means[0]  # Sums around it keep their digits.
-    weight = total = squares = 0.0
     for i in range(m):
         precisions[i] = pulls[i] / scales[i]
-    for i in range(m):
-        weight, total = weight + precisions[i], total + precisions[i] * (means[i] - first)
-        squares += precisions[i] * (means[i] - first) ** 2
+    weight, total, squares = _weighted_sums(precisions, means, m)
     pooled = first + total / weight if weight else first
     if not math.isnan(latest_mean):
         pooled = (pooled + latest_mean) / 2.0
@@ -158,11 +171,11 @@ def forecast_leader(
 def _restate(totals: Totals, expected: float, seen: float, bounded: bool) -> None:
     """Move all totals from the level `expected` to the one `seen`, so that no arm is favoured."""
     (pulls, sums), odds = totals, seen * (1.0 - expected) / (expected * (1.0 - seen))
-    for arm in range(pulls.size):
+    for i in range(pulls.size):
         if not bounded:
-            sums[arm] += pulls[arm] * (seen - expected)
-        elif pulls[arm]:
-            sums[arm] *= odds * pulls[arm] / (pulls[arm] + (odds - 1.0) * sums[arm])
+            sums[i] += pulls[i] * (seen - expected)
+        elif pulls[i]:
+            sums[i] *= odds * pulls[i] / (pulls[i] + (odds - 1.0) * sums[i])
 
 
 @kernel
@@ -172,19 +185,21 @@ def learn(pulled: Pulled, forecasts: Forecasts, setting: PairwiseSetting, known:
     for trial in range(known.running.size):
         entries = range(np.uint64(pulled.offsets[trial]), np.uint64(pulled.offsets[trial + 1]))
         means, variances = forecasts.means[trial], forecasts.variances[trial]
-        totals = Totals(known.totals.pulls[trial], known.totals.sums[trial])
+        size = known.columns.sizes[trial]
+        totals = Totals(known.totals.pulls[trial, :size], known.totals.sums[trial, :size])
         count = total = expected = variance = 0.0
         for entry in entries:
-            arm, more = np.uint32(pulled.arms[entry]), pulled.pulls[entry]
-            if variances[arm] != NO_BET:
-                noise = variance_at(means[arm], True) if bounded else setting.variances[arm]
+            column, more = np.uint32(pulled.columns[entry]), pulled.pulls[entry]
+            if variances[column] != NO_BET:
+                noise = variance_at(means[column], True)
+                noise = noise if bounded else setting.variances[np.uint32(pulled.arms[entry])]
                 count, total = count + more, total + pulled.sums[entry]
-                expected += more * means[arm]
-                variance += more * (noise + more * variances[arm])
+                expected += more * means[column]
+                variance += more * (noise + more * variances[column])
         known.latest_mean[trial] = mean_of(count, total, bounded) if count else math.nan
         if (total - expected) ** 2 > _SHIFT_IN_LEVEL**2 * variance > 0:
             _restate(totals, expected / count, known.latest_mean[trial], bounded)
         for entry in entries:
-            arm = np.uint32(pulled.arms[entry])
-            totals.pulls[arm] += pulled.pulls[entry]
-            totals.sums[arm] += pulled.sums[entry]
+            column = np.uint32(pulled.columns[entry])
+            totals.pulls[column] += pulled.pulls[entry]
+            totals.sums[column] += pulled.sums[entry]

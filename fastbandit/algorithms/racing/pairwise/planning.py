@@ -20,10 +20,12 @@ from fastbandit.algorithms.racing.pairwise.forecasts import (
     variance_at,
 )
 from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting
-from fastbandit.kernels.runtime.compiler import kernel, stage
+from fastbandit.kernels.runtime.compiler import kernel, reduction, stage
 from fastbandit.kernels.runtime.elementary import total_of
+from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.runtime.types import Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.kernels.selection.packing import pack
 
 _MOST_LEADER_GROWTH = 4.0
 _LEAST_LEADER_SHARE = 0.02  # Of the weakest leader's pulls, as a forecast may be far too high.
@@ -33,7 +35,7 @@ class PairwisePlan(NamedTuple):
     """What planning reads besides the knowledge, what it writes, and its workspaces."""
 
     shortfalls: Floats
-    """(trials, n) the log-wealth that is still to be won against each arm."""
+    """(trials, n) the log-wealth that is still to be won in each column."""
     forecasts: Forecasts
     next_round: NextRound
     rivals: Rivals
@@ -41,8 +43,9 @@ class PairwisePlan(NamedTuple):
 
 
 class _Leaders(NamedTuple):
-    """One trial's leaders, and its rows over all arms."""
+    """One trial's leaders, and its rows of pulls and forecasts."""
 
+    columns: Ids
     arms: Ids
     pulls: Floats
     forecasts: Floats
@@ -57,32 +60,34 @@ def _forecast(
     """List and forecast the rivals and the leaders. Return m, and the leaders' lowest forecast."""
     pulls, sums = known.totals.pulls[trial], known.totals.sums[trial]
     means, variances = plan.forecasts.means[trial], plan.forecasts.variances[trial]
-    shortfalls, listed, rivals = plan.shortfalls[trial], plan.allocation.arms, plan.rivals
-    found = np.uint64(0)
-    for arm in range(pulls.size):
-        listed[found], variances[arm] = arm, NO_BET
-        found += np.uint64(shortfalls[arm] != 0)
-    m = int(np.int64(found))
-    for i in range(m):
-        at = np.uint32(listed[i])
-        rivals.pulls[i], rivals.means[i], rivals.shortfalls[i] = pulls[at], sums[at], shortfalls[at]
-        rivals.scales[i] = 4.0 * setting.variances[at]
+    size, arms = known.columns.sizes[trial], known.columns.arms[trial]
+    shortfalls, listed, rivals = plan.shortfalls[trial, :size], plan.allocation.arms, plan.rivals
+    m = pack(arms[:size], shortfalls, ">", 0.0, listed)
+    pack(pulls[:size], shortfalls, ">", 0.0, rivals.pulls)
+    pack(sums[:size], shortfalls, ">", 0.0, rivals.means)
+    pack(shortfalls, shortfalls, ">", 0.0, rivals.shortfalls)
     for i in range(m):
         rivals.means[i] = mean_of(rivals.pulls[i], rivals.means[i], setting.bounded)
+        rivals.scales[i] = 1.0
+    for i in range(0 if setting.bounded else m):
+        rivals.scales[i] = 4.0 * setting.variances[np.uint32(listed[i])]
     forecast_rivals(rivals, m, known.latest_mean[trial], setting.bounded)
-    for i in range(m):
-        at = np.uint32(listed[i])
-        means[at], variances[at] = rivals.forecasts[i], rivals.forecast_variances[i]
+    place = np.uint64(0)
+    for column in range(size):  # Without a branch, so any other arm gets a mean that is not used.
+        is_rival = shortfalls[column] > 0
+        means[column], variance = rivals.forecasts[place], rivals.forecast_variances[place]
+        variances[column] = variance if is_rival else NO_BET
+        place += np.uint64(is_rival)
 
     known.rivals[trial], weakest = m, math.inf
     bias = setting.tuning.selection_bias * math.sqrt(2.0 * math.log1p(m / leaders.size))
     for slot in range(leaders.size):
-        arm = listed[m + slot] = leaders[slot]
-        scale, own_bias = 4.0 * setting.variances[arm], bias * known.is_new[trial, slot]
-        means[arm], variances[arm] = forecast_leader(
-            pulls[arm], sums[arm], scale, own_bias, setting.bounded
+        column, listed[m + slot] = leaders[slot], arms[leaders[slot]]
+        scale, own_bias = 4.0 * setting.variances[arms[column]], bias * known.is_new[trial, slot]
+        means[column], variances[column] = forecast_leader(
+            pulls[column], sums[column], scale, own_bias, setting.bounded
         )
-        weakest = min(weakest, means[arm])
+        weakest = min(weakest, means[column])
     return m, weakest
 
 
@@ -91,8 +96,9 @@ def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: Pairw
     """Give each what would beat it. Its pulls at most double, unless its share by rank is more."""
     tuning, rivals, wanted = setting.tuning, plan.rivals, plan.allocation.pulls
     spent, scales = total_of(rivals.pulls[:m]), 0.0
-    for arm in leaders.arms:
-        spent, scales = spent + leaders.pulls[arm], scales + 4.0 * setting.variances[arm]
+    for slot in range(leaders.arms.size):
+        spent += leaders.pulls[leaders.columns[slot]]
+        scales += 4.0 * setting.variances[leaders.arms[slot]]
     k, bins = float(leaders.arms.size), plan.allocation.rank_bins
     by_rank = spent / allocation.weigh_ranks(rivals.means[:m], k, tuning.rank_power, bins, wanted)
     bar = min(leaders.weakest + setting.epsilon, 1.0 if setting.bounded else math.inf)
@@ -107,26 +113,34 @@ def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: Pairw
         wanted[i] = np.ceil(max(min(needed, most), least))
 
 
+@reduction
+def _sums_over(rivals: Rivals, wanted: Floats, m: int) -> tuple[float, float, float, float]:
+    """The rivals' pulls, expected rewards and squared pulls by precision, and most precision."""
+    total = squares = expected = 0.0
+    most = np.uint64(0)  # Positive numbers are in the order of their bits, which vectorises.
+    for i in range(m):
+        total, expected = total + wanted[i], expected + wanted[i] * rivals.forecasts[i]
+        precision = wanted[i] / rivals.scales[i]
+        squares += precision * (wanted[i] if wanted[i] > 1 else 1.0)
+        most = max(most, bits_of_float(precision))
+    return total, expected, squares, float_from_bits(most)
+
+
 @stage
 def _aim_leaders(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: PairwisePlan) -> None:
     """Balance the leaders' noise against their rivals'. One that is far ahead needs fewer pulls."""
-    rivals, wanted, k = plan.rivals, plan.allocation.pulls, leaders.arms.size
-    total = squares = expected = most = 0.0
-    for i in range(m):
-        total, expected = total + wanted[i], expected + wanted[i] * rivals.forecasts[i]
-        precision = wanted[i] if setting.bounded else wanted[i] / rivals.scales[i]
-        squares += precision * (wanted[i] if wanted[i] > 1 else 1.0)
-        most = precision if precision > most else most
+    wanted, k = plan.allocation.pulls, leaders.arms.size
+    total, expected, squares, most = _sums_over(plan.rivals, wanted, m)
     error = math.sqrt(variance_at(leaders.weakest, setting.bounded) / most)
     gap = max(leaders.weakest + setting.epsilon - expected / total, error)
     shares = wanted[m : m + k]
     for slot in range(k):
-        ahead = leaders.forecasts[leaders.arms[slot]] - leaders.weakest
+        ahead = leaders.forecasts[leaders.columns[slot]] - leaders.weakest
         shares[slot] = max((gap / (gap + ahead)) ** 2, _LEAST_LEADER_SHARE)
     each = math.sqrt(squares / total_of(shares) * (1.0 + math.log(total_of(shares))))
     for slot in range(k):
-        arm = leaders.arms[slot]
-        had, sd = leaders.pulls[arm], math.sqrt(4.0 * setting.variances[arm])
+        had = leaders.pulls[leaders.columns[slot]]
+        sd = math.sqrt(4.0 * setting.variances[leaders.arms[slot]])
         balanced = min(shares[slot] * each * sd, _MOST_LEADER_GROWTH * (had + total))
         wanted[m + slot] = max(balanced if had else setting.tuning.first_pulls * sd, 1.0)
 
@@ -177,18 +191,18 @@ def plan_round(
             continue
         pulls = known.totals.pulls[trial]
         m, weakest = _forecast(trial, all_leaders[trial], known, setting, plan)
-        leaders = _Leaders(all_leaders[trial], pulls, plan.forecasts.means[trial], weakest)
-        size = m + k
+        size, means = m + k, plan.forecasts.means[trial]
+        leaders = _Leaders(all_leaders[trial], plan.allocation.arms[m:size], pulls, means, weakest)
         _aim_rivals(m, leaders, setting, plan)
         _aim_leaders(m, leaders, setting, plan)
-        if setting.epsilon == 0:
+        if setting.epsilon == 0:  # Every arm has kept its column.
             size = allocation.add_neglected(plan.allocation, size, pulls, known.withdrawn[trial])
         is_over = _passes(capacity, wanted[:size])
         if is_over or setting.fill:
             scale = capacity / total_of(wanted[:size])
             for i in range(size):
                 wanted[i] *= scale
-            if is_over and pulls[leaders.arms[0]]:  # With under a pull a rival, leaders need more.
+            if is_over and pulls[leaders.columns[0]]:  # Under a pull a rival, leaders need more.
                 _aim_leaders(m, leaders, setting, plan)
             turn = _next_in_turn(plan.allocation.arms[:m], known.last_in_turn[trial])
             known.last_in_turn[trial] = plan.allocation.arms[turn]

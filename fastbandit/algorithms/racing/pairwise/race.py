@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.allocation import MOST_EARLIER_PULLS, Allocation, NextRound
-from fastbandit.algorithms.racing.pairwise import forecasts, planning, setting
+from fastbandit.algorithms.racing.pairwise import columns, forecasts, planning, setting
 from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts, Pulled, Sides, settle_bets
 from fastbandit.algorithms.racing.wealth import NO_LEADER, Wealth
 from fastbandit.contract.procedures import Batch
@@ -29,7 +29,7 @@ class _PastRound(NamedTuple):
 
 
 class PairwiseRace:
-    """Every arm stays in it, so one that has been beaten can come back."""
+    """Its arrays have a row for each trial, and its leaders go by their columns."""
 
     def __init__(
         self, batch: Batch, k: int, margin: float, capacity: int | None, fill: bool
@@ -43,11 +43,12 @@ class PairwiseRace:
         self._table = ArmTable(batch.everyone, substreams(batch.streams, Purpose.TIES))
         self._past: list[_PastRound] | None = [] if batch.is_live else None
         self.wealth, self.running = Wealth.at_start(trials, k, n), np.ones(trials, dtype=bool)
-        self.has_bets = False
+        self.has_bets, self._may_drop = False, margin > 0 and not batch.is_live
         self.withdrawals = 0
         """The rounds in which arms were withdrawn."""
 
         self._known = forecasts.Knowledge(
+            columns=columns.Columns.of_all(trials, n),
             totals=Totals(*np.zeros((2, trials, n))),
             withdrawn=self._table.withdrawn.reshape(trials, n),
             running=self.running,
@@ -65,7 +66,7 @@ class PairwiseRace:
         )
         self._sides, self._level = Sides.empty(n, k), math.inf
         self._leader_workspace = forecasts.LeaderWorkspace(
-            batch.everyone.arms, np.empty(n), np.empty(n, dtype=bool), np.empty(k, dtype=np.int32)
+            np.empty(n), np.empty(n, dtype=bool), np.empty(k, dtype=np.int32)
         )
 
         first, self._opening = math.ceil(setting.TUNING.first_pulls), None
@@ -87,16 +88,35 @@ class PairwiseRace:
         ties = self._table.streams
         forecasts.name_leaders(self._known, self._setting, ties, leaders, self._leader_workspace)
         if self.has_bets:
-            wealth.change_leaders(self.wealth, old)
+            wealth.change_leaders(self.wealth, old, self._known.columns.sizes)
 
     def find_the_unbeaten(self, level: float) -> None:
         """A trial stops `running` when it has none."""
-        self._level, withdrawn = level, self._known.withdrawn
-        wealth.find_shortfalls(self.wealth, level, withdrawn, self.running, self._plan.shortfalls)
+        self._level, known = level, self._known
+        wealth.find_shortfalls(
+            self.wealth, known.columns.sizes, level, known.withdrawn, self.running,
+            self._plan.shortfalls,
+        )  # fmt: skip
+
+    def drop_arms_beaten_for_good(self) -> None:
+        """An exact or a live race keeps all, as they may be pulled again, or be needed again."""
+        if self._may_drop and self.has_bets:
+            known, work = self._known, self._leader_workspace.scores
+            columns.drop_for_good(
+                known.columns, self.wealth, known.totals, self._level, self.running, work
+            )
+
+    @property
+    def leaders(self) -> Ids:
+        """(trials, k) the arms that lead."""
+        return np.take_along_axis(self._known.columns.arms, self.wealth.leaders, axis=1)
 
     def nearness(self) -> Floats:
         """How near each arm of a single trial is to being beaten."""
-        return wealth.share_beaten(self._plan.shortfalls[0], self._level, self.wealth.leaders[0])
+        arms, sizes = self._known.columns
+        shortfalls = np.zeros(arms.shape[1])
+        shortfalls[arms[0, : sizes[0]]] = self._plan.shortfalls[0, : sizes[0]]
+        return wealth.share_beaten(shortfalls, self._level, self.leaders[0])
 
     def plan_round(self) -> Sweep:
         """Forecast each running trial's round, and list its pulls."""
@@ -120,7 +140,8 @@ class PairwiseRace:
 
     def learn_from(self, answer: Answer, late: Answer | None = None) -> None:
         """Take in the round that was just settled, and any pulls that belong to earlier ones."""
-        table, withdrawn = self._table, np.count_nonzero(self._known.withdrawn)
+        table, is_live = self._table, self._past is not None
+        withdrawn = is_live and np.count_nonzero(table.withdrawn)
         forecasts.learn(self._pulled, self._plan.forecasts, self._setting, self._known)
         table.add(answer)
         table.streams = answer.sums.streams
@@ -128,10 +149,10 @@ class PairwiseRace:
             table.add(late)
             pulled = self._as_pulled(late)
             self._known.totals.add_at((0, pulled.arms), Totals(pulled.pulls, pulled.sums))
-        if np.count_nonzero(self._known.withdrawn) > withdrawn:
+        if is_live and np.count_nonzero(table.withdrawn) > withdrawn:
             self.withdrawals += 1
             self._forget_withdrawn_leaders()
-        self.running[:] = (self.running | (self._past is not None)) & ~answer.stopped
+        self.running[:] = (self.running | is_live) & ~answer.stopped
 
     def _forget_withdrawn_leaders(self) -> None:
         """Only the other rounds are sure to have had a leader no better than the new best arms."""
@@ -142,7 +163,7 @@ class PairwiseRace:
                     column[0, past.pulled.arms] = values
                 leaders, old = self.wealth.leaders, self.wealth.leaders.copy()
                 leaders[~np.isin(old, past.leaders)] = np.setdiff1d(past.leaders, old)
-                wealth.change_leaders(self.wealth, old)
+                wealth.change_leaders(self.wealth, old, self._known.columns.sizes)
                 settle_bets(past.pulled, made, self._setting, self.wealth, self._sides)
 
     def _as_pulled(self, answer: Answer) -> Pulled:
@@ -152,8 +173,12 @@ class PairwiseRace:
         if answer.withdrawn is not None:
             pulls, sums = pulls * ~answer.withdrawn, np.where(answer.withdrawn, 0.0, sums)
         sums = sums - self._worst * pulls if self._worst else sums
-        return Pulled(arms.offsets, arms.column, pulls, sums)
+        places = ids = arms.column
+        if self._may_drop and self.has_bets:
+            places, work = np.empty_like(ids), self._sides.rows
+            columns.find_columns(self._known.columns, arms.offsets, ids, work, places)
+        return Pulled(arms.offsets, ids, places, pulls, sums)
 
     def top(self, counts: PerTrial) -> Scores:
         """The best of the leaders, once any arm has been pulled."""
-        return self._table.best_leaders(self.wealth.leaders, counts, self.running.any())
+        return self._table.best_leaders(self.leaders, counts, self.running.any())

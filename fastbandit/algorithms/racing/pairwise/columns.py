@@ -1,0 +1,73 @@
+"""Which arms a trial still keeps numbers for, and in which columns.
+
+Once an arm's safe log-wealth has reached the level against every leader, no change of leaders can
+make it a rival again. Without such arms, a round's work is in proportion to the arms in doubt.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbandit.algorithms.racing.wealth import Wealth, find_least
+from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
+from fastbandit.kernels.selection.packing import count, pack
+from fastbandit.kernels.statistics.totals import Totals
+
+_MOST_KEPT = 0.75  # To drop fewer of a trial's columns would take longer than to keep them.
+
+
+class Columns(NamedTuple):
+    """A trial uses only the first of its n columns. At the start, column i is for arm i."""
+
+    arms: Ids
+    """(trials, n) ascending."""
+    sizes: Counts
+
+    @staticmethod
+    def of_all(trials: int, n: int) -> "Columns":
+        """A column for every arm."""
+        return Columns(np.tile(np.arange(n, dtype=np.int32), (trials, 1)), np.full(trials, n))
+
+
+@inline
+def _keep(row: Array, least: Floats, level: float) -> None:
+    pack(row[: least.size], least, "<", level, row)
+
+
+@kernel
+def drop_for_good(
+    columns: Columns, wealth: Wealth, totals: Totals, level: float, running: Flags, work: Floats
+) -> None:
+    """Close up the columns over the arms that are beaten for good. A leader keeps a column."""
+    for trial in range(running.size):
+        if not running[trial]:
+            continue
+        leaders, least = wealth.leaders[trial], work[: columns.sizes[trial]]
+        find_least(wealth.safe[trial], least.size, least)
+        for leader in leaders:
+            least[leader] = -math.inf
+        kept = count(least, "<", level)
+        if kept > _MOST_KEPT * least.size:
+            continue
+        columns.sizes[trial] = kept
+        _keep(columns.arms[trial], least, level)
+        _keep(totals.pulls[trial], least, level)
+        _keep(totals.sums[trial], least, level)
+        for slot in range(leaders.size):
+            leaders[slot] = count(least[: leaders[slot]], "<", level)
+            _keep(wealth.with_margin[trial, slot], least, level)
+            _keep(wealth.safe[trial, slot], least, level)
+
+
+@kernel
+def find_columns(columns: Columns, offsets: Counts, arms: Ids, work: Ids, out: Ids) -> None:
+    """The column of each entry of ragged sets."""
+    for trial in range(columns.sizes.size):
+        start, stop = np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])
+        own = columns.arms[trial]
+        for column in range(columns.sizes[trial] if start < stop else 0):
+            work[np.uint32(own[column])] = column
+        for entry in range(start, stop):
+            out[entry] = work[np.uint32(arms[entry])]
