@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastbandit as fb
-from benchmarks import baselines, items, racing_twin, scalar_baselines, thresholds
+from benchmarks import baselines, items, pairwise_twin, racing_twin, scalar_baselines, thresholds
 from benchmarks.suite import many_arms, rules
 from benchmarks.suite.workloads import (
     CLOSE_MEANS,
@@ -199,12 +199,16 @@ def _in_python():
             f"The manual's `play`, segment, n = {n:,}", rules.SuccessiveElimination(**PAC),
             baselines.successive_elimination, (EPSILON, DELTA), arms, (512, 200), "python",
         )  # fmt: skip
-    for n in (20, 2000):
+    algorithm = fb.DeltaElimination(**PAC)
+    for n, note, prepare in [
+        (20, "", lambda arms: arms), (2000, "", lambda arms: arms),
+        (2000, ", on new arms each time", lambda arms: fb.Bernoulli(arms.means)),
+    ]:  # fmt: skip
         arms = partial(instance, "uniform", n)
         yield Comparison(
-            "python", f"One `fb.run` of k-δE, uniform, n = {n:,}",
-            lambda runs, arms=arms, algorithm=fb.DeltaElimination(**PAC): [  # noqa: B008
-                fb.run(algorithm, arms(), rng=seed, workers=1) for seed in range(runs)
+            "python", f"One `fb.run` of k-δE, uniform, n = {n:,}{note}",
+            lambda runs, arms=arms, prepare=prepare: [
+                fb.run(algorithm, prepare(arms()), rng=seed, workers=1) for seed in range(runs)
             ],
             _looped(baselines.delta_elimination, arms, 1, EPSILON, DELTA), 300, 600,
         )  # fmt: skip
@@ -316,12 +320,15 @@ def _anytime():
 
 
 def _pairwise():
-    for family in ("uniform", "normal", "segment"):
+    for k, family in product((1, 20), ("uniform", "normal", "segment")):
+        arms, units = partial(instance, family, 2000, k), 500 if k == 1 else 100
         anytime, pairwise = (
-            _simulated(kind(epsilon=0.01, delta=DELTA), partial(instance, family, 2000, 1))
+            _simulated(kind(k=k, epsilon=0.01, delta=DELTA), arms)
             for kind in (fb.AnytimeRacing, fb.PairwiseRacing)
         )
-        yield Comparison("pairwise", f"{family}, k = 1", anytime, pairwise, 500, 500)
+        twin = _looped(pairwise_twin.pairwise_racing, arms, k, 0.01, DELTA)
+        yield Comparison("pairwise", f"{family}, k = {k}", anytime, pairwise, units, units)
+        yield Comparison("pairwise-twin", f"{family}, k = {k}", pairwise, twin, units, units // 5)
 
 
 def _items():
@@ -381,13 +388,16 @@ def _calls(play, trials):
 def _default_workers():
     arms = partial(instance, "uniform", 20)
     for name, algorithm, sizes in [
-        ("k-δE", fb.DeltaElimination(**PAC), (1, 100, 10**4, 10**6)),
-        ("PairwiseRacing", fb.PairwiseRacing(**PAC), (1, 100, 10**4)),
-        ("a user's UCB-E", rules.MyUCBE(budget=200, a=2), (1, 100, 1000, 10**5)),
+        ("k-δE", fb.DeltaElimination(**PAC), (1, 100, 10**4, 10**5, 10**6)),
+        ("PairwiseRacing", fb.PairwiseRacing(**PAC), (1, 100, 1000, 10**4, 10**5)),
+        ("a user's UCB-E", rules.MyUCBE(budget=200, a=2), (1, 100, 1000, 10**4, 10**5)),
+        ("the same with 100,000 pulls", rules.MyUCBE(budget=10**5, a=2), (1, 10, 100)),
     ]:
         for trials in sizes:
             sides = (_calls(_simulated(algorithm, arms, workers), trials) for workers in (None, 1))
-            calls = min(max(10**4 // trials, 1), 20)
+            calls = min(
+                max(10**5 // trials, 1), 20 if getattr(algorithm, "budget", 0) < 1000 else 2
+            )
             yield Comparison("default-workers", f"{name}, {trials:,}", *sides, calls, calls)
 
 

@@ -81,6 +81,9 @@ TABLES = {
     "pairwise": partial(
         ratios, "pairwise", "a trial, ε = 0.01, n = 2,000", "AnytimeRacing", "PairwiseRacing"
     ),
+    "pairwise-twin": partial(
+        ratios, "pairwise-twin", "a trial, ε = 0.01, n = 2,000", "PairwiseRacing", "NumPy"
+    ),
     "pairwise-savings": pairwise.savings,
     "pairwise-unseen": pairwise.unseen,
     "pairwise-by-pull": pairwise.by_pull,

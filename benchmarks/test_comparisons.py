@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from benchmarks import baselines, scalar_baselines
+from benchmarks import baselines, pairwise_twin, scalar_baselines
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.suite import many_arms
 from benchmarks.suite.workloads import DELTA, EPSILON, PAC
@@ -47,6 +47,14 @@ def test_a_baseline_does_the_same_work(algorithm, baseline, parameters):
     ours = fb.simulate(algorithm, arms, trials=101, rng=0)
     assert np.median(pulls) == pytest.approx(np.median(ours.pulls), rel=0.05)
     assert np.median(rounds) == np.median(ours.rounds)
+
+
+@pytest.mark.parametrize("k", [1, 5])
+def test_the_pairwise_twin_does_the_same_work(k):
+    arms, rng = fb.instances.uniform(200, rng=0), np.random.default_rng(0)
+    runs = [pairwise_twin.pairwise_racing(arms.means, k, 0.01, DELTA, rng)[1:] for _ in range(1000)]
+    ours = fb.simulate(fb.PairwiseRacing(k=k, epsilon=0.01, delta=DELTA), arms, trials=4000, rng=0)
+    assert np.mean(runs, axis=0) == pytest.approx([ours.pulls.mean(), ours.rounds.mean()], rel=0.07)
 
 
 def test_the_gaussian_top_two_baseline_does_the_same_work():

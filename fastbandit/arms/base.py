@@ -41,7 +41,7 @@ class Resources:
     threads: int = 1
     """How many threads it may use."""
     plans: dict[Hashable, Any] = field(default_factory=dict)
-    """All batches of one call share these."""
+    """All batches of one call share these, and so do calls that repeat it on fixed arms."""
     trials: range = range(1)
 
     def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
@@ -134,6 +134,8 @@ class ArmsInfo(NamedTuple):
     """If they were read from a wide table as independent arms, how many cells it had."""
     redraws_sds: bool
     """If so, `rewards` has stand-ins, and each source's `law` has the sds of its trials."""
+    plans_for: Callable[[object], dict[Hashable, Any]]
+    """Where to keep the plans of lazy rounds, for what an algorithm asks."""
 
     @property
     def item_cells(self) -> int:
@@ -169,12 +171,15 @@ class Arms(ABC):
         """Strings and arrays that settle the law of the rewards."""
         raise NotImplementedError
 
+    def _plans_for(self, question: object) -> dict[Hashable, Any]:  # noqa: ARG002
+        return {}
+
     def _info(self) -> ArmsInfo:
         return ArmsInfo(
             len(self), self.names, self._rewards, self._simulated, self._compiled,
             self._extra_entries, self._source, self._identity,
             {"kind": type(self).__name__, **self._attributes},
-            self._wide_cells, self._redraws_sds,
+            self._wide_cells, self._redraws_sds, self._plans_for,
         )  # fmt: skip
 
     def __repr__(self) -> str:
@@ -211,6 +216,7 @@ class KnownArms(Arms):
 
     _means: Floats
     """(1, n), less the offset, and writable, as kernels want it."""
+    _last_plans: tuple[object, dict[Hashable, Any]] = (None, {})
 
     @property
     def means(self) -> Floats:
@@ -229,6 +235,16 @@ class KnownArms(Arms):
         shown = [f"{label}{mean + offset:.4g}" for label, mean in zip(labels, first, strict=False)]
         listed = ", ".join(shown + ["..."] * (len(self) > _MEANS_SHOWN))
         return f"<{type(self).__name__}: {len(self):,} arms with means {listed}>"
+
+    def _plans_for(self, question: object) -> dict[Hashable, Any]:
+        """Those of the latest question are kept, as they take longer to make than a small run."""
+        last = self._last_plans
+        if question is None or last[0] != question:
+            last = self._last_plans = question, {}
+        return last[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_last_plans"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Arrays that came over a network may be read-only, and would compile every kernel again.

@@ -102,7 +102,7 @@ class Algorithm:
 
     @property
     def _asks_for_a_line(self) -> bool:
-        return has_a_line(self) and not hasattr(self, "k")
+        return not hasattr(self, "k") and has_a_line(self)
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         """How the engine is to play it. `compiled` says whether a loop can draw from the arms."""

@@ -99,7 +99,7 @@ class Batch:
 
     def top_query(self, arms: ArmSets, counts: PerTrial) -> Query | None:
         """Declare that a sweep will be asked for its top, if it is an opening sweep of all arms."""
-        return Query(int(np.max(counts))) if arms is self.everyone else None
+        return Query(int(np.asarray(counts).max())) if arms is self.everyone else None
 
     def standard_earlier(self) -> Totals:
         """The earlier data in standard units, or empty columns if there are none."""

@@ -85,7 +85,7 @@ def play_graded(
     cancelled: threading.Event | None = None,
 ) -> Trials:  # fmt: skip
     """Play the trials with these numbers on at most `workers` threads."""
-    (procedure, arms, rewards), options, total = driver.inputs, driver.options, len(numbers)
+    (procedure, arms, rewards, _), options, total = driver.inputs, driver.options, len(numbers)
     goal, checkpoints = procedure.goal, options.limits.checkpoints
     slots = procedure.memory_slots if isinstance(procedure, LoopProcedure) else 0
     trials = Trials(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.arms.base import ArmsInfo, Resources, Source, info_of
-from fastbandit.contract.algorithm import indexed, prepared
+from fastbandit.contract.algorithm import indexed, is_built_in, prepared
 from fastbandit.contract.procedures import (
     Batch,
     LoopJob,
@@ -41,6 +41,7 @@ class CheckedInputs(NamedTuple):
     procedure: Procedure
     arms: ArmsInfo
     rewards: RewardModel
+    plans: dict[Hashable, object]
 
 
 def checked_inputs(
@@ -50,7 +51,8 @@ def checked_inputs(
     info = info_of(arms, simulated)
     rewards = info.rewards.directed(minimize)
     procedure = prepared(indexed(algorithm, info.n, info.names), info.n, rewards, info.compiled)
-    return CheckedInputs(procedure, info, rewards)
+    question = (algorithm, minimize) if is_built_in(type(algorithm)) else None  # Those are frozen.
+    return CheckedInputs(procedure, info, rewards, info.plans_for(question))
 
 
 def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:
@@ -84,7 +86,6 @@ class Driver(ABC):
     def __init__(self, inputs: CheckedInputs, options: Options) -> None:
         _keep_freed_memory()
         self.inputs, self.options = inputs, options
-        self._plans: dict[Hashable, object] = {}
         self._every_arm = np.arange(inputs.arms.n, dtype=np.int32)
         self._has_own_scale = inputs.arms.redraws_sds and inputs.procedure.goal.needs_scale
         self.batch_size = self._fitting(inputs.arms.n)
@@ -103,7 +104,7 @@ class Driver(ABC):
         streams = trial_streams(self.options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
         source = self.inputs.arms.source(
-            streams, Resources(self.options.threads, self._plans, trials)
+            streams, Resources(self.options.threads, self.inputs.plans, trials)
         )
         rewards = self.inputs.rewards
         if self._has_own_scale:
@@ -115,7 +116,7 @@ class Driver(ABC):
     def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes: ...
 
     def _fitting(self, entries_a_trial: int) -> int:
-        procedure, arms, _ = self.inputs
+        procedure, arms = self.inputs.procedure, self.inputs.arms
         if self._has_own_scale:
             return 1
         answers = procedure.goal.most_chosen * (len(self.options.limits.checkpoints) + 1)
@@ -134,7 +135,7 @@ class RoundDriver(Driver):
     def check_first_round(self) -> None:
         """Refuse a first round that is past the limits, without drawing it."""
         if not self._procedure.opaque:
-            _, arms, rewards = self.inputs
+            _, arms, rewards, _ = self.inputs
             RoundRunner(self._procedure, single_batch(arms.n, rewards, seed=0), Limits())
 
     def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes:

@@ -7,12 +7,15 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.contract.procedures import Batch, Outcomes, RoundProcedure, RoundRecord, Weakened
-from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.kernels.selection import ragged
 from fastbandit.protocol.limits import STATUS_CODES, Limits, Status
 from fastbandit.protocol.rounds import Answer, RoundRequest, SeededRequest, Sweep
 from fastbandit.protocol.sets import Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
+
+_LEAST_LARGE = float(checks.MOST_PULLS_OF_AN_ARM)
 
 
 class RoundCost(NamedTuple):
@@ -26,17 +29,13 @@ class RoundCost(NamedTuple):
 
 def cost_of(sweeps: Sequence[Sweep], spent: Counts) -> RoundCost:
     """The cost of these sweeps, for trials that have `spent` so many pulls."""
-    arms = np.zeros(spent.size, dtype=np.int64)
-    pulls: Array = np.zeros(spent.size)
+    arms, pulls, is_large = np.zeros(spent.size, dtype=np.int64), np.zeros(spent.size), False
     for sweep in sweeps:
-        sizes = sweep.arms.sizes
-        arms += sizes
-        if sweep.by_arm:
-            pulls += sweep.totals
-        else:
-            pulls += sizes * np.minimum(sweep.pulls, 2.0 * checks.MOST_PULLS_OF_AN_ARM)
+        is_large |= ragged.add_costs(
+            sweep.arms.offsets, sweep.pulls, sweep.by_arm, spent, arms, pulls, _LEAST_LARGE
+        )
     impossible = np.zeros(spent.size, dtype=bool)
-    if pulls.max() <= checks.MOST_PULLS_OF_AN_ARM and spent.max() <= checks.MOST_PULLS // 2:
+    if not is_large:
         return RoundCost(arms, pulls.astype(np.int64), impossible)
     exact = (pulls <= checks.MOST_PULLS_OF_AN_ARM) & (spent <= checks.MOST_PULLS // 2)
     costs = np.where(exact, pulls, 0).astype(np.int64)
@@ -182,7 +181,7 @@ class RoundRunner:
     def _admit(self, sweeps: Sequence[Sweep], first: bool) -> Sequence[Sweep]:
         """Stop the trials that this round would take past a limit, and count the others' pulls."""
         cost = cost_of(sweeps, self._pulls)
-        if first and cost.impossible.any():
+        if first and np.count_nonzero(cost.impossible):
             most = max(sweep.column.max(initial=0) for sweep in sweeps)
             raise ValueError(
                 f"the first round would need {most:.3g} pulls of each of {cost.arms.max():,} arms, "

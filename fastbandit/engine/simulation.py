@@ -60,7 +60,7 @@ def _only_result(
     algorithm: Algorithm, inputs: CheckedInputs, outcome: Outcomes, source: Source, seed: int
 ) -> Result:
     """The result of a batch of one."""
-    (procedure, arms, rewards), is_chosen = inputs, outcome.selected[0] != NO_ARM
+    (procedure, arms, rewards, _), is_chosen = inputs, outcome.selected[0] != NO_ARM
     selected, status = (
         outcome.selected[0, is_chosen].astype(np.int64),
         STATUSES[outcome.status_codes[0]],

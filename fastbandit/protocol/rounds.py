@@ -177,6 +177,8 @@ class Answer:
 
     def _as_means(self, sums: Scores) -> Scores:
         means = sums.divided_by(self.sweep.pulls)
+        if self.units.are_standard:
+            return means
         return means.with_values(self.units.to_standard(means.values))
 
 

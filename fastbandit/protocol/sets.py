@@ -104,7 +104,9 @@ class ArmSets:
 
     def keep(self, wanted: Flags) -> Self:
         """Only the entries where the column `wanted` is true."""
-        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+        return (
+            self if np.count_nonzero(wanted) == wanted.size else self.take(np.flatnonzero(wanted))
+        )
 
     def where(self, trials: Flags) -> Self:
         """The sets of these trials, and empty sets for the others."""
@@ -139,7 +141,7 @@ class Scores(ArmSets):
         if offsets[-1] == self.entries:
             return self
         arms, values = np.empty(offsets[-1], dtype=np.int32), np.empty(offsets[-1])
-        longest = self.sizes.max()
+        longest = min(self.n, self.entries)
         selection.select_top(
             self.offsets, self.arms, self.values, self.streams, offsets, arms, values,
             np.empty(longest, dtype=np.int32), np.empty((2, longest)),
@@ -158,7 +160,7 @@ class Scores(ArmSets):
 
     def sample(self, counts: PerTrial) -> ArmSets:
         """`counts` of each trial's arms, picked uniformly at random."""
-        if (self.sizes <= counts).all():
+        if not np.count_nonzero(self.sizes > counts):
             return self
         lots = np.empty(self.entries)
         ragged.draw_lots(self.offsets, self.column, substreams(self.streams, Purpose.PICKS), lots)

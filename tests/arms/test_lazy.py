@@ -1,3 +1,6 @@
+import pickle
+from copy import copy
+
 import numpy as np
 import pytest
 
@@ -63,14 +66,14 @@ def test_lazy_and_full_rounds_have_one_law(algorithm, arms, spy):
 def test_they_have_one_law_with_the_fallback_forced(spy, monkeypatch):
     choose = plan_kernels.choose_count
     monkeypatch.setattr(plan_kernels, "choose_count", lambda h, m, k, _: choose(h, m, k / 2, 0.0))
-    assert agreement(ALGORITHM, ARMS) > ALPHA
+    assert agreement(ALGORITHM, copy(ARMS)) > ALPHA  # A copy keeps no plan.
     assert len(spy["draw_rest"]) > TRIALS / 2
 
 
 def test_the_comparisons_notice_a_planted_bias(monkeypatch):
     chance = plans.hit_chance
     monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
-    assert agreement(ALGORITHM, ARMS) < ALPHA
+    assert agreement(ALGORITHM, copy(ARMS)) < ALPHA
     # Whole trials dilute a bias among the arms that are seldom drawn. One round shows far less.
     monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
     for kind, query in [("bernoulli", Query(20)), ("gaussian", Query(20)), ("redrawn", Query(5)),
@@ -161,3 +164,18 @@ def test_a_large_run_is_the_same_on_any_number_of_threads(algorithm):
         three.selected.tolist(),
         three.estimates.tolist(),
     )
+
+
+def test_plans_that_arms_keep_change_no_trial_and_are_not_pickled():
+    means = fb.instances.uniform(3000, rng=0).means
+    kept, size = fb.Bernoulli(means), len(pickle.dumps(fb.Bernoulli(means)))
+    for epsilon, minimize in [(0.05, False), (0.05, True), (0.0501, True)]:
+        for kind in (fb.DeltaElimination, fb.Racing, fb.Racing):
+            algorithm, options = kind(epsilon=epsilon, delta=0.1), {"trials": 20, "rng": 0}
+            ours, theirs = (
+                rows(fb.simulate(algorithm, arms, minimize=minimize, **options))
+                for arms in (kept, fb.Bernoulli(means))
+            )
+            assert ours == theirs
+    assert kept._last_plans[1]
+    assert len(pickle.dumps(kept)) == size

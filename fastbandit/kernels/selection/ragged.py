@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, kernel, view
+from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
@@ -129,3 +130,21 @@ def draw_lots(offsets: Counts, arms: Ids, streams: Words, out: Floats) -> None:
             out[i] = float_from_bits(streams[trial])
     for i in range(out.size):
         out[i] = uniform(word(bits_of_float(out[i]), np.uint64(arms[i])))
+
+
+@kernel
+def add_costs(
+    offsets: Counts, counts: Floats, by_arm: bool, spent: Counts, arms: Counts, pulls: Floats,
+    large: float,
+) -> bool:  # fmt: skip
+    """Add a sweep's arms and pulls to each trial's. Say if any pulls, or `spent`, pass `large`."""
+    is_large = False
+    for trial in range(spent.size):
+        start, stop = offsets[trial], offsets[trial + 1]
+        arms[trial] += stop - start
+        if by_arm:
+            pulls[trial] += total_of(counts[start:stop])
+        elif start < stop:
+            pulls[trial] += (stop - start) * counts[trial]
+        is_large |= not (pulls[trial] <= large and spent[trial] <= large)
+    return is_large
