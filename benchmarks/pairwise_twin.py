@@ -12,17 +12,24 @@ from fastbandit.algorithms.racing.pairwise.setting import TUNING
 
 def _bets(leaders, rivals, margin):
     """(k, m) log e-values. Each side is (forecasts, their variances, pulls, sums)."""
-    (fa, va, na, sa), (fb, vb, nb, sb) = (it[:, None] for it in leaders), rivals
+    weakest = leaders[0].argmin()
+    (fa, va, na, _), (fb, vb, nb, sb) = (it[weakest] for it in leaders), rivals
     gap, weight = TUNING.kelly_fraction * (fa - fb) + margin, na / (na + nb)
     edge, rest = (gap + np.sqrt(gap * gap + va + vb)) / 2, 1 - weight
     low, high = (1 - margin) * weight * fa / 2, (1 - margin) * (1 - rest * (1 - fb) / 2)
     x = np.clip(weight * fa + rest * (fb - margin), low, high)
     y = x + margin
     size = edge / (x * (1 - x) * rest + y * (1 - y) * weight)
-    size = np.minimum(size, 0.9 / np.maximum(x * rest, (1 - y) * weight))
-    a, b = size * rest, size * weight
-    gain = sa * np.log1p(a * (1 - x)) + (na - sa) * np.log1p(-a * x)
-    gain += sb * np.log1p(-b * (1 - y)) + (nb - sb) * np.log1p(b * y)
+    b = weight * np.minimum(size, 0.9 / np.maximum(x * rest, (1 - y) * weight))
+    stake, gain = b * nb, sb * np.log1p(-b * (1 - y)) + (nb - sb) * np.log1p(b * y)
+    forecasts, _, pulls, sums = (it[:, None] for it in leaders)
+    a = stake / pulls
+    if len(pulls) > 1:
+        own = edge + TUNING.kelly_fraction * (forecasts - fa)
+        share = own / np.maximum(edge + stake * x * (1 - x) * (1 / pulls - 1 / na), own)
+        share = np.minimum(share, 0.9 / (a * x))
+        a, gain = share * a, share * gain
+    gain = gain + sums * np.log1p(a * (1 - x)) + (pulls - sums) * np.log1p(-a * x)
     return np.log(TUNING.held_back + (1 - TUNING.held_back) * np.exp(np.minimum(gain, 600)))
 
 

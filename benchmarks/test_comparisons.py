@@ -52,7 +52,8 @@ def test_a_baseline_does_the_same_work(algorithm, baseline, parameters):
 @pytest.mark.parametrize("k", [1, 5])
 def test_the_pairwise_twin_does_the_same_work(k):
     arms, rng = fb.instances.uniform(200, rng=0), np.random.default_rng(0)
-    runs = [pairwise_twin.pairwise_racing(arms.means, k, 0.01, DELTA, rng)[1:] for _ in range(1000)]
+    shuffled = (rng.permutation(arms.means) for _ in range(1000))  # The twin's ties go by order.
+    runs = [pairwise_twin.pairwise_racing(means, k, 0.01, DELTA, rng)[1:] for means in shuffled]
     ours = fb.simulate(fb.PairwiseRacing(k=k, epsilon=0.01, delta=DELTA), arms, trials=4000, rng=0)
     assert np.mean(runs, axis=0) == pytest.approx([ours.pulls.mean(), ours.rounds.mean()], rel=0.07)
 

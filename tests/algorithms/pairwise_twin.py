@@ -7,9 +7,9 @@ import numpy as np
 from fastbandit.algorithms.racing.pairwise.setting import TUNING
 
 
-def bet(leader, arm, margin, tuning):
+def bet(leader, weakest, arm, margin, tuning):
     """Each side is (forecast, its variance, pulls, successes)."""
-    (fa, da, na, sa), (fb, db, nb, sb) = leader, arm
+    (fa, da, na, _), (fb, db, nb, sb) = weakest, arm
     gap = tuning.kelly_fraction * (fa - fb) + margin
     edge = (gap + math.sqrt(gap**2 + da + db)) / 2
     low, high = (
@@ -26,8 +26,12 @@ def bet(leader, arm, margin, tuning):
         x = min(max(min(max(x, fb - margin), fa), low), high)
     y = x + margin
     stake = min(edge / (x * (1 - x) / na + y * (1 - y) / nb), 0.9 * na / x, 0.9 * nb / (1 - y))
-    log = sa * math.log1p(stake * (1 - x) / na) + (na - sa) * math.log1p(-stake * x / na)
-    log += sb * math.log1p(-stake * (1 - y) / nb) + (nb - sb) * math.log1p(stake * y / nb)
+    log = sb * math.log1p(-stake * (1 - y) / nb) + (nb - sb) * math.log1p(stake * y / nb)
+    forecast, _, n, s = leader
+    own_edge = edge + tuning.kelly_fraction * (forecast - fa)
+    own_stake = own_edge / max(edge / stake + x * (1 - x) * (1 / n - 1 / na), 1e-300)
+    own = min(stake, own_stake, 0.9 * n / x)
+    log = own / stake * log + s * math.log1p(own * (1 - x) / n) + (n - s) * math.log1p(-own * x / n)
     return np.logaddexp(math.log(tuning.held_back), math.log1p(-tuning.held_back) + min(log, 600))
 
 
@@ -107,11 +111,12 @@ def pairwise_racing(means, rng, k, epsilon, delta):
 
         paid = rng.binomial(wanted.astype(int), means)
         sides = list(zip(f, variances, wanted, paid, strict=True))
+        last = min((sides[a] for a in leaders), key=lambda side: side[0])
         for b in rivals:
             for a in leaders:
-                gain = bet(sides[a], sides[b], epsilon, TUNING)
+                gain = bet(sides[a], last, sides[b], epsilon, TUNING)
                 with_margin[b][a] += gain
-                safe[b][a] += min(gain, bet(sides[a], sides[b], 0, TUNING))
+                safe[b][a] += min(gain, bet(sides[a], last, sides[b], 0, TUNING))
 
         live = rivals + leaders
         count, expected = wanted[live].sum(), wanted[live] @ f[live]

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from numpy.polynomial.hermite_e import hermegauss
+from scipy import stats
 
 import fastbandit as fb
 from fastbandit.algorithms.racing import wealth
-from fastbandit.algorithms.racing.pairwise import columns
-from fastbandit.algorithms.racing.pairwise.bets import Side, log_e_value
-from fastbandit.algorithms.racing.pairwise.forecasts import learn
+from fastbandit.algorithms.racing.pairwise import columns, settling
+from fastbandit.algorithms.racing.pairwise.bets import Side, bet_against, log_e_value
+from fastbandit.algorithms.racing.pairwise.forecasts import Forecasts, Pulled, learn
 from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
-from fastbandit.algorithms.racing.pairwise.setting import TUNING
+from fastbandit.algorithms.racing.pairwise.setting import TUNING, PairwiseSetting
 from fastbandit.kernels.statistics.totals import Totals
 from tests.algorithms import pairwise_twin
 from tests.algorithms.test_twins import agreement
@@ -25,15 +26,20 @@ from tests.laws import ALPHA
 BOLD = TUNING._replace(kelly_fraction=3.0, held_back=1e-9)
 
 
-def mean_of_bet(forecasts, pulls, laws, margin, tuning):
+def log_factor(leader, weakest, arm, margin, tuning, bounded):
+    bet = bet_against(arm, weakest, margin, tuning.kelly_fraction, bounded)
+    return log_e_value(leader, weakest, bet, tuning, bounded)
+
+
+def mean_of_bet(forecasts, pulls, laws, margin, tuning, weakest=None):
     """`laws` are each side's chances of the sums 0, 1/2, 1, ... up to its pulls."""
-    return sum(
-        chance_a * chance_b * math.exp(log_e_value(
-            Side(forecasts[0], 0.01, 0.0, float(pulls[0]), a / 2),
-            Side(forecasts[1], 0.02, 0.0, float(pulls[1]), b / 2), margin, tuning, True,
-        ))
-        for (a, chance_a), (b, chance_b) in product(*map(enumerate, laws))
-    )  # fmt: skip
+    total = 0
+    for (a, chance_a), (b, chance_b) in product(*map(enumerate, laws)):
+        leader = Side(forecasts[0], 0.01, 0.25, float(pulls[0]), a / 2)
+        arm = Side(forecasts[1], 0.02, 0.25, float(pulls[1]), b / 2)
+        gain = log_factor(leader, weakest or leader, arm, margin, tuning, True)
+        total += chance_a * chance_b * math.exp(gain)
+    return total
 
 
 def law_of_sum(mean, pulls, halves):
@@ -47,38 +53,66 @@ def law_of_sum(mean, pulls, halves):
 
 @pytest.mark.parametrize("tuning", [TUNING, BOLD])
 @pytest.mark.parametrize("margin", [0.0, 0.05, 0.6])
-def test_a_bet_has_a_mean_of_at_most_one_if_the_arm_is_ahead_by_the_margin(margin, tuning):
+@pytest.mark.parametrize("weakest_pulls", [None, 1.0, 300.0])
+def test_a_bet_has_a_mean_of_at_most_one_if_the_arm_is_ahead_by_the_margin(
+    margin, tuning, weakest_pulls
+):
     highest = 0
     forecasts = [(0.6, 0.4), (0.02, 0.001), (0.999, 0.9), (0.3, 0.7), (0.99, 0.01)]
     for forecast, pulls, halves in product(forecasts, [(1, 1), (5, 2), (1, 6), (4, 4)], [0, 0.7]):
         for low, beyond in product(np.linspace(0, 1 - margin, 6), [0, 0.1]):
             means = low, min(low + margin + beyond, 1)
             laws = [law_of_sum(*side, halves) for side in zip(means, pulls, strict=True)]
-            highest = max(highest, mean_of_bet(forecast, pulls, laws, margin, tuning))
+            weakest = weakest_pulls and Side(0.9 * forecast[0], 0.01, 0.25, weakest_pulls, math.nan)
+            highest = max(highest, mean_of_bet(forecast, pulls, laws, margin, tuning, weakest))
     assert 0.999 < highest <= 1 + 1e-12
     behind = [law_of_sum(mean, 4, 0) for mean in (0.6, 0.4)]
     assert mean_of_bet((0.6, 0.4), (4, 4), behind, margin, tuning) > 1.02
 
 
 @pytest.mark.parametrize("margin", [0.0, 0.1])
-def test_a_gaussian_bet_has_the_mean_one_at_the_margin(margin):
-    def factor(z):
-        leader = Side(0.3, 0.01, 0.25, 7.0, 7 * (z * math.sqrt(0.25 / 7 + 0.0001 / 2) - margin))
-        return math.exp(
-            log_e_value(leader, Side(0.1, 0.01, 0.0001, 2.0, 0.0), margin, TUNING, False)
-        )
-
-    assert integrate.quad(lambda z: factor(z) * stats.norm.pdf(z), -12, 12)[0] == pytest.approx(1)
+@pytest.mark.parametrize("weakest_pulls", [7.0, 70.0])
+def test_a_gaussian_bet_has_the_mean_one_at_the_margin_or_less_with_a_share(margin, weakest_pulls):
+    weakest, mean = Side(0.3, 0.01, 0.25, weakest_pulls, math.nan), 0
+    for (y, chance_y), (z, chance_z) in product(zip(*hermegauss(60), strict=True), repeat=2):
+        leader = Side(0.3, 0.01, 0.25, 7.0, 7 * (5 - margin) + y * math.sqrt(7 * 0.25))
+        arm = Side(0.1, 0.01, 0.04, 2.0, 2 * 5 + z * math.sqrt(2 * 0.04))
+        factor = math.exp(log_factor(leader, weakest, arm, margin, TUNING, False))
+        mean += chance_y * chance_z * factor / (2 * math.pi)
+    assert mean == pytest.approx(1) if weakest_pulls == 7 else 0.5 < mean < 0.99
 
 
 def test_a_bet_keeps_its_digits_over_many_pulls():
     for pulls in (1e6, 2.0**52):
         gap = 3 / math.sqrt(pulls)
         sides = [(mean, 0.25 / pulls, pulls, mean * pulls) for mean in (0.5 + gap, 0.5)]
-        ours = log_e_value(
-            *(Side(f, variance, 0.0, n, s) for f, variance, n, s in sides), 0.0, TUNING, True
-        )
-        assert ours == pytest.approx(pairwise_twin.bet(*sides, 0, TUNING), abs=1e-5)
+        leader, arm = (Side(f, variance, 0.25, n, s) for f, variance, n, s in sides)
+        ours = log_factor(leader, leader, arm, 0.0, TUNING, True)
+        assert ours == pytest.approx(pairwise_twin.bet(sides[0], *sides, 0, TUNING), abs=1e-5)
+
+
+@pytest.mark.parametrize("epsilon", [0.0, 0.05])
+def test_a_round_adds_the_twins_bet_for_each_pair(epsilon):
+    rng, n, leaders = np.random.default_rng(0), 80, [3, 50, 9]
+    means, variances = rng.choice([0.2, 0.5], n), np.full(n, 0.01)
+    pulls = rng.choice([4.0, 9.0], n)
+    means[leaders], pulls[leaders], variances[7], pulls[8] = [0.9, 0.6, 0.7], [2, 90, 30], -1, 0
+    sums, arms = 1.0 * rng.binomial(pulls.astype(int), means), np.arange(n, dtype=np.int32)
+    held = wealth.Wealth.at_start(1, 3, n)
+    held.leaders[:] = leaders
+    settling.settle_bets(
+        Pulled(np.array([0, n]), arms, arms, pulls, sums), Forecasts(means[None], variances[None]),
+        PairwiseSetting(epsilon, math.inf, False, True, np.full(n, 0.25), TUNING), held,
+        settling.SettlingWorkspace.empty(n, 3),
+    )  # fmt: skip
+    sides, expected = [*zip(means, variances, pulls, sums, strict=True)], np.zeros((2, 3, n))
+    for (kind, margin), (slot, a), b in product(enumerate([epsilon, 0]), enumerate(leaders), arms):
+        if b not in {*leaders, 7, 8}:
+            expected[kind, slot, b] = pairwise_twin.bet(
+                sides[a], sides[50], sides[b], margin, TUNING
+            )
+    assert held.with_margin[0] == pytest.approx(expected[0])
+    assert held.safe[0] == pytest.approx(expected.min(axis=0))
 
 
 def test_wealth_is_carried_over_to_new_leaders():

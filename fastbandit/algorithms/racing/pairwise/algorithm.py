@@ -19,7 +19,7 @@ from fastbandit.statistics.rewards import RewardModel
 
 @dataclass(frozen=True, kw_only=True)
 class PairwiseRacing(FixedConfidence, RoundAlgorithm):
-    """The fewest pulls of the proved algorithms, in about ten rounds, even when days differ.
+    """Few pulls in about ten rounds, even when days differ. Start with this one.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
     If means change between rounds but keep their order, the promise is only that no chosen arm is

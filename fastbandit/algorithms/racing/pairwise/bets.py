@@ -1,29 +1,21 @@
-"""The e-value of one round's pulls of a leader and another arm.
+"""The e-value of one round's pulls of a leader and another arm. The guarantee rests on this.
 
-The forecasts set its stake. They must not have seen this round, but may be as wrong as they like.
+Each arm's stake is set against the weakest leader, and every leader takes it or a part of it. So
+most of a bet is worked out once for all k leaders. The forecasts that set a stake must not have
+seen this round, but may be as wrong as they like.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, PairwiseTuning
-from fastbandit.algorithms.racing.wealth import Wealth
-from fastbandit.kernels.runtime.compiler import inline, kernel, scalar, stage
+from fastbandit.algorithms.racing.pairwise.setting import PairwiseTuning
+from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.elementary import exp, log, log1p
-from fastbandit.kernels.runtime.intrinsics import bits_of_float, interleave
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.statistics.divergences import better_guess
-
-NO_BET = -1.0
-"""In place of a forecast's variance."""
 
 _MOST_AT_RISK = 0.9  # One pull's factor is at least 1 less this.
 _MOST_GAIN, _MOST_LOSS = 600.0, -600.0  # The range of `exp`. A loss so large leaves nothing.
 _LONGEST_EDGE = 1e100
-_HASHES, _WHOLE_IN_LOW_BITS = 1 << 12, 2.0**52
-_ROWS_AT_ONCE = 32  # Four vectors. A last few rows would take longer one by one.
 
 
 class Side(NamedTuple):
@@ -37,48 +29,14 @@ class Side(NamedTuple):
     sum: float
 
 
-class Sides(NamedTuple):
-    """A workspace, with an array for each field of `Side`. Arms that are alike share a row."""
+class Bet(NamedTuple):
+    """That a leader pays more than a level, and that an arm pays less than that and the margin."""
 
-    columns: Ids
-    rows: Ids
-    """The row for each of `columns`."""
-    row_of_hash: Ids
-    """A guess, which may be left from another trial."""
-    forecasts: Floats
-    forecast_variances: Floats
-    variances: Floats
-    pulls: Floats
-    sums: Floats
-    with_margin: Floats
-    without_margin: Floats
-    slot_of: Ids
-    """-1 for every column, between calls."""
-    entry_of_leader: Counts
-
-    @staticmethod
-    def empty(n: int, k: int) -> "Sides":
-        """For n arms and k leaders."""
-        columns, rows, slots = np.full((3, n), -1, dtype=np.int32)
-        guesses, entries = np.zeros(_HASHES, dtype=np.int32), np.empty(k, dtype=np.int64)
-        return Sides(columns, rows, guesses, *np.full((7, n + _ROWS_AT_ONCE), 0.5), slots, entries)  # type: ignore[call-arg]
-
-
-class Forecasts(NamedTuple):
-    """Made before a round, with a row for each trial and a column for each arm that it keeps."""
-
-    means: Floats
-    variances: Floats
-
-
-class Pulled(NamedTuple):
-    """A round's pulls, as ragged sets."""
-
-    offsets: Counts
-    arms: Ids
-    columns: Ids
-    pulls: Floats
-    sums: Floats
+    edge: float
+    stake: float
+    level: float
+    arms_gain: float
+    """The log of the factor that the arm's rewards give."""
 
 
 @inline
@@ -90,11 +48,11 @@ def _edge(leader: Side, arm: Side, margin: float, kelly_fraction: float) -> floa
 
 
 @inline
-def _bounded_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> float:
-    """Each reward X of the leader multiplies by 1 + a (X - x), and each Y by 1 - b (Y - y).
+def _bounded_bet(leader: Side, arm: Side, margin: float, edge: float) -> Bet:
+    """Each reward Y of the arm multiplies by 1 - b (Y - y), where b is the stake over its pulls.
 
-    The pair y = x + margin is about the nearest to the forecasts. As the logarithm is concave, to
-    treat a sum as so many ones and zeros only lowers the product.
+    The level x and y = x + margin are about the nearest to the forecasts. As the logarithm is
+    concave, to treat a sum as so many ones and zeros only lowers the product.
     """
     weight = leader.pulls / (leader.pulls + arm.pulls)
     lowest = (1.0 - margin) * weight * leader.forecast / 2.0
@@ -105,121 +63,53 @@ def _bounded_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> 
         x = better_guess(x, weight, leader.forecast, 1.0 - weight, arm.forecast, margin)
         x = min(max(x, lowest), highest)
     y = x + margin
-    # a and b are one stake over each side's pulls, so a mean that both share cancels.
     size = edge / (x * (1.0 - x) * (1.0 - weight) + y * (1.0 - y) * weight)
-    size = min(size, _MOST_AT_RISK / max(x * (1.0 - weight), (1.0 - y) * weight))
-    a, b = size * (1.0 - weight), size * weight
-    of_leader = leader.sum * log1p(a * (1.0 - x)) + (leader.pulls - leader.sum) * log1p(-a * x)
-    return of_leader + arm.sum * log1p(-b * (1.0 - y)) + (arm.pulls - arm.sum) * log1p(b * y)
+    b = weight * min(size, _MOST_AT_RISK / max(x * (1.0 - weight), (1.0 - y) * weight))
+    gain = arm.sum * log1p(-b * (1.0 - y)) + (arm.pulls - arm.sum) * log1p(b * y)
+    return Bet(edge, b * arm.pulls, x, gain)
+
+
+@scalar
+def bet_against(
+    arm: Side, weakest: Side, margin: float, kelly_fraction: float, bounded: bool
+) -> Bet:
+    """The bet that this arm is behind. It does not read the `weakest` leader's sum."""
+    edge = _edge(weakest, arm, margin, kelly_fraction)
+    if bounded:
+        return _bounded_bet(weakest, arm, margin, edge)
+    variance = arm.variance / arm.pulls
+    stake = edge / (weakest.variance / weakest.pulls + variance)
+    behind = weakest.forecast + margin - arm.sum / arm.pulls
+    return Bet(edge, stake, weakest.forecast, stake * (behind - stake * variance / 2.0))
 
 
 @inline
-def _gaussian_log_factor(leader: Side, arm: Side, margin: float, edge: float) -> float:
-    stake = edge / (leader.variance / leader.pulls + arm.variance / arm.pulls)
-    return stake * (leader.sum / leader.pulls - arm.sum / arm.pulls + margin - edge / 2.0)
+def _share_of_stake(leader: Side, weakest: Side, bet: Bet, kelly: float, bounded: bool) -> float:
+    """About what the leader would have staked by itself, if that is less."""
+    noisier = leader.variance / leader.pulls - weakest.variance / weakest.pulls
+    noisier *= 4.0 * bet.level * (1.0 - bet.level) if bounded else 1.0
+    edge = bet.edge + kelly * (leader.forecast - weakest.forecast)
+    return edge / max(bet.edge + bet.stake * noisier, edge)
 
 
 @scalar
 def log_e_value(
-    leader: Side, arm: Side, margin: float, tuning: PairwiseTuning, bounded: bool
+    leader: Side, weakest: Side, bet: Bet, tuning: PairwiseTuning, bounded: bool
 ) -> float:
-    """The log of a factor whose mean is at most 1 if the arm is ahead by the margin or more."""
-    edge = _edge(leader, arm, margin, tuning.kelly_fraction)
-    if bounded:
-        gain = _bounded_log_factor(leader, arm, margin, edge)
+    """The log of a factor whose mean is at most 1 if the arm is ahead by the margin or more.
+
+    The leader takes a share of the stake. As the arm's gain is concave in the stake, and 0 at 0, it
+    is then at least that share of what it was.
+    """
+    share = _share_of_stake(leader, weakest, bet, tuning.kelly_fraction, bounded)
+    if bounded:  # Each reward X of the leader multiplies by 1 + a (X - level).
+        whole = bet.stake * (1.0 / leader.pulls)
+        share = min(share, _MOST_AT_RISK / (whole * bet.level))
+        a, failures = share * whole, leader.pulls - leader.sum
+        gain = leader.sum * log1p(a * (1.0 - bet.level)) + failures * log1p(-a * bet.level)
     else:
-        gain = _gaussian_log_factor(leader, arm, margin, edge)
+        stake, ahead = share * bet.stake, leader.sum / leader.pulls - bet.level
+        gain = stake * (ahead - stake * (leader.variance / leader.pulls / 2.0))
+    gain += share * bet.arms_gain
     gain = min(gain, _MOST_GAIN) if gain > _MOST_LOSS else _MOST_LOSS
     return log(tuning.held_back + (1.0 - tuning.held_back) * exp(gain))
-
-
-@inline
-def _side(sides: Sides, i: int | np.uint32) -> Side:
-    forecast = sides.forecasts[i], sides.forecast_variances[i]
-    return Side(forecast[0], forecast[1], sides.variances[i], sides.pulls[i], sides.sums[i])
-
-
-@inline
-def _pulled_side(
-    pulled: Pulled, entry: int, means: Floats, variances: Floats, setting: PairwiseSetting
-) -> Side:
-    column, own = np.uint32(pulled.columns[entry]), setting.variances[np.uint32(pulled.arms[entry])]
-    return Side(means[column], variances[column], own, pulled.pulls[entry], pulled.sums[entry])
-
-
-@inline
-def _row_for(side: Side, rivals: Sides, size: np.uint32) -> np.uint32:
-    """A row that has this side already, or else the new row `size`. Early rounds have few kinds."""
-    mixed = side.forecast * 1048573.0 + side.sum * 61.0 + side.pulls * 1021.0
-    slot = bits_of_float(mixed + _WHOLE_IN_LOW_BITS) % np.uint64(_HASHES)
-    row = np.uint32(rivals.row_of_hash[slot])
-    known = _side(rivals, row)
-    is_known = (
-        (row < size) & (known.sum == side.sum) & (known.pulls == side.pulls)
-        & (known.forecast == side.forecast) & (known.forecast_variance == side.forecast_variance)
-        & (known.variance == side.variance)
-    )  # fmt: skip
-    rivals.forecasts[size], rivals.forecast_variances[size] = side.forecast, side.forecast_variance
-    rivals.variances[size], rivals.pulls[size] = side.variance, side.pulls
-    rivals.sums[size] = side.sum
-    row = row if is_known else size
-    rivals.row_of_hash[slot] = row
-    return row
-
-
-@stage
-def _bet_against_all(
-    leader: Side, rivals: Sides, margin: float, setting: PairwiseSetting, out: Floats
-) -> None:
-    """Each kind of rewards has a loop of its own, so that it vectorises."""
-    if setting.bounded:
-        for i in range(out.size):
-            out[i] = log_e_value(leader, _side(rivals, i), margin, setting.tuning, True)
-            interleave()
-    else:
-        for i in range(out.size):
-            out[i] = log_e_value(leader, _side(rivals, i), margin, setting.tuning, False)
-
-
-@kernel
-def settle_bets(
-    pulled: Pulled, forecasts: Forecasts, setting: PairwiseSetting, wealth: Wealth, rivals: Sides
-) -> None:
-    """Add a round's log e-values to the log-wealth."""
-    for trial in range(wealth.leaders.shape[0]):
-        start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
-        size, rows = np.uint64(0), np.uint32(0)
-        if start == stop:
-            continue
-        means, variances = forecasts.means[trial], forecasts.variances[trial]
-        leaders = wealth.leaders[trial]
-        for slot in range(leaders.size):
-            rivals.slot_of[leaders[slot]], rivals.entry_of_leader[slot] = slot, -1
-        for entry in range(np.uint64(start), np.uint64(stop)):
-            column = np.uint32(pulled.columns[entry])
-            if variances[column] == NO_BET or pulled.pulls[entry] == 0:
-                continue
-            if rivals.slot_of[column] >= 0:
-                rivals.entry_of_leader[rivals.slot_of[column]] = entry
-                continue
-            row = _row_for(_pulled_side(pulled, entry, means, variances, setting), rivals, rows)
-            rivals.columns[size], rivals.rows[size] = column, row
-            size, rows = size + np.uint64(1), np.uint32(rows + (row == rows))
-
-        padded = rows if rows < 3 else -(-np.int64(rows) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
-        with_margin = rivals.with_margin[:padded]
-        without_margin = rivals.without_margin[:padded] if setting.epsilon else with_margin
-        for slot in range(leaders.size):
-            rivals.slot_of[leaders[slot]] = -1
-            if rivals.entry_of_leader[slot] < 0:
-                continue
-            leader = _pulled_side(pulled, rivals.entry_of_leader[slot], means, variances, setting)
-            _bet_against_all(leader, rivals, setting.epsilon, setting, with_margin)
-            if setting.epsilon:
-                _bet_against_all(leader, rivals, 0.0, setting, without_margin)
-            all_with_margin, all_safe = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
-            for i in range(size):
-                column, row = np.uint32(rivals.columns[i]), np.uint32(rivals.rows[i])
-                gain, without = with_margin[row], without_margin[row]
-                all_with_margin[column] += gain
-                all_safe[column] += without if without < gain else gain

@@ -2,6 +2,7 @@
 
 Once an arm's safe log-wealth has reached the level against every leader, no change of leaders can
 make it a rival again. Without such arms, a round's work is in proportion to the arms in doubt.
+The guarantee rests on dropping no other arm.
 """
 
 import math

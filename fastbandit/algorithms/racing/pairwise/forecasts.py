@@ -5,17 +5,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts, Pulled
 from fastbandit.algorithms.racing.pairwise.columns import Columns
 from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting
 from fastbandit.algorithms.racing.wealth import NO_LEADER
 from fastbandit.kernels.runtime.compiler import inline, kernel, reduction, stage
-from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.statistics.totals import Totals
 
+NO_BET = -1.0
+"""In place of a forecast's variance."""
+
 _SHIFT_IN_LEVEL = 6.0  # Standard errors by which a round must miss its forecasts to show one.
 _LOWEST_SCORE = -1e300
+
+
+class Forecasts(NamedTuple):
+    """Made before a round, with a row for each trial and a column for each arm that it keeps."""
+
+    means: Floats
+    variances: Floats
+
+
+class Pulled(NamedTuple):
+    """A round's pulls, as ragged sets."""
+
+    offsets: Counts
+    arms: Ids
+    columns: Ids
+    pulls: Floats
+    sums: Floats
 
 
 class Knowledge(NamedTuple):

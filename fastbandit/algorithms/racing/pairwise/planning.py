@@ -10,8 +10,9 @@ import numpy as np
 
 from fastbandit.algorithms.racing import allocation
 from fastbandit.algorithms.racing.allocation import Allocation, NextRound
-from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts
 from fastbandit.algorithms.racing.pairwise.forecasts import (
+    NO_BET,
+    Forecasts,
     Knowledge,
     Rivals,
     forecast_leader,

@@ -8,7 +8,8 @@ import numpy as np
 from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.allocation import MOST_EARLIER_PULLS, Allocation, NextRound
 from fastbandit.algorithms.racing.pairwise import columns, forecasts, planning, setting
-from fastbandit.algorithms.racing.pairwise.bets import NO_BET, Forecasts, Pulled, Sides, settle_bets
+from fastbandit.algorithms.racing.pairwise.forecasts import NO_BET, Forecasts, Pulled
+from fastbandit.algorithms.racing.pairwise.settling import SettlingWorkspace, settle_bets
 from fastbandit.algorithms.racing.wealth import NO_LEADER, Wealth
 from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Floats, Ids
@@ -64,7 +65,7 @@ class PairwiseRace:
             rivals=forecasts.Rivals(*np.empty((len(forecasts.Rivals._fields), n))),
             allocation=Allocation.empty(n),
         )
-        self._sides, self._level = Sides.empty(n, k), math.inf
+        self._settling, self._level = SettlingWorkspace.empty(n, k), math.inf
         self._leader_workspace = forecasts.LeaderWorkspace(
             np.empty(n), np.empty(n, dtype=bool), np.empty(k, dtype=np.int32)
         )
@@ -133,7 +134,7 @@ class PairwiseRace:
         made = self._plan.forecasts
         self.has_bets = self.has_bets or bool((made.variances != NO_BET).any())
         if self.has_bets:
-            settle_bets(pulled, made, self._setting, self.wealth, self._sides)
+            settle_bets(pulled, made, self._setting, self.wealth, self._settling)
         if self._past is not None:
             kept = Forecasts(*(column[0, pulled.arms] for column in made))
             self._past.append(_PastRound(self.wealth.leaders[0].copy(), pulled, kept))
@@ -164,7 +165,7 @@ class PairwiseRace:
                 leaders, old = self.wealth.leaders, self.wealth.leaders.copy()
                 leaders[~np.isin(old, past.leaders)] = np.setdiff1d(past.leaders, old)
                 wealth.change_leaders(self.wealth, old, self._known.columns.sizes)
-                settle_bets(past.pulled, made, self._setting, self.wealth, self._sides)
+                settle_bets(past.pulled, made, self._setting, self.wealth, self._settling)
 
     def _as_pulled(self, answer: Answer) -> Pulled:
         arms = answer.sweep.arms
@@ -175,7 +176,7 @@ class PairwiseRace:
         sums = sums - self._worst * pulls if self._worst else sums
         places = ids = arms.column
         if self._may_drop and self.has_bets:
-            places, work = np.empty_like(ids), self._sides.rows
+            places, work = np.empty_like(ids), self._settling.rows
             columns.find_columns(self._known.columns, arms.offsets, ids, work, places)
         return Pulled(arms.offsets, ids, places, pulls, sums)
 
