@@ -18,6 +18,12 @@ def _bets(leaders, rivals, margin):
     edge, rest = (gap + np.sqrt(gap * gap + va + vb)) / 2, 1 - weight
     low, high = (1 - margin) * weight * fa / 2, (1 - margin) * (1 - rest * (1 - fb) / 2)
     x = np.clip(weight * fa + rest * (fb - margin), low, high)
+    if margin:  # One of Newton's steps towards the pair that is nearest to the forecasts.
+        y = x + margin
+        ours, theirs, vx, vy = weight * (x - fa), rest * (y - fb), x * (1 - x), y * (1 - y)
+        slope = weight * vy + ours * (1 - 2 * y) + rest * vx + theirs * (1 - 2 * x)
+        x = x - (ours * vy + theirs * vx) / np.maximum(slope, 1e-290)
+        x = np.clip(np.minimum(np.maximum(x, fb - margin), fa), low, high)
     y = x + margin
     size = edge / (x * (1 - x) * rest + y * (1 - y) * weight)
     b = weight * np.minimum(size, 0.9 / np.maximum(x * rest, (1 - y) * weight))
