@@ -21,6 +21,7 @@ from benchmarks.suite.workloads import (
     draw_means,
     every_arm_drawn,
     instance,
+    unplanned,
 )
 
 instance = cache(instance)
@@ -54,7 +55,9 @@ def measure(comparison, repeats=7):
 
 
 def _simulated(algorithm, arms, workers=1):
-    return lambda trials: fb.simulate(algorithm, arms(), trials=trials, rng=0, workers=workers)
+    return lambda trials: fb.simulate(
+        algorithm, unplanned(arms()), trials=trials, rng=0, workers=workers
+    )
 
 
 def _repeated(trial):
@@ -202,7 +205,7 @@ def _in_python():
     algorithm = fb.DeltaElimination(**PAC)
     for n, note, prepare in [
         (20, "", lambda arms: arms), (2000, "", lambda arms: arms),
-        (2000, ", on new arms each time", lambda arms: fb.Bernoulli(arms.means)),
+        (2000, ", the first on its arms", unplanned),
     ]:  # fmt: skip
         arms = partial(instance, "uniform", n)
         yield Comparison(

@@ -14,7 +14,7 @@ from pathlib import Path
 import fastbandit as fb
 from benchmarks.suite import many_arms
 from benchmarks.suite.rules import MyTopTwo, MyUCBE
-from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, PAC, instance
+from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, PAC, instance, unplanned
 from fastbandit.reporting.text import duration
 
 AVX2 = {
@@ -54,7 +54,7 @@ def serve():
     for line in sys.stdin:
         algorithm, arms, trials = known[json.loads(line)]
         start = time.perf_counter()
-        runs = fb.simulate(algorithm, arms, trials=trials, rng=0, workers=1)
+        runs = fb.simulate(algorithm, unplanned(arms), trials=trials, rng=0, workers=1)
         seconds = (time.perf_counter() - start) / trials
         digest = hashlib.sha256(runs.selected.tobytes() + runs.pulls.tobytes()).hexdigest()
         print(json.dumps([seconds, digest]), flush=True)

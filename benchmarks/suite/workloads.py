@@ -14,8 +14,7 @@ from fastbandit.arms.base import Arms
 EPSILON, DELTA = 0.05, 0.1
 PAC = {"epsilon": EPSILON, "delta": DELTA}
 CLOSE_MEANS = [0.5, 0.45, 0.43, 0.4]
-POWERS = list(range(2, 8))
-SIZES = [10**power for power in POWERS]
+SIZES = [10**power for power in range(2, 8)]
 DRAWS = 400_000  # Enough for a timing to include the sampler's rare slow paths.
 
 
@@ -34,6 +33,12 @@ def every_arm_drawn(arms):
             return source
 
     return EveryArmDrawn()
+
+
+def unplanned(arms):
+    """The same arms without the plans that they keep, so that a timing includes making one."""
+    vars(arms).pop("_last_plans", None)
+    return arms
 
 
 def instance(name, n, k=1):
@@ -72,7 +77,7 @@ ROUND_BASED = {
 def scaling_trials(name, n):
     """A function that plays so many trials on Segment, whose gap is the same for every n."""
     algorithm, arms = ROUND_BASED[name](n), instance("segment", n)
-    return lambda trials: fb.simulate(algorithm, arms, trials=trials, rng=0, workers=1)
+    return lambda trials: fb.simulate(algorithm, unplanned(arms), trials=trials, rng=0, workers=1)
 
 
 class PerTrial(NamedTuple):
@@ -85,7 +90,7 @@ def measure_scaling(name, n, repeats=3):
     """What a trial costs. The time is the best of `repeats` simulations."""
     lazy = name in {"delta-elimination", "round-limited-elimination"}
     # A plan is made once for each call, so at least 100 trials share it, at every n.
-    trials = max(10**8 // n, 100) if lazy else max(4 * 10**6 // n, 1)
+    trials = max(10**8 // n, 100) if lazy else max(10**6 // n, 1)
     play, trials = scaling_trials(name, n), min(trials, 50_000)
     times = []
     for _ in range(repeats):
