@@ -1,11 +1,13 @@
 """Pulls, rounds and errors, which do not depend on the machine. Each function gives a table."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import fastbandit as fb
+from benchmarks import pairwise
 from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, instance
 from fastbandit.paper import exact
 from fastbandit.reporting.text import rounded
@@ -16,6 +18,23 @@ CAPTIONS = Path(__file__).parents[2] / "shared/data/captions-651.csv"
 def _pulls(algorithm, instances):
     runs = [fb.simulate(algorithm, arms, trials=100, rng=i) for i, arms in enumerate(instances)]
     return np.mean([run.pulls for run in runs])
+
+
+def overview():
+    """The main algorithms, on a few of the arms that no search has seen."""
+    racing = {f"Racing in {rounds}": partial(fb.Racing, rounds=rounds) for rounds in (1, 2, 4)}
+    kinds = {
+        "k-δE": fb.DeltaElimination, **racing,
+        "AnytimeRacing": fb.AnytimeRacing, "PairwiseRacing": fb.PairwiseRacing,
+    }  # fmt: skip
+    yield ["arms", *kinds]
+    for name, arms, k, epsilon, delta in [it for it in pairwise.unseen_cases() if it[3]][:8]:
+        runs = (
+            fb.simulate(kind(k=k, epsilon=epsilon, delta=delta), arms, trials=400, rng=0)
+            for kind in kinds.values()
+        )
+        cells = (f"{rounded(it.pulls.mean())} ({it.rounds.mean():.0f})" for it in runs)
+        yield [f"{name}; k = {k}, ε = {epsilon}", *cells]
 
 
 def racing_savings():

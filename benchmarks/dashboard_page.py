@@ -44,7 +44,7 @@ def read_results(folder, subjects):
             for (algorithm, n), value in zip(product(*parameters), values, strict=True):
                 if value is not None and not math.isnan(value):
                     by_algorithm.setdefault(literal_eval(algorithm), {})[int(n)] = value
-        machine = f"{run.params['cpu']}, with Python {run.params['python']}"
+        machine = f"{run.params['cpu']}, with {run.params['num_cpu']} cores"
         measured.append(Measured(commit[:8], subject, machine, curves))
     return measured
 
@@ -91,7 +91,7 @@ def change(name, before, after):
         )
         for figure in ("pulls", "seconds_a_trial")
     )
-    words = ["other trials"] * bool((pulls != 1).any())
+    words = ["pulls differ"] * bool((pulls != 1).any())
     words += ["slower"] * bool(times.min() > LEAST_CHANGE_IN_TIME)
     words += ["faster"] * bool(times.max() < 1 / LEAST_CHANGE_IN_TIME)
     of_pulls, of_time = (math.exp(np.log(it).mean()) for it in (pulls, times))
@@ -122,7 +122,8 @@ def _parts(commits):
     yield pages.element("p", f"Commit {last.name}: {last.subject}")
     yield pages.element("p", (
         f"One arm has the mean 0.5, and n − 1 have 0.4. Each algorithm chooses one, with "
-        f"δ = {DELTA} and, unless it is exact, ε = {EPSILON}. Times are for one thread. "
+        f"δ = {DELTA} and, unless it is exact, ε = {EPSILON}. Racing has 4 rounds, and "
+        "round-limited-elimination 2. Times are for one thread. "
         f"Machine: {last.machine}."
     ))  # fmt: skip
     yield pages.element("h2", "Pulls and time against n")

@@ -1,4 +1,4 @@
-"""Measures everything on docs/performance.md again: `python -m benchmarks.report [TABLE ...]`."""
+"""Measures the tables of the manual again: `python -m benchmarks.report [TABLE ...]`."""
 
 import os
 import platform
@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks import costs, growth, items, limits, pairwise, processors, stages, thresholds
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
-from fastbandit.reporting.plots import Axis, Panel, Series, draw
 from fastbandit.reporting.text import duration, rounded
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+FOLDER = Path(__file__).parent
+PAGES = [FOLDER.parent / "docs/performance.md", *FOLDER.glob("*.md")]
 
 
 def hardware():
@@ -44,17 +44,8 @@ def ratios(table, *header):
 
 
 def scaling():
-    """Draws the plots, and gives the time for each arm, which should not rise with n."""
+    """The time for each arm, which should not rise with n."""
     measured = {name: [measure_scaling(name, n) for n in SIZES] for name in ROUND_BASED}
-    for figure, label in {"seconds": "seconds a trial", "pulls": "mean pulls"}.items():
-        series = [
-            Series(name, style, SIZES, [getattr(point, figure) for point in points])
-            for style, (name, points) in enumerate(measured.items())
-        ]
-        picture = draw(
-            [Panel("Segment, k = 1", series)], Axis("n", log=True), Axis(label, log=True)
-        )
-        picture.savefig(PAGE.with_name(f"scaling-{figure}.png"), dpi=100)
     yield ["nanoseconds a trial, over n", *(f"n = 10^{len(str(n)) - 1}" for n in SIZES)]
     for name, points in measured.items():
         yield [name, *(rounded(p.seconds / n * 1e9) for p, n in zip(points, SIZES, strict=True))]
@@ -62,6 +53,8 @@ def scaling():
 
 TABLES = {
     "hardware": hardware,
+    "overview": costs.overview,
+    "racing-blind": stages.blind,
     "draws": partial(ratios, "draws", "a draw of Binomial(m, p)", "fastbandit", "NumPy"),
     "trials": partial(ratios, "trials", "a whole trial", "fastbandit", "NumPy"),
     "sequential": partial(ratios, "sequential", "a pull", "fastbandit", "NumPy"),
@@ -128,9 +121,10 @@ def main(names):
         lines = [header, ["---"] * len(header), *rows]
         table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
         print(table, flush=True)
-        before, rest = PAGE.read_text("utf-8").split(f"<!-- {name} -->\n")
+        (page,) = (it for it in PAGES if f"<!-- {name} -->" in it.read_text("utf-8"))
+        before, rest = page.read_text("utf-8").split(f"<!-- {name} -->\n")
         after = rest[rest.index("<!-- end -->") :]
-        PAGE.write_text(f"{before}<!-- {name} -->\n{table}{after}", "utf-8")
+        page.write_text(f"{before}<!-- {name} -->\n{table}{after}", "utf-8")
 
 
 if __name__ == "__main__":

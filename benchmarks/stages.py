@@ -9,6 +9,7 @@ import numpy as np
 import fastbandit as fb
 from benchmarks import pairwise
 from fastbandit.comparison.fitting import fitted_racing
+from fastbandit.reporting.text import rounded
 
 ROUNDS = (1, 2, 3, 4, None)
 BASELINE = json.loads(Path(__file__).with_name("racing-revision-1.json").read_text())
@@ -78,3 +79,18 @@ def exact():
             runs = fb.simulate(algorithm, arms, trials=4000 if len(arms) < 100 else 400, rng=0)
             ratio, rounds = theirs / runs.pulls.mean(), runs.rounds.mean()
             yield [case[0], algorithm.k, seen, f"{ratio:.2f}", f"{rounds:.1f}"]
+
+
+def blind():
+    """What the blind first round costs on very many arms."""
+    yield ["pulls for each arm", "2 rounds", "with a fitted schedule", "3 rounds", "fitted"]
+    for name, arms in {
+        "Means spread from 0 to 1": fb.instances.uniform(10**5, rng=0),
+        "One mean of 0.5, and the rest 0.4": fb.instances.segment(10**5),
+    }.items():
+        play, row = partial(fb.simulate, arms=arms, rng=0), [name]
+        for rounds in (2, 3):
+            algorithm = fb.Racing(epsilon=0.01, delta=0.1, rounds=rounds)
+            for own in (algorithm, fitted_racing(algorithm, play, 20)):
+                row.append(rounded(play(own, trials=20).pulls.mean() / len(arms)))
+        yield row

@@ -9,10 +9,15 @@ from pathlib import Path
 
 import pytest
 
+import fastbandit as fb
 from fastbandit.study.running.spec import read_spec
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("benchmarks/*.md")),
+]
 
 
 def title(page):
@@ -76,3 +81,9 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_every_public_name_is_in_the_api_reference():
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.rst"))
+    listed = re.findall(r"^\.\. (?:auto\w+|py:data):: fastbandit\.(\w+)", text, re.M)
+    assert sorted(listed) == sorted([*fb.__all__, "study"])

@@ -25,7 +25,7 @@ class LowerBound:
     time: float
     """T*, or a lower bound on it if it is not `exact`."""
     weights: Floats
-    """(n,) w*: each arm's share of the pulls."""
+    """(n,) w*, which is each arm's share of the pulls."""
     pulls: float
     """The least mean pulls of any algorithm. At epsilon = 0, time * kl(delta, 1 - delta)."""
     time_at_most: float

@@ -23,23 +23,33 @@ class Cost:
     """One row of a comparison."""
 
     name: str
+    """As commands and files call the algorithm."""
     algorithm: Algorithm
     """Ready for `run`, `simulate` or `Experiment.create`."""
     pulls_mean: float
+    """The pulls of a trial, on average."""
     pulls_p95: int
+    """At least 95% of the trials took no more."""
     rounds_mean: float
+    """The rounds of a trial, on average."""
     rounds_max: int
+    """The most that any trial took."""
     round_pulls: tuple[float, ...]
     """The mean pulls of each round, among the trials that had it. Empty if it goes pull by pull."""
     guarantee: str
+    """What a finished run promises, or "none"."""
     error_rate: float
+    """The share of the trials whose answer was wrong."""
     unfinished: int
     """Trials that met the library's limit on pulls, as exact algorithms do on tied means."""
     trials: int
+    """How many were played."""
     seed: int = field(repr=False)
+    """Pass it as `rng` to repeat them."""
     error_interval: tuple[float, float]
     """Clopper-Pearson's, at 95%."""
     regret_mean: float
+    """How far an answer fell short, on average."""
     pulls_most: int | None
     """No run takes more, whatever the means. It is None if no such bound is known."""
     within_limits: float

@@ -64,8 +64,11 @@ class Result(HasGaps):
     estimates: Floats
     """(k,) the means that they were chosen on, NaN if never pulled. Selection biases them up."""
     pulls: int
+    """Of all arms, in all rounds."""
     rounds: int
+    """How many it played."""
     status: Status
+    """How it ended."""
     history: tuple[RoundRecord, ...] | None = field(repr=False)
     """(arms, pulls) for each round. Pull-by-pull algorithms keep none."""
     seed: int
@@ -79,7 +82,7 @@ class Result(HasGaps):
 
     @property
     def scores(self) -> dict[str, Array] | None:
-        """On shared items: every score, as the columns name, item and reward. Otherwise None.
+        """Every score on shared items, as the columns name, item and reward. Otherwise None.
 
         It has those that were known before too, and can be passed as `known`, or to `tell`.
         """
@@ -124,7 +127,9 @@ class Trials:
     selected: Ids
     """(trials, k) distinct indices, best estimate first. Answers of any size are padded with -1."""
     pulls: Counts
+    """Each trial's total."""
     rounds: Counts
+    """How many each trial played."""
     status_codes: NDArray[np.uint8]
     """Each trial's `status` as a number, which is 0 if it finished."""
     history: list[tuple[RoundRecord, ...]] | None

@@ -74,7 +74,7 @@ class Experiment:
 
         Args:
             path: A file that does not exist yet, or None to keep the experiment in memory.
-            algorithm: Any round-based algorithm, or your own.
+            algorithm: Your own, or any built-in one but lil'UCB and LUCB.
             n_or_names: The number of arms, or a distinct name for each.
             rng: Seeds the algorithm's own random choices.
             bounds: The least and the greatest reward of one pull. With neither this nor `sd`, each

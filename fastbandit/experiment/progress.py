@@ -41,6 +41,7 @@ class Progress(HasGaps):
     """Where an experiment stands."""
 
     done: bool
+    """Whether it has a result."""
     round: int | None
     """The open round, counted from 1, or None at the end."""
     rounds: int
@@ -59,6 +60,7 @@ class Progress(HasGaps):
     `AnytimeRacing` counts the open round too.
     """
     best_names: tuple[str, ...] | None
+    """The names of `best`, if the arms have names."""
     estimates: Floats
     """The empirical means of `best`."""
     labels: tuple[str, ...]

@@ -14,8 +14,11 @@ class Status(enum.StrEnum):
     """How a run ended. Only a finished run carries its algorithm's guarantee."""
 
     FINISHED = "finished"
+    """The algorithm came to its own end."""
     PULL_LIMIT = "pull_limit"
+    """The next round would have passed `max_pulls`, or a limit of the library's."""
     ROUND_LIMIT = "round_limit"
+    """The same for `max_rounds`."""
     STOPPED = "stopped"
     """A live experiment that its user ended. It has a promise of its own."""
 

@@ -17,7 +17,7 @@ from fastbandit.statistics.intervals import AnytimeBounds
 
 @dataclass(frozen=True, kw_only=True)
 class AnytimeRacing(FixedConfidence, RoundAlgorithm):
-    """Racing that plans each round from the data so far. It needs fewer pulls, and more rounds.
+    """Racing on intervals that hold at all times. It suits a large k, and pulls served at will.
 
     With probability 1 - delta, the i-th best chosen mean is within epsilon of the i-th best mean.
     In a live experiment that holds whatever was really pulled: more than asked, fewer, or late.
