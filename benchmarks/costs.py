@@ -21,20 +21,24 @@ def _pulls(algorithm, instances):
 
 
 def overview():
-    """The main algorithms, on a few of the arms that no search has seen."""
-    racing = {f"Racing in {rounds}": partial(fb.Racing, rounds=rounds) for rounds in (1, 2, 4)}
+    """The main algorithms, on the arms with ε > 0 that no search has seen."""
     kinds = {
-        "k-δE": fb.DeltaElimination, **racing,
+        "k-δE": fb.DeltaElimination,
+        **{f"Racing with `rounds={r}`": partial(fb.Racing, rounds=r) for r in (1, 2, 3, 4)},
         "AnytimeRacing": fb.AnytimeRacing, "PairwiseRacing": fb.PairwiseRacing,
     }  # fmt: skip
-    yield ["arms", *kinds]
-    for name, arms, k, epsilon, delta in [it for it in pairwise.unseen_cases() if it[3]][:8]:
-        runs = (
+    yield ["algorithm", "mean rounds", "times fewer pulls than k-δE", "at the least", "at the most"]
+    cases, theirs = [case for case in pairwise.unseen_cases() if case[3]], None
+    for name, kind in kinds.items():
+        runs = [
             fb.simulate(kind(k=k, epsilon=epsilon, delta=delta), arms, trials=400, rng=0)
-            for kind in kinds.values()
-        )
-        cells = (f"{rounded(it.pulls.mean())} ({it.rounds.mean():.0f})" for it in runs)
-        yield [f"{name}; k = {k}, ε = {epsilon}", *cells]
+            for _, arms, k, epsilon, delta in cases
+        ]
+        pulls = np.array([run.pulls.mean() for run in runs])
+        theirs = pulls if theirs is None else theirs
+        savings, rounds = theirs / pulls, np.mean([run.rounds for run in runs])
+        figures = np.exp(np.log(savings).mean()), savings.min(), savings.max()
+        yield [name, f"{rounds:.1f}", *map(rounded, figures)]
 
 
 def racing_savings():

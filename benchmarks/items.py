@@ -93,21 +93,22 @@ def kim_nelson(draw, n, epsilon, delta, first=20):
 
 def shares():
     """The tables are other people's, and are not in this repository."""
-    questions = [(1, 0), (1, 0.01), (5, 0.01)]
-    yield ["share of the table / rounds / error rate", *(f"k = {k}, ε = {e}" for k, e in questions)]
+    if not DATA.exists():
+        return
+    yield ["table", "k", "ε", "share of it that is scored", "rounds", "error rate"]
     for name, file in {
         "28 language models on MMLU-Pro's 12,002 questions": "mmlu-pro.csv",
         "67 classifiers on ImageNetV2's 10,000 images": "imagenet-v2.csv",
         "39 crowd workers on 108 images of bluebirds": "bluebirds-answers.csv",
     }.items():
         table = fb.read_arms(DATA / file, paired=True)
-        cells, row = fb.run(fb.UniformAllocation(budget=10**9), table).pulls, [name]
-        for k, epsilon in questions:
+        cells = fb.run(fb.UniformAllocation(budget=10**9), table).pulls
+        for k, epsilon in [(1, 0), (1, 0.01), (5, 0.01)]:
             algorithm = fb.PairwiseRacing(k=k, epsilon=epsilon, delta=DELTA)
             runs = fb.simulate(algorithm, table, trials=4000, rng=0)
             share, wrong = runs.pulls.mean() / cells, (~runs.correct).mean()
-            row.append(f"{share:.2%} / {runs.rounds.mean():.1f} / {wrong:.2g}")
-        yield row
+            figures = f"{share:.1%}", f"{runs.rounds.mean():.1f}", f"{wrong:.2g}"
+            yield ["" if epsilon else name, k, epsilon, *figures]
 
 
 def _on_a_function(draw, n, epsilon, trial):

@@ -117,7 +117,10 @@ def main(names):
     if unknown := set(names) - TABLES.keys():
         sys.exit(f"unknown table {unknown.pop()!r}; choose from: {', '.join(TABLES)}")
     for name in names or TABLES:
-        header, *rows = TABLES[name]()
+        header, *rows = [*TABLES[name]()] or [None]
+        if header is None:
+            print(f"{name} needs other people's data, so it is left as it is.\n")
+            continue
         lines = [header, ["---"] * len(header), *rows]
         table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
         print(table, flush=True)

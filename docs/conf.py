@@ -13,7 +13,6 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "benchmarks/*.md"]
 exclude_patterns = [".*", "build", "fastbandit", "tests"]
 myst_heading_anchors = 3
-smartquotes = False  # Or the two hyphens of a flag would become a dash.
 
 default_role = "code"
 autodoc_default_options = {"members": True, "member-order": "bysource"}
@@ -27,19 +26,24 @@ html_show_copyright = html_copy_source = False
 html_extra_path = ["site/index.html"]
 html_static_path, html_css_files = ["site/manual.css"], ["manual.css"]
 
-FIRST_GUIDES = ["staged-trial", "fewest-pulls", "choosing-models", "online-tests", "own-algorithm"]
+
+def pages_in(folder: str, names: str) -> list[str]:
+    """The pages of a folder of the manual, in this order."""
+    return [f"docs/{folder}/{name}" for name in names.split()]
+
+
 SIDEBAR = {
-    "Guides": [f"docs/guides/{name}" for name in [*FIRST_GUIDES, "*"]],
-    "Reference": [
-        "docs/reference/simulating",
-        "docs/reference/racing",
-        "docs/reference/*",
-        "docs/performance",
-        "docs/glossary",
-    ],
-    "API": ["docs/api/*"],
-    "Proofs": ["docs/proofs/*"],
-    "The project": ["benchmarks/*", "docs/internals", "CHANGELOG"],
+    "Guides": pages_in(
+        "guides", "staged-trial fewest-pulls choosing-models online-tests own-algorithm *"
+    ),
+    "Look it up": ["docs/performance", "docs/glossary"],
+    "Using it": pages_in(
+        "reference", "simulating files items experiments gaps studies leaderboard paper"
+    ),
+    "Algorithms": pages_in("reference", "racing methods pac exact baselines rules play"),
+    "API": pages_in("api", "*"),
+    "Proofs": pages_in("proofs", "*"),
+    "The project": ["benchmarks/README", "benchmarks/*", "docs/internals", "CHANGELOG"],
 }
 
 

@@ -50,6 +50,12 @@ def test_any_experiment_has_a_table_and_can_be_stopped(name, minimize, tmp_path)
     if experiment.done:
         return
     assert 0 < progress.certified_epsilon < 1
+    gaps = progress.gaps()
+    ahead = np.delete(-gaps["lower"] if minimize else gaps["upper"], best).max()
+    if name == "anytime-racing":  # The intervals that it stops on are tighter.
+        assert 0.75 * ahead < progress.certified_epsilon < ahead
+    else:
+        assert progress.certified_epsilon == pytest.approx(ahead)
 
     result = experiment.stop()
     promised = float(result.guarantee.split("within ")[1].split()[0])
