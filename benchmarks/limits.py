@@ -144,11 +144,13 @@ def _experiment_steps():
             tell = partial(experiment.tell, round=1, arms=[7], pulls=1, sums=[1])
             return statistics.median(_timed(tell) for _ in range(50))
 
-        def whole_tell():
-            experiment.tell(round=1, arms=owed.arms, pulls=owed.pulls, sums=sums)
+        def whole_tell(label):
+            experiment.tell(round=1, arms=owed.arms, pulls=owed.pulls, sums=sums, label=label)
 
         steps = {"`ask`": _timed(experiment.ask), "a one-arm `tell`": small_tell()}
-        steps["a whole-round `tell`"] = statistics.median(_timed(whole_tell) for _ in range(10))
+        steps["a whole-round `tell`"] = statistics.median(
+            _timed(partial(whole_tell, str(at))) for at in range(10)
+        )
         steps[f"a one-arm `tell`, once the file has {path.stat().st_size / 1e6:.0f} MB"] = (
             small_tell()
         )

@@ -1,6 +1,7 @@
 """What an algorithm is asked: how large an answer may be, and when it is right."""
 
 import copy
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastbandit.statistics.rewards import LARGEST_REWARD, RewardModel
 
 LINE_FIELDS = "above", "control", "within"
 
+_SHORT_ROW = 32
 _SLACK = 1e-12  # So that a gap of exactly epsilon is not misjudged by rounding.
 _Algorithm = TypeVar("_Algorithm")
 
@@ -26,6 +28,8 @@ class BestK(NamedTuple):
 
     def targets(self, means: Floats, _rewards: RewardModel) -> Floats:
         """The k highest of each row, ascending. Means are less the offset, and turned."""
+        if self.k == 1 and means.shape[1] <= _SHORT_ROW < len(means):  # `max` is slow on those.
+            return np.asarray(reduce(np.maximum, means.T))[:, None]
         if self.k == 1:
             highest: Floats = means.max(axis=1, keepdims=True)
             return highest
