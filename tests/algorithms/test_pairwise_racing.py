@@ -21,6 +21,7 @@ from fastbandit.algorithms.racing.pairwise.setting import TUNING, PairwiseSettin
 from fastbandit.kernels.statistics.totals import Totals
 from tests.algorithms import pairwise_twin
 from tests.algorithms.test_twins import agreement
+from tests.helpers import PAC, rows
 from tests.laws import ALPHA
 
 BOLD = TUNING._replace(kelly_fraction=3.0, held_back=1e-9)
@@ -92,8 +93,9 @@ def test_a_bet_keeps_its_digits_over_many_pulls():
 
 
 @pytest.mark.parametrize("epsilon", [0.0, 0.05])
-def test_a_round_adds_the_twins_bet_for_each_pair(epsilon):
-    rng, n, leaders = np.random.default_rng(0), 80, [3, 50, 9]
+@pytest.mark.parametrize("n", [80, 2100])
+def test_a_round_adds_the_twins_bet_for_each_pair(epsilon, n):
+    rng, leaders = np.random.default_rng(0), [3, 50, 9]
     means, variances = rng.choice([0.2, 0.5], n), np.full(n, 0.01)
     pulls = rng.choice([4.0, 9.0], n)
     means[leaders], pulls[leaders], variances[7], pulls[8] = [0.9, 0.6, 0.7], [2, 90, 30], -1, 0
@@ -138,12 +140,24 @@ def test_only_arms_that_are_beaten_for_good_lose_their_columns():
     arrays = [table.arms, *totals, held.with_margin, held.safe]
     before = [array.copy() for array in arrays]
     kept = (held.safe[0].min(axis=0) < 1) | np.isin(range(50), held.leaders)
-    columns.drop_for_good(table, held, totals, 1.0, np.array([True, False]), np.empty(50))
+    columns.drop_for_good(table, held, totals, 1.0, np.array([True, False]))
     assert table.sizes.tolist() == [kept.sum(), 50]
     assert np.take_along_axis(table.arms, held.leaders, 1).tolist() == [[40, 7, 22]] * 2
     for old, new in zip(before, arrays, strict=True):
         assert np.array_equal(new[0, ..., : kept.sum()], old[0][..., kept])
         assert np.array_equal(new[1], old[1])
+
+
+def test_on_many_arms_to_drop_some_changes_no_trial(monkeypatch):
+    """Here no arm that is beaten for good would have led again."""
+    arms, algorithm = (
+        fb.instances.segment(30_000, k=2, low=0.1, rng=0),
+        fb.PairwiseRacing(k=2, **PAC),
+    )
+    dropping = fb.simulate(algorithm, arms, trials=3, rng=0)
+    monkeypatch.setattr(PairwiseRace, "drop_arms_beaten_for_good", lambda _: None)
+    assert rows(fb.simulate(algorithm, arms, trials=3, rng=0)) == rows(dropping)
+    assert dropping.correct.all()
 
 
 def hard(n, k, gap=0.1001):
@@ -208,7 +222,7 @@ ALSO = {
 
 def shortfalls(race):
     """(trials, n) by arm. One that has lost its column lacks nothing."""
-    arms, sizes = race._known.columns
+    arms, sizes, *_ = race._known.columns
     kept, by_arm = np.arange(arms.shape[1]) < sizes[:, None], np.zeros(arms.shape)
     by_arm[kept.nonzero()[0], arms[kept]] = race._plan.shortfalls[kept]
     return by_arm

@@ -25,11 +25,15 @@ class Columns(NamedTuple):
     arms: Ids
     """(trials, n) ascending."""
     sizes: Counts
+    column_of: Ids
+    """A workspace over all n arms, and so is the next."""
+    least: Floats
 
     @staticmethod
     def of_all(trials: int, n: int) -> "Columns":
         """A column for every arm."""
-        return Columns(np.tile(np.arange(n, dtype=np.int32), (trials, 1)), np.full(trials, n))
+        arms = np.tile(np.arange(n, dtype=np.int32), (trials, 1))
+        return Columns(arms, np.full(trials, n), np.empty(n, dtype=np.int32), np.empty(n))
 
 
 @inline
@@ -39,13 +43,13 @@ def _keep(row: Array, least: Floats, level: float) -> None:
 
 @kernel
 def drop_for_good(
-    columns: Columns, wealth: Wealth, totals: Totals, level: float, running: Flags, work: Floats
+    columns: Columns, wealth: Wealth, totals: Totals, level: float, running: Flags
 ) -> None:
     """Close up the columns over the arms that are beaten for good. A leader keeps a column."""
     for trial in range(running.size):
         if not running[trial]:
             continue
-        leaders, least = wealth.leaders[trial], work[: columns.sizes[trial]]
+        leaders, least = wealth.leaders[trial], columns.least[: columns.sizes[trial]]
         find_least(wealth.safe[trial], least.size, least)
         for leader in leaders:
             least[leader] = -math.inf
@@ -63,12 +67,12 @@ def drop_for_good(
 
 
 @kernel
-def find_columns(columns: Columns, offsets: Counts, arms: Ids, work: Ids, out: Ids) -> None:
+def find_columns(columns: Columns, offsets: Counts, arms: Ids, out: Ids) -> None:
     """The column of each entry of ragged sets."""
     for trial in range(columns.sizes.size):
         start, stop = np.uint64(offsets[trial]), np.uint64(offsets[trial + 1])
         own = columns.arms[trial]
         for column in range(columns.sizes[trial] if start < stop else 0):
-            work[np.uint32(own[column])] = column
+            columns.column_of[np.uint32(own[column])] = column
         for entry in range(start, stop):
-            out[entry] = work[np.uint32(arms[entry])]
+            out[entry] = columns.column_of[np.uint32(arms[entry])]

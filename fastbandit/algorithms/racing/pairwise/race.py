@@ -102,9 +102,9 @@ class PairwiseRace:
     def drop_arms_beaten_for_good(self) -> None:
         """An exact or a live race keeps all, as they may be pulled again, or be needed again."""
         if self._may_drop and self.has_bets:
-            known, work = self._known, self._leader_workspace.scores
+            known = self._known
             columns.drop_for_good(
-                known.columns, self.wealth, known.totals, self._level, self.running, work
+                known.columns, self.wealth, known.totals, self._level, self.running
             )
 
     @property
@@ -114,7 +114,7 @@ class PairwiseRace:
 
     def nearness(self) -> Floats:
         """How near each arm of a single trial is to being beaten."""
-        arms, sizes = self._known.columns
+        arms, sizes, *_ = self._known.columns
         shortfalls = np.zeros(arms.shape[1])
         shortfalls[arms[0, : sizes[0]]] = self._plan.shortfalls[0, : sizes[0]]
         return wealth.share_beaten(shortfalls, self._level, self.leaders[0])
@@ -176,8 +176,8 @@ class PairwiseRace:
         sums = sums - self._worst * pulls if self._worst else sums
         places = ids = arms.column
         if self._may_drop and self.has_bets:
-            places, work = np.empty_like(ids), self._settling.rows
-            columns.find_columns(self._known.columns, arms.offsets, ids, work, places)
+            places = np.empty_like(ids)
+            columns.find_columns(self._known.columns, arms.offsets, ids, places)
         return Pulled(arms.offsets, ids, places, pulls, sums)
 
     def top(self, counts: PerTrial) -> Scores:

@@ -21,11 +21,12 @@ from fastbandit.kernels.runtime.intrinsics import bits_of_float, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 
 _HASHES, _WHOLE_IN_LOW_BITS = 1 << 12, 2.0**52
+_BLOCK = 2048  # So many entries at a time stay in the processor's cache.
 _ROWS_AT_ONCE, _FEW_ROWS = 32, 2  # Four vectors are quicker than three rows one by one.
 
 
 class SettlingWorkspace(NamedTuple):
-    """For one trial's rivals. Those that are alike share a *row*, and so its bets."""
+    """For a block of one trial's rivals. Those that are alike share a *row*, and so its bets."""
 
     columns: Ids
     rows: Ids
@@ -45,13 +46,13 @@ class SettlingWorkspace(NamedTuple):
     @staticmethod
     def empty(n: int, k: int) -> "SettlingWorkspace":
         """For n arms and k leaders."""
-        columns, rows, slots = np.full((3, n), -1, dtype=np.int32)
-        most = n + _ROWS_AT_ONCE
+        most = min(n, _BLOCK) + _ROWS_AT_ONCE
+        columns, rows = np.empty((2, most), dtype=np.int32)
         return SettlingWorkspace(
             columns, rows, np.zeros(_HASHES, dtype=np.int32),
             sides=np.full((len(Side._fields), most), 0.5),
             bets=np.empty((2, len(Bet._fields), most)), gains=np.empty((2, most)),
-            slot_of=slots, entry_of_leader=np.empty(k, dtype=np.int64),
+            slot_of=np.full(n, -1, dtype=np.int32), entry_of_leader=np.empty(k, dtype=np.int64),
         )  # fmt: skip
 
 
@@ -123,50 +124,72 @@ def _find_gains(
             out[i] = log_e_value(leader, weakest, _bet_in(bets, i), tuning, False)
 
 
+@inline
+def _can_bet(side: Side) -> bool:
+    return side.forecast_variance != NO_BET and side.pulls != 0
+
+
+@inline
+def _settle_block(
+    trial: int, entries: tuple[int, int], weakest: Side, pulled: Pulled, forecasts: Forecasts,
+    setting: PairwiseSetting, wealth: Wealth, work: SettlingWorkspace,
+) -> None:  # fmt: skip
+    """The bets of the rivals among these entries, against each leader."""
+    tuning, bounded, kinds = setting.tuning, setting.bounded, 2 if setting.epsilon else 1
+    size = rows = 0
+    for entry in range(np.uint64(entries[0]), np.uint64(entries[1])):
+        side = _side_of(entry, trial, pulled, forecasts, setting.variances)
+        column = np.uint32(pulled.columns[entry])
+        if _can_bet(side) and work.slot_of[column] < 0:
+            row = _row_for(side, work, rows)
+            work.columns[np.uint32(size)], work.rows[np.uint32(size)] = column, row
+            size, rows = size + 1, rows + (row == rows)
+
+    # The rows that this adds are stale, and their gains are never read.
+    rows = rows if rows <= _FEW_ROWS else -(-rows // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
+    for kind in range(kinds):
+        margin, bets = 0.0 if kind else setting.epsilon, work.bets[kind]
+        _make_bets(work.sides, rows, weakest, margin, tuning.kelly_fraction, bounded, bets)
+    for slot in range(work.entry_of_leader.size):
+        if work.entry_of_leader[slot] < 0:
+            continue
+        leader = _side_of(work.entry_of_leader[slot], trial, pulled, forecasts, setting.variances)
+        for kind in range(kinds):
+            _find_gains(work.bets[kind], leader, weakest, tuning, bounded, work.gains[kind, :rows])
+        with_margin, without = work.gains[0], work.gains[kinds - 1]
+        margin_sums, safe_sums = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
+        for i in range(size):
+            column, own = np.uint32(work.columns[i]), np.uint32(work.rows[i])
+            gain, other = with_margin[own], without[own]
+            margin_sums[column] += gain
+            safe_sums[column] += other if other < gain else gain
+
+
 @kernel
 def settle_bets(
     pulled: Pulled, forecasts: Forecasts, setting: PairwiseSetting, wealth: Wealth,
     work: SettlingWorkspace,
 ) -> None:  # fmt: skip
     """A leader or a rival without a forecast, or without a pull, makes no bet."""
-    tuning, bounded, kinds = setting.tuning, setting.bounded, 2 if setting.epsilon else 1
     for trial in range(wealth.leaders.shape[0]):
         start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
+        leaders, weakest = wealth.leaders[trial], Side(np.inf, 0.0, 0.0, 0.0, 0.0)
         if start == stop:
             continue
-        leaders, weakest, size, rows = wealth.leaders[trial], Side(np.inf, 0.0, 0.0, 0.0, 0.0), 0, 0
         for slot in range(leaders.size):
             work.slot_of[leaders[slot]], work.entry_of_leader[slot] = slot, -1
-        for entry in range(np.uint64(start), np.uint64(stop)):
-            side = _side_of(entry, trial, pulled, forecasts, setting.variances)
-            if side.forecast_variance == NO_BET or side.pulls == 0:
-                continue
-            column = np.uint32(pulled.columns[entry])
-            if work.slot_of[column] >= 0:
-                work.entry_of_leader[work.slot_of[column]] = entry
-                weakest = side if side.forecast < weakest.forecast else weakest
-                continue
-            row = _row_for(side, work, rows)
-            work.columns[np.uint32(size)], work.rows[np.uint32(size)] = column, row
-            size, rows = size + 1, rows + (row == rows)
-
-        rows = rows if rows <= _FEW_ROWS else -(-rows // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
-        for kind in range(kinds):
-            margin, bets = 0.0 if kind else setting.epsilon, work.bets[kind]
-            _make_bets(work.sides, rows, weakest, margin, tuning.kelly_fraction, bounded, bets)
-        for slot in range(leaders.size):
-            work.slot_of[leaders[slot]] = -1
-            if work.entry_of_leader[slot] < 0:
-                continue
-            entry = work.entry_of_leader[slot]
-            leader = _side_of(entry, trial, pulled, forecasts, setting.variances)
-            for kind in range(kinds):
-                gains = work.gains[kind, :rows]
-                _find_gains(work.bets[kind], leader, weakest, tuning, bounded, gains)
-            with_margin, without = work.gains[0], work.gains[kinds - 1]
-            margin_sums, safe_sums = wealth.with_margin[trial, slot], wealth.safe[trial, slot]
-            for i in range(size):
-                column, own = np.uint32(work.columns[i]), np.uint32(work.rows[i])
-                gain, other = with_margin[own], without[own]
-                margin_sums[column] += gain
-                safe_sums[column] += other if other < gain else gain
+        entry, missing = stop, leaders.size
+        while missing and entry > start:  # As a rule, the leaders come last.
+            entry -= 1
+            own_slot = work.slot_of[pulled.columns[entry]]
+            if own_slot >= 0:
+                missing -= 1
+                side = _side_of(entry, trial, pulled, forecasts, setting.variances)
+                if _can_bet(side):
+                    work.entry_of_leader[own_slot] = entry
+                    weakest = side if side.forecast <= weakest.forecast else weakest
+        for first in range(start, stop if weakest.pulls else start, _BLOCK):
+            entries = first, min(first + _BLOCK, stop)
+            _settle_block(trial, entries, weakest, pulled, forecasts, setting, wealth, work)
+        for leader in leaders:
+            work.slot_of[leader] = -1
