@@ -1,6 +1,8 @@
 """The dashboard's figures, and its command from end to end."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -51,20 +53,35 @@ def test_the_page_has_each_change_and_keeps_a_subject_as_text():
     assert "&lt;b&gt;A subject" in text
 
 
-def run(*words, **variables):
+def run(*words, root=dashboard.ROOT, **variables):
     command = [sys.executable, "-m", "benchmarks.dashboard", *words]
-    options = {"cwd": dashboard.ROOT, "env": os.environ | variables}
+    options = {"cwd": root, "env": os.environ | variables}
     return subprocess.run(command, **options, capture_output=True, text=True, check=False)
 
 
-def test_the_command_makes_a_page_and_leaves_the_home_folder_alone(tmp_path):
-    (home := tmp_path / "home").mkdir()
-    words = ["--commits", "1", "--sizes", "100", "300", "--algorithms", "racing", "me-as", "--out"]
-    done = run(*words, tmp_path / "page.html", HOME=str(home))
+def test_the_command_finds_a_planted_change_and_leaves_the_home_folder_alone(tmp_path):
+    home, root = tmp_path / "home", tmp_path / "project"
+    home.mkdir()
+    for folder in ("fastbandit", "benchmarks"):
+        shutil.copytree(
+            dashboard.ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    shutil.copy(dashboard.ROOT / "asv.conf.json", root)
+    git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in ("init", "add .", "commit --no-gpg-sign -m before"):
+        subprocess.run([*git, *words.split()], check=True, capture_output=True)
+    source = root / "fastbandit/algorithms/elimination/delta_elimination.py"
+    source.write_text(source.read_text("utf-8").replace("beta * q /", "2 * beta * q /"), "utf-8")
+    subprocess.run([*git, "commit", "--no-gpg-sign", "-qam", "after"], check=True)
+
+    words = "--sizes 20 50 --algorithms delta-elimination me-as"
+    done = run(*words.split(), root=root, HOME=str(home))
     assert done.returncode == 0, done.stderr
-    text = (tmp_path / "page.html").read_text("utf-8")
-    assert [text.count(f"<td>{name}</td>") for name in ("racing", "me-as")] == [4, 3]
-    assert "n = 300" in text
+    text = (root / "build/dashboard.html").read_text("utf-8")
+    changes = re.findall(r"<td>([\w-]+)</td><td class=number>([+-][\d.]+)%", text)
+    assert {name: float(percent) for name, percent in changes} == {
+        "delta-elimination": pytest.approx(100, abs=5), "me-as": 0,
+    }  # fmt: skip
     assert [*home.iterdir()] == []
 
 
