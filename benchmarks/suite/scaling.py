@@ -97,9 +97,8 @@ class Memory:
     param_names = ["algorithm", "n"]
 
     def setup_cache(self):
-        for algorithm in self.params[
-            0
-        ]:  # Compiles in another process, whose memory does not count.
+        """Compiles in another process, whose memory does not count."""
+        for algorithm in self.params[0]:
             scaling_trials(algorithm, 1000)(2)
 
     def peakmem_one_run(self, algorithm, n):

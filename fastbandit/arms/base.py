@@ -171,7 +171,7 @@ class Arms(ABC):
         """Strings and arrays that settle the law of the rewards."""
         raise NotImplementedError
 
-    def _plans_for(self, question: object) -> dict[Hashable, Any]:  # noqa: ARG002
+    def _plans_for(self, asked: object) -> dict[Hashable, Any]:  # noqa: ARG002
         return {}
 
     def _info(self) -> ArmsInfo:
@@ -236,11 +236,11 @@ class KnownArms(Arms):
         listed = ", ".join(shown + ["..."] * (len(self) > _MEANS_SHOWN))
         return f"<{type(self).__name__}: {len(self):,} arms with means {listed}>"
 
-    def _plans_for(self, question: object) -> dict[Hashable, Any]:
-        """Those of the latest question are kept, as they take longer to make than a small run."""
+    def _plans_for(self, asked: object) -> dict[Hashable, Any]:
+        """The latest are kept, as they take longer to make than a small run. None gets new ones."""
         last = self._last_plans
-        if question is None or last[0] != question:
-            last = self._last_plans = question, {}
+        if asked is None or last[0] != asked:
+            last = self._last_plans = asked, {}
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -51,8 +51,8 @@ def checked_inputs(
     info = info_of(arms, simulated)
     rewards = info.rewards.directed(minimize)
     procedure = prepared(indexed(algorithm, info.n, info.names), info.n, rewards, info.compiled)
-    question = (algorithm, minimize) if is_built_in(type(algorithm)) else None  # Those are frozen.
-    return CheckedInputs(procedure, info, rewards, info.plans_for(question))
+    asked = (algorithm, minimize) if is_built_in(type(algorithm)) else None  # Those are frozen.
+    return CheckedInputs(procedure, info, rewards, info.plans_for(asked))
 
 
 def single_batch(n: int, rewards: RewardModel, seed: int) -> Batch:

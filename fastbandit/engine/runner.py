@@ -15,7 +15,7 @@ from fastbandit.protocol.sets import Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
 
-_LEAST_LARGE = float(checks.MOST_PULLS_OF_AN_ARM)
+_MOST_EXACT = float(checks.MOST_PULLS_OF_AN_ARM)  # Floats hold sums of pulls up to this.
 
 
 class RoundCost(NamedTuple):
@@ -32,7 +32,7 @@ def cost_of(sweeps: Sequence[Sweep], spent: Counts) -> RoundCost:
     arms, pulls, is_large = np.zeros(spent.size, dtype=np.int64), np.zeros(spent.size), False
     for sweep in sweeps:
         is_large |= ragged.add_costs(
-            sweep.arms.offsets, sweep.pulls, sweep.by_arm, spent, arms, pulls, _LEAST_LARGE
+            sweep.arms.offsets, sweep.pulls, sweep.by_arm, spent, arms, pulls, _MOST_EXACT
         )
     impossible = np.zeros(spent.size, dtype=bool)
     if not is_large:

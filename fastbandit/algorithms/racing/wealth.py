@@ -92,7 +92,7 @@ def carry_over(wealth: Wealth, trial: int, old: Ids, size: int) -> None:
     for slot in range(new.size):  # A new one starts at the least safe log-wealth.
         if old[slot] != new[slot]:
             _copy(safe[first], with_margin[slot], size)
-            _copy(safe[first], safe[slot], 0 if slot == first else size)
+            _copy(safe[first], safe[slot], size)
 
 
 @kernel
@@ -123,7 +123,8 @@ def find_shortfalls(
         for leader in wealth.leaders[trial]:
             shortfalls[leader] = level
         for arm in range(sizes[trial]):
-            lacking = max(level - shortfalls[arm], 0.0) * (1 - np.uint8(is_gone[arm]))
+            lacking = max(level - shortfalls[arm], 0.0)
+            lacking = 0.0 if is_gone[arm] else lacking
             shortfalls[arm] = lacking
             unbeaten += lacking != 0
         running[trial] = unbeaten > 0

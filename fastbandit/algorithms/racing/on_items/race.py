@@ -49,6 +49,7 @@ class ItemRace:
             np.empty(k, np.int32),
         )
         self._leaders, self._shortfalls = self._state.wealth.leaders, np.full((trials, n), level)
+        self._sizes = np.full(trials, n)
         self._running, self._rounds = np.ones(trials, dtype=bool), 0
 
     def play(self, next_items: Callable[[], PerTrial]) -> Play[Scores]:
@@ -94,9 +95,8 @@ class ItemRace:
         )
         np.copyto(self._pulls, state.seen[:, None], where=scored)
         level = self._setting.level
-        sizes = np.full(self._running.size, state.out.shape[1])
         wealth.find_shortfalls(
-            state.wealth, sizes, level, state.out, self._running, self._shortfalls
+            state.wealth, self._sizes, level, state.out, self._running, self._shortfalls
         )
         self._running &= state.seen < self._setting.items
 

@@ -65,10 +65,8 @@ def _side_in(sides: Floats, row: int) -> Side:
 def _side_of(
     entry: int, trial: int, pulled: Pulled, forecasts: Forecasts, variances: Floats
 ) -> Side:
-    at, variance = (
-        (trial, np.uint32(pulled.columns[entry])),
-        variances[np.uint32(pulled.arms[entry])],
-    )
+    at = trial, np.uint32(pulled.columns[entry])
+    variance = variances[np.uint32(pulled.arms[entry])]
     return Side(
         forecasts.means[at], forecasts.variances[at], variance, pulled.pulls[entry],
         pulled.sums[entry],
