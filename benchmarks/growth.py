@@ -10,8 +10,8 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks.suite.workloads import PAC
-from fastbandit.experiment.file import TableInput
 from fastbandit.experiment.live import open_file
+from fastbandit.experiment.result_tables import TableInput
 from fastbandit.tables.table import ReadOptions
 
 

@@ -48,8 +48,9 @@ from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.play.tools import Request, optimal_shares, top_k
 from fastbandit.engine.results import Result, Trials
 from fastbandit.engine.simulation import run, simulate
+from fastbandit.experiment.assessment import Progress
+from fastbandit.experiment.file import OpenRequest
 from fastbandit.experiment.live import Experiment
-from fastbandit.experiment.progress import OpenRequest, Progress
 from fastbandit.kernels.runtime.watch import on_first_compilation
 from fastbandit.protocol.limits import Status
 from fastbandit.reporting.progress_bar import announce_compiling

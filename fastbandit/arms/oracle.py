@@ -19,6 +19,13 @@ from fastbandit.statistics.rewards import RewardModel, declared_rewards
 Pull: TypeAlias = Callable[[Counts, Counts], Any]
 
 
+def checked_pull(pull: Pull) -> Pull:
+    """Return a user's function that makes pulls, or raise TypeError if it cannot be called."""
+    if not callable(pull):
+        raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
+    return pull
+
+
 def checked_sums(
     sums: object, pulls: Array, rewards: RewardModel, arm_at: Callable[[int], str]
 ) -> Floats:
@@ -68,10 +75,7 @@ class Oracle(Arms):
         normal: bool = False,
     ) -> None:
         self._n, self._names = checks.count_and_names(n_or_names)
-        if not callable(pull):
-            raise TypeError(f"pull must be a function of (arms, pulls), got {pull!r:.80}")
-        sd = checks.in_order_of(self._names, "sd", sd)
-        self._pull = pull
+        self._pull, sd = checked_pull(pull), checks.in_order_of(self._names, "sd", sd)
         self._rewards = declared_rewards(
             self._n, binary=binary, bounds=bounds, sd=sd, normal=normal
         )

@@ -1,29 +1,48 @@
 """The `fastbandit experiment` commands, which run a live experiment from the shell."""
 
 import io
+import math
+import os
 import sys
+import uuid
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 import typer
 from typer import Argument, Option
 
 from fastbandit import checks
 from fastbandit.arms.reading import read_names
-from fastbandit.cli import experiment_status, options
-from fastbandit.cli.output import notify, print_json
+from fastbandit.cli import options
+from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.contract.algorithm import most_pulls
-from fastbandit.experiment.arm_list import ArmList
-from fastbandit.experiment.file import CountingFlags, TableInput
-from fastbandit.experiment.intake.counting import note_earlier
-from fastbandit.experiment.intake.result_tables import open_results, read_results
-from fastbandit.experiment.live import Experiment, create_file, open_file
-from fastbandit.experiment.on_items import checked_items
-from fastbandit.reporting.text import printable, write_csv
-from fastbandit.statistics.rewards import declared_rewards
+from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.engine.evidence import GapTable
+from fastbandit.experiment.arm_list import exact_sum
+from fastbandit.experiment.assessment import Assessment, Progress
+from fastbandit.experiment.file import OpenRequest
+from fastbandit.experiment.live import Experiment, OpenFile, open_file
+from fastbandit.experiment.on_items import ItemFile
+from fastbandit.experiment.result_tables import (
+    ITEM_SHEET_COLUMNS,
+    SHEET_COLUMNS,
+    CountingFlags,
+    Receipt,
+    TableInput,
+)
+from fastbandit.reporting import gap_display
+from fastbandit.reporting.text import aligned, printable, write_csv
 from fastbandit.tables.paired import read_item_labels
 from fastbandit.tables.table import ReadOptions
+
+_Rows: TypeAlias = Iterable[Iterable[object]]
+_LABELS_SHOWN = 10
+_RIVALS_SHOWN = 10
+_COUNTS_SHOWN = 50
+_ON_MEANS = "Means pool all rounds, and a winner's is biased upwards."
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -74,44 +93,37 @@ def create(
 ) -> None:
     """Start an experiment in a new file, and show how many pulls its first round requests."""
     algorithm = chosen.build()
-    for_earlier = columns.reading(arm_columns)
-    reading = replace(for_earlier, user_column=None)
-    if for_earlier.user_column and not earlier:
+    of_earlier = _with_columns(columns.reading(arm_columns), columns)
+    if of_earlier.user_column and not earlier:
         raise ValueError("--user-column goes with --earlier here; give it to tell as well")
+    if item_column is not None and items is None:
+        raise ValueError("--item-column goes with --items")
+    reading = replace(columns.reading(arm_columns), user_column=None)
     # With --earlier, --where filters that file, and not a separate file of arms.
     for_names = replace(reading, where=None) if earlier and Path(arms) != earlier else reading
     naming = replace(for_names, name_column=columns.name_column)
-    n_or_names = int(arms) if arms.isdecimal() else read_names(arms, naming, wide)
-    arm_list = ArmList(*checks.count_and_names(n_or_names))
-    listed = None
-    if items is not None:
+    names = [] if arms.isdecimal() else read_names(arms, naming, wide)
+    listed: int | list[str] | None = int(items) if items and items.isdecimal() else None
+    if items is not None and listed is None:
         # If the arms are in another file, only --where COLUMN=* applies to the file of items.
         every = {key: values for key, values in (reading.where or {}).items() if values == ["*"]}
-        reading = for_names if items == arms or arms.isdecimal() else replace(reading, where=every)
-        reading = replace(reading, item_column=item_column)
-        listed = checked_items(
-            int(items) if items.isdecimal() else read_item_labels(items, arm_list.index_of, reading)
-        )
-    elif item_column is not None:
-        raise ValueError("--item-column goes with --items")
-    rewards = declared_rewards(
-        arm_list.n, binary=binary, bounds=bounds, sd=sd, normal=normal, minimize=minimize,
-        items=listed.count if listed else None,
+        reading = replace(reading, where=every) if names and items != arms else for_names
+        listed = read_item_labels(items, {*names}, replace(reading, item_column=item_column))
+    flags = CountingFlags(running_totals=running_totals)
+    before = TableInput(earlier, of_earlier, flags) if earlier else None
+    Experiment.create(
+        file, algorithm, names or int(arms), rng=seed, binary=binary, bounds=bounds or ..., sd=sd,
+        normal=normal, minimize=minimize, earlier=before, items=listed,
     )  # fmt: skip
-    before = totals = None
-    if earlier:
-        table = open_results(earlier, _with_columns(for_earlier, columns))
-        before = read_results(table, arm_list, rewards, [])
-        if not running_totals:
-            before.refuse_running_totals("add --running-totals")
-        rows = before.latest() if running_totals else slice(None)
-        rewards, totals = before.rewards, before.merged(rows).of_every_arm(arm_list.n)
-    opened = create_file(file, algorithm, arm_list, rewards, rng=seed, earlier=totals, items=listed)
-    if before:
-        with opened.state(write=True) as state:
-            note_earlier(state, before)
-    most = most_pulls(algorithm, arm_list.n, rewards, has_earlier_data=totals is not None)
-    experiment_status.show_design(opened, most, json)
+    opened = open_file(file)
+    pulls, settings = opened.decision.pulls, opened.settings
+    most = most_pulls(algorithm, settings.n, settings.rewards, has_earlier_data=bool(earlier))
+    design: dict[str, Any] = {"pulls_most": most} if json else {}
+    if pulls.size and not json:
+        counts = " to ".join(f"{count:,}" for count in sorted({pulls.min(), pulls.max()}))
+        design["first round"] = f"{counts} pull(s) of each of {pulls.size:,} arm(s)"
+        design |= {"in all": f"at most {most:,} pull(s)"} if most else {}
+    _show(opened, json, more=design)
 
 
 @app.command()
@@ -121,13 +133,13 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Write a CSV sheet of the open round's pending pulls, with a column of results to fill in."""
-    request, header, rows = experiment_status.sheet_of(open_file(file))
+    request, header, rows = _sheet_of(open_file(file))
     if json and out:
         raise ValueError("--out writes a CSV file, so it cannot be combined with --json")
     if json:
         print_json(request.to_dict())
     elif out:
-        experiment_status.save_sheet(out, header, rows)
+        _save_sheet(out, header, rows)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
@@ -177,7 +189,7 @@ def tell(
     reading = replace(columns.reading(repeats=repeats), item_column=item_column)
     told = TableInput(results, _with_columns(reading, columns), flags, round, label or None, bounds)
     opened = open_file(file)
-    experiment_status.show_receipt(opened, opened.tell_table(told), json)
+    _show_receipt(opened, opened.tell_table(told), json)
 
 
 @app.command()
@@ -203,7 +215,7 @@ def advance(
     """Close the experiment's open round, and let the algorithm choose the next round's pulls."""
     opened = open_file(file)
     Experiment(opened).advance(force=force, round=round)
-    experiment_status.show(opened, json)
+    _show(opened, json)
 
 
 @app.command()
@@ -216,7 +228,7 @@ def withdraw(
     opened = open_file(file)
     by_index = opened.arm_list.names is None and all(map(str.isdecimal, arms))
     Experiment(opened).withdraw(list(map(int, arms)) if by_index else arms)
-    experiment_status.show(opened, json)
+    _show(opened, json)
 
 
 @app.command()
@@ -224,7 +236,7 @@ def stop(file: File, json: options.Json = False) -> None:
     """End the experiment now, with the best arms and the guarantee that its data support."""
     opened = open_file(file)
     Experiment(opened).stop()
-    experiment_status.show(opened, json)
+    _show(opened, json)
 
 
 @app.command()
@@ -240,8 +252,8 @@ def status(
     """Show an experiment's progress or result, with each arm's gap and confidence interval."""
     opened = open_file(file)
     if plot:
-        experiment_status.save_picture(opened, plot, against)
-    experiment_status.show(opened, json, every, against)
+        _save_picture(opened, plot, against)
+    _show(opened, json, every, against)
 
 
 @app.command()
@@ -261,3 +273,160 @@ def report(
 def _with_columns(reading: ReadOptions, columns: options.ResultColumns) -> ReadOptions:
     named = "name_column", "successes_column", "pulls_column", "reward_column"
     return replace(reading, **{key: getattr(columns, key) for key in named})
+
+
+def _sheet_of(file: OpenFile) -> tuple[OpenRequest, list[str], _Rows]:
+    """Return the pending pulls, and the header and rows of a CSV form for their results."""
+    with file.transaction():
+        # The number rises with every batch and every round, so a new request has a new sheet.
+        number, request = file.store.batches_ever() + len(file.history), file.ask()
+    version = "v1" if request.items is None else "v2"
+    start = request.round, f"{version}-{file.settings.token[:6]}-{number}"
+    indices, wanted = request.arms.tolist(), request.items or request.pulls.tolist()
+    arms = zip(indices, request.names or indices, wanted, strict=True)
+    if not isinstance(file, ItemFile):
+        return request, SHEET_COLUMNS, ((*start, *arm, None) for arm in arms)
+    rows = (
+        (*start, index, file.items.place_of(str(item)), name, item, None)
+        for index, name, items in arms
+        for item in items
+    )
+    return request, ITEM_SHEET_COLUMNS, rows
+
+
+def _save_sheet(path: Path, header: list[str], rows: _Rows) -> None:
+    """Write a form for results to a new CSV file, which appears whole or not at all."""
+    if path.exists():
+        raise ValueError(f"{path} exists already, and may hold results; choose another name")
+    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+    try:
+        with draft.open("x", newline="", encoding="utf-8-sig") as text:
+            write_csv(text, header, rows)
+            text.flush()
+            os.fsync(text.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _show_receipt(file: OpenFile, receipt: Receipt, json: bool) -> None:
+    """Print the pulls and sums that `tell` recorded for each arm, and the pulls still pending."""
+    with file.transaction():
+        round, pending = (None, 0) if file.done else (file.round, exact_sum(file.pending()))
+    arms, totals = receipt.counted
+    pulls, sums = totals.pulls.astype(np.int64), totals.sums
+    names = file.arm_list.names_of(arms)
+    if json:
+        counted = {"arms": arms, "names": names, "pulls": pulls, "sums": sums}
+        print_json(receipt._asdict() | {"counted": counted, "round": round, "owed": pending})
+        return
+    if receipt.rows:
+        print(printable(f"Recorded {receipt.rows:,} row(s) as {', '.join(receipt.labels)}."))
+        rows = [
+            [str(names[at] if names else arms[at]), f"{pulls[at]:,}", f"{sums[at]:,.10g}"]
+            for at in range(min(arms.size, _COUNTS_SHOWN))
+        ]
+        print(aligned([["arm", "pulls", "sum"], *rows], right=[1, 2]))
+        if arms.size > _COUNTS_SHOWN:
+            in_all = f"{arms.size:,} arms and {pulls.sum():,} pulls in all"
+            print(f"... {in_all}; --json lists every arm.")
+    if receipt.repeated:
+        advice = " If they really are further pulls, tell them with a new --label."
+        advice *= file.settings.rewards.items is None
+        print(f"Left out {receipt.repeated:,} row(s) that were recorded before.{advice}")
+    if receipt.unasked:
+        print(
+            f"No round has asked for {receipt.unasked:,} of the new row(s) yet, so they are kept."
+        )
+    if pending:
+        print(f"Round {round} has {pending:,} pending pull(s).")
+    elif round:
+        print(f"Round {round} is complete; close it with advance.")
+
+
+def _show(
+    file: OpenFile, json: bool, every_arm: bool = False,
+    against: str | None = None, more: dict[str, Any] | None = None,
+) -> None:  # fmt: skip
+    """Print an experiment's progress or result, as text or JSON, with the extra fields `more`."""
+    with file.transaction():
+        assessment = Assessment(file)
+        progress, result = assessment.progress(), file.result and assessment.result()
+    name, evidence = file.settings.algorithm["name"], assessment.evidence
+    if json:
+        ends = {"status": result and result.status, "gaps": progress.gaps(against)}
+        print_json({"algorithm": name, **progress.to_dict(), **ends, **(more or {})})
+        return
+    lines = {
+        "algorithm": name,
+        "so far": f"{progress.rounds:,} round(s) closed, {progress.pulls:,} pull(s) told",
+    }
+    has_gaps = evidence.finder.observed.pulls.any()
+    if result:
+        lines["state"] = f"done ({result.status})"
+        lines |= {"answer": evidence.answer(), "guarantee": result.guarantee}
+    elif progress.done:
+        lines["state"] = f"done, but {file.why_no_result}."
+    else:
+        lines["arms in play"] = f"{progress.arms_in_play:,} of {file.settings.n:,}"
+        lines[f"round {progress.round}"] = (
+            f"requests {progress.round_pulls:,} pull(s), of which {progress.owed:,} are pending"
+        )
+        if not has_gaps or progress.guarantee == NO_GUARANTEE or progress.unsteady:
+            lines["guarantee at the end"] = progress.guarantee
+        if has_gaps and not evidence.withheld:
+            promise = assessment.promise_now()
+            lines["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
+            lines["if stopped now"] = (
+                "No promise could be made yet." if promise == NO_GUARANTEE else promise
+            )
+    if progress.labels:
+        earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
+        lines["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
+    print_facts(lines | (more or {}))
+    if has_gaps or progress.table["pulls"].any() or progress.best.size:
+        most = file.settings.n if every_arm else progress.best.size + _RIVALS_SHOWN
+        _show_table(evidence.table(against), progress, most)
+
+
+def _show_table(table: GapTable, progress: Progress, most: int) -> None:
+    """Print up to `most` arms' mean differences from a reference, beside their pulls and means."""
+    arms = table.arms[:most]
+    columns = {name: column[:most] for name, column in table.columns.items()}
+    told = {name: progress.table[name][arms] for name in ("pulls", "mean")}
+    rows, more = list(gap_display.text_rows(columns | told)), {}
+    if "beaten" in progress.table and not progress.done:
+        more["beaten"] = np.floor(100 * progress.table["beaten"][arms])
+    if "earlier" in progress.table:
+        more["earlier"] = progress.table["earlier"][arms]
+    formats = {"beaten": "{:.0f}%", "earlier": "{:,}"}
+    for name, column in more.items():
+        cells = ["" if math.isnan(it) else formats[name].format(it) for it in column.tolist()]
+        rows = [[*row, cell] for row, cell in zip(rows, [name, *cells], strict=True)]
+    print("\n" + aligned(rows, right=range(2, len(rows[0]))))
+    if (hidden := table.arms.size - arms.size) > 0:
+        print(f"... and {hidden:,} more; status --all lists every arm.")
+    notes = [f"Gaps are over {table.reference}.", *table.meaning, _ON_MEANS]
+    if progress.unsteady and progress.unsteady not in notes:
+        notes.append(progress.unsteady)
+    if "beaten" in more:
+        notes.append("The run ends when each arm that does not lead is 100% beaten.")
+    print("", *map(printable, notes), sep="\n")
+
+
+def _save_picture(file: OpenFile, path: Path, against: str | None) -> None:
+    """Save a plot of the best arms' mean differences from the arm `against`, with intervals."""
+    checks.require_extra("study")
+    from fastbandit.reporting.gap_plot import draw_gaps  # noqa: PLC0415 - needs the extra
+
+    with file.transaction():
+        evidence = Assessment(file).evidence
+    if evidence.withheld:
+        raise ValueError(f"there are no intervals to draw. {evidence.withheld}")
+    table, shown, n = evidence.table(against), gap_display.ARMS_DRAWN, file.settings.n
+    title = f"The first {shown} of {n:,} arms. " * (n > shown) + table.meaning[0]
+    columns = {name: column[:shown] for name, column in table.columns.items()}
+    draw_gaps(columns, title, table.reference).savefig(path, dpi=150)
+    notify(f"The picture is in {path}.")

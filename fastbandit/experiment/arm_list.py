@@ -1,19 +1,72 @@
-"""Converts between an experiment's arm indices and the names or indices that users give."""
+"""An experiment's arms: the names or indices that users give them, and batches of their totals."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.oracle import checked_sums
 from fastbandit.caching import cached_property
-from fastbandit.experiment.store import ArmTotals
-from fastbandit.kernels.runtime.types import Counts, Ids
+from fastbandit.kernels.runtime.types import Array, Counts, Ids
+from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel
 
 _LONGEST_NAME = 32_766  # The characters in a spreadsheet's cell, less one for an apostrophe.
-MOST_PULLS_TOLD = 2**53 - 1
-"""The most pulls of one arm in one round. A float cannot count further exactly."""
+
+
+class ArmTotals(NamedTuple):
+    """The indices of some arms, with each one's number of pulls and sum of rewards."""
+
+    arms: Counts
+    totals: Totals
+
+    @staticmethod
+    def of_all(totals: Totals) -> "ArmTotals":
+        """Return the arms that have pulls, with their totals, given totals for every arm."""
+        arms = np.flatnonzero(totals.pulls)
+        return ArmTotals(arms, totals.take(arms))
+
+    @staticmethod
+    def added_up(arms: Array, pulls: Array, sums: Array) -> "ArmTotals":
+        """Add up pulls and sums by arm, in ascending order, from entries that may repeat an arm."""
+        distinct, entries = np.unique(arms, return_inverse=True)
+        totals = (np.bincount(entries, column).astype(float) for column in (pulls, sums))
+        return ArmTotals(distinct.astype(np.int64), Totals(*totals))
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array]) -> "ArmTotals":
+        """Make an `ArmTotals` from stored arrays under the keys "arms", "pulls" and "sums"."""
+        columns = (arrays[name].astype(np.float64) for name in Totals._fields)
+        return ArmTotals(arrays["arms"].astype(np.int64), Totals(*columns))
+
+    def arrays(self) -> dict[str, Array]:
+        """Return a dict of the arrays "arms", "pulls" and "sums", for storing."""
+        return {"arms": self.arms, **self.totals._asdict()}
+
+    def take(self, entries: Array) -> "ArmTotals":
+        """Return only the arms, with their totals, that a mask or an array of indices selects."""
+        return ArmTotals(self.arms[entries], self.totals.take(entries))
+
+    def of_every_arm(self, n: int) -> Totals:
+        """Return pulls and sums for all `n` arms, with zeros for the arms that are not listed."""
+        totals = Totals.zeros(n)
+        totals.add_at(self.arms, self.totals)
+        return totals
+
+    @property
+    def pulls(self) -> int:
+        """The total number of pulls of all the listed arms, as an exact integer."""
+        return exact_sum(self.totals.pulls)
+
+
+NO_PULLS = ArmTotals(np.empty(0, dtype=np.int64), Totals.zeros(0))
+
+
+def exact_sum(counts: Array) -> int:
+    """Return the sum of an array of whole numbers as an int, exactly even above 2^53."""
+    total = counts.sum(dtype=np.float64)
+    return int(total) if total < 2**53 else sum(map(int, counts.tolist()))
 
 
 class _Indices(np.ndarray[Any, Any]):

@@ -1,6 +1,9 @@
 """Computes an experiment's progress or result: its best arms, intervals and guarantee."""
 
 import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,17 +25,79 @@ from fastbandit.engine.evidence import (
     RunEvidence,
     failure_sentence,
 )
-from fastbandit.engine.results import Result
-from fastbandit.experiment.arm_list import ArmList
-from fastbandit.experiment.progress import Progress
+from fastbandit.engine.report import RunSummary, write_report
+from fastbandit.engine.results import HasGaps, Result
+from fastbandit.experiment.arm_list import ArmList, ArmTotals, exact_sum
 from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import ArmTotals, exact_sum
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.protocol.limits import Status
 from fastbandit.protocol.sets import UNKNOWN, ArmSets
 from fastbandit.protocol.streams import trial_streams
 from fastbandit.statistics.diagnostics import OffPlan
 from fastbandit.statistics.gaps import Reference
+
+
+@dataclass(frozen=True, eq=False)
+class Progress(HasGaps):
+    """An experiment's current round, best arms and intervals, from `Experiment.progress`."""
+
+    done: bool
+    """Whether the experiment is over, because its algorithm has finished or it was stopped."""
+    round: int | None
+    """The number of the open round, counted from 1, or None if the experiment is done."""
+    rounds: int
+    """The number of the experiment's rounds that have been closed."""
+    pulls: int
+    """The number of pulls recorded so far, including those of the open round."""
+    round_pulls: int
+    """The total number of pulls that the open round requests."""
+    owed: int
+    """The number of pulls that the current round requests whose results have not yet arrived."""
+    arms_in_play: int
+    """The number of arms that the algorithm has not yet ruled out."""
+    best: Counts
+    """The indices of the best k arms in the closed rounds, or none before the first closes.
+
+    With `AnytimeRacing`, the open round counts too.
+    """
+    best_names: tuple[str, ...] | None
+    """The names of the best arms so far, or None if the arms have no names."""
+    estimates: Floats
+    """The sample mean of each of the best arms so far, in the order of `best`."""
+    labels: tuple[str, ...]
+    """The labels of the batches of results in the open round, which can still be retracted."""
+    guarantee: str
+    """The guarantee that the final result will have, or "none". Interim leaders do not have it."""
+    certified_epsilon: float
+    """How far the best arms so far may fall short of the true best, with confidence 1 - delta."""
+    delta: float
+    """The highest probability that the reported error bound, or any interval, is ever wrong."""
+    unsteady: str | None
+    """A sentence that names an arm whose mean has changed between rounds, or else None."""
+    table: dict[str, Array] = field(repr=False)
+    """Each arm's name, pulls, mean, confidence interval (lower, upper) and state, as columns.
+
+    Means and intervals pool all recorded pulls, so they assume that the true means are constant,
+    and a winner's mean is biased upwards. Compare arms by `gaps`. A state is "leading", "in play",
+    "out", "withdrawn", "control" or "chosen".
+
+    With earlier data, `pulls` includes those, and a column `earlier` counts them. They are in
+    neither the mean nor the interval. On shared items, only closed rounds count, and a column
+    `failed` counts the rewards that were substituted for failed calls. With `PairwiseRacing`, a
+    column `beaten` has the fraction gathered so far of the evidence needed to rule each arm out.
+    """
+    _evidence: RunEvidence | None = field(default=None, repr=False)
+
+    def report(self, path: str | os.PathLike[str], to: str | int | None = None) -> Path:
+        """Write an HTML page on the unfinished experiment to `path`, and return that path.
+
+        The page shows each arm's gap over the arm `to`, as `Result.report` does, but has no
+        guarantee. Raises ValueError if the experiment is done.
+        """
+        run = RunSummary(f"round {self.round} is open", NO_GUARANTEE, self.pulls, self.rounds)
+        if self.done:
+            raise ValueError("the experiment is done, so take the report of its result")
+        return write_report(path, self._checked_evidence(), run, to)
 
 
 class _Certified(NamedTuple):
@@ -222,10 +287,9 @@ class Assessment:
         best, estimates = self.best, self.estimates
         if status is Status.STOPPED or not (best.size or self._spec.line):
             best, estimates = self._certified.arms, self._means[self._certified.arms]
-        arrays = {"best": best, "estimates": estimates}
-        self._state.store.add_record(
-            "result", arrays, status=status, guarantee=self._guarantee(status)
-        )
+        arrays, guarantee = {"best": best, "estimates": estimates}, self._guarantee(status)
+        self._state.store.add_record("result", arrays, status=status, guarantee=guarantee)
+        self._state.catch_up()
 
     @cached_property
     def _states(self) -> Array:

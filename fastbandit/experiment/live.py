@@ -6,40 +6,41 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of
-from fastbandit.arms.item_list import ItemNames
 from fastbandit.arms.item_oracle import NEEDS_BOUNDS
-from fastbandit.arms.oracle import Pull, checked_sums
-from fastbandit.arms.scoring import Score
+from fastbandit.arms.oracle import Pull, checked_pull
+from fastbandit.arms.scoring import Score, Scorer
 from fastbandit.contract.algorithm import Algorithm, indexed, prepared, resolved
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.engine.results import Result
 from fastbandit.experiment import migration
-from fastbandit.experiment.arm_list import ArmList, check_names
-from fastbandit.experiment.assessment import Assessment, off_plan_sentence
-from fastbandit.experiment.database import exclusive_run
-from fastbandit.experiment.file import CallOptions, ExperimentFile, TableInput
+from fastbandit.experiment.arm_list import ArmList, check_names, exact_sum
+from fastbandit.experiment.assessment import Assessment, Progress, off_plan_sentence
+from fastbandit.experiment.counting import TableCounter
+from fastbandit.experiment.file import OpenRequest
 from fastbandit.experiment.on_items import ItemFile, checked_items
 from fastbandit.experiment.on_pulls import PullFile
-from fastbandit.experiment.progress import OpenRequest, Progress
-from fastbandit.experiment.recording import awaited_arms, close_round, store_withdrawal
+from fastbandit.experiment.result_tables import TableInput, read_pulls
 from fastbandit.experiment.settings import Settings, check_is_the_stored_one, described
-from fastbandit.experiment.state import AlreadyDoneError, ExperimentState
-from fastbandit.experiment.store import MOST_ARMS, Store, exact_sum
+from fastbandit.experiment.state import AlreadyDoneError
+from fastbandit.experiment.store import MOST_ARMS, Store, exclusive_run
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.statistics.rewards import RewardModel, declared_rewards
 from fastbandit.tables.table import ReadOptions
 from fastbandit.version import __version__
+
+OpenFile: TypeAlias = PullFile | ItemFile
 
 
 class Experiment:
@@ -61,10 +62,10 @@ class Experiment:
     ('b',)
     """
 
-    def __init__(self, file: ExperimentFile[Any]) -> None:
-        if not isinstance(file, ExperimentFile):
+    def __init__(self, file: OpenFile) -> None:
+        if not isinstance(file, OpenFile):
             raise TypeError("make an experiment with Experiment.create or Experiment.open")
-        self._file: ExperimentFile[ExperimentState] = file
+        self._file = file
 
     @classmethod
     def create(
@@ -79,7 +80,7 @@ class Experiment:
         sd: ArrayLike | None = None,
         normal: bool = False,
         minimize: bool = False,
-        earlier: tuple[Any, Any] | None = None,
+        earlier: tuple[Any, ...] | None = None,
         items: Any = None,
     ) -> Self:
         """Start a live experiment in a new file, and return the `Experiment`.
@@ -106,23 +107,50 @@ class Experiment:
             FileExistsError: If `path` exists already. A file is never overwritten.
         """
         arm_list = ArmList(*checks.count_and_names(n_or_names))
-        sd = checks.in_order_of(arm_list.names, "sd", sd)
+        n = checks.whole("the number of arms in an experiment", arm_list.n, 1, MOST_ARMS)
+        if arm_list.names:
+            check_names(arm_list.names)
         listed = None if items is None else checked_items(items)
         if listed and bounds is None:
             raise ValueError(NEEDS_BOUNDS)
         rewards = declared_rewards(
-            arm_list.n,
+            n,
             binary=binary,
             bounds=None if bounds is ... else bounds,
-            sd=sd,
+            sd=checks.in_order_of(arm_list.names, "sd", sd),
             normal=normal,
             minimize=minimize,
             items=listed.count if listed else None,
         )
-        totals = None if earlier is None else _checked_earlier(earlier, arm_list, rewards)
-        return cls(
-            create_file(path, algorithm, arm_list, rewards, rng=rng, earlier=totals, items=listed)
-        )
+        totals = None
+        if isinstance(earlier, TableInput):  # The command gives earlier data as a file.
+            table = read_pulls(earlier, arm_list, rewards)
+            rewards, totals = table.rewards, table.as_earlier_data(earlier.flags.running_totals)
+        elif earlier is not None:
+            totals = _checked_earlier(earlier, arm_list, rewards)
+
+        algorithm = indexed(algorithm, n, arm_list.names)
+        if (goal := prepared(algorithm, n, rewards).goal).never_stops:
+            raise TypeError(goal.never_stops)
+        algorithm, file_type = resolved(algorithm, n, rewards), ItemFile if listed else PullFile
+        settings = Settings(
+            algorithm=described(algorithm), n=n, rewards=rewards, seed=checks.seed(rng),
+            earlier=totals, token=secrets.token_hex(8), created_by=f"fastbandit {__version__}",
+            item_labels=listed.labels if listed else None,
+        )  # fmt: skip
+        player = file_type.player_type(algorithm, settings)
+        if earlier is not None and goal.k < n and not player.spec.takes_any_pulls:
+            raise ValueError(
+                f"{name_of(algorithm)} takes no earlier data here: only the racing algorithms "
+                "and Thresholding do, and not on items"
+            )
+        file = file_type(Store.create(path), settings, arm_list, algorithm)
+        with file.store.transaction(write=True):  # If this fails, the file can be created again.
+            file.store.initialise(settings.to_json(), arm_list.names)
+            file.store_decision(player)
+            if isinstance(earlier, TableInput):
+                TableCounter(file, table, earlier).remember_as_earlier()
+        return cls(file)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, algorithm: Algorithm | None = None) -> Self:
@@ -136,21 +164,22 @@ class Experiment:
     @property
     def done(self) -> bool:
         """Whether the experiment is over, because its algorithm has finished or it was stopped."""
-        with self._file.state() as state:
-            return state.done
+        with self._file.transaction() as file:
+            return file.done
 
     @property
     def result(self) -> Result | None:
         """The experiment's `Result`, with its chosen arms, or None until the experiment is done."""
-        with self._file.state() as state:
-            return Assessment(state).result() if state.done else None
+        with self._file.transaction() as file:
+            return Assessment(file).result() if file.done else None
 
     def ask(self) -> OpenRequest:
         """Return an `OpenRequest` with the pulls that are pending in the open round.
 
         Asking changes nothing. It raises ValueError if the experiment is done.
         """
-        return self._file.ask()
+        with self._file.transaction() as file:
+            return file.ask()
 
     def tell(
         self,
@@ -215,6 +244,11 @@ class Experiment:
             raise TypeError(f"label must be a string that is not empty, got {label!r}")
         given = [column is not None for column in (arms, pulls, sums)]
         if table is None and round is not None and all(given):
+            if isinstance(self._file, ItemFile):
+                raise ValueError(
+                    "this experiment's arms share their items, so it needs each reward: tell it a "
+                    "table with the columns name, item and reward"
+                )
             return self._file.tell_sums(round, (arms, pulls, sums), label, bounds)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
@@ -232,12 +266,12 @@ class Experiment:
 
         Raises ValueError if there is no such batch, or if its round has been closed.
         """
-        with self._file.state(write=True) as state:
-            if not isinstance(label, str) or (found := state.store.find(label)) is None:
+        with self._file.transaction(write=True) as file:
+            if not isinstance(label, str) or (found := file.store.find(label)) is None:
                 raise ValueError(f"no batch has the label {label!r}")
-            if found[0] != state.round or state.done:
+            if found[0] != file.round or file.done:
                 raise ValueError(f"{label!r} cannot be retracted, as round {found[0]} is closed")
-            state.store.retract(label)
+            file.store.retract(label)
 
     def advance(self, *, force: bool = False, round: int | None = None) -> None:
         """Close the experiment's open round, and let the algorithm choose the next round's pulls.
@@ -251,22 +285,22 @@ class Experiment:
         Raises:
             ValueError: If the algorithm needs pulls that are pending, or the experiment is done.
         """
-        file, seen, force = self._file, self._file.round_seen, checks.flag("force", force)
-        with file.state(write=True) as state:
-            if round is not None and checks.whole("round", round, 1) < state.round:
+        seen, force = self._file.round, checks.flag("force", force)
+        with self._file.transaction(write=True) as file:
+            if round is not None and checks.whole("round", round, 1) < file.round:
                 return
-            state.require_open()
-            if round is not None and round != state.round:
-                raise ValueError(f"round {round} cannot be closed, as round {state.round} is open")
-            if (waiting := awaited_arms(state)).size:
-                if not (force and state.can_be_forced):
-                    raise _pending_error(state, waiting)
-                if round is None and seen != state.round:
+            file.require_open()
+            if round is not None and round != file.round:
+                raise ValueError(f"round {round} cannot be closed, as round {file.round} is open")
+            if (waiting := file.awaited_arms()).size:
+                if not (force and file.can_be_forced):
+                    raise _pending_error(file, waiting)
+                if round is None and seen != file.round:
                     raise ValueError(
-                        f"someone else has closed round {seen}; round {state.round} is now open"
+                        f"someone else has closed round {seen}; round {file.round} is now open"
                     )
-            player, closed, off_plan = file.player(state), state.round, close_round(state)
-            player.catch_up(state)
+            player, closed, off_plan = file.player(), file.round, file.close_round()
+            player.catch_up(file)
             file.store_decision(player)
         if off_plan and player.spec.guarantee != NO_GUARANTEE:
             warnings.warn(off_plan_sentence(file.arm_list, closed, off_plan), stacklevel=2)
@@ -278,26 +312,25 @@ class Experiment:
         depend on the rewards. Raises ValueError for the control, or if fewer than k arms remain.
         """
         listed = self._file.arm_list.indices([arms] if np.isscalar(arms) else arms).astype(np.int64)
-        with self._file.state(write=True) as state:
-            if (new := np.unique(listed[~state.withdrawn[listed]])).size:
-                state.require_open()
-                left, k = np.count_nonzero(~state.withdrawn) - new.size, state.decision.spec.k
-                if getattr(state.decision.spec.line, "control", None) in new:
+        with self._file.transaction(write=True) as file:
+            if (new := np.unique(listed[~file.withdrawn[listed]])).size:
+                file.require_open()
+                left, k = np.count_nonzero(~file.withdrawn) - new.size, file.decision.spec.k
+                if getattr(file.decision.spec.line, "control", None) in new:
                     raise ValueError("the control cannot be withdrawn; stop the experiment instead")
                 if left < k:
                     raise ValueError(f"that would leave {left:,} arm(s), and k is {k:,}")
-                store_withdrawal(state, new)
+                file.store_withdrawal(new)
 
     def stop(self) -> Result:
         """End the experiment now, and return a `Result` with the best arms so far.
 
         Its guarantee has the epsilon that the data support, which is `Progress.certified_epsilon`.
         """
-        with self._file.state(write=True) as state:
-            if state.result is None:
-                Assessment(state).store_result(Status.STOPPED)
-                state.catch_up()
-            return Assessment(state).result()
+        with self._file.transaction(write=True) as file:
+            if file.result is None:
+                Assessment(file).store_result(Status.STOPPED)
+            return Assessment(file).result()
 
     def run(
         self, pull: Pull | Score, *, executor: Executor | None = None,
@@ -322,16 +355,23 @@ class Experiment:
             ValueError: If a reward is missing or impossible. The valid ones are stored first.
             RuntimeError: If another `run` of the same file is in progress.
         """
-        with exclusive_run(self._file.store.path):
-            call = self._file.checked_caller(
-                pull, CallOptions(executor, chunk, retries, failed), bounds
-            )
+        file = self._file
+        if isinstance(file, ItemFile):
+            scorer = Scorer(pull, file.rewards_with(bounds), executor, chunk, retries, failed)
+            call = partial(file.call_for_round, scorer)
+        elif (executor, chunk, retries, failed) != (None, None, 0, None):
+            raise ValueError("executor, chunk, retries and failed are for an experiment with items")
+        else:
+            call = partial(file.call_for_round, checked_pull(pull))
+        with exclusive_run(file.store.path):
+            if isinstance(file, PullFile) and bounds is not None:
+                file.count_refused_sums(bounds)
             while True:
-                with self._file.state() as state:
-                    if state.done:
-                        return Assessment(state).result()
-                    self._file.player(state)  # Raises before any pull if the replay fails.
-                    request = self.ask()
+                with file.transaction():
+                    if file.done:
+                        return Assessment(file).result()
+                    file.player()  # Raises before any pull if the replay fails.
+                    request = file.ask()
                 if request.arms.size:
                     call(request)
                 with suppress(AlreadyDoneError):  # Another process may have called `stop`.
@@ -339,8 +379,8 @@ class Experiment:
 
     def progress(self) -> Progress:
         """Return a `Progress` with the open round, the best arms so far, and their intervals."""
-        with self._file.state() as state:
-            return Assessment(state).progress()
+        with self._file.transaction() as file:
+            return Assessment(file).progress()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle an experiment in memory with its results, and one in a file as the file's path."""
@@ -355,15 +395,15 @@ def _unpickled(store: Store, algorithm: Algorithm | None) -> Experiment:
     return Experiment(_open_store(store, algorithm))
 
 
-def _pending_error(state: ExperimentState, waiting: Counts) -> ValueError:
-    pending, way_out = state.pending(), "advance by force and lose the guarantee"
-    if not state.can_be_forced:
+def _pending_error(file: OpenFile, waiting: Counts) -> ValueError:
+    pending, way_out = file.pending(), "advance by force and lose the guarantee"
+    if not file.can_be_forced:
         way_out = "withdraw the arm"
-    elif state.decision.spec.guarantee == NO_GUARANTEE:
+    elif file.decision.spec.guarantee == NO_GUARANTEE:
         way_out = f"advance by force and drop the {waiting.size:,} arm(s) with no pulls at all"
     return ValueError(
-        f"round {state.round} has {exact_sum(pending):,} pending pull(s) of "
-        f"{np.count_nonzero(pending):,} arm(s), such as {state.arm_list.call(waiting[0])}; tell "
+        f"round {file.round} has {exact_sum(pending):,} pending pull(s) of "
+        f"{np.count_nonzero(pending):,} arm(s), such as {file.arm_list.call(waiting[0])}; tell "
         f"their results, or {way_out}"
     )
 
@@ -375,63 +415,27 @@ def _checked_earlier(earlier: Any, arm_list: ArmList, rewards: RewardModel) -> T
     pulls, sums = (
         checks.aligned("earlier", column, everyone, arm_list.names) for column in earlier
     )
-    counts = checks.pull_counts(pulls, arm_list.n, checks.MOST_PULLS_OF_AN_ARM)
-    return Totals(counts, checked_sums(sums, counts, rewards, arm_list.call))
+    return arm_list.merged(everyone, pulls, sums, rewards).totals
 
 
-def _file_type(rewards: RewardModel) -> type[ExperimentFile[Any]]:
-    return PullFile if rewards.items is None else ItemFile
-
-
-def create_file(
-    path: str | os.PathLike[str] | None, algorithm: Algorithm, arm_list: ArmList,
-    rewards: RewardModel, *, rng: checks.Rng, earlier: Totals | None, items: ItemNames | None,
-) -> ExperimentFile[Any]:  # fmt: skip
-    """Create an experiment's file. If this is interrupted, the empty file can be created again."""
-    n = checks.whole("the number of arms in an experiment", arm_list.n, 1, MOST_ARMS)
-    if arm_list.names:
-        check_names(arm_list.names)
-    algorithm = indexed(algorithm, n, arm_list.names)
-    if (goal := prepared(algorithm, n, rewards).goal).never_stops:
-        raise TypeError(goal.never_stops)
-    algorithm, file_type = resolved(algorithm, n, rewards), _file_type(rewards)
-    settings = Settings(
-        algorithm=described(algorithm), n=n, rewards=rewards, seed=checks.seed(rng),
-        earlier=earlier, token=secrets.token_hex(8), created_by=f"fastbandit {__version__}",
-        item_labels=items.labels if items else None,
-    )  # fmt: skip
-    player = file_type.player_type(algorithm, settings)
-    if earlier is not None and goal.k < n and not player.spec.takes_any_pulls:
-        raise ValueError(
-            f"{name_of(algorithm)} takes no earlier data here: only the racing algorithms "
-            "and Thresholding do, and not on items"
-        )
-    file = file_type(Store.create(path), settings, arm_list, algorithm)
-    with file.store.transaction(write=True):
-        file.store.initialise(settings.to_json(), arm_list.names)
-        file.store_decision(player)
-    return file
-
-
-def open_file(
-    path: str | os.PathLike[str], algorithm: Algorithm | None = None
-) -> ExperimentFile[Any]:
+def open_file(path: str | os.PathLike[str], algorithm: Algorithm | None = None) -> OpenFile:
     """Open an existing experiment's file. `algorithm` is needed only if it is the user's own."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no experiment at {path}")
     return _open_store(Store(path), algorithm)
 
 
-def _open_store(store: Store, algorithm: Algorithm | None) -> ExperimentFile[Any]:
+def _open_store(store: Store, algorithm: Algorithm | None) -> OpenFile:
     """Open the experiment in a `Store`, first converting it if it has an earlier file format."""
     migration.upgrade(store, algorithm)
     with store.transaction(write=False):
         stored, names = store.read_settings()
     settings = Settings.from_json(stored)
     algorithm = algorithm and indexed(algorithm, settings.n, names)
-    file = _file_type(settings.rewards)(store, settings, ArmList(settings.n, names), algorithm)
+    file_type = PullFile if settings.rewards.items is None else ItemFile
+    file = file_type(store, settings, ArmList(settings.n, names), algorithm)
     if algorithm is not None:
         check_is_the_stored_one(algorithm, settings, store.name)
         migration.complete(file, algorithm)
-    with file.state():  # This checks every record, so a damaged file is refused at once.
+    with file.transaction():  # This checks every record, so a damaged file is refused at once.
         return file

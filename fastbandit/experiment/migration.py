@@ -18,11 +18,10 @@ from fastbandit.contract.certificates import AS_ASKED, ON_INTERVALS, PULL_BY_PUL
 from fastbandit.contract.guarantees import NO_GUARANTEE, Promise
 from fastbandit.engine.drivers import single_batch
 from fastbandit.engine.evidence import chance_or_none
-from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.arm_list import ArmList, ArmTotals
 from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.file import ExperimentFile
 from fastbandit.experiment.player import NO_ARMS, NO_MEANS, Player
-from fastbandit.experiment.recording import store_round, store_withdrawal, sums_as_asked
 from fastbandit.experiment.settings import (
     AlgorithmSpec,
     Decision,
@@ -30,8 +29,7 @@ from fastbandit.experiment.settings import (
     algorithm_for,
     check_is_the_stored_one,
 )
-from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import FORMAT_VERSION, TABLES, ArmTotals, Store, fingerprint
+from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, fingerprint
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.statistics.divergences import kl_upper
 from fastbandit.kernels.statistics.totals import Totals
@@ -81,15 +79,15 @@ def upgrade(store: Store, given: Algorithm | None) -> None:
     store.is_read_only = not can_write
 
 
-def complete(file: ExperimentFile[Any], algorithm: Algorithm) -> None:
+def complete(file: ExperimentFile, algorithm: Algorithm) -> None:
     """Finish converting an old experiment file: replay a user's algorithm to get its best arms."""
-    with file.state() as state:
-        spec, has_no_best = state.decision.spec, not state.decision.best.size
-        lacks_its_best = spec.opaque and not spec.line and state.history and has_no_best
-        is_incomplete = state.result is None and (state.done or lacks_its_best)
+    with file.transaction():
+        spec, has_no_best = file.decision.spec, not file.decision.best.size
+        lacks_its_best = spec.opaque and not spec.line and file.history and has_no_best
+        is_incomplete = file.result is None and (file.done or lacks_its_best)
     if is_incomplete and not file.store.is_read_only:
-        with file.state(write=True) as state:
-            _recover(state, algorithm)
+        with file.transaction(write=True):
+            _recover(file, algorithm)
 
 
 def _from_records(store: Store) -> None:
@@ -132,7 +130,7 @@ def _from_tables(store: Store, old_tables: list[str], given: Algorithm | None) -
     store.write_settings(settings.to_json(), names)
 
     algorithm = algorithm_for(settings, given)
-    state = ExperimentState(store, settings, ArmList(settings.n, names))
+    state = ExperimentFile(store, settings, ArmList(settings.n, names), given)
     events = list(_events(store)) if "events" in old_tables else []
     _copy_rounds(store, state, algorithm, events, is_format_1)
     for _, label, log in list(store.batches_labelled("rows-")):  # Old logs kept no ids or times.
@@ -174,7 +172,7 @@ def _spec(settings: Settings, algorithm: Algorithm | None) -> AlgorithmSpec:
 
 
 def _copy_rounds(
-    store: Store, state: ExperimentState, algorithm: Algorithm | None,
+    store: Store, state: ExperimentFile, algorithm: Algorithm | None,
     events: list[tuple[int, str, Counts]], is_format_1: bool,
 ) -> None:  # fmt: skip
     """Rewrite the requests, withdrawals and totals of a file of format 1 or 2 as records."""
@@ -193,8 +191,7 @@ def _copy_rounds(
         state.catch_up()
         for kind, named in now:
             if kind != "stop":
-                store_withdrawal(state, named)
-                state.catch_up()
+                state.store_withdrawal(named)
 
         totals = _of_round(store, "totals", round, "pulls", "sums")
         if totals is None:
@@ -204,16 +201,16 @@ def _copy_rounds(
         if request is None or arms.size != totals["sums"].size:
             raise store.damaged("a round is missing")
         told = ArmTotals.from_arrays({"arms": arms, **totals})
-        answer = None if spec.takes_any_pulls else sums_as_asked(state, told.totals)
+        answer = None if spec.takes_any_pulls else state.sums_as_asked(told.totals)
         if answer is not None and is_format_1:  # An arm without pulls got the lowest reward.
             lowest = (settings.rewards.worst + settings.rewards.offset) * pulls
             answer = np.where((told.totals.pulls == 0) & ~state.withdrawn[arms], lowest, answer)
-        store_round(state, told, answer)
+        state.store_round(told, answer)
     if store.first_row("SELECT count(*) FROM requests")[0] != len(state.history) + bool(request):
         raise store.damaged("a round is missing")
 
 
-def _in_play_after(state: ExperimentState, algorithm: Algorithm, rounds: int) -> Array:
+def _in_play_after(state: ExperimentFile, algorithm: Algorithm, rounds: int) -> Array:
     """Return a mask of the arms not ruled out after `rounds` rounds, or of all arms if unknown."""
     if _is_racing(state.settings):  # Racing's unpulled leaders were still in play.
         return np.isin(np.arange(state.settings.n), _best_so_far(state, algorithm.k)["best"])
@@ -223,7 +220,7 @@ def _in_play_after(state: ExperimentState, algorithm: Algorithm, rounds: int) ->
     return np.ones(state.settings.n, dtype=bool)
 
 
-def _recover(state: ExperimentState, algorithm: Algorithm) -> None:
+def _recover(state: ExperimentFile, algorithm: Algorithm) -> None:
     """Store an old file's last best arms and any result, if its algorithm can be replayed."""
     state.catch_up()
     if state.result is not None:
@@ -249,7 +246,7 @@ def _recover(state: ExperimentState, algorithm: Algorithm) -> None:
         state.catch_up()
 
 
-def _best_so_far(state: ExperimentState, k: int) -> dict[str, Any]:
+def _best_so_far(state: ExperimentFile, k: int) -> dict[str, Any]:
     """Recompute the best k arms as a built-in algorithm chose them in file formats 1 and 2.
 
     Racing chose the highest lower bounds. Rules chose any accepted arms, and then the best means.
@@ -313,7 +310,7 @@ class _OldPlayer(Player):
         return super()._answers(asked)
 
 
-def _pooled(state: ExperimentState) -> ExperimentState:
+def _pooled(state: ExperimentFile) -> ExperimentFile:
     """Return a copy of the state that pools all rounds and earlier data, as formats 1 and 2 did.
 
     Those formats neither tested for changing means, nor stated their assumptions in a guarantee.

@@ -2,7 +2,7 @@
 
 import numbers
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import partial
 from typing import Any, ClassVar
 
@@ -13,24 +13,20 @@ from fastbandit.arms.item_list import ItemNames, count_of, is_label, spelling
 from fastbandit.arms.known_scores import KnownScores, Scored, read_failed
 from fastbandit.arms.scoring import Call, Scorer, ScoringRound
 from fastbandit.arms.source import ScoreTable
-from fastbandit.experiment.arm_list import ArmList, check_names
-from fastbandit.experiment.file import (
-    CallOptions,
-    CountingFlags,
-    ExperimentFile,
-    Receipt,
-    TableInput,
-)
-from fastbandit.experiment.intake.result_tables import (
-    ITEM_SHEET_COLUMNS,
-    read_indices,
-    read_results,
-)
+from fastbandit.caching import cached_property
+from fastbandit.experiment.arm_list import ArmTotals, check_names
+from fastbandit.experiment.file import ExperimentFile, OpenRequest
 from fastbandit.experiment.player import Player
-from fastbandit.experiment.progress import OpenRequest
-from fastbandit.experiment.settings import Decision, Settings
+from fastbandit.experiment.result_tables import (
+    ITEM_SHEET_COLUMNS,
+    Receipt,
+    ResultTable,
+    TableInput,
+    read_indices,
+)
+from fastbandit.experiment.settings import Decision
 from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import ArmTotals, Record, Store
+from fastbandit.experiment.store import Record
 from fastbandit.kernels.runtime.types import Counts, Flags, Ids
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle
@@ -49,8 +45,76 @@ def by_arm(scored: Scored) -> ArmTotals:
     return ArmTotals.added_up(scored.arms, np.ones(scored.arms.size), scored.rewards)
 
 
-class ItemState(ExperimentState):
-    """The state of an experiment on shared items: all scores, and which the rounds have used.
+def checked_items(items: Any) -> ItemNames:
+    """Check an experiment's `items`, a count or distinct strings or integers, and label them."""
+    if isinstance(items, numbers.Real):
+        return ItemNames(checks.whole("items", items, 1, MOST_ITEMS), None)
+    count = count_of(items)
+    if isinstance(items, range) and items == range(count):
+        return ItemNames(count, None)
+    labels = items.tolist() if hasattr(items, "tolist") else list(items)
+    if others := [label for label in labels if not is_label(label)]:
+        raise TypeError(
+            "an experiment stores its items, so each must be a text or a whole number, such as its "
+            f"id or its place in your list; got {others[0]!r:.60}"
+        )
+    check_names(tuple(map(str, labels)), "item")
+    label, times = Counter(map(spelling, labels)).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"items must be distinct, but {label!r:.60} comes {times} times")
+    return ItemNames(count, [it if isinstance(it, str) else int(it) for it in labels])
+
+
+class _ItemPlayer(Player):
+    """Replays an algorithm on an experiment's stored item scores, whatever rounds gave them.
+
+    So after a withdrawal it can start again without that arm, and score dropped arms further.
+    """
+
+    may_take_any_pulls = False  # Each arm must be scored on certain items.
+
+    def _start(self, **changes: Any) -> None:
+        super()._start(**changes)
+        self._shuffle = Shuffle(int(self.settings.rewards.items or 0), self._batch.streams)
+        self._used, self._stop = np.zeros(self.settings.n, dtype=np.int64), 0
+        self._take_items()
+
+    def _take_items(self) -> None:
+        if self._asked is not None:
+            self._places = self._shuffle.next_of_one(self._asked.pulls[0]).astype(np.int64)
+            self._stop += self._places.size
+
+    def catch_up(self, state: ExperimentState) -> None:
+        assert isinstance(state, ItemFile)
+        state.catch_up()
+        if not np.array_equal(state.withdrawn, self._withdrawn):
+            self._withdrawn = state.withdrawn.copy()
+            self._start(withdrawn=np.flatnonzero(state.withdrawn), withdrawals=state.withdrawals)
+        self._used, self.rounds = state.closed.pulls.astype(np.int64), len(state.history)
+        while (asked := self._asked) and not self._lacking(asked.arms).any():
+            table = state.known.look_up(asked.arms, self._places[:, None])
+            table[:, (self._used[asked.arms] < self._stop) | np.isnan(table).any(axis=0)] = np.nan
+            self._runner.answer(
+                [ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)]
+            )
+            self._asked = self._next_request()
+            self._take_items()
+
+    def _lacking(self, arms: Counts) -> Counts:
+        return np.maximum(self._stop - self._used[arms], 0) * ~self._withdrawn[arms]
+
+    def decision(self) -> Decision:
+        decision = super().decision()
+        if decision.status is not None:
+            return decision
+        pulls = self._lacking(decision.arms)
+        return decision._replace(
+            arms=decision.arms[pulls > 0], pulls=pulls[pulls > 0], places=self._places
+        )
+
+
+class ItemFile(ExperimentFile):
+    """An open experiment on shared items, which stores every score that it is given.
 
     A score counts as a pull once a round requests it. An arm's pulls in the closed rounds are the
     first items of the shuffled order. The open round adds some next items, and an arm with p
@@ -58,16 +122,21 @@ class ItemState(ExperimentState):
     """
 
     can_be_forced = False
+    player_type: ClassVar[type[Player]] = _ItemPlayer
 
-    def __init__(self, store: Store, settings: Settings, arm_list: ArmList) -> None:
-        super().__init__(store, settings, arm_list)
+    @cached_property
+    def items(self) -> ItemNames:
+        """The number of the experiment's items, and their labels."""
+        return ItemNames(int(self.settings.rewards.items or 0), self.settings.item_labels)
+
+    def _reset(self) -> None:
+        super()._reset()
         self.known = KnownScores()
-        self.items = ItemNames(int(settings.rewards.items or 0), settings.item_labels)
         self.withdrawals = 0
         """The number of rounds in which the user has withdrawn at least one arm."""
         self._batches: dict[str, Scored] = {}
         """The batches of scores that were recorded in the open round, by their labels."""
-        self._last_rounds, self._last_withdrawal = np.zeros(settings.n, dtype=np.int64), 0
+        self._last_rounds, self._last_withdrawal = np.zeros(self.settings.n, np.int64), 0
         self._open_places = self._rows = np.empty(0, dtype=np.int64)
         """The current round's items as sorted indices, and each one's place in the round."""
 
@@ -115,11 +184,8 @@ class ItemState(ExperimentState):
         """Return the positions of the items still to be scored, for each arm with pending pulls."""
         asked = self._asked()
         pending = asked.take(np.isnan(asked.rewards) & ~self.withdrawn[asked.arms])
-        return (
-            np.split(pending.places, np.flatnonzero(np.diff(pending.arms)) + 1)
-            if pending.arms.size
-            else []
-        )
+        starts = np.flatnonzero(np.diff(pending.arms, prepend=-1))
+        return np.split(pending.places, starts)[1:]
 
     def are_asked(self, scored: Scored) -> Flags:
         """Return a mask of the (arm, item) pairs in `scored` that the open round requests."""
@@ -147,7 +213,7 @@ class ItemState(ExperimentState):
         if kind == "item batch":
             scored = self._batches[record.about["label"]] = Scored.of(**record.arrays)
             self.known.add(scored)
-            self._count(scored.take(self.are_asked(scored)))
+            self._add_batch(by_arm(scored.take(self.are_asked(scored))))
         elif kind == "withdrawal":
             self.withdrawals += self._last_withdrawal != self.round
             self._last_withdrawal, self.lost_an_arm_in_play = self.round, False
@@ -158,158 +224,60 @@ class ItemState(ExperimentState):
                 self._rows = np.argsort(self.decision.places)
                 self._open_places = self.decision.places[self._rows]
             asked = self._asked()
-            self._count(asked.take(~np.isnan(asked.rewards)))
-
-    def _count(self, scored: Scored) -> None:
-        super()._add_batch(by_arm(scored))
-
-    def _add_batch(self, batch: ArmTotals) -> None:
-        """Ignore a batch's totals: on items, only the scores that a round requested are counted."""
-
-    def _check_steadiness(self) -> None:
-        """Skip the test for changing means, as an arm's reward on an item is fixed."""
-
-
-def checked_items(items: Any) -> ItemNames:
-    """Check an experiment's `items`, a count or distinct strings or integers, and label them."""
-    if isinstance(items, numbers.Real):
-        return ItemNames(checks.whole("items", items, 1, MOST_ITEMS), None)
-    count = count_of(items)
-    if isinstance(items, range) and items == range(count):
-        return ItemNames(count, None)
-    labels = items.tolist() if hasattr(items, "tolist") else list(items)
-    if others := [label for label in labels if not is_label(label)]:
-        raise TypeError(
-            "an experiment stores its items, so each must be a text or a whole number, such as its "
-            f"id or its place in your list; got {others[0]!r:.60}"
-        )
-    check_names(tuple(map(str, labels)), "item")
-    label, times = Counter(map(spelling, labels)).most_common(1)[0]
-    if times > 1:
-        raise ValueError(f"items must be distinct, but {label!r:.60} comes {times} times")
-    return ItemNames(count, [it if isinstance(it, str) else int(it) for it in labels])
-
-
-class _ItemPlayer(Player):
-    """Replays an algorithm on an experiment's stored item scores, whatever rounds gave them.
-
-    So after a withdrawal it can start again without that arm, and score dropped arms further.
-    """
-
-    may_take_any_pulls = False  # Each arm must be scored on certain items.
-
-    def _start(self, **changes: Any) -> None:
-        super()._start(**changes)
-        self._shuffle = Shuffle(int(self.settings.rewards.items or 0), self._batch.streams)
-        self._used, self._stop = np.zeros(self.settings.n, dtype=np.int64), 0
-        self._take_items()
-
-    def _take_items(self) -> None:
-        if self._asked is not None:
-            self._places = self._shuffle.next_of_one(self._asked.pulls[0]).astype(np.int64)
-            self._stop += self._places.size
-
-    def catch_up(self, state: ExperimentState) -> None:
-        assert isinstance(state, ItemState)
-        state.catch_up()
-        if not np.array_equal(state.withdrawn, self._withdrawn):
-            self._withdrawn = state.withdrawn.copy()
-            self._start(withdrawn=np.flatnonzero(state.withdrawn), withdrawals=state.withdrawals)
-        self._used, self.rounds = state.closed.pulls.astype(np.int64), len(state.history)
-        while (asked := self._asked) and not self._lacking(asked.arms).any():
-            table = state.known.look_up(asked.arms, self._places[:, None])
-            table[:, (self._used[asked.arms] < self._stop) | np.isnan(table).any(axis=0)] = np.nan
-            self._runner.answer(
-                [ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)]
-            )
-            self._asked = self._next_request()
-            self._take_items()
-
-    def _lacking(self, arms: Counts) -> Counts:
-        return np.maximum(self._stop - self._used[arms], 0) * ~self._withdrawn[arms]
-
-    def decision(self) -> Decision:
-        decision = super().decision()
-        if decision.status is not None:
-            return decision
-        pulls = self._lacking(decision.arms)
-        return decision._replace(
-            arms=decision.arms[pulls > 0], pulls=pulls[pulls > 0], places=self._places
-        )
-
-
-class ItemFile(ExperimentFile[ItemState]):
-    """An open experiment on shared items, which stores every score that it is given."""
-
-    state_type = ItemState
-    player_type: ClassVar[type[Player]] = _ItemPlayer
+            self._add_batch(by_arm(asked.take(~np.isnan(asked.rewards))))
 
     def tell_table(self, given: TableInput) -> Receipt:
         """Record a table's scores of (arm, item) pairs that are new, and say what was counted."""
-        if given.flags != CountingFlags():
+        if any(given.flags):
             raise ValueError("each arm and item counts once, so give no flag for how to count rows")
-        with self.state() as state:
-            self.rewards_with(given.bounds)
-        scored = _read_scored(given, state)
-        with self.state(write=True) as state:
-            new = self._new_among(scored, state)
-            if given.round is not None and checks.whole("round", given.round, 1) > state.round:
+        self.rewards_with(given.bounds)
+        scored = self._read_scored(given)
+        with self.transaction(write=True):
+            new = self._new_among(scored)
+            if given.round is not None and checks.whole("round", given.round, 1) > self.round:
                 raise ValueError(
-                    f"these results are for round {given.round}, but round {state.round} is open"
+                    f"these results are for round {given.round}, but round {self.round} is open"
                 )
             if new.arms.size:
-                state.require_open()
-            labels = self._add(new, state.round, given.label)
-            unasked = int(np.count_nonzero(~state.are_asked(new)))
-        return Receipt(
-            labels, new.arms.size, scored.arms.size - new.arms.size, by_arm(new), unasked
-        )
+                self.require_open()
+            labels = self._add(new, given.label)
+            unasked = int(np.count_nonzero(~self.are_asked(new)))
+        repeated = scored.arms.size - new.arms.size
+        return Receipt(labels, new.arms.size, repeated, by_arm(new), unasked)
 
-    def tell_sums(self, *_: Any) -> str:
-        """Raise ValueError: an experiment on shared items needs single rewards, not sums."""
-        raise ValueError(
-            "this experiment's arms share their items, so it needs each reward: tell it a table "
-            "with the columns name, item and reward"
-        )
-
-    def checked_caller(
-        self, function: Any, options: CallOptions, bounds: object
-    ) -> Callable[[OpenRequest], None]:
-        """Check a user's `score`. Return a function that scores a round, saving after each call."""
-        return partial(self._call_for_round, Scorer(function, self.rewards_with(bounds), *options))
-
-    def _call_for_round(self, scorer: Scorer, _request: OpenRequest) -> None:
-        with self.state() as state:
-            arms, places = state.decision.arms[state.pending() > 0].tolist(), state.pending_places()
+    def call_for_round(self, scorer: Scorer, _request: OpenRequest) -> None:
+        """Call a user's `score` for the open round's pending items, and save after each call."""
+        with self.transaction():
+            arms, places = self.decision.arms[self.pending() > 0].tolist(), self.pending_places()
         names = self.arm_list.names or range(self.settings.n)
-        ScoringRound(scorer, names, state.items.at, self._keep).make(map(Call, arms, places))
+        ScoringRound(scorer, names, self.items.at, self._keep).make(map(Call, arms, places))
 
     def _keep(self, scored: Scored) -> Container[int]:
         """Store new scores even if the experiment has ended. Return the arms that need no more."""
-        with self.state(write=True) as state:
-            self._add(scored.take(np.isnan(state.known.look_up(*scored[:2]))), state.round, None)
-            withdrawn = {*np.flatnonzero(state.withdrawn).tolist()}
-            return range(self.settings.n) if state.done else withdrawn
+        with self.transaction(write=True):
+            self._add(scored.take(np.isnan(self.known.look_up(*scored[:2]))), None)
+            withdrawn = {*np.flatnonzero(self.withdrawn).tolist()}
+            return range(self.settings.n) if self.done else withdrawn
 
-    def _add(self, new: Scored, round: int, label: str | None) -> list[str]:
+    def _add(self, new: Scored, label: str | None) -> list[str]:
         if not new.arms.size:
             return []
         if label is not None and self.store.find(label):
             raise ValueError(f"the label {label!r} was told with other content; use a new one")
         label = label or self.store.new_label("batch")
-        self.store.add_batch(round, label, by_arm(new))
+        self.store.add_batch(self.round, label, by_arm(new))
         self.store.add_record("item batch", new._asdict(), label=label)
         return [label]
 
-    def _new_among(self, scored: Scored, state: ItemState) -> Scored:
+    def _new_among(self, scored: Scored) -> Scored:
         """Return the scores not yet stored. Raise if a stored (arm, item) has another reward."""
-        told = state.known.look_up(*scored[:2])
+        told = self.known.look_up(*scored[:2])
         is_new = np.isnan(told)
         if not (changed := ~is_new & ~np.isclose(told, scored.rewards, _ROUNDING, 0)).any():
             return scored.take(is_new)
         at = int(changed.argmax())
-        label = state.label_of(scored.arms[at], scored.places[at])
-        (item,) = state.items.at(scored.places[[at]])
+        label = self.label_of(scored.arms[at], scored.places[at])
+        (item,) = self.items.at(scored.places[[at]])
         way_out = f"To correct it, retract {label} first" if label else "Its round is closed"
         raise ValueError(
             f"{self.arm_list.call(scored.arms[at])} was told a reward of {told[at]:.15g} on the "
@@ -317,36 +285,35 @@ class ItemFile(ExperimentFile[ItemState]):
             "recorded"
         )
 
-
-def _read_scored(given: TableInput, state: ItemState) -> Scored:
-    """Read a table of arms' rewards on items. An exact repeat of a score counts once."""
-    items, settings = state.items, state.settings
-    table = Table(given.source, given.options, [*USUAL_NAMES, *ITEM_SHEET_COLUMNS, *ITEM_NAMES])
-    index_at = table.like(["item_index"])
-    item_at = table.like(ITEM_NAMES, given.options.item_column)
-    of_items = [at for at in (index_at, item_at) if at is not None]
-    results = read_results(table, state.arm_list, settings.rewards, of_items)
-    if not results.row_is_a_pull:
-        raise ValueError(
-            f"{table.name} needs a name, an item and a reward in each row; {table.listing()}"
-        )
-    results.refuse_foreign_sheets(settings.token)
-    read = [*results.number_columns, *results.arm_columns, results.round_at, results.sheet_at]
-    if not of_items:
-        of_items = [item_at := find_items(table, read)]
-    index_of = items.place_of if index_at is None else None
-    places = read_indices(table, of_items[0], "item", items.count, index_of)
-    # The index decides, since spreadsheets rewrite ids. But an id must not be another item's.
-    if index_at is not None and item_at is not None:
-        named = table.columns[item_at].mapped(items.place_of, np.int64)
-        for row in np.flatnonzero((named >= 0) & (named != places)).tolist():
-            (item,) = items.at(places[[row]])
-            raise table.error(row, index_at, f"{places[row]} is {item!r:.60}, not this row's item")
-    ones, rewards = results.totals
-    scored = Scored(
-        results.arms, places, settings.rewards.clipped(rewards, ones), read_failed(table)
-    )
-    if given.options.repeats:
-        refuse_different_items(table, of_items[0], places, results.arms, [*read, *of_items])
-        return scored.means_of_repeats()
-    return scored.once_each(table, results.number_columns[0], np.arange(len(table)))
+    def _read_scored(self, given: TableInput) -> Scored:
+        """Read a table of arms' rewards on items. An exact repeat of a score counts once."""
+        items, settings = self.items, self.settings
+        table = Table(given.source, given.options, [*USUAL_NAMES, *ITEM_SHEET_COLUMNS, *ITEM_NAMES])
+        index_at = table.like(["item_index"])
+        item_at = table.like(ITEM_NAMES, given.options.item_column)
+        of_items = [at for at in (index_at, item_at) if at is not None]
+        results = ResultTable(table, self.arm_list, settings.rewards, of_items)
+        if not results.row_is_a_pull:
+            raise ValueError(
+                f"{table.name} needs a name, an item and a reward in each row; {table.listing()}"
+            )
+        results.refuse_foreign_sheets(settings.token)
+        read = [*results.read_columns, results.round_at, results.sheet_at]
+        if not of_items:
+            of_items = [item_at := find_items(table, read)]
+        index_of = items.place_of if index_at is None else None
+        places = read_indices(table, of_items[0], "item", items.count, index_of)
+        # The index decides, since spreadsheets rewrite ids. But an id must not be another item's.
+        if index_at is not None and item_at is not None:
+            named = table.columns[item_at].mapped(items.place_of, np.int64)
+            for row in np.flatnonzero((named >= 0) & (named != places)).tolist():
+                (item,) = items.at(places[[row]])
+                problem = f"{places[row]} is {item!r:.60}, not this row's item"
+                raise table.error(row, index_at, problem)
+        ones, rewards = results.totals
+        rewards = settings.rewards.clipped(rewards, ones)
+        scored = Scored(results.arms, places, rewards, read_failed(table))
+        if given.options.repeats:
+            refuse_different_items(table, of_items[0], places, results.arms, [*read, *of_items])
+            return scored.means_of_repeats()
+        return scored.once_each(table, results.summed_at, np.arange(len(table)))

@@ -12,9 +12,9 @@ from fastbandit.contract.questions import Line
 from fastbandit.engine.drivers import single_batch
 from fastbandit.engine.evidence import chance_or_none
 from fastbandit.engine.runner import LiveRunner
+from fastbandit.experiment.arm_list import ArmTotals
 from fastbandit.experiment.settings import AlgorithmSpec, Decision, Settings
 from fastbandit.experiment.state import ExperimentState
-from fastbandit.experiment.store import ArmTotals
 from fastbandit.kernels.runtime.types import Array
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import STATUSES, Limits
@@ -22,16 +22,6 @@ from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
 from fastbandit.protocol.sets import NO_ARM, ArmSets
 
 NO_ARMS, NO_MEANS = np.empty(0, dtype=np.int64), np.empty(0)
-
-
-class CannotGoOnError(ValueError):
-    """An experiment's algorithm is unavailable, or now requests other pulls than were stored."""
-
-    def __init__(self, file: str, reason: str) -> None:
-        super().__init__(
-            f"{file} cannot go on: {reason}. Its results can still be read, and `stop` ends the "
-            "experiment with the guarantee that its confidence intervals support"
-        )
 
 
 class Player:

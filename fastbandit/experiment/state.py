@@ -1,15 +1,18 @@
 """An experiment's state, computed from the records in its file, without running its algorithm."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastbandit.arms.source import ScoreTable
+from fastbandit.contract.algorithm import Algorithm
 from fastbandit.contract.procedures import RoundRecord
-from fastbandit.experiment.arm_list import ArmList
+from fastbandit.experiment.arm_list import ArmList, ArmTotals
 from fastbandit.experiment.settings import Decision, Settings
-from fastbandit.experiment.store import ArmTotals, Record, Store
+from fastbandit.experiment.store import Record, Store
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.diagnostics import OffPlan, Steadiness
@@ -28,12 +31,22 @@ class ExperimentState:
     decision: Decision
     can_be_forced = True
 
-    def __init__(self, store: Store, settings: Settings, arm_list: ArmList) -> None:
-        self.store, self.settings, self.arm_list, n = store, settings, arm_list, settings.n
-        self.attachment = cache(store.attachment)
-        """A cached reader of stored arrays, such as hashes to compare new tables with."""
+    def __init__(
+        self, store: Store, settings: Settings, arm_list: ArmList, given: Algorithm | None
+    ) -> None:
+        self.store, self.arm_list, self.given_algorithm = store, arm_list, given
+        self._settings_at_first = settings
+        self._reset()
+
+    def _reset(self) -> None:
+        """Go back to the state before the file's first record."""
+        self.settings, n = self._settings_at_first, self.arm_list.n
         self._last_record = self._last_batch = 0
         self._revision: object = None
+        self._rollbacks: int | None = self.store.rollbacks
+        """The store's count of rollbacks at the last update, or None if that was interrupted."""
+        self.attachment = cache(self.store.attachment)
+        """A cached reader of stored arrays, such as hashes to compare new tables with."""
         self.history: list[RoundRecord] = []
         self._rounds: list[ArmTotals] = []
         """The arms' totals in each closed round, without late results of earlier rounds."""
@@ -53,7 +66,7 @@ class ExperimentState:
         self.dropped = np.zeros(n, dtype=bool)
         """A mask of the arms that dropped out, as the user ended a round without their pulls."""
         self.was_forced = self.lost_an_arm_in_play = False
-        self.steadiness = Steadiness(n, settings.rewards)
+        self.steadiness = Steadiness(n, self.settings.rewards)
         self.unsteady: tuple[int, int] | None = None
         """The first closed round in which an arm's mean was seen to change, and that arm."""
         self.off_plan: tuple[int, OffPlan] | None = None
@@ -81,11 +94,6 @@ class ExperimentState:
         return self.result is not None or self.decision.status is not None
 
     @property
-    def totals(self) -> Totals:
-        """Every arm's pulls and sum over all rounds, without data from before the experiment."""
-        return self.closed.plus(self.open)
-
-    @property
     def late(self) -> ArmTotals:
         """The pulls and sums that were recorded in the open round, but made in earlier rounds."""
         totals = Totals.zeros(self.settings.n)
@@ -95,8 +103,7 @@ class ExperimentState:
 
     def requested(self) -> Counts:
         """Return the pulls that the open round requests of each of its arms, or 0 if withdrawn."""
-        wanted: Counts = self.decision.pulls * ~self.withdrawn[self.decision.arms]
-        return wanted
+        return np.where(self.withdrawn[self.decision.arms], 0, self.decision.pulls)
 
     def pending(self) -> Counts:
         """Return the pending pulls of each arm in the open round: those requested but not made."""
@@ -110,21 +117,10 @@ class ExperimentState:
     def _without_late(self, totals: Totals) -> Totals:
         return totals.minus(self.late.of_every_arm(self.settings.n)) if self.late_parts else totals
 
-    def is_completed_by(self, batch: ArmTotals) -> bool:
-        """Whether a batch of results has all its arms' pending pulls, and is not a lone pull."""
-        asked, pulls = self.decision.arms, self.decision.pulls
-        places = np.searchsorted(asked[:-1], batch.arms)
-        wanted = np.where(asked[places] == batch.arms, pulls[places], 0) if asked.size else 0
-        pending = wanted - self.open.pulls[batch.arms]
-        is_of_a_stream = batch.pulls == 1 and np.max(wanted) > 1
-        return bool(
-            (pending > 0).any() and (batch.totals.pulls >= pending).all() and not is_of_a_stream
-        )
-
     @property
     def evidence(self) -> Totals:
         """The arms' pulls and sums from which confidence intervals are computed: all rounds'."""
-        return self.totals
+        return self.closed.plus(self.open)
 
     def bounds(self, delta: float) -> MeanBounds:
         """Return confidence bounds on all arms' means, which hold together at all sample sizes."""
@@ -158,20 +154,31 @@ class ExperimentState:
                 "the experiment is done: it needs no more pulls, and its result is ready"
             )
 
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[Self]:
+        """Open a transaction on the file, and yield this state with all processes' changes."""
+        with self.store.transaction(write):
+            self.catch_up()
+            yield self
+
     def catch_up(self) -> None:
         """Apply the records and batches that any process has added to the file since last time."""
-        if self._revision == self.store.revision:
+        if self._rollbacks != self.store.rollbacks:  # The state may hold writes that were undone.
+            self._reset()
+        elif self._revision == self.store.revision:
             return
+        self._rollbacks = None
         for record in self.store.records(after=self._last_record):
             self._apply(record)
             self._last_record = record.id
         if not self._last_record:
             raise self.store.damaged("a record is missing")
         for id, label, batch in self.store.batches_of(self.round, after=self._last_batch):
-            self._add_batch(batch)
+            if self.settings.rewards.items is None:  # A score counts once a round requests it.
+                self._add_batch(batch)
             self.labels.append(label)
             self._last_batch = id
-        self._revision = self.store.revision
+        self._rollbacks, self._revision = self.store.rollbacks, self.store.revision
 
     def _add_batch(self, batch: ArmTotals) -> None:
         self.open.add_at(batch.arms, batch.totals)
@@ -229,11 +236,9 @@ class ExperimentState:
         self.history.append(RoundRecord(int(np.count_nonzero(served.totals.pulls)), served.pulls))
         self._closed_pulls += served.pulls
         self.closed = self.closed.plus(totals)
-        self._check_steadiness()
+        if self.settings.rewards.items is None:  # An arm's reward on an item cannot change.
+            self.steadiness.close_round(self.closed)
         self._empty_the_open_round()
-
-    def _check_steadiness(self) -> None:
-        self.steadiness.close_round(self.closed)
 
     def _empty_the_open_round(self) -> None:
         self.open, self.labels = Totals.zeros(self.settings.n), []

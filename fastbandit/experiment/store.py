@@ -3,20 +3,28 @@
 import hashlib
 import json
 import os
+import sqlite3
+import threading
+import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple, Self
+from urllib.parse import quote
 
 import numpy as np
 
-from fastbandit.experiment.database import Database
-from fastbandit.kernels.runtime.types import Array, Counts
+from fastbandit.experiment.arm_list import ArmTotals
+from fastbandit.kernels.runtime.types import Array
 from fastbandit.kernels.statistics.totals import Totals
 
 FORMAT_VERSION = 5
 MOST_ARMS = 4 * 10**7  # A batch takes 20 bytes an arm, and SQLite allows a row 10^9 bytes.
 _MOST_TEXT = 9 * 10**8
 _APPLICATION_ID = int.from_bytes(b"fbEx")
+_SECONDS_TO_WAIT = 120
+_SECONDS_A_TRY = 0.1  # SQLite's own waiting cannot be interrupted, so it is kept short.
 
 TABLES = (
     "CREATE TABLE settings (content TEXT NOT NULL, checksum TEXT NOT NULL)",
@@ -35,60 +43,6 @@ _IS_FROM_ANALYZE = "name GLOB 'sqlite_stat[1-4]' AND sql GLOB 'CREATE TABLE sqli
 _TYPES = {"arms": "<i4", "best": "<i4", "pulls": "<i8", "in_play": "u1", "keys": "<u8"}
 _TYPES |= {"places": "<i4", "failed": "u1"}
 _USUAL_TYPE = "<f8"
-
-
-class ArmTotals(NamedTuple):
-    """The indices of some arms, with each one's number of pulls and sum of rewards."""
-
-    arms: Counts
-    totals: Totals
-
-    @staticmethod
-    def of_all(totals: Totals) -> "ArmTotals":
-        """Return the arms that have pulls, with their totals, given totals for every arm."""
-        arms = np.flatnonzero(totals.pulls)
-        return ArmTotals(arms, totals.take(arms))
-
-    @staticmethod
-    def added_up(arms: Array, pulls: Array, sums: Array) -> "ArmTotals":
-        """Add up pulls and sums by arm, in ascending order, from entries that may repeat an arm."""
-        distinct, entries = np.unique(arms, return_inverse=True)
-        totals = (np.bincount(entries, column).astype(float) for column in (pulls, sums))
-        return ArmTotals(distinct.astype(np.int64), Totals(*totals))
-
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, Array]) -> "ArmTotals":
-        """Make an `ArmTotals` from stored arrays under the keys "arms", "pulls" and "sums"."""
-        columns = (arrays[name].astype(np.float64) for name in Totals._fields)
-        return ArmTotals(arrays["arms"].astype(np.int64), Totals(*columns))
-
-    def arrays(self) -> dict[str, Array]:
-        """Return a dict of the arrays "arms", "pulls" and "sums", for storing."""
-        return {"arms": self.arms, **self.totals._asdict()}
-
-    def take(self, entries: Array) -> "ArmTotals":
-        """Return only the arms, with their totals, that a mask or an array of indices selects."""
-        return ArmTotals(self.arms[entries], self.totals.take(entries))
-
-    def of_every_arm(self, n: int) -> Totals:
-        """Return pulls and sums for all `n` arms, with zeros for the arms that are not listed."""
-        totals = Totals.zeros(n)
-        totals.add_at(self.arms, self.totals)
-        return totals
-
-    @property
-    def pulls(self) -> int:
-        """The total number of pulls of all the listed arms, as an exact integer."""
-        return exact_sum(self.totals.pulls)
-
-
-NO_PULLS = ArmTotals(np.empty(0, dtype=np.int64), Totals.zeros(0))
-
-
-def exact_sum(counts: Array) -> int:
-    """Return the sum of an array of whole numbers as an int, exactly even above 2^53."""
-    total = counts.sum(dtype=np.float64)
-    return int(total) if total < 2**53 else sum(map(int, counts.tolist()))
 
 
 class Record(NamedTuple):
@@ -123,10 +77,39 @@ def _exists_already(path: object) -> FileExistsError:
     return FileExistsError(f"{path} exists already; open it, or choose another name")
 
 
-class Store(Database):
-    """Reads and writes the tables of an experiment's file: settings, records and batches."""
+def uri_of(path: PurePath) -> str:
+    """Return a path's file URI with an empty host, as SQLite needs even for a network path."""
+    text = path.as_posix()
+    return "file://" + quote(os.fsencode(text if text.startswith("/") else f"/{text}"), safe="/:")
 
-    _identity = ""  # The checksum of the settings, once they have been read or written.
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    """Connect to an existing database file, or to a new database in memory if `path` is None."""
+    uri = ":memory:" if path is None else f"{uri_of(path)}?mode=rw"
+    connection = sqlite3.connect(
+        uri, timeout=_SECONDS_A_TRY, isolation_level=None, check_same_thread=False, uri=True
+    )
+    connection.execute("PRAGMA trusted_schema = OFF")
+    return connection
+
+
+class Store:
+    """Reads and writes an experiment's settings, records and batches, in a file or in memory.
+
+    A file is open only during a `transaction`. A database in memory starts with the `content`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None, content: bytes | None = None) -> None:
+        self.name = "the experiment" if path is None else os.fspath(path)
+        self.path = None if path is None else Path(path).resolve()
+        self.rollbacks = 0
+        """The number of transactions that failed after they had written, and so were undone."""
+        self.is_read_only = False
+        self._lock, self._in_transaction = threading.RLock(), False
+        self._identity = ""  # The checksum of the settings, once they have been read or written.
+        self._memory: sqlite3.Connection | None = None
+        if path is None:
+            self.move_to_memory(content)
 
     @classmethod
     def create(cls, path: str | os.PathLike[str] | None) -> Self:
@@ -141,9 +124,98 @@ class Store(Database):
                     raise _exists_already(path) from None
         return cls(path)
 
-    def _check_identity(self) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle a database in memory with its content, and one in a file as the file's path."""
+        with self._lock:
+            content = self._memory.serialize() if self._memory and not self.path else None
+        return type(self), (self.path, content)
+
+    def move_to_memory(self, content: bytes | None = None) -> None:
+        """Work in memory from now on, on a copy of a read-only file, or on serialised `content`."""
+        self._memory = _connect(None)
+        weakref.finalize(self, self._memory.close)
+        if self.path:
+            with closing(_connect(self.path)) as file:
+                file.backup(self._memory)
+        elif content:
+            self._memory.deserialize(content)
+
+    @contextmanager
+    def transaction(self, write: bool) -> Iterator[None]:
+        """Make a block atomic, and on disk when it ends. A nested block joins the outer one."""
+        with self._lock:
+            try:
+                with nullcontext() if self._in_transaction else self._outermost(write):
+                    yield
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                raise self._error_for(error) from None
+
+    @contextmanager
+    def _outermost(self, write: bool) -> Iterator[None]:
+        if write and self.is_read_only:
+            raise PermissionError(f"cannot write to {self.name}, and nothing was changed")
+        self._connection = self._memory or _connect(self.path)
+        changes = self._connection.total_changes
+        try:
+            self._in_transaction = True
+            self._begin(write)
+            yield
+            self._retry_if_busy("COMMIT")
+        except BaseException:
+            self.rollbacks += self._connection.total_changes > changes
+            raise
+        finally:
+            self._in_transaction = False
+            self._connection.rollback() if self._memory else self._connection.close()
+
+    def _begin(self, write: bool) -> None:
+        if self._memory:  # A database in memory needs no syncing and no locks.
+            self.execute("BEGIN")
+            return
+        self._retry_if_busy("PRAGMA synchronous = EXTRA")
+        self._retry_if_busy("PRAGMA fullfsync = ON")  # macOS's plain fsync stops short of the disk.
+        self._retry_if_busy("BEGIN IMMEDIATE" if write else "BEGIN")
+        self._retry_if_busy("SELECT count(*) FROM sqlite_master")  # A reader takes its lock here.
         if self._identity and self.first_row("SELECT checksum FROM settings") != (self._identity,):
             raise ValueError(f"{self.name} now holds another experiment; open it again")
+
+    def _retry_if_busy(self, statement: str) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_WAIT
+        while True:
+            try:
+                self.first_row(statement)
+                return
+            except sqlite3.OperationalError as error:
+                is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not is_busy or time.monotonic() > deadline:
+                    raise
+
+    @property
+    def revision(self) -> tuple[object, int]:
+        """A value that changes whenever the database may have changed. Read it in a transaction."""
+        return self._connection, self._connection.total_changes
+
+    def _error_for(self, error: Exception) -> Exception:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return ValueError(f"{self.name} is not a fastbandit experiment")
+        if code in {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT}:
+            return self.damaged(str(error))
+        hint = "; is the disk full?" if code == sqlite3.SQLITE_IOERR else ""
+        return OSError(f"cannot use {self.name}, and nothing was changed: {error}{hint}")
+
+    def damaged(self, how: str) -> ValueError:
+        """Return the ValueError for a corrupt database file, with `how` as the reason."""
+        return ValueError(f"{self.name} is damaged ({how}); restore it from a copy")
+
+    def execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        """Run an SQL statement with these parameter values, in the current transaction."""
+        return self._connection.execute(statement, values)
+
+    def first_row(self, query: str, *values: object) -> Any:
+        """Run an SQL query, and return its first row, or None if it has no rows."""
+        with closing(self.execute(query, *values)) as cursor:
+            return cursor.fetchone()
 
     def initialise(self, settings: dict[str, Any], names: Sequence[str] | None) -> None:
         """Create an experiment's tables in an empty file, and write its settings and arm names."""
@@ -287,3 +359,34 @@ class Store(Database):
         """Mark the batch called `label` as retracted. It stays in the file, but is not counted."""
         self.execute("UPDATE batches SET retracted = 1 WHERE label = ? AND NOT retracted", label)
         self.add_record("retraction", label=label)
+
+
+@contextmanager
+def exclusive_run(experiment: Path | None) -> Iterator[None]:
+    """Lock a file beside an experiment's, so that a second `Experiment.run` raises RuntimeError.
+
+    The lock is SQLite's, which also excludes other threads, ends with the process, and is not
+    inherited by a pool's workers.
+    """
+    if experiment is None:
+        yield
+        return
+    path = Path(f"{experiment}-run")
+    path.touch()
+    before = path.stat()
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as lock:
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            is_ours = os.path.samestat(before, path.stat())  # Another run may have replaced it.
+        except (sqlite3.OperationalError, FileNotFoundError):
+            is_ours = False
+        if not is_ours:
+            raise RuntimeError(
+                f"{experiment} is being run elsewhere, and both runs would make the same pulls. "
+                "Wait for that run, or end it. To make more calls at once, give one run an executor"
+            )
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()

@@ -75,6 +75,10 @@ class Column:
         by_text: Array = np.fromiter(map(function, self.texts), dtype, len(self.texts))
         return by_text[self.codes]
 
+    def matches(self, wanted: str) -> Flags:
+        """Return a mask of the column's rows whose text is `wanted`, apart from outer spaces."""
+        return self.mapped(lambda text: text.strip() == wanted)
+
     @property
     def is_used(self) -> bool:
         """Whether any cell of the column is not blank."""
@@ -83,7 +87,7 @@ class Column:
     @property
     def blank(self) -> Flags:
         """A mask of the column's rows that are empty or hold only white space."""
-        return self.mapped(lambda text: not text.strip())
+        return self.matches("")
 
     @property
     def missing(self) -> Flags:

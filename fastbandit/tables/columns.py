@@ -14,7 +14,7 @@ from fastbandit.kernels.runtime.types import Array, Counts
 from fastbandit.tables.cells import Column, ColumnBuilder, is_missing, is_spreadsheet_error
 from fastbandit.tables.layout import PERCENT, WIDE_HINT, last_word, normalised
 from fastbandit.tables.numbers import is_number, rough_value
-from fastbandit.tables.table import Table, where_hint
+from fastbandit.tables.table import Table, Taken, where_hint
 
 # Column names that are recognised without a keyword. NAMES' first group is preferred.
 NAMES = (
@@ -116,7 +116,7 @@ def _shape_of(table: Table) -> Shape:
     )
 
 
-def refuse_second_outcome(table: Table, shape: Shape, taken: list[int | None]) -> None:
+def refuse_second_outcome(table: Table, shape: Shape, taken: Taken) -> None:
     """Refuse a table in which an unused column could be the outcome, unless the user named one."""
     chosen, given = shape.columns[0], table.options
     is_named = given.mean_column or given.successes_column or given.reward_column
@@ -170,7 +170,7 @@ def holds_times(table: Table, at: int) -> bool:
     return named_so or bool(_TIME.fullmatch(table.columns[at].texts[0].strip()))
 
 
-def find_names(table: Table, shape: Shape, taken: list[int], *, needed: bool) -> int | None:
+def find_names(table: Table, shape: Shape, taken: Taken, *, needed: bool) -> int | None:
     """Return the index of the column that names the arms, or None if each row is an unnamed arm.
 
     The `taken` columns have other roles. A table is refused if two columns could name the arms, or
@@ -250,7 +250,7 @@ def _could_name_arms(table: Table, at: int, shape: Shape) -> bool:
     return _has_labels(table, at)
 
 
-def refuse_mixed_rows(table: Table, arms: Counts, taken: list[int | None], is_log: bool) -> None:
+def refuse_mixed_rows(table: Table, arms: Counts, taken: Taken, is_log: bool) -> None:
     """Refuse to add up an arm's rows if an unused column, such as a metric, separates them.
 
     In a log of single pulls, only the column's name can show that. A table of counts should have

@@ -220,7 +220,7 @@ def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collect
         same = np.ones(len(lines), dtype=bool)
         for column, cell in zip(columns, cells_of_row, strict=False):
             if same.any():
-                same &= column.mapped(lambda text, cell=cell: text.strip() == cell)  # type: ignore[misc]
+                same &= column.matches(cell)
         wanted &= ~same
     places = np.frombuffer(lines, np.int32)
     if not wanted.all():

@@ -23,7 +23,7 @@ from fastbandit.tables.columns import (
 )
 from fastbandit.tables.layout import list_layout, normalised
 from fastbandit.tables.summary_rows import sums_and_pulls
-from fastbandit.tables.table import GRADES_HINT, ReadOptions, Table, TableSource, where_hint
+from fastbandit.tables.table import GRADES_HINT, ReadOptions, Table, TableSource, Taken, where_hint
 from fastbandit.tables.wide import (
     WideTable,
     grade_wide,
@@ -109,7 +109,7 @@ def _refuse_a_log(table: Table) -> None:
 def read_wide_items(table: Table, bounded: bool) -> WideTable:
     """Read a table with a column per arm and a row per item. Repeated items need `repeats`."""
     cells = read_wide(table, bounded)
-    of_arms: list[int | None] = [*({*table.used_columns} - {*cells.labels})]
+    of_arms = {*table.used_columns} - {*cells.labels}
     if table.options.repeats:
         item_at = find_items(table, of_arms)
         items = grouped(table, item_at)[0]
@@ -142,7 +142,7 @@ def _means_by_item(
 
 
 def refuse_different_items(
-    table: Table, item_at: int, items: Array, arms: Counts | None, taken: list[int | None]
+    table: Table, item_at: int, items: Array, arms: Counts | None, taken: Taken
 ) -> None:
     """Refuse rows that share an arm and an item, if another column shows that they may differ.
 
@@ -179,7 +179,7 @@ def refuse_different_items(
         )
 
 
-def find_items(table: Table, taken: list[int | None]) -> int:
+def find_items(table: Table, taken: Taken) -> int:
     """Return a table's column of items: the one given, one named like "item", or the only other."""
     found = table.like(ITEM_NAMES, table.options.item_column, _HOW_TO_SAY)
     if found is None and len(left := table.left_out(taken)) == 1:

@@ -3,7 +3,7 @@
 import logging
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
@@ -20,6 +20,8 @@ from fastbandit.tables.numbers import Kind, parse_column, rough_value
 
 TableSource: TypeAlias = str | os.PathLike[str] | Any
 """What a table can be read from: a file's path, a data frame, or a list or dict of data."""
+Taken: TypeAlias = Collection[int | None]
+"""The indices of the columns that have a role already. None stands for an absent column."""
 
 BLANK_HINT = (
     "If there is no result, add --skip-blank; if a blank means 0, add --blank-is-zero (in Python, "
@@ -184,12 +186,12 @@ class Table:
         """The indices of the table's columns that are not wholly blank."""
         return [at for at, cells in enumerate(self.columns) if cells.is_used]
 
-    def free(self, taken: Iterable[int | None]) -> list[int]:
+    def free(self, taken: Taken) -> list[int]:
         """Return the non-blank columns that are not `taken`, and that the user has not named."""
         settled = {*taken, *self.filtered_by, *self.joined_parts, self.user_at}
         return [at for at in self.used_columns if at not in settled]
 
-    def left_out(self, taken: Iterable[int | None]) -> list[int]:
+    def left_out(self, taken: Taken) -> list[int]:
         """Return the table's unused columns that are not `taken` and hold several values."""
         return [at for at in self.free(taken) if self.columns[at].texts[1:]]
 

@@ -1,7 +1,6 @@
 """Makes each user in a table one pull, since several rows of one user are not independent."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from fastbandit.tables.cells import (
 )
 from fastbandit.tables.columns import refuse_rounded_ids
 from fastbandit.tables.layout import normalised
-from fastbandit.tables.table import Table, cell_value
+from fastbandit.tables.table import Table, Taken, cell_value
 
 _PERSON = (
     "(user|visitor|customer|client|member|account|subscriber|shopper|buyer|player|person|patient"
@@ -27,7 +26,7 @@ _NAMES_USERS = re.compile(
 )
 
 
-def columns_of_users(table: Table, taken: Iterable[int | None]) -> list[int]:
+def columns_of_users(table: Table, taken: Taken) -> list[int]:
     """Return the column given as `user_column`, or else those with names such as "user_id"."""
     if table.options.user_column is not None:
         return [] if table.user_at is None else [table.user_at]
@@ -44,9 +43,7 @@ def user_column_advice(title: str) -> str:
     )
 
 
-def refuse_repeated_users(
-    table: Table, taken: Iterable[int | None], pulls: Floats | None = None
-) -> None:
+def refuse_repeated_users(table: Table, taken: Taken, pulls: Floats | None = None) -> None:
     """Refuse a table in which a user has several pulls, unless `user_column` was given.
 
     `taken` are the columns that serve for something else. `pulls` has each row's count, for a

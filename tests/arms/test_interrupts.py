@@ -247,7 +247,7 @@ def test_kills_interrupts_and_withdrawals_lose_only_the_calls_under_way(tmp_path
                 tuple(map(int, it.split())) for it in (tmp_path / "paid").read_text().splitlines()
             }
             assert not paid & saved
-            with experiment._file.state() as state:
+            with experiment._file.transaction() as state:
                 saved = {*zip(*(it.tolist() for it in state.known.all()[:2]), strict=True)}
             under_way = workers + 1 if way == signal.SIGKILL else 1
             assert len(paid - saved) <= 5 * under_way

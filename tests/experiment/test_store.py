@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.experiment.database import uri_of
+from fastbandit.experiment.store import uri_of
 from tests.helpers import python
 
 N = 2000
@@ -173,11 +173,11 @@ def test_killed_at_every_statement_each_write_is_whole_or_absent(tmp_path):
     """Creating, and migrating a file of format 1 on the way to each kind of write."""
     code = """
 import itertools, os, shutil, sys, fastbandit as fb
-from fastbandit.experiment.database import Database
+from fastbandit.experiment.store import Store
 from fastbandit.cli.application import app
 os.chdir(sys.argv[1])
 open("log.csv", "w").write("arm,reward\\nb,1\\n")
-execute, kills = Database.execute, 0
+execute, kills = Store.execute, 0
 
 def state():
     return fb.Experiment.open("e.db").progress().to_dict()
@@ -209,7 +209,7 @@ for words in [create, "withdraw e.db a", "stop e.db", tell, "advance e.db --forc
                 if statement.split()[0] in writing and next(writes) == last:
                     os._exit(9)
                 return cursor
-            Database.execute = dying
+            Store.execute = dying
             command(words), os._exit(0)
         if os.wait()[1] == 0:
             break

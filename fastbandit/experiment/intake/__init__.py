@@ -1,1 +1,0 @@
-"""Reads tables of an experiment's results, and counts each result only once."""
