@@ -9,7 +9,7 @@ import numpy as np
 import fastbandit as fb
 from benchmarks import pairwise
 from benchmarks.suite.workloads import CLOSE_MEANS, DELTA, instance
-from fastbandit.paper import jin
+from fastbandit.paper import experiments as paper
 from fastbandit.reporting.text import rounded
 
 CAPTIONS = Path(__file__).parents[2] / "shared/data/captions-651.csv"
@@ -118,7 +118,7 @@ def anytime_cases():
     """Ten questions, each as (name, arms, its parameters)."""
     rng, best = np.random.default_rng(0), {"k": 1, "delta": DELTA}
     for family in ("normal", "uniform", "segment"):
-        yield f"Table 5's {family.title()}", jin.instance(family, rng), best | {"epsilon": 0}
+        yield f"Table 5's {family.title()}", paper.instance(family, rng), best | {"epsilon": 0}
     for k in (1, 20):
         for family in ("uniform", "segment"):
             yield family.title(), instance(family, 2000, k), best | {"k": k, "epsilon": 0.01}

@@ -13,8 +13,9 @@ from tests.helpers import EVERY, ROOT, python
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"study", "paper"},
     {"__init__"},
-    {"study", "paper", "experiment", "instances"},
+    {"experiment", "instances"},
     {"comparison"},
     {"algorithms"},
     {"engine", "rules"},
@@ -36,6 +37,8 @@ def imports():
     found = {name: set() for name in files}
     for name, file in files.items():
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import) and node.names[0].name == "fastbandit":
+                found[name].add("__init__")
             if isinstance(node, ast.ImportFrom) and node.module.startswith("fastbandit"):
                 stem = node.module.split(".")[1:]
                 for alias in node.names:

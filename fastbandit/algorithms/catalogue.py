@@ -1,8 +1,8 @@
-"""Lists the built-in algorithms under their names in commands and files, with their traits."""
+"""Algorithms as commands and files know them: by a name and parameters, with some traits."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fastbandit import checks
@@ -32,7 +32,6 @@ from fastbandit.algorithms.racing.staged.algorithm import Racing
 from fastbandit.algorithms.thresholding.algorithm import Thresholding
 from fastbandit.contract.algorithm import Algorithm, may_be_exact
 from fastbandit.contract.questions import LINE_FIELDS
-from fastbandit.rules.rule import Rule
 
 QUESTIONS = (
     "Which arms are within epsilon of the best, in few rounds?",
@@ -55,17 +54,8 @@ class Traits(NamedTuple):
     """Whether the algorithm takes about ten rounds, and accepts no limit on them."""
     variants: Mapping[str, Mapping[str, Any]] = {"": {}}
     """The sets of parameters that the leaderboard ranks separately, by name, the default first."""
-    from_hardness: Callable[[float, float], Mapping[str, float]] | None = None
-    """Gives the algorithm's required parameters from the budget and the arms' sum of 1 / gap²."""
-    from_size: Callable[[int], Mapping[str, int]] | None = None
-    """Gives the algorithm's required parameters from the number of arms."""
     from_the_paper: bool = False
     """Whether the algorithm is one of the three of Jin, Shi, Xiao and Chen (2019)."""
-
-    @staticmethod
-    def of_users(kind: type[Any]) -> "Traits":
-        """The traits of a user's algorithm class, as far as they can be read from the class."""
-        return Traits(kind, by_pull=issubclass(kind, Rule) and kind.allocate is Rule.allocate)
 
     @property
     def question(self) -> str:
@@ -106,8 +96,6 @@ class Traits(NamedTuple):
         return [it.name for it in fields if it.default is it.empty and it.name not in settings]
 
 
-_UCB_E_EXPLORATION = 2
-_PULLS_AN_ARM_IN_A_BATCH = 100
 _HEURISTIC = {"threshold": "heuristic"}
 _THRESHOLDS = {"": {}, "heuristic": _HEURISTIC}
 _ROUND_LIMITS = {"": {}, "2 rounds": {"rounds": 2}, "4 rounds": {"rounds": 4}}
@@ -134,17 +122,11 @@ CATALOGUE = {
     "aggressive-elimination": Traits(AggressiveElimination),
     "lil-ucb": Traits(LilUCB, by_pull=True, variants={"": {}, "heuristic": {"heuristic": True}}),
     "lucb": Traits(LUCB, by_pull=True),
-    "ucb-e": Traits(
-        UCBE,
-        by_pull=True,
-        from_hardness=lambda budget, hardness: {"a": _UCB_E_EXPLORATION * budget / hardness},
-    ),
+    "ucb-e": Traits(UCBE, by_pull=True),
     "successive-rejects": Traits(SuccessiveRejects, round_for_each_arm=True),
     "uniform-allocation": Traits(UniformAllocation),
     "eb-tc": Traits(EBTC, by_pull=True, variants=_THRESHOLDS),
-    "batch-racing": Traits(
-        BatchRacing, from_size=lambda n: {"batch": _PULLS_AN_ARM_IN_A_BATCH * n}
-    ),
+    "batch-racing": Traits(BatchRacing),
     "thresholding": Traits(Thresholding),
 }
 
@@ -182,3 +164,37 @@ def variant_of(name: str, parameters: Mapping[str, Any]) -> str:
     variants = CATALOGUE[name].variants if name in CATALOGUE else {}
     fitting = [label for label, set_ in variants.items() if set_.items() <= parameters.items()]
     return ", ".join(filter(None, [name, *fitting[-1:]]))
+
+
+def parameters_of(algorithm: Algorithm) -> dict[str, Any]:
+    """An algorithm's fields as JSON values, by name. Raises TypeError if one cannot be stored."""
+    if dataclasses.is_dataclass(algorithm):
+        names = [field.name for field in dataclasses.fields(algorithm) if field.compare]
+    else:
+        names = [name for name in vars(algorithm) if not name.startswith("_")]
+    return {
+        name: _plain(f"{name_of(algorithm)}.{name}", getattr(algorithm, name)) for name in names
+    }
+
+
+def defaults_of(algorithm: Algorithm) -> dict[str, Any]:
+    """The fields of an algorithm that still have their default values, as JSON values by name."""
+    fields: Any = dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
+    unchanged = {it.name for it in fields if repr(getattr(algorithm, it.name)) == repr(it.default)}
+    return {name: value for name, value in parameters_of(algorithm).items() if name in unchanged}
+
+
+def _plain(name: str, value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(name, item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(name, item) for key, item in value.items()}
+    if isinstance(value, Algorithm):
+        return {"name": name_of(value), **parameters_of(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"{name} cannot be stored: use numbers, strings and lists of them, got {value!r:.80}"
+    )

@@ -60,7 +60,7 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Simulate the trials that a study lacks. This runs any module that the study file names."""
-    from fastbandit.study.analysis.summary import summary_table
+    from fastbandit.study.analysis.tables import summary_table
     from fastbandit.study.running.runs import run_cells
     from fastbandit.study.running.spec import read_spec
 
@@ -132,16 +132,11 @@ def reproduce(
       fastbandit reproduce --out paper
     """  # noqa: D301
     checks.require_extra("study")
-    from fastbandit.paper import jin, standard_methods, tables
+    from fastbandit.paper.experiments import PAPERS
+    from fastbandit.paper.tables import Reproduction
 
-    papers = {
-        "jin": [jin.pac_experiments, jin.exact_experiments],
-        "garivier-kaufmann": [standard_methods.garivier_kaufmann],
-        "audibert": [standard_methods.audibert],
-        "jun": [standard_methods.jun],
-    }
-    chosen = [papers[checks.known("paper", name, papers)] for name in dict.fromkeys(only or papers)]
-    job = tables.Reproduction(out, full, checks.seed(seed), worker_count(workers))
+    chosen = [PAPERS[checks.known("paper", name, PAPERS)] for name in dict.fromkeys(only or PAPERS)]
+    job = Reproduction(out, full, checks.seed(seed), worker_count(workers))
     out.mkdir(parents=True, exist_ok=True)
     for experiment in chain.from_iterable(chosen):
         experiment(job)

@@ -27,6 +27,8 @@ _STATES = {Status.FINISHED: None, Status.STOPPED: "it was stopped early"}
 class HasGaps:
     """A mixin that gives results confidence intervals for the differences between arms' means."""
 
+    pulls: int
+    rounds: int
     _evidence: RunEvidence | None
 
     def _checked_evidence(self) -> RunEvidence:
@@ -56,6 +58,11 @@ class HasGaps:
             ValueError: `to` is not an arm, or the arms are simulated and so have known means.
         """
         return self._checked_evidence().gaps(to)
+
+    def _report(self, path: str | os.PathLike[str], to: object, unfinished: str | None) -> Path:
+        evidence = self._checked_evidence()
+        run = RunSummary(unfinished, evidence.guarantee, self.pulls, self.rounds)
+        return write_report(path, evidence, run, to)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the public fields as a dict for JSON, with None for NaN and infinity."""
@@ -107,9 +114,7 @@ class Result(HasGaps):
         Raises:
             ValueError: `path` does not end in .html, or the arms are simulated.
         """
-        state = _STATES.get(self.status, "it met a limit")
-        run = RunSummary(state, self.guarantee, self.pulls, self.rounds)
-        return write_report(path, self._checked_evidence(), run, to)
+        return self._report(path, to, _STATES.get(self.status, "it met a limit"))
 
     def _repr_html_(self) -> str:
         shown = zip(self.names or self.selected, self.estimates[:_ARMS_SHOWN], strict=False)

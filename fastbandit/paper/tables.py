@@ -1,29 +1,25 @@
 """Simulates a paper's experiments, and writes their tables and figures as PNG and CSV files."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
-from fastbandit.arms.base import Arms
-from fastbandit.contract.algorithm import Algorithm
-from fastbandit.engine.results import Trials
-from fastbandit.engine.simulation import simulate
+import fastbandit as fb
 from fastbandit.kernels.runtime.types import Array
 from fastbandit.reporting.plots import draw_table
-from fastbandit.reporting.progress_bar import progress_reporter
 from fastbandit.reporting.text import aligned, csv_bytes
 
 Record: TypeAlias = dict[str, Any]
-_Item = TypeVar("_Item")
 
 NAMES = {"instance": "instance", "algorithm": "algorithm"}
 _DIFFERS = "DIFFERS"
 _DOTS_PER_INCH = 150
+_STANDARD_ERRORS = 1.96  # For a 95% confidence interval.
 
 
 class Estimate(NamedTuple):
@@ -44,6 +40,14 @@ def mean_of(samples: Array) -> Estimate:
     return Estimate(mean, max(mean - half, 0.0), mean + half)
 
 
+def ratio_of(first: Array, second: Array) -> Estimate:
+    """The ratio of two independent sample means, with a 95% interval by the delta method."""
+    ratio = float(first.mean() / second.mean())
+    variance = sum(it.var(ddof=1) / it.size / it.mean() ** 2 for it in (first, second))
+    factor = math.exp(_STANDARD_ERRORS * math.sqrt(variance))
+    return Estimate(ratio, ratio / factor, ratio * factor)
+
+
 def verdict(agrees: bool | None) -> str:
     """The word for whether a result agrees with the published one. None means unpublished."""
     return "not in the paper" if agrees is None else "agrees" if agrees else _DIFFERS
@@ -62,10 +66,12 @@ class Reproduction:
     records: dict[str, list[Record]] = field(default_factory=dict)
     """The rows of each CSV file, by the file's name."""
 
-    def simulate(self, algorithm: Algorithm, arms: Arms, trials: int, batch: int = 0) -> Trials:
+    def simulate(
+        self, algorithm: fb.Algorithm, arms: fb.Arms, trials: int, batch: int = 0
+    ) -> fb.Trials:
         """Simulate so many trials. Trials with another `batch` number are independent of these."""
         numbers = range(batch * trials, (batch + 1) * trials)
-        return simulate(algorithm, arms, trials=numbers, rng=self.seed, workers=self.workers)
+        return fb.simulate(algorithm, arms, trials=numbers, rng=self.seed, workers=self.workers)
 
     def save(self, name: str, figure: Figure, records: list[Record]) -> None:
         """Write NAME.png, and NAME.csv with three columns for each `Estimate` in the records."""
@@ -93,15 +99,7 @@ class Reproduction:
 
 def _flat(record: Record) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
-        is_estimate = isinstance(value, Estimate)
-        yield from zip(
-            [key, f"{key}_low", f"{key}_high"], value if is_estimate else [value], strict=False
-        )
-
-
-def with_progress(experiments: Sequence[_Item]) -> Iterator[_Item]:
-    """Yield each experiment, while a bar on the terminal shows how many are done."""
-    with progress_reporter(True, "experiments") as report:
-        for done, experiment in enumerate(experiments):
-            report(done, len(experiments))
-            yield experiment
+        if isinstance(value, Estimate):
+            yield from zip([key, f"{key}_low", f"{key}_high"], value, strict=True)
+        else:
+            yield key, value

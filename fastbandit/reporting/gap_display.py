@@ -11,7 +11,8 @@ from fastbandit.kernels.runtime.types import Array
 from fastbandit.reporting.pages import escaped
 
 STATE_COLOURS = {"chosen": "#0072B2", "leading": "#0072B2", "in play": "#E69F00"}
-STATE_COLOURS |= {"out": "#888888", "not chosen": "#888888", "withdrawn": "#ccc", "control": "#000"}
+STATE_COLOURS |= dict.fromkeys(["out", "not chosen", "withdrawn"], "#777777")
+STATE_COLOURS |= {"control": "#000000"}
 ARMS_DRAWN = 40
 
 _MARGIN = 7.0  # On each side, in percent.

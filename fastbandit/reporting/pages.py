@@ -19,6 +19,16 @@ def element(tag: str, text: object, kind: str = "") -> str:
     return f"<{tag}{f' class={kind}' if kind else ''}>{escaped(text)}</{tag}>"
 
 
+def paragraph(*sentences: str) -> str:
+    """An HTML paragraph of these sentences."""
+    return element("p", " ".join(sentences))
+
+
+def note(text: str) -> str:
+    """An HTML paragraph that stands out, for a warning."""
+    return element("p", text, "note")
+
+
 def bullets(lines: Iterable[str]) -> str:
     """An HTML bulleted list of these lines of text."""
     return f"<ul>{''.join(element('li', line) for line in lines)}</ul>"

@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -13,10 +13,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as MatplotlibAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from fastbandit.kernels.runtime.types import Array
+from fastbandit.reporting.gap_display import STATE_COLOURS, shown_range
 from fastbandit.reporting.pages import element, escaped
-from fastbandit.reporting.text import printable
+from fastbandit.reporting.text import power_of_ten, printable
 
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = [
@@ -39,7 +41,7 @@ _NONE_SEEN, _CUT_SHORT = "none seen: upper limit", "some trials met a limit"
 _PANEL_INCHES = 4.2, 3.0
 _LINE_INCHES = 0.2
 _INCHES_A_CHARACTER = 0.068
-_LEGEND_CHARACTERS = 46
+_LINE_CHARACTERS = 46
 _MOST_COLUMNS = 3
 _MOST_TICKS = 7
 _LEAST_TICK_GAP = 0.12  # As a share of the range plotted.
@@ -91,8 +93,8 @@ class Series(NamedTuple):
 
     label: str
     style: int
-    x: Sequence[float]
-    y: Sequence[float]
+    x: Sequence[float] = ()
+    y: Sequence[float] = ()
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
     variant: int = 0
@@ -120,13 +122,26 @@ class Panel(NamedTuple):
     """One subplot: its title, its series, and an optional reference line such as a lower bound."""
 
     title: str
-    series: Sequence[Series]
+    series: list[Series]
     limit: Series | None = None
 
 
-def _grid_for(panels: int) -> tuple[int, int]:
-    columns = 2 if panels == 4 else min(panels, _MOST_COLUMNS)
-    return math.ceil(panels / columns), columns
+def new_figure(titles: Sequence[str], x_label: str, shares_y: bool) -> tuple[Figure, int, int]:
+    """A figure with empty axes for each title, and the numbers of rows and columns in its grid."""
+    columns = 2 if len(titles) == 4 else min(len(titles), _MOST_COLUMNS)
+    figure, rows = ShownFigure(layout="constrained"), math.ceil(len(titles) / columns)
+    for at, title in enumerate(titles):
+        first = figure.axes[0] if at and shares_y else None
+        axes = figure.add_subplot(rows, columns, at + 1, sharey=first, xlabel=_wrapped(x_label))
+        axes.set_title(_wrapped(title), fontsize="medium")
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, rows, columns
+
+
+def _wrapped(text: str) -> str:
+    """A user's text on short lines. A space hides a leading "_", which a legend would drop."""
+    return " " * text.startswith("_") + textwrap.fill(literal(text), _LINE_CHARACTERS)
 
 
 def _can_be_log(axis: Axis, panels: Sequence[Panel]) -> bool:
@@ -134,14 +149,11 @@ def _can_be_log(axis: Axis, panels: Sequence[Panel]) -> bool:
     return axis.log and min(tops, default=0) > 0
 
 
-def _draw_series(axes: Axes, series: Series, log: bool, sideways: bool = False) -> dict[str, Any]:
-    """Draw a series with its intervals, and return the legend's entries for it, by label.
+def _draw_series(axes: Axes, series: Series, log: bool, sideways: bool = False) -> None:
+    """Draw a series with its intervals. With `sideways`, its y values run along the x-axis."""
 
-    With `sideways`, its y values run along the horizontal axis.
-    """
-
-    def plot(x: Any, y: Any, shape: str, **look: Any) -> Any:
-        return axes.plot(*((y, x) if sideways else (x, y)), marker=shape, **look)[0]
+    def plot(x: Any, y: Any, shape: str, **look: Any) -> None:
+        axes.plot(*((y, x) if sideways else (x, y)), marker=shape, **look)
 
     places, values = np.array(series.x), np.array(series.y, dtype=float)
     is_limit = (values == 0) & log & (series.high is not None)
@@ -150,95 +162,77 @@ def _draw_series(axes: Axes, series: Series, log: bool, sideways: bool = False) 
     marker = _MARKERS[(series.style + series.variant) % len(_MARKERS)] if series.marked else ""
     dashes = _DASHES[series.variant % len(_DASHES)] if series.joined else "none"
     look = {"color": colour, "ls": dashes, "lw": 1.4, "ms": 5, "markerfacecolor": "none"}
-    handles = {series.label: plot(places, np.where(is_limit, np.nan, values), marker, **look)}
-    if series.low is not None and series.high is not None and series.marked:
-        bars = (np.array(it)[~is_limit] for it in (places, series.low, series.high))
-        (axes.hlines if sideways else axes.vlines)(*bars, color=colour, linewidth=1)
-    elif series.low is not None and series.high is not None:  # A curve gets a band.
-        axes.fill_between(
-            places, series.low, series.high, ~is_limit, color=colour, alpha=0.18, lw=0
-        )
+    plot(places, np.where(is_limit, np.nan, values), marker, label=_wrapped(series.label), **look)
+    if series.low is not None and series.high is not None:
+        low, high = np.array([series.low, series.high])
+        if series.marked:
+            bars = places[~is_limit], low[~is_limit], high[~is_limit]
+            (axes.hlines if sideways else axes.vlines)(*bars, color=colour, lw=1)
+        else:  # A curve gets a band.
+            axes.fill_between(places, low, high, ~is_limit, color=colour, alpha=0.18, lw=0)
     if (limits := np.flatnonzero(is_limit)).size:
         limits = limits if series.marked else limits[:: math.ceil(limits.size / _MOST_TICKS)]
         arrow = "<" if sideways else "v"
         plot(places[limits], tops[limits], arrow, color=colour, ls="")
-        handles[_NONE_SEEN] = plot([], [], arrow, color=GREY, ls="")
+        plot([], [], arrow, color=GREY, ls="", label=_NONE_SEEN)
     if (cut := np.flatnonzero(series.cut_short)).size:
-        handles[_CUT_SHORT] = plot(
-            places[cut], tops[cut], "x", color="black", ms=11, ls="", zorder=3
-        )
-    return handles
+        plot(places[cut], tops[cut], "x", color="black", ms=11, ls="", zorder=3, label=_CUT_SHORT)
 
 
 def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
     """A grid of line plots above one legend. Panels whose values overlap share their y-axis."""
-    (rows, columns), log = _grid_for(len(panels)), _can_be_log(y, panels)
-    figure = ShownFigure(layout="constrained")
-    handles: dict[str, Any] = {}
     heights = [[value for series in panel.series for value in series.y] for panel in panels]
-    lows, highs = [*map(min, heights)], [*map(max, heights)]
+    lows, highs, log = [*map(min, heights)], [*map(max, heights)], _can_be_log(y, panels)
     shares_y = not log or max(lows) <= min(highs) or not min(lows)
-    for at, panel in enumerate(panels):
-        first = figure.axes[0] if at and shares_y else None
-        axes = figure.add_subplot(rows, columns, at + 1, sharey=first)
-        handles |= _draw_panel(axes, panel, x, log)
+    figure, rows, columns = new_figure([panel.title for panel in panels], x.label, shares_y)
+    for axes, panel in zip(figure.axes, panels, strict=True):
+        _draw_panel(axes, panel, x, log)
+    for at, axes in enumerate(figure.axes):  # A shared scale needs the values of all panels.
         axes.set_ylabel(y.label if at % columns == 0 else "")
-    for axes in figure.axes:
         if log:
-            axes.set_yscale("log")
-            _label_log_axis(axes.yaxis)
+            _make_logarithmic(axes.yaxis)
         elif y.from_zero:
             top = max(highs) or 1
             axes.set_ylim(-0.03 * top, max(axes.get_ylim()[1], 1.05 * top))
-    width, height = _PANEL_INCHES
-    lines = add_legend(figure, handles, width * columns)
-    figure.set_size_inches(width * columns, height * rows + _LINE_INCHES * (lines + 0.5))
+    add_legend(figure, _PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows + _LINE_INCHES / 2)
     if title:
         figure.suptitle(literal(title))
     return figure
 
 
-def add_legend(figure: Figure, handles: dict[str, Any], inches: float) -> int:
-    """Add a legend below a figure, in as many columns as fit. Return its number of text lines."""
-    if not handles:
-        return 0
-    order = sorted(
-        handles, key=lambda label: (handles[label].get_color() == GREY, label == _CUT_SHORT)
-    )
-    labels = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in order]
-    longest = max(len(line) for label in labels for line in label.split("\n"))
-    columns = max(min(int(inches / (longest * _INCHES_A_CHARACTER + 0.65)), len(labels)), 1)
-    legend = figure.legend(
-        [handles[label] for label in order], [" "] * len(labels), loc="outside lower center",
-        ncols=columns, frameon=False, fontsize="small", handlelength=3, columnspacing=1.2,
-    )  # fmt: skip
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)  # Given directly, a label that starts with "_" would be dropped.
-    return math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+def add_legend(figure: Figure, width: float, height: float) -> None:
+    """Give a figure's plots this size in inches, and add one legend below for all their labels."""
+    drawn = (line for axes in figure.axes for line in axes.get_legend_handles_labels()[0])
+    handles: dict[str, Any] = {str(line.get_label()): line for line in drawn}
+    if handles:
+        labels = sorted(handles, key=lambda it: (handles[it].get_color() == GREY, it == _CUT_SHORT))
+        lines = "\n".join(labels).splitlines()
+        column_width = max(map(len, lines)) * _INCHES_A_CHARACTER + 0.65
+        columns = max(min(int(width / column_width), len(labels)), 1)
+        figure.legend(
+            handles=[handles[label] for label in labels], loc="outside lower center",
+            ncols=columns, frameon=False, fontsize="small", handlelength=3, columnspacing=1.2,
+        )  # fmt: skip
+        height += _LINE_INCHES * math.ceil(len(lines) / columns)
+    figure.set_size_inches(width, height)
 
 
-def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> dict[str, Any]:
-    handles: dict[str, Any] = {}
+def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> None:
     for series in panel.series:
-        handles |= _draw_series(axes, series, log)
-    if limit := panel.limit:
-        if len(set(limit.y)) == 1 and limit.joined:
-            handles[limit.label] = axes.axhline(limit.y[0], color=GREY, linestyle=":")
-        else:
-            shape = ":" if limit.joined else "_"  # A dotted line, or a dash at each point.
-            (handles[limit.label],) = axes.plot(limit.x, limit.y, shape, color=GREY, markersize=22)
+        _draw_series(axes, series, log)
+    if (limit := panel.limit) and len(set(limit.y)) == 1 and limit.joined:
+        axes.axhline(limit.y[0], color=GREY, linestyle=":", label=limit.label)
+    elif limit:
+        shape = ":" if limit.joined else "_"  # A dotted line, or a dash at each point.
+        axes.plot(limit.x, limit.y, shape, color=GREY, markersize=22, label=limit.label)
     ticks = sorted({value for series in panel.series for value in series.x})
     if x.log and ticks and ticks[0] > 0:
-        axes.set_xscale("log")
-        _label_log_axis(axes.xaxis)
+        _make_logarithmic(axes.xaxis)
     if x.categories:
         axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
     elif _have_room(ticks, axes.xaxis) and any(it.joined and it.marked for it in panel.series):
-        axes.set_xticks(ticks)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, ticks[0])))
-        axes.xaxis.set_minor_locator(NullLocator())
-    label_axes(axes, x.label, panel.title)
-    return handles
+        axes.set_xticks(ticks, [_tick(value, ticks[0]) for value in ticks])
+        axes.set_xticks([], minor=True)
 
 
 def _have_room(ticks: Sequence[float], axis: MatplotlibAxis) -> bool:
@@ -247,20 +241,13 @@ def _have_room(ticks: Sequence[float], axis: MatplotlibAxis) -> bool:
     return len(ticks) <= _MOST_TICKS and bool(np.all(gaps >= _LEAST_TICK_GAP * gaps.sum()))
 
 
-def label_axes(axes: Axes, x_label: str, title: str) -> None:
-    """Give axes their x label and title, a faint grid, and no frame at the top or the right."""
-    axes.set_xlabel(literal(x_label))
-    axes.set_title(textwrap.fill(literal(title), 44), fontsize="medium")
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def _label_log_axis(axis: MatplotlibAxis) -> None:
-    """On a logarithmic axis that spans few decades, label values such as 1, 2 and 5 in full."""
+def _make_logarithmic(axis: MatplotlibAxis) -> None:
+    """Give an axis a log scale. If it spans few decades, label values such as 2 and 5 in full."""
+    is_upright = axis is axis.axes.yaxis
+    (axis.axes.set_yscale if is_upright else axis.axes.set_xscale)("log")
     low, high = sorted(axis.get_view_interval())
     if high < 300 * low:
-        is_tall = high > 5 * low and axis is axis.axes.yaxis
-        steps = (1, 2, 5) if is_tall else (1, 3) if high > 10 * low else None
+        steps = (1, 2, 5) if is_upright and high > 5 * low else (1, 3) if high > 10 * low else None
         locator = LogLocator(subs=steps) if steps else MaxNLocator(4, steps=[1, 2, 5, 10])
         axis.set_major_locator(locator)
         axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, low)))
@@ -269,34 +256,26 @@ def _label_log_axis(axis: MatplotlibAxis) -> None:
 
 def _tick(value: float, lowest: float) -> str:
     """A tick's label. All labels use powers of ten if the `lowest` tick is small enough to."""
-    if value <= 0 or (1e-3 <= value < 1e5 and not 0 < lowest < 5e-4):
-        return f"{value:,g}"
-    mantissa, power = f"{value:.2e}".split("e")
-    factor = "" if float(mantissa) == 1 else rf"{float(mantissa):g}\times"
-    return f"${factor}10^{{{int(power)}}}$"
+    is_plain = value <= 0 or (1e-3 <= value < 1e5 and not 0 < lowest < 5e-4)
+    return f"{value:,g}" if is_plain else f"${power_of_ten(value, 3)}$"
 
 
 def draw_dots(panels: Sequence[Panel], axis: Axis, groups: Sequence[str] = ()) -> Figure:
     """A dot plot, with a labelled row for each series and its y values along the horizontal axis.
 
-    `groups` names a group for each row. Adjacent rows of one group are named once, at the right.
+    `groups` names a group for each row. A group's rows are adjacent, and it is named at the right.
     """
     labels = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
-    names = [textwrap.fill(literal(label), _LEGEND_CHARACTERS) for label in labels]
-    (rows, columns), log = _grid_for(len(panels)), _can_be_log(axis, panels)
-    figure = ShownFigure(layout="constrained")
-    handles: dict[str, Any] = {}
-    for at, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, at + 1)
-        for series in panel.series:
+    names, log = [*map(_wrapped, labels)], _can_be_log(axis, panels)
+    figure, rows, columns = new_figure([panel.title for panel in panels], axis.label, False)
+    for at, (axes, panel) in enumerate(zip(figure.axes, panels, strict=True)):
+        for series in panel.series:  # The axis names them, so the legend need not.
             line = [labels.index(series.label)] * len(series.y)
-            handles |= _draw_series(axes, series._replace(x=line, joined=False), log, sideways=True)
-            del handles[series.label]  # The axis names the series.
+            _draw_series(axes, series._replace(label="", x=line, joined=False), log, sideways=True)
         if panel.limit and len(set(panel.limit.y)) == 1:
-            handles[panel.limit.label] = axes.axvline(panel.limit.y[0], color=GREY, linestyle=":")
+            axes.axvline(panel.limit.y[0], color=GREY, linestyle=":", label=panel.limit.label)
         if log:
-            axes.set_xscale("log")
-            _label_log_axis(axes.xaxis)
+            _make_logarithmic(axes.xaxis)
         elif axis.from_zero:
             axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
         else:
@@ -304,25 +283,32 @@ def draw_dots(panels: Sequence[Panel], axis: Axis, groups: Sequence[str] = ()) -
         shown = names if at % columns == 0 else [""] * len(names)
         axes.set_yticks(range(len(names)), shown, fontsize="small")
         axes.set_ylim(len(names) - 0.4, -0.6)
-        label_axes(axes, axis.label, panel.title)
-        _mark_groups(axes, groups)
-    longest = max(len(line) for name in names for line in name.split("\n"))
-    width = 3.2 * columns + longest * _INCHES_A_CHARACTER + 0.2
-    height = rows * (0.95 + 1.1 * _LINE_INCHES * sum(name.count("\n") + 1 for name in names))
-    figure.set_size_inches(width, height + _LINE_INCHES * add_legend(figure, handles, width))
+        beside: Any = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center"}
+        for group in dict.fromkeys(groups):
+            if first := groups.index(group):
+                axes.axhline(first - 0.5, color=GREY, linewidth=0.8)
+            axes.text(0.99, first, literal(group), color=GREY, fontsize="small", **beside)
+    lines = "\n".join(names).splitlines()
+    width = 3.2 * columns + max(map(len, lines)) * _INCHES_A_CHARACTER + 0.2
+    add_legend(figure, width, rows * (0.95 + 1.1 * _LINE_INCHES * len(lines)))
     return figure
 
 
-def _mark_groups(axes: Axes, groups: Sequence[str]) -> None:
-    for line, group in enumerate(groups):
-        if line and group == groups[line - 1]:
-            continue
-        if line:
-            axes.axhline(line - 0.5, color=GREY, linewidth=0.8)
-        axes.text(
-            0.99, line, literal(group), transform=axes.get_yaxis_transform(), ha="right",
-            va="center", color=GREY, fontsize="small",
-        )  # fmt: skip
+def draw_gaps(table: Mapping[str, Array], title: str, reference: str) -> Figure:
+    """A dot plot of each arm's mean minus `reference`'s, with a bar for its interval."""
+    lower, upper = (np.clip(table[end], *shown_range(table)) for end in ("lower", "upper"))
+    series, names = [], []
+    for at, (name, state) in enumerate(zip(table["name"], table["state"], strict=True)):
+        style = COLOURS.index(STATE_COLOURS[state])
+        series.append(Series(str(at), style, (), [table["gap"][at]], [lower[at]], [upper[at]]))
+        short = textwrap.fill(str(name), _LINE_CHARACTERS, max_lines=1, placeholder="…")
+        names.append(literal(f"{short} ({state})"))
+    axis = Axis(f"mean reward minus {reference:.{_LINE_CHARACTERS}}")
+    figure = draw_dots([Panel("", series, limit=Series("", 0, y=[0]))], axis)
+    figure.axes[0].set_yticklabels(names)
+    figure.set_size_inches(8, figure.get_figheight() + 2 * _LINE_INCHES)
+    figure.suptitle(textwrap.fill(title, 90), fontsize="small")
+    return figure
 
 
 def draw_table(title: str, rows: Sequence[Sequence[str]], marked: Sequence[bool]) -> Figure:

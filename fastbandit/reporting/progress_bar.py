@@ -1,13 +1,14 @@
 """Reports a job's progress, as a bar on a terminal or by calling a user's function."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from fastbandit import checks
 
 ProgressOption: TypeAlias = bool | Callable[[int, int], object]
+_Item = TypeVar("_Item")
 
 
 class Reporter(Protocol):
@@ -26,6 +27,17 @@ def progress_reporter(progress: ProgressOption, unit: str) -> AbstractContextMan
             progress(done, total)
 
     return nullcontext(report)
+
+
+def with_progress(
+    items: Collection[_Item], progress: ProgressOption = True, unit: str = "experiments"
+) -> Iterator[_Item]:
+    """Yield each item, and report how many are done."""
+    with progress_reporter(progress, unit) as report:
+        for done, item in enumerate(items):
+            report(done, len(items))
+            yield item
+        report(len(items), len(items))
 
 
 def announce_compiling() -> None:

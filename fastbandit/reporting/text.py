@@ -90,6 +90,12 @@ def rounded(count: float) -> str:
     return f"{count:,g}"
 
 
+def power_of_ten(value: float, digits: int) -> str:
+    """A number in scientific notation for TeX's math mode, to `digits` significant digits."""
+    mantissa, power = f"{value:.{digits - 1}e}".split("e")
+    return rf"{float(mantissa):g} \times 10^{{{int(power)}}}".removeprefix(r"1 \times ")
+
+
 def duration(seconds: float) -> str:
     """A number of seconds to three significant figures, with a unit, such as "12.3 ms"."""
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastbandit.paper import jin
+from fastbandit.paper import experiments
 
 
 def test_instances_have_the_authors_best_means():
-    means = np.sort(jin.instance("uniform", np.random.default_rng(0)).means)
+    means = np.sort(experiments.instance("uniform", np.random.default_rng(0)).means)
     assert (means.size, means[-3:].tolist()) == (2000, [0.998337, 0.999199, 0.999875])
 
 

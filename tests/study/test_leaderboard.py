@@ -3,6 +3,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,12 +11,11 @@ import pytest
 import fastbandit as fb
 from fastbandit.algorithms.catalogue import CATALOGUE
 from fastbandit.protocol.limits import Limits
-from fastbandit.reporting.trade_offs import Point, unbeaten
+from fastbandit.study.analysis.results import stored_summary
 from fastbandit.study.leaderboard import page as leaderboard
 from fastbandit.study.leaderboard.ranking import Ranking
 from fastbandit.study.leaderboard.tracks import VERSION, Problem, Track, cells_of, tracks
 from fastbandit.study.running.cells import Instance
-from fastbandit.study.storage.folder import Folder
 from tests.helpers import ROOT
 
 
@@ -103,14 +103,13 @@ def test_a_run_that_never_ends_is_capped_and_counts_against_delta(stalls, rank, 
     )
     problem = Problem("a", Instance("a", "a", arms, {}), {"epsilon": 0.1}, Limits())
     track = Track("", "", "", "", 400, [problem])
-    (entry,) = Ranking(track, results.summary(), Folder(tmp_path).read()[1]).entries
     stalled = results.summary()[0]["unfinished"]
+    (entry,) = Ranking(track, stored_summary(results)[1]).entries
     assert (entry.rank, entry.rows["a"]["failures"], stalled > 0) == (rank, stalled, True)
     assert entry.score == pytest.approx(100 + 9900 * stalled / 400)
 
 
 def test_the_frontier_has_the_points_that_none_beats_in_both_costs():
     costs = {"a": (1, 90), "b": (2, 95), "c": (3, 40), "d": (3, 50), "e": (90, 10), "f": (99, 10)}
-    assert [
-        point.name for point in unbeaten(Point(name, *own, True) for name, own in costs.items())
-    ] == ["a", "c", "e"]
+    entries = [SimpleNamespace(name=name, rounds=it[0], pulls=it[1]) for name, it in costs.items()]
+    assert [entry.name for entry in leaderboard.unbeaten(entries)] == ["a", "c", "e"]

@@ -4,24 +4,16 @@
 
 import json
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastbandit import checks
-from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.parameters import parameters_of
+from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.contract.algorithm import Algorithm
-from fastbandit.study.analysis.latex import latex_table
-from fastbandit.study.analysis.settings import CONDITIONS, Row, parameter_names, selected, varied
-from fastbandit.study.analysis.summary import (
-    flattened,
-    for_each_instance,
-    paired_difference,
-    summed_up,
-)
-from fastbandit.study.storage.folder import Folder
+from fastbandit.study.analysis.summary import CONDITIONS, Row, Rows
+from fastbandit.study.analysis.tables import flattened, latex_table
+from fastbandit.study.storage.folder import Folder, Manifest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,8 +30,8 @@ class Results:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         """The study's folder."""
-        self._manifest, self._cells = Folder(path).read()
-        self._rows = [summed_up(id, cell) for id, cell in self._cells.items()]
+        self._manifest, cells = Folder(path).read()
+        self._rows = Rows(Row(id, cell) for id, cell in cells.items())
 
     def summary(self, *, by_instance: bool = False) -> list[dict[str, Any]]:
         """The settings and statistics of each cell, which is one algorithm on one set of arms.
@@ -54,15 +46,15 @@ class Results:
         Raises:
             ValueError: `by_instance` is true, but no cell has `Listed` arms.
         """
-        rows: list[dict[str, Any]] = json.loads(json.dumps(self._rows))
-        if not checks.flag("by_instance", by_instance):
-            return rows
-        if not (listed := [row for row in rows if self._cells[row["cell"]].record["listed"]]):
-            raise ValueError(
-                "by_instance needs a cell on Listed arms. If an earlier release stored one, run "
-                "the study again, which records its number of instances"
-            )
-        return [it for row in listed for it in for_each_instance(row, self._cells[row["cell"]])]
+        rows: Sequence[dict[str, Any]] = self._rows
+        if checks.flag("by_instance", by_instance):
+            if not (listed := self._rows.having(lambda row: row.stored.record["listed"])):
+                raise ValueError(
+                    "by_instance needs a cell on Listed arms. If an earlier release stored one, "
+                    "run the study again, which records its number of instances"
+                )
+            rows = [instance for row in listed for instance in row.for_each_instance()]
+        return list(json.loads(json.dumps(rows)))
 
     def columns(self, *, by_instance: bool = False) -> dict[str, list[Any]]:
         """The study's summary statistics as a dict of columns, for a data frame.
@@ -102,29 +94,26 @@ class Results:
                 f"a difference needs two cells on the same arms, not on {first['instance']!r} and "
                 f"{second['instance']!r}"
             )
-        unfinished = [first["unfinished"], second["unfinished"]]
-        if any(unfinished):
-            warnings.warn(
-                f"{unfinished[0]:,} trial(s) of {first['algorithm']} and {unfinished[1]:,} of "
-                f"{second['algorithm']} met a limit, so their pulls were cut short",
-                stacklevel=2,
+        if first["unfinished"] or second["unfinished"]:
+            checks.warn(
+                f"{first['unfinished']:,} trial(s) of {first['algorithm']} and "
+                f"{second['unfinished']:,} of {second['algorithm']} met a limit, so their pulls "
+                "were cut short"
             )
-        paired = paired_difference(self._cells[first["cell"]], self._cells[second["cell"]])
-        return paired | {"unfinished": unfinished}
+        return first.minus(second)
 
     def _one_cell(self, wanted: object, where: Where) -> Row:
         if isinstance(wanted, Algorithm):
-            name, parameters = catalogue.name_of(wanted), parameters_of(wanted)
-            wanted = {"algorithm": name, **parameters}
+            wanted = {"algorithm": name_of(wanted), **parameters_of(wanted)}
         elif isinstance(wanted, str):
-            wanted = {"cell" if wanted in self._cells else "algorithm": wanted}
+            wanted = {"cell" if wanted in self._manifest.cells else "algorithm": wanted}
         if not isinstance(wanted, Mapping):
             raise TypeError(
                 f"a cell must be given by an algorithm, a name or a dict, got {wanted!r:.80}"
             )
-        rows = selected(self._rows, {"cell": wanted["cell"]} if "cell" in wanted else wanted)
-        if len(rows := selected(rows, where) if len(rows) > 1 else rows) > 1:
-            names = varied(rows, ["algorithm", "instance", *parameter_names(rows), *CONDITIONS])
+        rows = self._rows.where({"cell": wanted["cell"]} if "cell" in wanted else wanted)
+        if len(rows := rows.where(where) if len(rows) > 1 else rows) > 1:
+            names = rows.varied(["algorithm", "instance", *rows.parameter_names(), *CONDITIONS])
             raise ValueError(
                 f"{len(rows)} cells fit {dict(wanted)}; say which with where=, by "
                 f"{', '.join(names)}"
@@ -167,7 +156,7 @@ class Results:
         from fastbandit.study.analysis.plots import Plots
 
         y = y or ("error_rate" if x in {"checkpoint", "pulls_mean"} else "pulls")
-        return Plots(self._rows, self._cells, hue, panel).figure(y, x, where)
+        return Plots(self._rows, hue, panel).figure(y, x, where)
 
     def latex(self, *, where: Where = None) -> str:
         """Return the study's summary as a LaTeX `tabular`, for the booktabs package.
@@ -175,7 +164,7 @@ class Results:
         Args:
             where: List only the cells with these settings, as in {"delta": 0.1}.
         """
-        return latex_table([row for row in selected(self._rows, where) if row["trials"]])
+        return latex_table(self._rows.where(where).played())
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the study's findings, plots and tables as one offline HTML page; return its path.
@@ -186,8 +175,7 @@ class Results:
         from fastbandit.study.analysis.report import report_page
 
         target = self.path / "report.html" if path is None else Path(path)
-        name = self.path.resolve().name
-        target.write_bytes(report_page(name, self._manifest, self._rows, self._cells))
+        target.write_bytes(report_page(self.path.resolve().name, self._manifest, self._rows))
         return target
 
     def __repr__(self) -> str:
@@ -204,3 +192,8 @@ def load(out: str | os.PathLike[str]) -> Results:
         ValueError: One of the study's files is damaged, or comes from a newer release.
     """
     return Results(out)
+
+
+def stored_summary(results: Results) -> tuple[Manifest, Rows]:
+    """A study's manifest and its summary rows, which can read their trials, for the library."""
+    return results._manifest, results._rows  # noqa: SLF001

@@ -1,21 +1,32 @@
 """Simulates the leaderboard's study, and writes its HTML page, its picture and its CSV file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise, product
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from fastbandit.algorithms.catalogue import CATALOGUE
-from fastbandit.reporting import pages
+from fastbandit.kernels.runtime.types import Floats
+from fastbandit.reporting import pages, plots
 from fastbandit.reporting.pages import element
-from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots, encoded, picture
+from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots, picture
 from fastbandit.reporting.text import csv_bytes
-from fastbandit.reporting.trade_offs import Point, draw_trade_offs, unbeaten
 from fastbandit.study.analysis.plots import styles_of
 from fastbandit.study.analysis.report import provenance
-from fastbandit.study.analysis.settings import Row, grouped
-from fastbandit.study.analysis.summary import flattened
-from fastbandit.study.leaderboard.ranking import FIGURE_NAMES, MEDIANS_TO_THE_CAP, PROVED, Ranking
+from fastbandit.study.analysis.results import stored_summary
+from fastbandit.study.analysis.tables import flattened
+from fastbandit.study.leaderboard.ranking import (
+    MEDIANS_TO_THE_CAP,
+    PROVED,
+    UNPROVED,
+    Entry,
+    Ranking,
+)
 from fastbandit.study.leaderboard.tracks import SEED, VERSION, cells_of, tracks
 from fastbandit.study.running.runs import run_cells
 from fastbandit.study.running.users_algorithms import Finder
@@ -41,16 +52,22 @@ def run_leaderboard(
                 "leaderboard"
             )
     spec = f"# The fastbandit leaderboard, version {VERSION}"
-    summary = run_cells(trials, SEED, spec, out, executor, True, afresh).summary()
-    manifest, cells = (folder := Folder(out)).read()
-    rankings = [Ranking(track, summary, cells) for track in every_track]
+    manifest, summary = stored_summary(run_cells(trials, SEED, spec, out, executor, True, afresh))
+    rankings, folder = [Ranking(track, summary) for track in every_track], Folder(out)
     folder.write("leaderboard.csv", csv_bytes(records_of(rankings)))
-    folder.write("leaderboard.html", _page(rankings, manifest))
-    folder.write("leaderboard.png", encoded(draw_trade_offs(_trade_offs(rankings)), "png"))
+    pictured = {it.track.title: it for it in rankings if it.track.key in _PICTURED}
+    folder.write("leaderboard.html", _page(rankings, pictured, manifest))
+    folder.write("leaderboard.png", plots.encoded(_trade_offs(pictured), "png"))
     return rankings
 
 
 _PICTURED = "top-k", "many"
+_PICTURE_INCHES = 5.4, 4.2
+_MARKER_PIXELS = 5
+_SHIFTS = sorted(
+    product((7, -7, 24, -24), (0, 7, -7, 15, -15, 24, -24, 34, -34)),
+    key=lambda it: abs(it[0]) + abs(it[1]),
+)
 _ABOUT_THE_PICTURES = (
     "Each round is a wait for results, so fewer rounds and fewer pulls are both better. The "
     "frontier joins the algorithms with a guarantee that no other such algorithm beats in both. A "
@@ -66,20 +83,72 @@ _ABOUT_THE_TABLES = (
 )
 
 
-def _trade_offs(rankings: list[Ranking]) -> dict[str, Sequence[Point]]:
-    """The points for the leaderboard's plot of pulls against rounds, without dominated variants."""
-    panels: dict[str, Sequence[Point]] = {}
-    for ranking in (ranking for ranking in rankings if ranking.track.key in _PICTURED):
-        ranked, points = [entry for entry in ranking.entries if entry.rank], []
-        for (_, division), variants in grouped(
-            ranked, lambda it: (it.algorithm, it.division)
-        ).items():
-            points += unbeaten(
-                Point(it.name, it.mean("rounds_mean"), it.mean("pulls_mean"), division == PROVED)
-                for it in variants
+def unbeaten(entries: Iterable[Entry]) -> list[Entry]:
+    """The Pareto frontier: the entries that no other beats in both rounds and pulls, by rounds."""
+    found: list[Entry] = []
+    for entry in sorted(entries, key=lambda entry: (entry.rounds, entry.pulls)):
+        if not found or entry.pulls < found[-1].pulls:
+            found.append(entry)
+    return found
+
+
+def _best_variants(entries: list[Entry]) -> list[Entry]:
+    """The entries that no other variant of the same algorithm beats in both rounds and pulls."""
+    names = dict.fromkeys(entry.algorithm for entry in entries)
+    return [
+        best for name in names for best in unbeaten(it for it in entries if it.algorithm == name)
+    ]
+
+
+def _costs(entries: Iterable[Entry]) -> Floats:
+    return np.reshape([(entry.rounds, entry.pulls) for entry in entries], (-1, 2))
+
+
+def _trade_offs(rankings: Mapping[str, Ranking]) -> Figure:
+    """Plot mean pulls against mean rounds, in a panel for each title and its ranking."""
+    titles = [title[:1].upper() + title[1:] for title in rankings]
+    figure, panels = plots.new_figure(titles, "mean rounds", shares_y=False)[0], []
+    blue, red = plots.COLOURS[:2]
+    for axes, ranking in zip(figure.axes, rankings.values(), strict=True):
+        proved, unproved = (_best_variants(ranking.division(it)) for it in (PROVED, UNPROVED))
+        axes.step(*_costs(unbeaten(proved)).T, where="post", c=blue, lw=1.2, label="frontier")
+        axes.plot(*_costs(proved).T, "o", c=blue, ms=5, label="with a guarantee")
+        axes.plot(*_costs(unproved).T, "D", c=red, ms=5, mfc="white", label="without one")
+        axes.set(xscale="log", yscale="log", ylabel="mean pulls", xmargin=0.16, ymargin=0.1)
+        panels.append((axes, proved + unproved, unbeaten(proved)))
+    plots.add_legend(figure, _PICTURE_INCHES[0] * len(titles), _PICTURE_INCHES[1])
+    figure.draw_without_rendering()  # This settles where each point is.
+    for panel in panels:
+        _name_points(*panel)
+    return figure
+
+
+def _name_points(axes: Axes, entries: list[Entry], frontier: list[Entry]) -> None:
+    """Label each point where the label overlaps least, beginning with the Pareto frontier."""
+    frame, in_pixels = axes.get_window_extent(), axes.transData.transform
+    taken = [Bbox([centre, centre]).padded(_MARKER_PIXELS) for centre in in_pixels(_costs(entries))]
+    for (left, top), (right, bottom) in pairwise(in_pixels(_costs(frontier))):  # Its steps.
+        taken.append(Bbox([(left, top), (right, top)]).padded(3))
+        taken.append(Bbox([(right, bottom), (right, top)]).padded(1))
+    for entry in sorted(entries, key=lambda entry: entry not in frontier):
+        place, weight = (entry.rounds, entry.pulls), "bold" if entry in frontier else "normal"
+        name = axes.annotate(plots.literal(entry.name), place, (0, 0), textcoords="offset points")
+        name.set(fontsize=7.5, fontweight=weight, va="center", in_layout=False)
+
+        def covered(shift: tuple[int, int], name: Any = name) -> int:
+            name.set(position=shift, ha="left" if shift[0] > 0 else "right")
+            box = name.get_window_extent()
+            is_outside = box.x0 < frame.x0 or box.x1 > frame.x1 or box.y0 < frame.y0
+            return int(box.count_overlaps(taken) + 2 * is_outside)
+
+        shift = min(_SHIFTS, key=covered)
+        covered(shift)
+        taken.append(name.get_window_extent().padded(1))
+        if shift not in _SHIFTS[:6]:
+            line = {"arrowstyle": "-", "color": plots.GREY, "lw": 0.5, "shrinkA": 0, "shrinkB": 3}
+            axes.annotate(
+                "", place, shift, textcoords="offset points", arrowprops=line, in_layout=False
             )
-        panels[ranking.track.title] = points
-    return panels
 
 
 def _dot_plot(ranking: Ranking) -> Figure:
@@ -93,20 +162,17 @@ def _dot_plot(ranking: Ranking) -> Figure:
     if figure == "error_rate":
         return draw_dots([Panel("", series)], Axis("error rate on each instance", from_zero=True))
     bound = Series("lower bound", 0, [0], [1.0]) if figure == "bound_ratio" else None
-    axis = Axis(f"{FIGURE_NAMES[figure]}, on each instance", log=True)
+    axis = Axis(f"{ranking.figure_name}, on each instance", log=True)
     return draw_dots([Panel("", series, bound)], axis, [entry.division for entry in ranked])
 
 
-def _page(rankings: list[Ranking], manifest: Manifest) -> bytes:
+def _page(rankings: list[Ranking], pictured: Mapping[str, Ranking], manifest: Manifest) -> bytes:
     pictures = "".join(
-        picture(draw_trade_offs({"": points}), f"Pulls against rounds: {title}")
-        for title, points in _trade_offs(rankings).items()
+        picture(_trade_offs({"": ranking}), f"Pulls against rounds: {title}")
+        for title, ranking in pictured.items()
     )
     parts = [f"<div class=plots>{pictures}</div>", element("p", _ABOUT_THE_PICTURES)]
-    parts += [
-        pages.bullets(ranking.headline() for ranking in rankings),
-        element("p", _ABOUT_THE_TABLES),
-    ]
+    parts += [pages.bullets(map(Ranking.headline, rankings)), element("p", _ABOUT_THE_TABLES)]
     for ranking in rankings:
         track, (table, numeric) = ranking.track, ranking.table(each_problem=True)
         users = {entry.name for entry in ranking.entries if entry.algorithm not in CATALOGUE}
@@ -121,7 +187,7 @@ def _page(rankings: list[Ranking], manifest: Manifest) -> bytes:
     return pages.page(f"fastbandit leaderboard, version {VERSION}", parts)
 
 
-def records_of(rankings: list[Ranking]) -> list[Row]:
+def records_of(rankings: list[Ranking]) -> list[dict[str, Any]]:
     """The rows of `leaderboard.csv`: a flat dict for each algorithm on each problem."""
     return flattened([
         {

@@ -1,19 +1,16 @@
 """The leaderboard's problems and algorithms. A change to any problem needs a new `VERSION`."""
 
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import fastbandit as fb
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.catalogue import Traits
-from fastbandit.arms import synthetic
 from fastbandit.arms.base import info_of
-from fastbandit.arms.bernoulli import Bernoulli
-from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.published import AUDIBERT_BUBECK_MUNOS, GARIVIER_KAUFMANN, BudgetExperiment
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.protocol.limits import Limits
@@ -26,6 +23,8 @@ DELTA = 0.1
 _MOST_ROUNDS = 1_000_000
 _FEW_ROUNDS = 4
 _TOP = 5
+_UCB_E_EXPLORATION = 2
+_PULLS_AN_ARM_IN_A_BATCH = 100
 _CLICK_RATES = [0.08, 0.04, 0.035, 0.03, 0.02, 0.02, 0.015, 0.01]
 
 
@@ -36,8 +35,8 @@ class Problem(NamedTuple):
     instance: Instance
     question: dict[str, Any]
     limits: Limits
-    hardness: float | None = None
-    """The sum of 1 / gap² over the arms, from which UCB-E's exploration is set."""
+    hints: Mapping[str, Mapping[str, float]] = {}
+    """For each algorithm that must be told more than the task, by name: its further parameters."""
 
 
 class Track(NamedTuple):
@@ -59,20 +58,24 @@ def _problem(
 ) -> Problem:  # fmt: skip
     """A problem on these means in a random order, which is the same with any version of NumPy."""
     label = f"{track}: {name}"
-    order = synthetic.uniform(len(means), rng=zlib.crc32(label.encode())).means.argsort()
+    order = fb.instances.uniform(len(means), rng=zlib.crc32(label.encode())).means.argsort()
     placed = np.asarray(means)[order]
-    arms = Bernoulli(placed) if sd is None else Gaussian(placed, sd)
-    return Problem(name, Instance(label, label, arms, info_of(arms).attributes), question, limits)
+    arms = fb.Bernoulli(placed) if sd is None else fb.Gaussian(placed, sd)
+    instance = Instance(label, label, arms, info_of(arms).attributes)
+    hints = {"batch-racing": {"batch": _PULLS_AN_ARM_IN_A_BATCH * len(arms)}}
+    return Problem(name, instance, question, limits, hints)
 
 
 def _paper_families(track: str, n: int, epsilon: float, **more: Any) -> list[Problem]:
     limits = Limits(rounds=more.get("rounds", _MOST_ROUNDS))
     question = {"epsilon": epsilon, "delta": DELTA, **more}
-    uniform, normal = (make(n, rng=SEED).means for make in (synthetic.uniform, synthetic.normal))
+    uniform, normal = (
+        make(n, rng=SEED).means for make in (fb.instances.uniform, fb.instances.normal)
+    )
     families = {
         "Uniform": uniform,
         "Normal": normal,
-        "Segment": synthetic.segment(n, k=more.get("k", 1)).means,
+        "Segment": fb.instances.segment(n, k=more.get("k", 1)).means,
     }
     clicks = 0.01 + 0.07 * uniform**4
     return [
@@ -98,7 +101,9 @@ def _exact() -> list[Problem]:
 def _budgets() -> list[Problem]:
     def problem(name: str, setup: BudgetExperiment, sd: float | None = None) -> Problem:
         made = _problem("budget", name, setup.means, Limits(setup.budget), sd, budget=setup.budget)
-        return made._replace(hardness=setup.hardness)
+        return made._replace(
+            hints={"ucb-e": {"a": _UCB_E_EXPLORATION * setup.budget / setup.hardness}}
+        )
 
     return [
         *(problem(f"Experiment {number}", it) for number, it in AUDIBERT_BUBECK_MUNOS.items()),
@@ -146,39 +151,29 @@ def tracks() -> list[Track]:
     ]  # fmt: skip
 
 
-def _settings(traits: Traits, track: Track, problem: Problem) -> dict[str, Any] | None:
-    """An algorithm's parameters for a leaderboard problem, or None if it cannot solve that kind."""
-    question = {"k": 1, **problem.question}
-    if "delta" in question:
-        question.setdefault("epsilon", 0)
-    settings = traits.settings_for(question)
-    if settings is None or (track.in_rounds_only and traits.by_pull):
-        return None
-    if traits.from_hardness and problem.hardness:
-        settings |= traits.from_hardness(question["budget"], problem.hardness)
-    if traits.from_size:
-        settings |= traits.from_size(len(problem.instance.arms))
-    return settings
-
-
 def cells_of(track: Track, users_classes: Sequence[type[Any]]) -> list[Cell]:
     """List the simulations for a group of leaderboard problems: each with each suited algorithm."""
+    entrants = list(catalogue.CATALOGUE.items())
+    for kind in users_classes:
+        by_pull = issubclass(kind, fb.Rule) and kind.allocate is fb.Rule.allocate
+        entrants.append((kind.__name__, catalogue.Traits(kind, by_pull)))
     cells = []
-    for problem in track.problems:
-        for name, traits in catalogue.CATALOGUE.items():
-            if (settings := _settings(traits, track, problem)) is not None:
-                for variant in traits.variants.values():
-                    with suppress(ValueError):  # It lacks a parameter, or refuses these arms.
-                        algorithm = catalogue.build(name, {**settings, **variant})
-                        cells.append(Cell(algorithm, problem.instance, problem.limits))
-        for kind in users_classes:
-            if (settings := _settings(Traits.of_users(kind), track, problem)) is not None:
-                try:
-                    algorithm = catalogue.build_from(kind, kind.__name__, settings)
-                except ValueError as error:
-                    raise ValueError(
-                        f"{error}; the leaderboard sets only delta, epsilon, budget, rounds and "
-                        "k, so give any other field a default"
-                    ) from None
+    for problem, (name, traits) in product(track.problems, entrants):
+        usual = {"k": 1, "epsilon": 0} if "delta" in problem.question else {"k": 1}
+        settings = traits.settings_for(usual | problem.question)
+        if settings is None or (track.in_rounds_only and traits.by_pull):
+            continue
+        if traits.kind in users_classes and (missing := traits.lacks(settings)):
+            raise ValueError(
+                f"{name} needs {' and '.join(missing)}; the leaderboard sets only delta, epsilon, "
+                "budget, rounds and k, so give any other field a default"
+            )
+        for variant in traits.variants.values():
+            try:
+                given = {**settings, **problem.hints.get(name, {}), **variant}
+                algorithm = catalogue.build_from(traits.kind, name, given)
                 cells.append(Cell(algorithm, problem.instance, problem.limits))
+            except ValueError:  # A built-in algorithm may lack a parameter, or refuse these arms.
+                if traits.kind in users_classes:
+                    raise
     return cells

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.parameters import parameters_of
+from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.caching import cached_property
 from fastbandit.comparison.bound import LowerBound, bound_if_any
@@ -118,7 +117,7 @@ class Cell:
         code, control = digest_of_users_code(algorithm), getattr(algorithm, "control", None)
         index = getattr(indexed(algorithm, len(arms), arms.names), "control", None)
         return {
-            "algorithm": catalogue.name_of(algorithm),
+            "algorithm": name_of(algorithm),
             "parameters": parameters_of(algorithm),
             "resolved": parameters_of(resolved(algorithm, len(arms), info_of(arms).rewards)),
             "named_arms": {} if index == control else {control: index},

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastbandit.algorithms.parameters import defaults_of
+from fastbandit.algorithms.catalogue import defaults_of
 from fastbandit.reporting.text import abridged
 from fastbandit.study.running.cells import Cell, Instance
 from fastbandit.study.running.workers import Workers
@@ -118,7 +118,8 @@ def enrol(
             _note_maker(record["makers"], done)
         manifest.cells[id] = record
         enrolled[id] = Backlog(id, cell, seed, trials, done)
-    folder.set_aside(replaced)
+    for id in replaced:
+        folder.set_aside(id, parts[id])
     folder.write_manifest(manifest)
     return list(enrolled.values())
 

@@ -20,8 +20,8 @@ from fastbandit.protocol.interrupts import HeldInterrupt
 from fastbandit.protocol.limits import Limits
 from fastbandit.reporting.progress_bar import ProgressOption, Reporter, progress_reporter
 from fastbandit.reporting.text import csv_bytes
-from fastbandit.study.analysis.results import Results
-from fastbandit.study.analysis.summary import at_each_checkpoint, flattened
+from fastbandit.study.analysis.results import Results, stored_summary
+from fastbandit.study.analysis.tables import flattened
 from fastbandit.study.running.cells import Cell, instances_of
 from fastbandit.study.running.enrolment import Backlog, enrol
 from fastbandit.study.running.workers import Threads, Workers
@@ -130,9 +130,9 @@ def run_cells(
 
 def _save_summary(folder: Folder) -> Results:
     """Load a study, and write its `summary.csv` and, if it has checkpoints, `checkpoints.csv`."""
-    rows = (results := Results(folder.path)).summary()
+    _, rows = stored_summary(results := Results(folder.path))
     folder.write("summary.csv", csv_bytes(flattened(rows)))
-    if points := [point for row in rows for point in at_each_checkpoint(row)]:
+    if points := [point for row in rows for point in row.at_each_checkpoint()]:
         folder.write("checkpoints.csv", csv_bytes(flattened(points)))
     return results
 

@@ -1,12 +1,11 @@
 """Reads and writes a study's folder: its manifest, its Parquet files and its lock."""
 
 import json
-import math
 import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,18 +31,6 @@ class Distribution(NamedTuple):
 
     values: Counts
     counts: Array
-
-    def quantile(self, share: float) -> int:
-        """The smallest value that at least this share of the trials did not exceed."""
-        so_far = np.cumsum(self.counts)
-        return int(self.values[np.searchsorted(so_far, share * so_far[-1] * (1 - 1e-15))])
-
-    def standard_error(self) -> float | None:
-        """The standard error of the mean of the values, or None if there is only one trial."""
-        trials = self.counts.sum()
-        mean = np.average(self.values, weights=self.counts)
-        squares = self.counts @ (self.values - mean) ** 2
-        return math.sqrt(squares / (trials - 1) / trials) if trials > 1 else None
 
 
 def _merged(distributions: Sequence[Distribution]) -> Distribution:
@@ -77,7 +64,7 @@ class StoredCell:
     def __init__(self, record: dict[str, Any], parts: list[StoredPart]) -> None:
         self.record, self.parts = record, parts
 
-    def columns(self, *names: str) -> Iterator[list[Array]]:
+    def columns(self, *names: str) -> Iterator[dict[str, Array]]:
         """Yield the named columns of the stored trials, some thousands of rows at a time.
 
         With "opportunity_cost" or "precision", ask for "regret" too: older files derive them from
@@ -90,16 +77,21 @@ class StoredCell:
                     found = {name: _as_array(rows[name]) for name in stored}
                     if len(stored) < len(names):
                         found |= migration.grades_from_regret(found["regret"], self.record["k"])
-                    yield [found[name] for name in names]
+                    yield found
         pa.default_memory_pool().release_unused()  # Arrow would hold on to some 40 MB.
+
+    def whole_columns(self, *names: str) -> dict[str, Array]:
+        """The named columns of all the stored trials at once."""
+        pieces = list(self.columns(*names))
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
         """The distributions of the stored trials' numbers of pulls and of rounds."""
         found: dict[str, list[Distribution]] = {"pulls": [], "rounds": []}
         for columns in self.columns(*found):
-            for so_far, column in zip(found.values(), columns, strict=True):
-                so_far.append(Distribution(*np.unique(column, return_counts=True)))
+            for name, so_far in found.items():
+                so_far.append(Distribution(*np.unique(columns[name], return_counts=True)))
                 if sum(later.values.size for later in so_far[1:]) > so_far[0].values.size:
                     so_far[:] = [_merged(so_far)]
         return {name: _merged(parts) for name, parts in found.items()}
@@ -116,11 +108,11 @@ class StoredCell:
         shared = set.intersection(*map(set, parts)) if parts else set()
         return {name: np.sum([part[name] for part in parts], axis=0) for name in shared}
 
-    def shares(self) -> Floats | None:
-        """Each arm's fraction of the pulls in the first 1,000 trials, or None if not stored."""
-        parts = list(self._from_footers(ALLOCATION_KEY))
-        pulls: Floats = np.array(parts or [[0]], dtype=object).sum(axis=0).astype(float)
-        return pulls / pulls.sum() if pulls.any() else None
+    @cached_property
+    def shares(self) -> list[float]:
+        """Each arm's fraction of the pulls in the first 1,000 trials. Empty if not stored."""
+        pulls = [*map(sum, zip(*self._from_footers(ALLOCATION_KEY), strict=True))]
+        return [own / sum(pulls) for own in pulls] if any(pulls) else []
 
 
 def _as_array(column: Any) -> Array:
@@ -163,17 +155,14 @@ class Folder:
             raise ValueError(
                 f"{self.path} holds other files than a study's; choose an empty folder"
             )
-        lock = FileLock(self.path / ".lock")
         try:
-            lock.acquire(timeout=0)
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
             raise OSError(f"another run is using {self.path}; wait for it, or stop it") from None
-        try:
+        with lock:
             for draft in self.path.glob(".draft-*"):
                 draft.unlink(missing_ok=True)
             yield
-        finally:
-            lock.release()
 
     def write(self, name: str | Path, content: bytes) -> None:
         """Write a file into the study's folder atomically, replacing any of that name."""
@@ -218,15 +207,12 @@ class Folder:
             earlier.append(StoredPart(file, range(int(name[2]), int(name[3])), totals))
         return found
 
-    def set_aside(self, cells: Collection[str]) -> None:
-        """Move the trials of the simulations with these ids out of the study, into `replaced/`."""
-        places = {}
-        for cell in cells:
-            (self.path / "replaced").mkdir(exist_ok=True)
-            places[cell] = Path(tempfile.mkdtemp(prefix=f"{cell}-", dir=self.path / "replaced"))
-        for file in list(self.path.glob("trials/*.parquet")) if places else ():
-            if place := places.get(file.name.partition("-")[0]):
-                file.replace(place / file.name)
+    def set_aside(self, cell: str, parts: list[StoredPart]) -> None:
+        """Move the trials of the simulation with the id `cell` out of the study, to `replaced/`."""
+        (self.path / "replaced").mkdir(exist_ok=True)
+        place = Path(tempfile.mkdtemp(prefix=f"{cell}-", dir=self.path / "replaced"))
+        for file, _, _ in parts:
+            file.replace(place / file.name)
 
     def manifest(self) -> Manifest:
         """Read `manifest.json`, in any format up to this release's."""
