@@ -8,7 +8,7 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks import pairwise
-from fastbandit.comparison.fitting import fitted_racing
+from fastbandit.comparison.compare import fitted_racing
 from fastbandit.reporting.text import rounded
 
 ROUNDS = (1, 2, 3, 4, None)

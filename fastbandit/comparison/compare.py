@@ -2,19 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
-from fastbandit.algorithms.parameters import parameters_of
 from fastbandit.algorithms.racing.staged.algorithm import Racing
 from fastbandit.algorithms.thresholding.algorithm import Thresholding
 from fastbandit.arms.base import Arms, ArmsInfo, info_of
@@ -23,14 +22,13 @@ from fastbandit.arms.categorical import Categorical
 from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.known import KnownArms
 from fastbandit.comparison.bound import bound_if_any
-from fastbandit.comparison.fitting import fitted_racing
 from fastbandit.comparison.rows import Comparison, Cost, percent
 from fastbandit.contract.algorithm import Algorithm, most_pulls, takes_items
 from fastbandit.engine.batches import worker_count
 from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import Trials
 from fastbandit.engine.simulation import simulate
-from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
+from fastbandit.reporting.progress_bar import ProgressOption, with_progress
 from fastbandit.reporting.text import rounded
 from fastbandit.statistics.rewards import Bounded, reward_model
 
@@ -40,6 +38,12 @@ _MOST_ROUNDS_AT_A_CAPACITY = 10_000
 _MANY_ARMS = 2000  # Beyond this, a round for each arm is slow to simulate.
 _FEW_ROUNDS = 40
 _FEWER_ROUNDS = 16, 8, 4, 3, 2, 1  # Racing is also tried with these limits on its rounds.
+
+_FIRST_TRIAL = 1 << 40  # No simulation that grades the fit reaches these trials.
+_STEPS_A_DOUBLING = 4
+_STEPS = range(-6 * _STEPS_A_DOUBLING, 6 * _STEPS_A_DOUBLING + 1)
+_STAGES = (1 / 40, 8), (1 / 10, 3), (1 / 2, 1)  # The share of the trials, and the sizes that stay.
+_FEWEST_TRIALS = 4
 
 
 def compare(
@@ -127,7 +131,7 @@ def compare(
         raise TypeError("compare needs epsilon and delta, or else a budget")
     checked_inputs(most_tolerant, arms, minimize, simulated=True)
     racing = most_tolerant if isinstance(most_tolerant, Racing) else None
-    question = {"k": 1, **parameters_of(most_tolerant)}
+    question = {"k": 1, **catalogue.parameters_of(most_tolerant)}
     listed = list(_candidates(question | {"rounds": rounds, "capacity": capacity}, info))
     usual = min(max(_ARMS_TO_SIMULATE // len(arms), 20), 1000)
     count = usual if trials is None else checks.whole("trials", trials, 1, 10**6)
@@ -138,48 +142,50 @@ def compare(
 
     notes: list[str] = []
     if not checks.flag("all", all):
-        slow = [candidate.name for candidate in listed if candidate.pull_by_pull]
-        listed = [candidate for candidate in listed if not candidate.pull_by_pull]
+        slow = [name for name, _, pull_by_pull in listed if pull_by_pull]
+        listed = [candidate for candidate in listed if candidate[0] not in slow]
         if slow and rounds is None and capacity is None:
             notes.append(
                 f"Not listed, as they need very many rounds: {', '.join(slow)}. Add --all "
                 "(all=True)."
             )
     are_alike = isinstance(arms, KnownArms) and not info.item_cells and np.ptp(arms.means) == 0
+    excesses: dict[Algorithm, str] = {}
 
-    def row_of(algorithm: Algorithm, pull_by_pull: bool = False) -> _Row:
+    def cost_of(algorithm: Algorithm, pull_by_pull: bool = False) -> Cost:
         if pull_by_pull:
             runs = play(algorithm, trials=few, max_rounds=rounds)
         elif not getattr(algorithm, "capacity", None):
             runs = play(algorithm, trials=count, history=True)
         else:  # A capacity may cause very many rounds, and then a few trials must do.
             capped = partial(play, algorithm, history=True, max_rounds=_MOST_ROUNDS_AT_A_CAPACITY)
-            runs = capped(trials=few)
-            runs = (
-                capped(trials=count) if few < count and runs.rounds.mean() <= _FEW_ROUNDS else runs
-            )
-        return _row_for(algorithm, runs, info, rounds, capacity)
+            if (runs := capped(trials=few)).rounds.mean() <= _FEW_ROUNDS and few < count:
+                runs = capped(trials=count)
+        within_limits, excesses[algorithm] = _against_limits(runs, rounds, capacity)
+        return _cost(algorithm, runs, info, within_limits)
 
-    rows: list[_Row] = []
+    tried: list[Cost] = []
     refusals: dict[str, list[str]] = defaultdict(list)
-    with progress_reporter(progress, "algorithms") as report:
-        for done, (name, parameters, pull_by_pull) in enumerate(listed):
-            report(done, len(listed))
-            try:
-                rows.append(row_of(catalogue.build(name, parameters), pull_by_pull))
-            except ValueError as refusal:
-                if name in {"racing", "thresholding"}:
-                    raise
-                refusals[str(refusal)].append(name)
-            if name == "racing" and racing is not None and k < info.n:
-                fewer = [it for it in _FEWER_ROUNDS if it < (rounds or _FEWER_ROUNDS[1])]
-                others = [replace(racing, rounds=it) for it in fewer if racing.epsilon]
-                if rounds != 1 and not are_alike:
-                    others.append(fitted_racing(racing, play, count))
-                rows += _cheaper([*map(row_of, others)], rows[-1])
-        report(len(listed), len(listed))
+    for name, parameters, pull_by_pull in with_progress(listed, progress, "algorithms"):
+        try:
+            tried.append(cost_of(catalogue.build(name, parameters), pull_by_pull))
+        except ValueError as refusal:
+            if name in {"racing", "thresholding"}:
+                raise
+            refusals[str(refusal)].append(name)
+        if name == "racing" and racing is not None and k < info.n:
+            fewer = [it for it in _FEWER_ROUNDS if it < (rounds or _FEWER_ROUNDS[1])]
+            others = [replace(racing, rounds=it) for it in fewer if racing.epsilon]
+            if rounds != 1 and not are_alike:
+                others.append(fitted_racing(racing, play, count))
+            tried += _cheaper([*map(cost_of, others)], tried[-1])
     notes += [f"Not listed: {', '.join(names)}, as {why}." for why, names in refusals.items()]
-    costs = _to_list(rows, notes)
+    if not (costs := [cost for cost in tried if cost.within_limits == 1]):
+        whole = [cost for cost in tried if cost.round_pulls]  # The others met the limit early.
+        costs = [cost for cost in whole if cost.within_limits] or whole
+        notes.insert(0, "No algorithm kept to the limits in every run. These came nearest.")
+    if left_out := [f"{it.label} ({excesses[it.algorithm]})" for it in tried if it not in costs]:
+        notes.append(f"Not listed, as they exceed the limits: {', '.join(left_out)}.")
     if racing is not None:
         bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
         if bound is not None:
@@ -202,40 +208,56 @@ def noisiest_arms(n: int, bounds: tuple[float, float] | None, sd: float | None) 
     rewards = reward_model(n, bounds=bounds, sd=sd)
     if not isinstance(rewards, Bounded):
         return Gaussian(np.zeros(n), rewards.span / 2)
-    return (
-        Bernoulli(np.full(n, 0.5)) if bounds is None else Categorical(bounds, np.full((n, 2), 0.5))
-    )
+    if bounds is None:
+        return Bernoulli(np.full(n, 0.5))
+    return Categorical(bounds, np.full((n, 2), 0.5))
 
 
-class _Candidate(NamedTuple):
-    name: str
-    parameters: dict[str, Any]
-    pull_by_pull: bool
+def fitted_racing(racing: Racing, simulate: Callable[..., Trials], trials: int) -> Racing:
+    """A copy of `racing` whose first round has the size that gives the fewest pulls in all.
+
+    The cost can have several minima, and the lowest may be narrow. So this tries a fine grid of
+    sizes on a few trials each, and gives more trials to fewer sizes in each pass.
+    """
+
+    def cost(size: int, share: float) -> float:
+        numbers = range(_FIRST_TRIAL, _FIRST_TRIAL + max(int(share * trials), _FEWEST_TRIALS))
+        return float(simulate(replace(racing, schedule=[size]), trials=numbers).pulls.mean())
+
+    history = simulate(racing, trials=range(_FIRST_TRIAL, _FIRST_TRIAL + 1), history=True).history
+    assert history is not None
+    arms, pulls = history[0][0]
+    steps = (pulls / arms * 2 ** (step / _STEPS_A_DOUBLING) for step in _STEPS)
+    sizes = sorted({min(math.ceil(size), 1 << 40) for size in steps})
+    for share, kept in _STAGES:
+        costs: dict[int, float] = {}
+        for size in sizes:
+            if arms * size < min(costs.values(), default=math.inf):  # Else this round costs more.
+                costs[size] = cost(size, share)
+        sizes = sorted(costs, key=costs.__getitem__)[:kept]
+    return replace(racing, schedule=sizes)
 
 
-class _Row(NamedTuple):
-    cost: Cost
-    fault: str | None
-    """How some trials exceeded the limit on rounds or on pulls in a round, or None if none did."""
-
-
-def _cheaper(designs: list[_Row], usual: _Row) -> list[_Row]:
+def _cheaper(designs: list[Cost], usual: Cost) -> list[Cost]:
     """The variants of the Racing algorithm that meet the limits with fewer pulls than `usual`.
 
     Each must also beat the variants kept before it, in mean pulls or in the worst case.
     """
-    kept: list[_Row] = []
-    for design in designs:
-        cost, rivals = design.cost, [row.cost for row in [usual, *kept] if not row.fault]
+    kept: list[Cost] = []
+    for cost in designs:
+        rivals = [rival for rival in [usual, *kept] if rival.within_limits == 1]
         on_average = all(cost.pulls_mean < rival.pulls_mean for rival in rivals)
         at_worst = all((cost.pulls_most or math.inf) < (rival.pulls_most or 0) for rival in rivals)
-        if not design.fault and (on_average or at_worst):
-            kept.append(design)
+        if cost.within_limits == 1 and (on_average or at_worst):
+            kept.append(cost)
     return kept
 
 
-def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[_Candidate]:
-    """The algorithms that give the guarantee asked for, without being told the true means."""
+def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[tuple[str, Any, bool]]:
+    """The algorithms that give the guarantee asked for, without being told the true means.
+
+    Yields each one's name, its parameters, and whether it takes about a round for each pull.
+    """
     for name, traits in catalogue.CATALOGUE.items():
         settings = traits.settings_for(question)
         too_few_rounds = traits.plans_as_it_goes and question["rounds"] and not question["capacity"]
@@ -246,59 +268,37 @@ def _candidates(question: Mapping[str, Any], arms: ArmsInfo) -> Iterator[_Candid
             settings["rounds"] = None  # It takes `rounds` only on a finite table of items.
         slow = traits.by_pull or (traits.round_for_each_arm and arms.n > _MANY_ARMS)
         for variant in traits.variants.values() if "budget" in question else [{}]:
-            yield _Candidate(name, {**settings, **variant}, slow)
-        if (
-            name in {"pairwise-racing", "thresholding"}
-            and question["rounds"]
-            and question["capacity"]
-        ):
-            yield _Candidate(name, {**settings, "fill": True}, slow)
+            yield name, {**settings, **variant}, slow
+        can_fill = name in {"pairwise-racing", "thresholding"}
+        if can_fill and question["rounds"] and question["capacity"]:
+            yield name, {**settings, "fill": True}, slow
 
 
-def _row_for(
-    algorithm: Algorithm, runs: Trials, arms: ArmsInfo, rounds: int | None, capacity: int | None
-) -> _Row:
-    """Sum up an algorithm's simulated trials, and check them against the limits."""
+def _against_limits(runs: Trials, rounds: int | None, capacity: int | None) -> tuple[float, str]:
+    """The share of the trials within the limits on rounds, and how the others exceeded them."""
     widest = np.zeros(len(runs))
     if capacity and runs.history:
         widest[:] = [max((it.pulls for it in trial), default=0) for trial in runs.history]
     was_cut = (runs.status == "round_limit") & (rounds is not None)
     is_late = was_cut | (runs.rounds > (rounds or math.inf))
-    is_wide, fault = widest > (capacity or math.inf), None
+    share = float(np.mean(~is_late & (widest <= (capacity or math.inf))))
+    excess = f"{rounded(widest.max())} pulls in a round"
     if is_late.any():
-        fault = f"{'more than' if was_cut.any() else 'up to'} {runs.rounds.max():,} rounds"
-    elif is_wide.any():
-        fault = f"{rounded(widest.max())} pulls in a round"
+        excess = f"{'more than' if was_cut.any() else 'up to'} {runs.rounds.max():,} rounds"
+    return share, excess + f", but within them in {percent(share)} of runs" * bool(share)
+
+
+def _cost(algorithm: Algorithm, runs: Trials, arms: ArmsInfo, within_limits: float) -> Cost:
     summary, by_round = runs.summary(), zip_longest(*runs.history or [])
     summary["error_interval"] = tuple(summary["error_interval"])
-    cost = Cost(
+    return Cost(
         name=catalogue.name_of(algorithm),
         algorithm=algorithm,
         pulls_most=most_pulls(algorithm, arms.n, arms.rewards),
-        within_limits=float(np.mean(~is_late & ~is_wide)),
+        within_limits=within_limits,
         round_pulls=tuple(fmean(it.pulls for it in records if it) for records in by_round),
         **{key: summary[key] for key in Cost.__dataclass_fields__ if key in summary},
     )
-    return _Row(cost, fault)
-
-
-def _to_list(rows: list[_Row], notes: list[str]) -> list[Cost]:
-    """The algorithms within the limits on rounds and pulls, or the nearest. Others go in notes."""
-    whole = [cost for cost, _ in rows if cost.round_pulls]  # The others met the limit early.
-    costs = [cost for cost, fault in rows if not fault]
-    if not costs:
-        costs = [cost for cost in whole if cost.within_limits] or whole
-        notes.insert(0, "No algorithm kept to the limits in every run. These came nearest.")
-    left_out = [
-        f"{cost.label} ({fault}"
-        + f", but within them in {percent(cost.within_limits)} of runs" * bool(cost.within_limits)
-        + ")"
-        for cost, fault in rows
-        if fault and cost not in costs
-    ]
-    if left_out:
-        notes.append(f"Not listed, as they exceed the limits: {', '.join(left_out)}.")
-    return costs
 
 
 def _remarks(costs: list[Cost], rounds: int | None, n: int) -> Iterator[str]:

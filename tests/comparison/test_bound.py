@@ -3,7 +3,6 @@ import pytest
 from scipy import optimize, special
 
 import fastbandit as fb
-from fastbandit.statistics import lower_bounds
 
 MU1 = [0.5, 0.45, 0.43, 0.4]
 
@@ -61,7 +60,7 @@ def test_the_bracket_for_many_arms_holds_the_true_time(seed, monkeypatch):
         else fb.Bernoulli(rng.random(12))
     )
     exact = fb.lower_bound(arms, 2 + seed)
-    monkeypatch.setattr(lower_bounds, "_MOST_ARMS_SOLVED", 5)
+    monkeypatch.setattr("fastbandit.comparison.bound._MOST_ARMS_SOLVED", 5)
     bracket = fb.lower_bound(arms, 2 + seed)
     assert 0.8 * exact.time < bracket.time <= exact.time * (1 + 1e-4) < bracket.time_at_most
     assert (bracket.exact, "T* is between" in str(bracket)) == (False, True)

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import fastbandit as fb
-from fastbandit.comparison.fitting import fitted_racing
+from fastbandit.comparison.compare import fitted_racing
 
 ARMS = fb.instances.normal(300, rng=0)
 QUESTION = {"epsilon": 0.05, "delta": 0.1, "rng": 0, "trials": 200}
