@@ -3,15 +3,17 @@
 import atexit
 import gc
 import io
+import logging
 import os
 import sys
 import warnings
 from typing import Annotated, NoReturn
 
 import typer
+from typer import Option
 
 from fastbandit.cli import experiment, simulation, study
-from fastbandit.cli.output import notify, showing_notes
+from fastbandit.cli.output import notify
 from fastbandit.version import __version__
 
 _FAILURE, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
@@ -32,18 +34,8 @@ app.add_typer(experiment.app, name="experiment")
 app.add_typer(study.app, name="study")
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"fastbandit {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _top(
-    _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
+@app.callback(invoke_without_command=True)
+def _top(version: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
     """Find the best k of n arms in few rounds and few pulls.
 
     \b
@@ -51,6 +43,16 @@ def _top(
       fastbandit compare uniform:2000 -k 20 --epsilon 0.01 --delta 0.1 --rounds 4
       fastbandit simulate ads.csv --algorithm racing -k 5 --epsilon 0.002 --delta 0.05
     """  # noqa: D301
+    if version:
+        print(f"fastbandit {__version__}")
+        raise typer.Exit
+
+
+class _NoteHandler(logging.Handler):
+    """Prints the library's log messages, such as how it read a table."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        notify(record.getMessage())
 
 
 def _fail(message: object, status: int) -> NoReturn:
@@ -78,9 +80,11 @@ def main() -> None:
 
 def run_command() -> None:
     """Run the command in `sys.argv`. Exit with status 2 for bad input, and 1 for other errors."""
+    logger, handler = logging.getLogger("fastbandit"), _NoteHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
-        with showing_notes():
-            app(prog_name="fastbandit")
+        app(prog_name="fastbandit")
     except (ValueError, TypeError, ImportError) as error:
         _fail(error, _BAD_INPUT)
     except OSError as error:
@@ -92,3 +96,5 @@ def run_command() -> None:
         _fail(f"out of memory; try fewer arms or trials. {error}", _FAILURE)
     except RuntimeError as error:
         _fail(error, _FAILURE)
+    finally:
+        logger.removeHandler(handler)

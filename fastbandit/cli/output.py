@@ -1,10 +1,8 @@
 """Printing for the commands: results go to standard output, and notices to standard error."""
 
 import json
-import logging
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from fastbandit.reporting.text import aligned, json_ready, printable
 
@@ -12,23 +10,6 @@ from fastbandit.reporting.text import aligned, json_ready, printable
 def notify(message: str) -> None:
     """Print a notice, warning or error on standard error."""
     print(printable(message), file=sys.stderr)
-
-
-class _NoteHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        notify(record.getMessage())
-
-
-@contextmanager
-def showing_notes() -> Iterator[None]:
-    """Print the library's log messages, such as how it read a table, while the block runs."""
-    logger, handler = logging.getLogger("fastbandit"), _NoteHandler()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
 
 
 def print_json(value: object) -> None:

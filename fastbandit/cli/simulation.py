@@ -8,18 +8,16 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
+import fastbandit as fb
 from fastbandit import checks
-from fastbandit.algorithms.catalogue import name_of
-from fastbandit.algorithms.parameters import parameters_of
+from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.cli import options
 from fastbandit.cli.options import count_option
 from fastbandit.cli.output import print_facts, print_json
-from fastbandit.comparison import compare as comparison
 from fastbandit.comparison.bound import bound_if_any
-from fastbandit.comparison.rows import Cost
+from fastbandit.comparison.compare import noisiest_arms
 from fastbandit.contract.algorithm import k_of
-from fastbandit.engine import simulation
 from fastbandit.reporting.text import aligned, rounded, settings_text
 from fastbandit.statistics.rewards import Binary, Bounded
 
@@ -51,7 +49,7 @@ def simulate(
     algorithm, seed = chosen.build(), checks.seed(seed)
     k = k_of(algorithm)
     instance = reading.load(arms, k or 1, seed)
-    runs = simulation.simulate(
+    runs = fb.simulate(
         algorithm, instance, trials=trials, rng=seed, workers=workers, max_pulls=max_pulls,
         max_rounds=max_rounds, minimize=minimize, progress=True,
     )  # fmt: skip
@@ -120,10 +118,10 @@ def compare(
     if not arms.isdecimal() or Path(arms).exists():
         instance = reading.load(arms, question.k, seed=0)
     elif question.epsilon and replace(reading, sd=None, bounds=None) == options.ArmsOptions():
-        instance = comparison.noisiest_arms(checks.arm_count(int(arms)), reading.bounds, reading.sd)
+        instance = noisiest_arms(checks.arm_count(int(arms)), reading.bounds, reading.sd)
     else:
         raise ValueError("a bare number of arms needs --epsilon above 0, and takes no columns")
-    costs = comparison.compare(
+    costs = fb.compare(
         instance, **vars(question), all=every, rng=seed, trials=trials, workers=workers,
         minimize=minimize, progress=True,
     )  # fmt: skip
@@ -141,7 +139,7 @@ def compare(
 
 
 def _print_command(
-    cost: Cost, instance: Arms, reading: options.ArmsOptions, minimize: bool
+    cost: fb.Cost, instance: Arms, reading: options.ArmsOptions, minimize: bool
 ) -> None:
     """Print the `experiment create` command that runs a compared algorithm on real arms."""
     flags = [
