@@ -123,7 +123,7 @@ class AlgorithmOptions(QuestionOptions):
         str | None, Option(help="The stopping threshold: proved, or heuristic (no guarantee).")
     ] = None
     leader: Annotated[str | None, Option(help="top-two: empirical, thompson or ucb.")] = None
-    batch: Annotated[int | None, Option(help="batch-racing: the pulls in a round.")] = None
+    batch: Annotated[int | None, count_option(help="batch-racing: the pulls in a round.")] = None
     repeats: Repeats = None
     a: Annotated[float | None, Option("--a", help="ucb-e: how much to explore.")] = None
     pooled: Annotated[
@@ -211,7 +211,7 @@ class ArmsOptions(ResultColumns):
         """Read the arms from the file `arms`, or generate them for a name such as "uniform:100"."""
         given = {key: value for key, value in vars(self).items() if key not in {"redraw", "sd"}}
         columns = {key: value for key, value in given.items() if value or value == ""}
-        if (self.repeats or "").isdecimal():  # A number is batch-racing's parameter.
+        if (self.repeats or "")[:1].isdecimal():  # A number is batch-racing's parameter.
             del columns["repeats"]
         family, colon, n = arms.partition(":")
         if not Path(arms).exists() and (

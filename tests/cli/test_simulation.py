@@ -28,6 +28,12 @@ def test_every_algorithm_gives_the_librarys_numbers(cli, name):
     assert printed.err == ""
 
 
+def test_every_count_may_be_written_with_an_exponent(cli):
+    command = "simulate segment:3 --algorithm batch-racing --delta 0.1 --trials 1 --json"
+    printed = cli(command, "--batch 1e3 --repeats 5e2").out
+    assert json.loads(printed)["parameters"].items() >= {"batch": 1000, "repeats": 500}.items()
+
+
 def test_the_captions(cli):
     columns = "--name-column target_id --successes-column funny --pulls-column count"
     rest = "--algorithm delta-elimination -k 20 --epsilon 0.02 --delta 0.1 --trials 100000 --seed 0"
