@@ -12,7 +12,7 @@ from fastbandit.contract.questions import Line
 from fastbandit.engine.evidence import GapTable, RunEvidence, failure_sentence
 from fastbandit.protocol.items import ENDLESS
 from fastbandit.reporting import gap_display, pages
-from fastbandit.reporting.pages import element
+from fastbandit.reporting.pages import element, paragraph
 
 _WORDS = (
     "On this page, an arm is one of the options compared. A pull tries an arm once, and its reward "
@@ -57,15 +57,15 @@ def write_report(
 
 def _parts(evidence: RunEvidence, run: RunSummary, table: GapTable) -> Iterator[str]:
     if run.unfinished:
-        yield element("p", f"This test has not run to its end: {run.unfinished}.", "note")
+        yield pages.note(f"This test has not run to its end: {run.unfinished}.")
     yield element("p", evidence.answer(), "answer")
     subtracted = "that of " * (table.reference_arm is not None) + table.reference
     yield element("p", _WORDS.format(subtracted), "words")
     if has_guarantee := run.guarantee != NO_GUARANTEE:
-        yield element("p", f"Guarantee: {run.guarantee}")
+        yield paragraph(f"Guarantee: {run.guarantee}")
     else:
         failures = failure_sentence(evidence.failed, evidence.names)
-        yield element("p", f"No guarantee comes with this answer.{failures}")
+        yield paragraph(f"No guarantee comes with this answer.{failures}")
     yield from _main_gap(evidence, table)
 
     n, shown = evidence.states.size, gap_display.ARMS_DRAWN
@@ -78,9 +78,7 @@ def _parts(evidence: RunEvidence, run: RunSummary, table: GapTable) -> Iterator[
     yield gap_display.picture(columns, caption)
     confidence, *notes = table.meaning
     confidence += _WHAT_TO_QUOTE * (has_guarantee and not evidence.withheld)
-    yield element(
-        "p", f"A dot is a gap's estimate, and a bar is its confidence interval. {confidence}"
-    )
+    yield paragraph("A dot is a gap's estimate, and a bar is its confidence interval.", confidence)
     header, *rows = gap_display.text_rows(columns)
     numeric = range(2, len(header))
     yield pages.table([header, *rows[:shown]], numeric)
@@ -90,7 +88,7 @@ def _parts(evidence: RunEvidence, run: RunSummary, table: GapTable) -> Iterator[
     yield pages.bullets([*notes, _ON_MEANS, *[_ON_THE_OTHERS] * bool(is_out.any())])
 
     yield element("h2", "What it took")
-    yield element("p", _cost(evidence, run))
+    yield paragraph(_cost(evidence, run))
 
 
 def _main_gap(evidence: RunEvidence, table: GapTable) -> Iterator[str]:
@@ -112,7 +110,7 @@ def _main_gap(evidence: RunEvidence, table: GapTable) -> Iterator[str]:
             text += f" That is a lift of {lift}."
         if has_line and is_chosen[at] and 0 in table.cut_ends and 0 in (lower, upper):
             text += " The interval reaches 0, but the guarantee excludes a gap of 0 itself."
-        yield element("p", text)
+        yield paragraph(text)
 
 
 def _cost(evidence: RunEvidence, run: RunSummary) -> str:

@@ -140,8 +140,7 @@ def new_figure(titles: Sequence[str], x_label: str, shares_y: bool) -> tuple[Fig
 
 
 def _wrapped(text: str) -> str:
-    """A user's text on short lines. A space hides a leading "_", which a legend would drop."""
-    return " " * text.startswith("_") + textwrap.fill(literal(text), _LINE_CHARACTERS)
+    return textwrap.fill(literal(text), _LINE_CHARACTERS)
 
 
 def _can_be_log(axis: Axis, panels: Sequence[Panel]) -> bool:
@@ -162,7 +161,9 @@ def _draw_series(axes: Axes, series: Series, log: bool, sideways: bool = False) 
     marker = _MARKERS[(series.style + series.variant) % len(_MARKERS)] if series.marked else ""
     dashes = _DASHES[series.variant % len(_DASHES)] if series.joined else "none"
     look = {"color": colour, "ls": dashes, "lw": 1.4, "ms": 5, "markerfacecolor": "none"}
-    plot(places, np.where(is_limit, np.nan, values), marker, label=_wrapped(series.label), **look)
+    # A legend would leave out a label that starts with "_".
+    look["label"] = " " * series.label.startswith("_") + _wrapped(series.label)
+    plot(places, np.where(is_limit, np.nan, values), marker, **look)
     if series.low is not None and series.high is not None:
         low, high = np.array([series.low, series.high])
         if series.marked:

@@ -27,3 +27,9 @@ def test_labels_of_close_values_do_not_overlap(x, log):
 def test_values_that_have_room_are_the_labels():
     labels = x_labels([150, 600, 2400], log=True)
     assert [label.get_text() for label in labels] == ["150", "600", "2,400"]
+
+
+def test_the_legend_names_each_series_once_whatever_its_name_starts_with():
+    panel = Panel("", [Series("_mine", 0, [1], [1]), Series("$a$", 1, [1], [2])])
+    (legend,) = draw([panel, panel], Axis("pulls"), Axis("errors")).legends
+    assert [text.get_text().strip() for text in legend.get_texts()] == ["_mine", r"\$a\$"]

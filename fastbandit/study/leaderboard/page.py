@@ -13,24 +13,39 @@ from matplotlib.transforms import Bbox
 from fastbandit.algorithms.catalogue import CATALOGUE
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.reporting import pages, plots
-from fastbandit.reporting.pages import element
+from fastbandit.reporting.pages import element, paragraph
 from fastbandit.reporting.plots import Axis, Panel, Series, draw_dots, picture
 from fastbandit.reporting.text import csv_bytes
 from fastbandit.study.analysis.plots import styles_of
 from fastbandit.study.analysis.report import provenance
 from fastbandit.study.analysis.results import stored_summary
 from fastbandit.study.analysis.tables import flattened
-from fastbandit.study.leaderboard.ranking import (
-    MEDIANS_TO_THE_CAP,
-    PROVED,
-    UNPROVED,
-    Entry,
-    Ranking,
-)
-from fastbandit.study.leaderboard.tracks import SEED, VERSION, cells_of, tracks
+from fastbandit.study.leaderboard.ranking import PROVED, UNPROVED, Entry, Ranking
+from fastbandit.study.leaderboard.tracks import MEDIANS_TO_THE_CAP, SEED, VERSION, cells_of, tracks
 from fastbandit.study.running.runs import run_cells
 from fastbandit.study.running.users_algorithms import Finder
 from fastbandit.study.storage.folder import Folder, Manifest
+
+_PICTURED = "top-k", "many"
+_PICTURE_INCHES = 5.4, 4.2
+_MARKER_PIXELS = 5
+_SHIFTS = sorted(
+    product((7, -7, 24, -24), (0, 7, -7, 15, -15, 24, -24, 34, -34)),
+    key=lambda it: abs(it[0]) + abs(it[1]),
+)
+_ABOUT_THE_PICTURES = (
+    "Each round is a wait for results, so fewer rounds and fewer pulls are both better. The "
+    "frontier joins the algorithms with a guarantee that no other such algorithm beats in both. A "
+    "variant is left out if another variant of the same algorithm beats it."
+)
+_ABOUT_THE_TABLES = (
+    "The lower bound is the fewest pulls that any algorithm with the guarantee needs on average. "
+    "It is shown only where ε is 0, and an algorithm without a guarantee may take fewer. Pulls, "
+    "rounds and times are geometric means over a table's instances. A column that is named after "
+    "an instance gives the ranked statistic on that instance. A trial's pulls are capped at "
+    f"{MEDIANS_TO_THE_CAP} times the algorithm's median on the instance. A trial counts as a "
+    "failure if it is wrong, or reaches that cap or any limit. Only times depend on the machine."
+)
 
 
 def run_leaderboard(
@@ -61,28 +76,6 @@ def run_leaderboard(
     return rankings
 
 
-_PICTURED = "top-k", "many"
-_PICTURE_INCHES = 5.4, 4.2
-_MARKER_PIXELS = 5
-_SHIFTS = sorted(
-    product((7, -7, 24, -24), (0, 7, -7, 15, -15, 24, -24, 34, -34)),
-    key=lambda it: abs(it[0]) + abs(it[1]),
-)
-_ABOUT_THE_PICTURES = (
-    "Each round is a wait for results, so fewer rounds and fewer pulls are both better. The "
-    "frontier joins the algorithms with a guarantee that no other such algorithm beats in both. A "
-    "variant is left out if another variant of the same algorithm beats it."
-)
-_ABOUT_THE_TABLES = (
-    "The lower bound is the fewest pulls that any algorithm with the guarantee needs on average. "
-    "It is shown only where ε is 0, and an algorithm without a guarantee may take fewer. Pulls, "
-    "rounds and times are geometric means over a table's instances. A column that is named after "
-    "an instance gives the ranked statistic on that instance. A trial's pulls are capped at "
-    f"{MEDIANS_TO_THE_CAP} times the algorithm's median on the instance. A trial counts as a "
-    "failure if it is wrong, or reaches that cap or any limit. Only times depend on the machine."
-)
-
-
 def unbeaten(entries: Iterable[Entry]) -> list[Entry]:
     """The Pareto frontier: the entries that no other beats in both rounds and pulls, by rounds."""
     found: list[Entry] = []
@@ -94,10 +87,10 @@ def unbeaten(entries: Iterable[Entry]) -> list[Entry]:
 
 def _best_variants(entries: list[Entry]) -> list[Entry]:
     """The entries that no other variant of the same algorithm beats in both rounds and pulls."""
-    names = dict.fromkeys(entry.algorithm for entry in entries)
-    return [
-        best for name in names for best in unbeaten(it for it in entries if it.algorithm == name)
-    ]
+    best = []
+    for algorithm in dict.fromkeys(entry.algorithm for entry in entries):
+        best += unbeaten(entry for entry in entries if entry.algorithm == algorithm)
+    return best
 
 
 def _costs(entries: Iterable[Entry]) -> Floats:
@@ -171,15 +164,15 @@ def _page(rankings: list[Ranking], pictured: Mapping[str, Ranking], manifest: Ma
         picture(_trade_offs({"": ranking}), f"Pulls against rounds: {title}")
         for title, ranking in pictured.items()
     )
-    parts = [f"<div class=plots>{pictures}</div>", element("p", _ABOUT_THE_PICTURES)]
-    parts += [pages.bullets(map(Ranking.headline, rankings)), element("p", _ABOUT_THE_TABLES)]
+    parts = [f"<div class=plots>{pictures}</div>", paragraph(_ABOUT_THE_PICTURES)]
+    parts += [pages.bullets(map(Ranking.headline, rankings)), paragraph(_ABOUT_THE_TABLES)]
     for ranking in rankings:
         track, (table, numeric) = ranking.track, ranking.table(each_problem=True)
         users = {entry.name for entry in ranking.entries if entry.algorithm not in CATALOGUE}
         marked = [at for at, line in enumerate(table) if line[1:] and line[1] in users]
         parts += [
             element("h2", ranking.title),
-            element("p", f"{track.about} There are {track.trials:,} trials on each instance."),
+            paragraph(f"{track.about} There are {track.trials:,} trials on each instance."),
             pages.table(table, numeric, marked),
             picture(_dot_plot(ranking), "The ranked algorithms, in the same order"),
         ]

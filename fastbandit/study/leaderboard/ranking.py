@@ -10,15 +10,13 @@ from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.protocol.limits import Status
 from fastbandit.reporting.text import duration, rounded
 from fastbandit.study.analysis.summary import Row, Rows, is_clearly_above
-from fastbandit.study.leaderboard.tracks import DELTA, Track
+from fastbandit.study.leaderboard.tracks import DELTA, MEDIANS_TO_THE_CAP, Track
 
 PROVED = "With a guarantee"
 UNPROVED = "Without a guarantee"
 INCOMPLETE = "Not ranked: too many trials were unfinished, or some arms were refused"
 BROKEN = "Not ranked: wrong more often than it promises"
 _DIVISIONS = PROVED, UNPROVED, INCOMPLETE, BROKEN
-
-MEDIANS_TO_THE_CAP = 100
 _FIGURE_NAMES = {
     "error_rate": "mean error rate",
     "pulls_mean": "mean pulls",

@@ -19,6 +19,7 @@ from fastbandit.study.running.cells import Cell, Instance
 VERSION = 2
 SEED = 0
 DELTA = 0.1
+MEDIANS_TO_THE_CAP = 100
 
 _MOST_ROUNDS = 1_000_000
 _FEW_ROUNDS = 4
@@ -163,7 +164,7 @@ def cells_of(track: Track, users_classes: Sequence[type[Any]]) -> list[Cell]:
         settings = traits.settings_for(usual | problem.question)
         if settings is None or (track.in_rounds_only and traits.by_pull):
             continue
-        if traits.kind in users_classes and (missing := traits.lacks(settings)):
+        if name not in catalogue.CATALOGUE and (missing := traits.lacks(settings)):
             raise ValueError(
                 f"{name} needs {' and '.join(missing)}; the leaderboard sets only delta, epsilon, "
                 "budget, rounds and k, so give any other field a default"
@@ -174,6 +175,6 @@ def cells_of(track: Track, users_classes: Sequence[type[Any]]) -> list[Cell]:
                 algorithm = catalogue.build_from(traits.kind, name, given)
                 cells.append(Cell(algorithm, problem.instance, problem.limits))
             except ValueError:  # A built-in algorithm may lack a parameter, or refuse these arms.
-                if traits.kind in users_classes:
+                if name not in catalogue.CATALOGUE:
                     raise
     return cells

@@ -8,14 +8,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import fastbandit as fb
 from fastbandit import checks
 from fastbandit.algorithms import catalogue
 from fastbandit.arms.base import Arms, info_of
-from fastbandit.arms.bernoulli import Bernoulli
-from fastbandit.arms.gaussian import Gaussian
-from fastbandit.arms.reading import read_arms
-from fastbandit.arms.redrawn import Listed, by_name
-from fastbandit.arms.synthetic import segment
+from fastbandit.arms.redrawn import by_name
 from fastbandit.contract.algorithm import Algorithm, k_of
 from fastbandit.protocol.limits import Limits
 from fastbandit.study.running.cells import Cell, Instance
@@ -52,7 +49,8 @@ def read_spec(path: Path) -> Spec:
             checks.known("key", key, ["arms", "algorithms", "format", *_KEYS_AT_THE_TOP])
         if spec.get("format", 1) != 1:
             raise ValueError(f"this fastbandit reads format 1, not {spec['format']!r}; upgrade it")
-        _require(spec, "trials", "arms", "algorithms")
+        if missing := [key for key in ("trials", "arms", "algorithms") if key not in spec]:
+            raise ValueError(f"{missing[0]!r} is missing")
         trials = checks.whole("trials", spec["trials"], 1, checks.MOST_TRIALS)
         seed = checks.whole("seed", spec.get("seed", 0), 0)
         limits = Limits.checked(*map(spec.get, ["max_pulls", "max_rounds", "checkpoints"]))
@@ -73,12 +71,6 @@ def read_spec(path: Path) -> Spec:
                         made[key] = _instance(dict(settings), k, sweeps_sd, path.parent, seed)
                     cells.append(Cell(algorithm, made[key], limits))
     return Spec(cells, trials, seed, text)
-
-
-def _require(table: Mapping[str, Any], *keys: str) -> None:
-    for key in keys:
-        if key not in table:
-            raise ValueError(f"{key!r} is missing")
 
 
 def _tables(spec: Mapping[str, Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -111,7 +103,7 @@ def _algorithm(settings: dict[str, Any], finder: Finder) -> Algorithm:
     if "name" not in settings:
         for key in settings:
             checks.known("key", key, ["name", *catalogue.PARAMETERS])
-    _require(settings, "name")
+        raise ValueError("'name' is missing")
     name = settings.pop("name")
     if isinstance(name, str) and ":" in name:
         return catalogue.build_from(finder.algorithm_class(name), name, settings)
@@ -122,7 +114,7 @@ _NUMBER_COLUMNS = [f"{kind}_column" for kind in ("mean", "successes", "pulls", "
 _SHOWN_IN_LABELS = [*_NUMBER_COLUMNS, "bounds", "sheet", "arm_columns"]
 _COMMON_KEYS = ["label", "sd", "minimize"]
 _KEYS_BESIDE = {
-    "file": [name for name in inspect.signature(read_arms).parameters if name != "path"],
+    "file": [name for name in inspect.signature(fb.read_arms).parameters if name != "path"],
     "instance": ["n", "k", "redraw", "high", "low", "gap"],
     "means": [],
     "listed": [],
@@ -147,18 +139,17 @@ def _instance(
     if kind == "instance":
         arms, family, details, attributes = _synthetic(k, seed, **settings)
     elif kind == "listed":
-        arms, family = Listed(settings["listed"], sd), "listed"
+        arms, family = fb.instances.Listed(settings["listed"], sd), "listed"
     elif kind == "file":
         arms, family = _from_file(folder, **settings)
     else:
-        arms = Bernoulli(settings["means"]) if sd is None else Gaussian(settings["means"], sd)
+        arms = fb.Bernoulli(settings["means"]) if sd is None else fb.Gaussian(settings["means"], sd)
         family = f"means {', '.join(map(repr, arms.means.tolist()))}"
     family = str(given_label or (f"{family}, lowest best" if minimize else family))
     if sd is not None and (sweeps_sd or not given_label):
         details += f", sd={sd}"
-    return Instance(
-        family + details, family, arms, {**info_of(arms).attributes, **attributes}, minimize
-    )
+    attributes = {**info_of(arms).attributes, **attributes}
+    return Instance(family + details, family, arms, attributes, minimize)
 
 
 def _synthetic(
@@ -184,8 +175,8 @@ def _synthetic(
         high = checks.real("high", means.get("high", 0.5), 0, 1, "[]")
         means["low"] = round(high - checks.real("gap", means.pop("gap"), 0, high, "[]"), 12)
     best = checks.whole("k", algorithms_k if k is None else k, 1, n)
-    plain = segment(n, k=best, **means)
-    arms = plain if sd is None else Gaussian(plain.means, sd)
+    plain = fb.instances.segment(n, k=best, **means)
+    arms = plain if sd is None else fb.Gaussian(plain.means, sd)
     attributes = dict(info_of(plain).attributes)
     if k is None:
         return arms, name, f", k={best}{details}", attributes
@@ -195,7 +186,7 @@ def _synthetic(
 def _from_file(folder: Path, file: str, **options: Any) -> tuple[Arms, str]:
     """The arms in a table, and a label made of the file's name and of how it was read."""
     try:
-        arms = read_arms(folder / file, **options)
+        arms = fb.read_arms(folder / file, **options)
     except OSError as error:
         raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
     chosen = [str(options[key]) for key in _SHOWN_IN_LABELS if key in options]
