@@ -8,7 +8,7 @@ import numpy as np
 
 import fastbandit as fb
 from examples.inventory import POLICIES, daily_cost
-from fastbandit.algorithms.racing.on_items.race import TUNING
+from fastbandit.algorithms.racing.on_items import TUNING
 from fastbandit.algorithms.racing.wealth import level_after
 from fastbandit.reporting.text import rounded
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fastbandit.algorithms.racing.pairwise.setting import TUNING
+from fastbandit.algorithms.racing.pairwise.state import TUNING
 
 
 def _bets(leaders, rivals, margin):

@@ -7,7 +7,7 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks import items
-from fastbandit.algorithms.thresholding.on_pulls import PullTests
+from fastbandit.algorithms.thresholding.algorithm import PullTests
 from fastbandit.reporting.text import duration
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 import fastbandit as fb
 from benchmarks import items, pairwise, stages
+from fastbandit.algorithms.racing import on_items as item_race
 from fastbandit.algorithms.racing.anytime import planning as anytime_planning
-from fastbandit.algorithms.racing.on_items import race as item_race
-from fastbandit.algorithms.racing.pairwise import setting as pairwise_setting
+from fastbandit.algorithms.racing.pairwise import state as pairwise_state
 from fastbandit.algorithms.racing.staged import planning as staged_planning
 
 ENTRIES_A_CASE = 4e5  # Sets the trials of a search. The checks take five times as many.
@@ -54,7 +54,7 @@ def _on_tables(shapes):
 
 FAMILIES = {
     "pairwise": Family(
-        pairwise_setting,
+        pairwise_state,
         _of(fb.PairwiseRacing, pairwise.tuned_cases),
         _of(fb.PairwiseRacing, pairwise.unseen_cases),
         {

@@ -3,8 +3,7 @@
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
-from fastbandit.kernels.statistics import totals
-from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals, drop_lowest
 from fastbandit.protocol.rounds import Answer, Sweep, Units
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 
@@ -12,22 +11,21 @@ from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 class ArmTable:
     """Each arm's total pulls and reward sum in each trial, in the units of the rewards added."""
 
-    def __init__(self, arms: ArmSets, streams: Words) -> None:
-        self.arms = arms
-        self.totals = Totals.zeros(arms.entries)
-        self.withdrawn: Flags = np.zeros(arms.entries, dtype=bool)
+    def __init__(self, everyone: ArmSets, streams: Words) -> None:
+        self.arms = self._everyone = everyone
+        self.totals = Totals.zeros(everyone.entries)
+        self.withdrawn: Flags = np.zeros(everyone.entries, dtype=bool)
         """Flags the arms that could not be pulled. They keep their totals, and rank last."""
         self.streams = streams
         """Each trial's random seed for breaking ties between equal means."""
         self.units, self._has_withdrawn = Units(), False
-        in_order = arms.arms.size == arms.n and bool((arms.arms[1:] > arms.arms[:-1]).all())
-        self._in_order = arms if in_order else None
 
     def add(self, answer: Answer) -> None:
         """Add a round's pulls and sums. The table must have every arm of the round."""
         sweep, sums, self.units = answer.sweep, answer.sums.values, answer.units
         if answer.withdrawn is not None:
-            self.withdraw(sweep.arms.keep(answer.withdrawn))
+            self.withdrawn |= self.arms.within(sweep.arms.keep(answer.withdrawn))
+            self._has_withdrawn = True
             sums = np.where(answer.withdrawn, 0.0, sums)
             sweep = Sweep(sweep.arms, sweep.column * ~answer.withdrawn, by_arm=True)
         self.add_sums(sweep, sums)
@@ -41,18 +39,18 @@ class ArmTable:
 
     def add_sums(self, sweep: Sweep, sums: Floats) -> None:
         """Add the pull counts in `sweep`, and a reward sum for each of its (trial, arm) pairs."""
-        held, other = self.arms, sweep.arms
-        placed = held is self._in_order and held.entries == held.n * held.trials
-        totals.add_round(
-            held.offsets, held.arms, self.totals,
-            other.offsets, other.arms, sweep.pulls, sweep.by_arm, sums,
-            held.arms if placed else np.empty(held.n, dtype=np.int32), placed,
-        )  # fmt: skip
-
-    def withdraw(self, arms: ArmSets) -> None:
-        """Rank these arms last from now on."""
-        self.withdrawn |= self.arms.within(arms)
-        self._has_withdrawn = True
+        held, arms, more = self.arms, sweep.arms, Totals(sweep.column, sums)
+        if arms is held:
+            self.totals.add_at(slice(None), more)
+        elif held is self._everyone:
+            rows = Totals(*(column.reshape(held.trials, -1) for column in self.totals))
+            add_to_totals(PullRound(arms.offsets, arms.column, *more, self.streams), rows)
+        else:
+            keys, wanted = (
+                it.spread(np.arange(it.trials)) * it.n + it.column for it in (held, arms)
+            )
+            order = keys.argsort()
+            self.totals.add_at(order[np.searchsorted(keys, wanted, sorter=order)], more)
 
     def keep(self, arms: ArmSets) -> None:
         """Drop from each trial's table every arm that is not in `arms`."""
@@ -68,7 +66,7 @@ class ArmTable:
             return
         if held.entries == held.trials * (count + 1) and (held.sizes == count + 1).all():
             arms = np.empty(held.entries - held.trials, dtype=np.int32)
-            totals.drop_lowest(held.offsets, held.arms, sums, self.streams, arms)
+            drop_lowest(held.offsets, held.arms, sums, self.streams, arms)
             self.arms = ArmSets(held.n, np.arange(held.trials + 1) * count, arms)
         else:
             best = held.scored(sums, self.streams).top(count)

@@ -9,9 +9,8 @@ import numpy as np
 
 from fastbandit.caching import cached_property
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats
-from fastbandit.kernels.statistics import gap_bets, item_bets
-from fastbandit.kernels.statistics.gap_bets import Gaps, Mixture, PullHistory
-from fastbandit.kernels.statistics.item_bets import ItemRange
+from fastbandit.kernels.statistics import gap_bets
+from fastbandit.kernels.statistics.gap_bets import Gaps, ItemRange, Mixture, PullHistory
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.sets import offsets_of
 from fastbandit.statistics.intervals import AnytimeBounds
@@ -20,8 +19,10 @@ from fastbandit.statistics.rewards import Bounded, RewardModel
 _DOUBLINGS = np.arange(-3, 9)
 _WEIGHTS = np.array([2, 3, 10, 35, 22, 10, 6, 4, 3, 2, 2, 1]) / 100
 _EDGES_WITHOUT_EPSILON = 0.5 / 2.5 ** np.arange(_DOUBLINGS.size)
-_FIRST_LEVELS = 7
 _ITEMS_FOR_A_SCALE = 8
+_MEANING_IF_POOLED = "These gaps pool all rounds, so they assume that no arm's mean has changed."
+
+Rounds = Sequence[tuple[Counts, Totals]]
 
 
 class Reference(NamedTuple):
@@ -79,28 +80,33 @@ class Observed(ABC):
 
 
 class RoundTotals(Observed):
-    """Each arm's pulls and reward sum, round by round. Means may change between rounds."""
+    """Each arm's pulls and reward sum, round by round. Means may change between rounds.
+
+    A run whose sample sizes may depend on the rewards gives an error rate, `pooled_at`. Its rounds
+    are pooled, and a gap's interval is the difference of two anytime-valid confidence intervals on
+    means, which all hold together with probability 1 - `pooled_at`.
+    """
 
     meaning = "Each gap is an average over the rounds in which both were pulled."
     _tested: tuple[Reference, Flags] | None = None
     """The control or threshold that arms were tested against, and which (arm, round)s count."""
 
     def __init__(
-        self, n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]]
+        self, n: int, rewards: RewardModel, rounds: Rounds, pooled_at: float | None = None
     ) -> None:
         parts = [(np.empty(0, dtype=np.int64), Totals.zeros(0)), *rounds]
-        arms, pulls, sums = map(
-            np.concatenate, zip(*((a, *totals) for a, totals in parts), strict=True)
-        )
+        arms = np.concatenate([arms for arms, _ in parts])
+        pulls, sums = np.hstack([totals for _, totals in parts])
         numbers = np.arange(len(parts)).repeat([part.size for part, _ in parts])
         entries = np.flatnonzero(pulls)
         entries = entries[np.argsort(arms[entries], kind="stable")]
         self._arms, self._rounds = arms[entries], numbers[entries]
         self._totals, last = Totals(pulls[entries], sums[entries]), np.zeros(n, dtype=np.int64)
         np.maximum.at(last, self._arms, self._rounds)
-        super().__init__(
-            rewards, np.bincount(self._arms, self._totals.pulls, n).astype(np.int64), last
-        )
+        super().__init__(rewards, np.bincount(arms, pulls, n).astype(np.int64), last)
+        self._pooled_at = pooled_at
+        if pooled_at is not None:
+            self.meaning = _MEANING_IF_POOLED
 
     @cached_property
     def _history(self) -> PullHistory:
@@ -123,9 +129,8 @@ class RoundTotals(Observed):
             needs_level: Whether the control's first round served only to estimate its mean.
             last_tested: The last round that each arm began undecided, or None for its last pull.
         """
-        tested = (
-            self._rounds <= (self.last_rounds if last_tested is None else last_tested)[self._arms]
-        )
+        last = self.last_rounds if last_tested is None else last_tested
+        tested = self._rounds <= last[self._arms]
         if needs_level:
             tested &= ~np.isin(self._rounds, self._rounds[self._arms == line.arm][:1])
         self._tested = line._replace(number=(line.number - self._zero) / self.rewards.span), tested
@@ -136,6 +141,9 @@ class RoundTotals(Observed):
         )
 
     def _find(self, to: Reference, bets: Mixture, out: Gaps) -> None:
+        if self._pooled_at is not None:
+            self._find_pooled(to, self._pooled_at, out)
+            return
         history, rounds = self._history, self.last_rounds.max() + 1
         reference = gap_bets.Reference(np.full(rounds, math.inf), np.full(rounds, to.number), 0.0)
         if to.arm is not None:
@@ -145,51 +153,23 @@ class RoundTotals(Observed):
             if history.variances.size:
                 reference = reference._replace(variance=float(history.variances[to.arm]))
         if self._tested and to == self._tested[0]:  # The reference has no pulls in round 0.
-            reference.pulls[0], history = (
-                0,
-                history._replace(rounds=history.rounds * self._tested[1]),
-            )
+            reference.pulls[0] = 0
+            history = history._replace(rounds=history.rounds * self._tested[1])
         order = np.lexsort((np.bincount(self._arms, history.sums, self.n), self.pulls))
-        lines = np.empty((4, bets.edges.size * (1 if history.variances.size else _FIRST_LEVELS)))
-        gap_bets.find_gaps_on_pulls(history, order, reference, bets, lines, out)
+        gap_bets.find_gaps_on_pulls(history, order, reference, bets, out)
 
-
-class PooledTotals(RoundTotals):
-    """Rewards pooled over all rounds, for runs whose sample sizes may depend on the rewards.
-
-    A gap's interval is the difference of two anytime-valid confidence intervals on means, which all
-    hold together with probability 1 - `delta`.
-    """
-
-    meaning = "These gaps pool all rounds, so they assume that no arm's mean has changed."
-
-    def __init__(
-        self, n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]], delta: float
-    ) -> None:
-        super().__init__(n, rewards, rounds)
-        self._delta = delta
-
-    def _find(self, to: Reference, _bets: Mixture, out: Gaps) -> None:
+    def _find_pooled(self, to: Reference, delta: float, out: Gaps) -> None:
         sums = np.bincount(self._arms, self._totals.sums, self.n).astype(np.float64)
         totals = Totals(self.pulls.astype(np.float64), sums)
-        ends = AnytimeBounds.simultaneous(self.n, self.rewards, self._delta).of(*totals)
-        means, lower, upper = (
-            (it - self._zero) / self.rewards.span for it in (totals.means(), *ends)
-        )
-        mean, least, most = (
-            to.number if to.arm is None else it[to.arm] for it in (means, lower, upper)
-        )
+        ends = AnytimeBounds.simultaneous(self.n, self.rewards, delta).of(*totals)
+        scaled = (np.stack([totals.means(), *ends]) - self._zero) / self.rewards.span
+        means, lower, upper = scaled
+        mean, least, most = [to.number] * 3 if to.arm is None else scaled[:, to.arm]
         out.estimate[:], out.base[:] = means - mean, mean
         out.lower[:], out.upper[:] = lower - most, upper - least
 
 
-def totals_observed(
-    n: int, rewards: RewardModel, rounds: Sequence[tuple[Counts, Totals]], pooled_at: float | None
-) -> RoundTotals:
-    """Return a run's reward totals by round, or pooled if an error rate `pooled_at` is given."""
-    if pooled_at is None:
-        return RoundTotals(n, rewards, rounds)
-    return PooledTotals(n, rewards, rounds, pooled_at)
+totals_observed = RoundTotals
 
 
 class ItemScores(Observed):
@@ -214,7 +194,7 @@ class ItemScores(Observed):
                 out.lower[arm], out.upper[arm] = _symmetric_ends(differences, bets.level)
                 continue
             known, unseen = ItemRange(items, out.lower[arm], out.upper[arm]), 1 - seen / items
-            lower, upper = item_bets.ends_on_items(differences, bets, known, lines)
+            lower, upper = gap_bets.ends_on_items(differences, bets, known, lines)
             # Clip the interval to the means that the unseen items could still produce.
             out.lower[arm] = min(max(lower, gap + unseen * (known.low - gap)), gap)
             out.upper[arm] = max(min(upper, gap + unseen * (known.high - gap)), gap)
@@ -231,6 +211,6 @@ def _symmetric_ends(differences: Floats, level: float) -> tuple[float, float]:
     bets = Mixture(stakes, np.full(stakes.size, -math.log(stakes.size)), level)
     reach, first = 100 * float(np.ptp(differences)), float(differences[0])
     lower, upper = (
-        item_bets.symmetric_lower_end(it, scales, reach, bets) for it in (shifted, -shifted)
+        gap_bets.symmetric_lower_end(it, scales, reach, bets) for it in (shifted, -shifted)
     )
     return first + lower, first - upper

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbandit.algorithms.racing.pairwise.setting import TUNING
+from fastbandit.algorithms.racing.pairwise.state import TUNING
 
 
 def bet(leader, weakest, arm, margin, tuning):

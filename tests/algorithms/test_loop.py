@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.algorithms.racing import loop
-from fastbandit.algorithms.racing.interface import Race, add_to_totals
+from fastbandit.algorithms.racing import base
+from fastbandit.algorithms.racing.base import Race
 from fastbandit.contract.algorithm import RoundAlgorithm
+from fastbandit.kernels.statistics.totals import add_to_totals
 from fastbandit.protocol.rounds import Sweep
 
 
@@ -38,7 +39,7 @@ class NewRace(RoundAlgorithm):
     k: ClassVar[int] = 1
 
     def _play_batch(self, batch):
-        return loop.play(WithinReach(batch))
+        return base.play(WithinReach(batch))
 
 
 MEANS = np.array([7.0, 3.0, 2.5, 9.0])

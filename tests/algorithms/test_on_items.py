@@ -11,7 +11,7 @@ from scipy import stats
 import fastbandit as fb
 from benchmarks.items import classifiers, numpy_twin
 from fastbandit.algorithms.racing import wealth
-from fastbandit.kernels.statistics.item_bets import log_e_value
+from fastbandit.kernels.statistics.gap_bets import log_e_value
 from fastbandit.protocol.items import Seeds, Shuffle
 from fastbandit.protocol.streams import trial_streams
 from tests.helpers import EVERY, python, real_data, rows
@@ -73,10 +73,10 @@ def test_a_planted_fault_in_the_finite_correction_is_caught(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     code = """
 import fastbandit as fb
-from fastbandit.algorithms.racing.on_items import blocks
+from fastbandit.algorithms.racing import on_items
 from tests.algorithms.test_on_items import hard_table
-right = blocks.ceiling_under
-blocks.ceiling_under = lambda margin, lead, *rest: right(margin, 5 * lead, *rest)
+right = on_items.ceiling_under
+on_items.ceiling_under = lambda margin, lead, *rest: right(margin, 5 * lead, *rest)
 algorithm = fb.PairwiseRacing(epsilon=0, delta=0.2)
 runs = fb.simulate(algorithm, fb.ItemTable(hard_table(300, 2, 1, 1)), trials=1000, rng=0, workers=1)
 print((~runs.correct).sum())
@@ -216,7 +216,7 @@ def test_a_capacity_is_kept_and_can_be_filled():
 
 
 def test_tied_arms_on_endless_items_stop_at_the_limit(monkeypatch):
-    monkeypatch.setattr("fastbandit.algorithms.racing.on_items.rounds.MOST_ITEMS", 5000)
+    monkeypatch.setattr("fastbandit.algorithms.racing.allocation.MOST_ITEMS", 5000)
     twins = fb.ItemOracle(2, lambda _, seeds: np.sin(seeds), bounds=None)
     assert fb.run(fb.PairwiseRacing(epsilon=0, delta=0.1), twins).status == "pull_limit"
     assert fb.run(fb.PairwiseRacing(epsilon=1e-6, delta=0.1), twins).rounds == 1

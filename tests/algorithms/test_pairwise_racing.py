@@ -13,12 +13,19 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.algorithms.racing import wealth
-from fastbandit.algorithms.racing.pairwise import bets, columns
+from fastbandit.algorithms.racing.allocation import RoundOptions
+from fastbandit.algorithms.racing.pairwise import bets
+from fastbandit.algorithms.racing.pairwise import state as states
+from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRace
 from fastbandit.algorithms.racing.pairwise.bets import Side, bet_against, log_e_value
-from fastbandit.algorithms.racing.pairwise.forecasts import Forecasts, Pulled, learn
-from fastbandit.algorithms.racing.pairwise.race import PairwiseRace
-from fastbandit.algorithms.racing.pairwise.setting import TUNING, PairwiseSetting
-from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.algorithms.racing.pairwise.planning import learn
+from fastbandit.algorithms.racing.pairwise.state import TUNING
+from fastbandit.contract.guarantees import Promise
+from fastbandit.contract.procedures import Batch
+from fastbandit.kernels.statistics.totals import PullRound, Totals
+from fastbandit.protocol.sets import ArmSets
+from fastbandit.protocol.streams import trial_streams
+from fastbandit.statistics.rewards import Binary
 from tests.algorithms import pairwise_twin
 from tests.algorithms.test_twins import agreement
 from tests.helpers import PAC, rows
@@ -92,6 +99,13 @@ def test_a_bet_keeps_its_digits_over_many_pulls():
         assert ours == pytest.approx(pairwise_twin.bet(sides[0], *sides, 0, TUNING), abs=1e-5)
 
 
+def first_state(trials, n, epsilon):
+    """The state of a race for the top 3 of n binary arms, before any pull."""
+    everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), trials)
+    batch = Batch(everyone, Binary(), trial_streams(0, range(trials)))
+    return PairwiseRace(batch, Promise(3, epsilon, 0.1), RoundOptions())._state
+
+
 @pytest.mark.parametrize("epsilon", [0.0, 0.05])
 @pytest.mark.parametrize("n", [80, 2100])
 def test_a_round_adds_the_twins_bet_for_each_pair(epsilon, n):
@@ -100,13 +114,11 @@ def test_a_round_adds_the_twins_bet_for_each_pair(epsilon, n):
     pulls = rng.choice([4.0, 9.0], n)
     means[leaders], pulls[leaders], variances[7], pulls[8] = [0.9, 0.6, 0.7], [2, 90, 30], -1, 0
     sums, arms = 1.0 * rng.binomial(pulls.astype(int), means), np.arange(n, dtype=np.int32)
-    held = wealth.Wealth.at_start(1, 3, n)
+    state = first_state(1, n, epsilon)
+    held, state.forecasts[:], state.forecast_variances[:] = state.wealth, means, variances
     held.leaders[:] = leaders
-    bets.settle_bets(
-        Pulled(np.array([0, n]), arms, arms, pulls, sums), Forecasts(means[None], variances[None]),
-        PairwiseSetting(epsilon, math.inf, False, True, np.full(n, 0.25), TUNING), held,
-        bets.SettlingWorkspace.empty(n, 3),
-    )  # fmt: skip
+    results = PullRound(np.array([0, n]), arms, pulls, sums, np.zeros(1, dtype=np.uint64))
+    bets.settle_bets(results, state, bets.SettlingWorkspace.empty(n, 3))
     sides, expected = [*zip(means, variances, pulls, sums, strict=True)], np.zeros((2, 3, n))
     for (kind, margin), (slot, a), b in product(enumerate([epsilon, 0]), enumerate(leaders), arms):
         if b not in {*leaders, 7, 8}:
@@ -128,21 +140,23 @@ def test_wealth_is_carried_over_to_new_leaders():
         sums = [array[0, :, 5] for array in (held.safe, held.with_margin)]
         by_leader = (dict(zip(old[0], it, strict=True)) for it in sums)
         expected = pairwise_twin.carried(*by_leader, held.leaders[0])
-        wealth.change_leaders(held, old, np.array([7]))
+        wealth.change_leaders(held, old)
         assert [it.tolist() for it in sums] == [list(it.values()) for it in expected]
 
 
 def test_only_arms_that_are_beaten_for_good_lose_their_columns():
-    rng, held = np.random.default_rng(0), wealth.Wealth.at_start(2, 3, 50)
+    rng, state = np.random.default_rng(0), first_state(2, 50, 0.1)
+    totals, scales = Totals(*rng.random((2, 2, 50))), rng.random((2, 50))
+    state, held = state._replace(totals=totals, scales=scales), state.wealth
     held.leaders[:], held.safe[:] = [40, 7, 22], rng.normal(3, 2, (2, 3, 50))
     held.with_margin[:] = held.safe + 5
-    table, totals = columns.Columns.of_all(2, np.empty(50)), Totals(*rng.random((2, 2, 50)))
-    arrays = [table.arms, *totals, held.with_margin, held.safe]
+    arrays = [state.arms, scales, *totals, held.with_margin, held.safe]
     before = [array.copy() for array in arrays]
     kept = (held.safe[0].min(axis=0) < 1) | np.isin(range(50), held.leaders)
-    columns.drop_for_good(table, held, totals, 1.0, np.array([True, False]))
-    assert table.sizes.tolist() == [kept.sum(), 50]
-    assert np.take_along_axis(table.arms, held.leaders, 1).tolist() == [[40, 7, 22]] * 2
+    state.running[1] = False
+    states.drop_for_good(state, 1.0, np.empty(50))
+    assert held.sizes.tolist() == [kept.sum(), 50]
+    assert np.take_along_axis(state.arms, held.leaders, 1).tolist() == [[40, 7, 22]] * 2
     for old, new in zip(before, arrays, strict=True):
         assert np.array_equal(new[0, ..., : kept.sum()], old[0][..., kept])
         assert np.array_equal(new[1], old[1])
@@ -155,7 +169,7 @@ def test_on_many_arms_to_drop_some_changes_no_trial(monkeypatch):
         fb.PairwiseRacing(k=2, **PAC),
     )
     dropping = fb.simulate(algorithm, arms, trials=3, rng=0)
-    monkeypatch.setattr(columns, "drop_for_good", lambda *_: None)
+    monkeypatch.setattr(states, "drop_for_good", lambda *_: None)
     assert rows(fb.simulate(algorithm, arms, trials=3, rng=0)) == rows(dropping)
     assert dropping.correct.all()
 
@@ -224,9 +238,9 @@ ALSO = {
 
 def shortfalls(race):
     """(trials, n) by arm. One that has lost its column lacks nothing."""
-    arms, sizes, *_ = race._known.columns
+    arms, sizes = race._state.arms, race.wealth.sizes
     kept, by_arm = np.arange(arms.shape[1]) < sizes[:, None], np.zeros(arms.shape)
-    by_arm[kept.nonzero()[0], arms[kept]] = race._plan.shortfalls[kept]
+    by_arm[kept.nonzero()[0], arms[kept]] = race.wealth.shortfalls[kept]
     return by_arm
 
 
@@ -240,7 +254,7 @@ def failures(case, delta, monkeypatch):
 
     def watched(race):
         sweep = plan(race)
-        leaders, left = race.leaders, np.where(race._known.withdrawn[0], -np.inf, means)
+        leaders, left = race.leaders, np.where(race._state.withdrawn[0], -np.inf, means)
         best = np.argsort(-left)[: algorithm.k]
         is_far = means[best] > means[leaders].min(axis=1)[:, None] + algorithm.epsilon
         is_out = (shortfalls(race)[:, best] == 0) & (best[:, None] != leaders[:, None]).all(axis=2)
@@ -274,17 +288,17 @@ def test_those_tests_notice_leaders_that_are_chosen_with_the_rounds_rewards(name
 
     def settle_after_peeking(race, results):
         if race.has_bets:
-            known, forecasts = race._known, race._plan.forecasts
-            race._known = known._replace(totals=Totals(*np.zeros((2, *forecasts.means.shape))))
-            learn(race._as_pulled(results), forecasts, race._setting, race._known)
+            known = race._state
+            race._state = known._replace(totals=Totals(*np.zeros((2, *known.forecasts.shape))))
+            learn(race._by_column(results), race._state)
             trials, old = np.arange(race.running.size)[:, None], race.wealth.leaders.copy()
             name_leaders(race)
-            race._known, new, means = known, race.wealth.leaders, forecasts.means
+            race._state, new, means = known, race.wealth.leaders, known.forecasts
             means[trials, old], means[trials, new] = means[trials, new], means[trials, old]
         settle(race, results)
 
     def keep_leaders(race):
-        if not race.has_bets or race._known.withdrawn[0, race.wealth.leaders[0]].any():
+        if not race.has_bets or race._state.withdrawn[0, race.wealth.leaders[0]].any():
             name_leaders(race)
 
     monkeypatch.setattr(PairwiseRace, "take_in", settle_after_peeking)

@@ -8,8 +8,12 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.algorithms.racing.staged import outranking
-from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size, earned_epsilon
+from fastbandit.algorithms.racing.staged.closing import (
+    ClosingRound,
+    chance_by_scores,
+    closing_size,
+    earned_epsilon,
+)
 from tests.helpers import served_off_plan
 
 
@@ -92,8 +96,8 @@ def test_one_more_pull_can_break_every_tie_and_costs_epsilon():
 @pytest.mark.parametrize("pulls", [[5, 9], [40, 41, 400], [300, 290, 310, 305]])
 def test_the_bound_for_large_counts_is_never_below_the_exact_sum(pulls):
     for low, high, epsilon in [(0.3, 0.3, 0.02), (0.5, 0.6, 0.1), (0.06, 0.2, 0.05), (0.9, 1, 0.2)]:
-        contest = outranking.Contest(min(pulls) * 1.0, len(pulls) - 1.0, epsilon, True, 0.0)
-        bound = outranking.chance_by_scores(contest, max(pulls) * 1.0, low, high, epsilon)
+        counts = min(pulls) * 1.0, max(pulls) * 1.0
+        bound = chance_by_scores(len(pulls) - 1, True, counts, (low, high * 1.0), epsilon)
         assert worst_error(pulls, epsilon, levels=np.linspace(low, high, 9)) <= bound
 
 

@@ -41,6 +41,17 @@ def test_a_withdrawn_arm_keeps_its_totals_and_ranks_last():
     assert set(table.top(2).arms[:2]) == set(second.top(2).arms[:2]) == {1, 2}
 
 
+def test_a_table_that_has_dropped_arms_adds_any_of_the_rest_in_any_order():
+    table = ArmTable(EVERYONE, STREAMS)
+    table.add(answer_to(Sweep.of(EVERYONE, 10), [1, 5, 9, 6, 4, 2]))
+    table.keep_best(2)
+    some = ArmSets(3, np.array([0, 1, 3]), np.array([2, 1, 0], dtype=np.int32))
+    table.add(answer_to(Sweep.of(some, [30, 10]), [3, 2, 10]))
+    means = table.means()
+    found = zip(means.spread(np.arange(2)), means.column, means.values, strict=True)
+    assert sorted(found) == [(0, 1, 0.5), (0, 2, 0.3), (1, 0, 0.8), (1, 1, 0.3)]
+
+
 @pytest.mark.parametrize("name", EVERY)
 @pytest.mark.parametrize("limit", [None, 3])
 def test_the_allocation_adds_up_and_changes_nothing(name, limit):

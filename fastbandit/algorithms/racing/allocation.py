@@ -1,20 +1,32 @@
-"""Divides a round's pulls among arms in adaptive races. It affects only the cost in pulls."""
+"""How many pulls or items a race's round asks for. It affects the cost, not the guarantee."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import internal
+from fastbandit.kernels.runtime.compiler import inline, internal
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.protocol.items import ENDLESS, MOST_ITEMS
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
 
 _MOST_EARLIER_PULLS = 200.0
 _MOST_RANK_BINS = 256
 _NEGLECTED_BELOW = 0.03  # As a share of the mean pulls.
+_MOST_REWARDS_A_ROUND = 10**7  # A function's rewards for a round are all held at once.
+
+
+class RoundOptions(NamedTuple):
+    """The user's options for a race's rounds: their number, their most pulls, and fixed sizes."""
+
+    rounds: int | None = None
+    capacity: int | None = None
+    fill: bool = False
+    schedule: Sequence[int] = ()
 
 
 def as_few_pulls(earlier: Totals) -> Totals:
@@ -23,35 +35,22 @@ def as_few_pulls(earlier: Totals) -> Totals:
     return Totals(pulls, pulls * earlier.means(0.0))
 
 
-class Allocation(NamedTuple):
-    """Scratch arrays for one trial's next round: a list of arms, and the pulls of each."""
-
-    arms: Ids
-    pulls: Floats
-    is_listed: Flags
-    """Scratch marks of the arms that are in the list. All are False between calls."""
-    rank_bins: Floats
-
-    @staticmethod
-    def before(out: "NextRound", n: int) -> "Allocation":
-        """Scratch arrays for n arms, with a spare element. A single trial writes into `out`."""
-        bins, is_alone = np.empty(min(_MOST_RANK_BINS, 8 * n)), out.offsets.size == 2
-        arms, pulls = out[1:] if is_alone else (np.empty(n + 1, np.int32), np.empty(n))
-        return Allocation(arms, pulls, np.zeros(n, dtype=bool), bins)
-
-
 class NextRound(NamedTuple):
     """The arms to pull next and their pull counts, for all trials. `offsets` marks each start."""
 
     offsets: Counts
     arms: Ids
     pulls: Floats
+    is_listed: Flags
+    """Scratch marks of the arms that one trial has listed. All are False between calls."""
+    rank_bins: Floats
 
     @staticmethod
     def empty(trials: int, n: int) -> "NextRound":
         """Room for every arm of every trial, plus one element so that writes need no branch."""
-        arms = np.empty(trials * n + 1, dtype=np.int32)
-        return NextRound(np.zeros(trials + 1, dtype=np.int64), arms, np.empty(arms.size))
+        offsets, arms = np.zeros(trials + 1, np.int64), np.empty(trials * n + 1, np.int32)
+        bins = np.empty(min(_MOST_RANK_BINS, 8 * n))
+        return NextRound(offsets, arms, np.empty(arms.size), np.zeros(n, dtype=bool), bins)
 
     def sweep(self, n: int) -> Sweep:
         """The planned arms and pull counts as a request. Planning the next round overwrites it."""
@@ -59,38 +58,44 @@ class NextRound(NamedTuple):
         return Sweep(arms, self.pulls[: arms.entries], by_arm=True)
 
 
+@inline
+def list_of(out: NextRound, trial: int) -> tuple[Ids, Floats]:
+    """The arrays in which a trial lists its arms and their pulls, after the trials before it."""
+    return out.arms[out.offsets[trial] :], out.pulls[out.offsets[trial] :]
+
+
 @internal
-def add_trial(out: NextRound, trial: int, allocation: Allocation, size: int) -> None:
-    """Copy a trial's first `size` planned arms to `out`, rounding pulls up and skipping zeros."""
-    entry = np.uint64(out.offsets[trial])
+def end_list(out: NextRound, trial: int, size: int) -> None:
+    """End a trial's list after `size` arms, rounding their pulls up and leaving out zeros."""
+    (arms, pulls), kept = list_of(out, trial), np.uint64(0)
     for i in range(size):
-        out.arms[entry], out.pulls[entry] = allocation.arms[i], np.ceil(allocation.pulls[i])
-        entry += np.uint64(allocation.pulls[i] > 0)
-    out.offsets[trial + 1] = entry
+        arms[kept], pulls[kept] = arms[i], np.ceil(pulls[i])
+        kept += np.uint64(pulls[kept] > 0)
+    out.offsets[trial + 1] = out.offsets[trial] + np.int64(kept)
 
 
 @internal
-def add_neglected(allocation: Allocation, size: int, pulls: Floats, withdrawn: Flags) -> int:
+def add_neglected(out: NextRound, trial: int, size: int, pulls: Floats, withdrawn: Flags) -> int:
     """Add to the next round each arm that has had very few pulls, and return the list's new size.
 
     Such an arm's pulls double, so a best arm that was wrongly ruled out can come back. With epsilon
     = 0, the other arms might otherwise tie for ever.
     """
-    listed, total = size, total_of(pulls)
+    (arms, wanted), listed, total = list_of(out, trial), size, total_of(pulls)
     for i in range(listed):
-        allocation.is_listed[allocation.arms[i]] = True
+        out.is_listed[arms[i]] = True
     for arm in range(pulls.size):
         is_behind = pulls[arm] * pulls.size < _NEGLECTED_BELOW * total
-        if is_behind and not (allocation.is_listed[arm] or withdrawn[arm]):
-            allocation.arms[size], allocation.pulls[size] = arm, max(pulls[arm], 1.0)
+        if is_behind and not (out.is_listed[arm] or withdrawn[arm]):
+            arms[size], wanted[size] = arm, max(pulls[arm], 1.0)
             size += 1
     for i in range(listed):
-        allocation.is_listed[allocation.arms[i]] = False
+        out.is_listed[arms[i]] = False
     return size
 
 
 @internal
-def weigh_ranks(means: Floats, places: float, power: float, bins: Floats, out: Floats) -> float:
+def weigh_ranks(means: Floats, places: int, power: float, bins: Floats, out: Floats) -> float:
     """Give each mean the weight (places / its rank)^power, at most 1, and return the weights' sum.
 
     Ranks come from a histogram, as sorting would cost too much.
@@ -126,3 +131,36 @@ def round_to_total(wanted: Floats, total: float, lot: float) -> None:
         so_far += wanted[i]
         reached = min(np.floor(so_far / whole * total + lot), total)
         wanted[i], given = reached - given, reached
+
+
+class ItemSchedule:
+    """Sets each round's item count. Counts grow geometrically, to all items if rounds are limited.
+
+    Args:
+        items: How many items there are, which may be `ENDLESS`.
+        first: The items of a first round that the options do not set.
+        growth: The items of a later round, as a share of those seen.
+        options: The user's limits on the number and the size of rounds.
+    """
+
+    def __init__(self, items: float, first: float, growth: float, options: RoundOptions) -> None:
+        self._items, self._first, self._growth, self._options = items, first, growth, options
+        self._played, self._seen = 0, np.zeros(1)
+
+    def next_sweep(self, arms: ArmSets) -> Sweep:
+        """The request for the next round, in which `arms` are scored on the next items."""
+        (rounds, capacity, fill, schedule), seen, items = self._options, self._seen, self._items
+        if self._played < len(schedule):
+            count = schedule[self._played] - seen
+        elif rounds:
+            start, left = np.where(seen == 0, self._first, seen), rounds - self._played
+            total = np.ceil(start * (items / start) ** (1 / left)) if left > 1 else items
+            count = np.maximum(total - seen, 1)
+        else:
+            most = np.maximum((capacity or _MOST_REWARDS_A_ROUND) // np.maximum(arms.sizes, 1), 1)
+            wanted = np.ceil(np.where(seen == 0, self._first, self._growth * seen))
+            count = most if fill else np.minimum(wanted, most)
+        count = np.minimum(count, items - seen)
+        self._played, self._seen = self._played + 1, seen + count
+        # Tied arms would never end on endless items. No round can be infinite, so the run stops.
+        return Sweep.of(arms, np.where((items == ENDLESS) & (seen >= MOST_ITEMS), math.inf, count))

@@ -52,11 +52,22 @@ class Wealth(NamedTuple):
     safe: Floats
     """(trials, k, n) a lower bound on the log e-values of a leader against an arm, both with the
     margin epsilon and without it. A change of leaders can pass it on."""
+    sizes: Counts
+    """For each trial, how many of the n columns are in use, as beaten arms may be removed."""
+    shortfalls: Floats
+    """(trials, n) the log e-value that is still needed to rule out each arm."""
 
     @staticmethod
     def at_start(trials: int, k: int, n: int) -> "Wealth":
         """The state before any data: no leading arms, and all log e-values 0."""
-        return Wealth(np.full((trials, k), NO_LEADER, np.int32), *np.zeros((2, trials, k, n)))
+        leaders, sums = np.full((trials, k), NO_LEADER, np.int32), np.zeros((2, trials, k, n))
+        return Wealth(leaders, sums[0], sums[1], np.full(trials, n), np.full((trials, n), math.inf))
+
+    def share_beaten(self, level: float) -> Floats:
+        """The fraction gathered of the evidence that rules out each arm. Leading arms get NaN."""
+        shares: Floats = np.maximum(1 - self.shortfalls[0] / level, 0)
+        shares[self.leaders[self.leaders != NO_LEADER]] = np.nan
+        return shares
 
 
 @inline
@@ -72,9 +83,10 @@ def _copy(values: Floats, out: Floats, size: int) -> None:
 
 
 @internal
-def carry_over(wealth: Wealth, trial: int, old: Ids, size: int) -> None:
+def carry_over(wealth: Wealth, trial: int, old: Ids) -> None:
     """When a trial's leading arms change from `old`, lower its log e-values so they stay valid."""
     new, with_margin, safe = wealth.leaders[trial], wealth.with_margin[trial], wealth.safe[trial]
+    size = wealth.sizes[trial]
     first = -1  # The first slot that changes hands gathers the least over all that do.
     for slot in range(new.size):
         if old[slot] != new[slot] and first < 0:
@@ -98,10 +110,10 @@ def carry_over(wealth: Wealth, trial: int, old: Ids, size: int) -> None:
 
 
 @kernel
-def change_leaders(wealth: Wealth, old: Ids, sizes: Counts) -> None:
+def change_leaders(wealth: Wealth, old: Ids) -> None:
     """In every trial, pass the log e-values against each arm from the old leaders to the new."""
     for trial in range(old.shape[0]):
-        carry_over(wealth, trial, old[trial], sizes[trial])
+        carry_over(wealth, trial, old[trial])
 
 
 @internal
@@ -113,27 +125,18 @@ def find_least(sums: Floats, size: int, out: Floats) -> None:
 
 
 @kernel
-def find_shortfalls(
-    wealth: Wealth, sizes: Counts, level: float, gone: Flags, running: Flags, out: Floats
-) -> None:
+def find_shortfalls(wealth: Wealth, level: float, gone: Flags, running: Flags) -> None:
     """Find the log e-value still needed to rule out each arm, and stop trials that need none."""
     for trial in range(running.size):
         if not running[trial]:
             continue
-        shortfalls, is_gone, unbeaten = out[trial], gone[trial], 0
-        find_least(wealth.with_margin[trial], sizes[trial], shortfalls)
+        shortfalls, is_gone, unbeaten = wealth.shortfalls[trial], gone[trial], 0
+        find_least(wealth.with_margin[trial], wealth.sizes[trial], shortfalls)
         for leader in wealth.leaders[trial]:
             shortfalls[leader] = level
-        for arm in range(sizes[trial]):
+        for arm in range(wealth.sizes[trial]):
             lacking = max(level - shortfalls[arm], 0.0)
             lacking = 0.0 if is_gone[arm] else lacking
             shortfalls[arm] = lacking
             unbeaten += lacking != 0
         running[trial] = unbeaten > 0
-
-
-def share_beaten(shortfalls: Floats, level: float, leaders: Ids) -> Floats:
-    """The fraction gathered of the evidence that rules out each arm. Leading arms get NaN."""
-    shares: Floats = np.maximum(1 - shortfalls / level, 0)
-    shares[leaders[leaders != NO_LEADER]] = np.nan
-    return shares

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, kernel
+from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.ragged import members
@@ -45,48 +45,25 @@ class Totals(NamedTuple):
         return np.divide(self.sums, self.pulls, out=means, where=self.pulls > 0)
 
 
-@inline
-def _are_equal(arms: Ids, others: Ids) -> bool:
-    if arms.size != others.size:
-        return False
-    differences = 0
-    for i in range(arms.size):
-        differences |= arms[i] ^ others[i]
-    return differences == 0
+class PullRound(NamedTuple):
+    """Each pulled arm's pull count and reward sum in one round, for one trial after another."""
+
+    offsets: Counts
+    arms: Ids
+    pulls: Floats
+    sums: Floats
+    ties: Words
+    """A fresh random seed for each trial, to break ties."""
 
 
 @kernel
-def add_round(
-    offsets: Counts, arms: Ids, totals: Totals,
-    round_offsets: Counts, round_arms: Ids, pulls: Floats, by_arm: bool, sums: Floats,
-    places: Ids, placed: bool,
-) -> None:  # fmt: skip
-    """Add a round's pulls and reward sums to each trial's running totals for the same arms.
-
-    `places` is scratch space, unless `placed` says that it already has each arm's index in all
-    trials.
-    """
-    total_pulls, total_sums = totals
-    shared = placed or arms.size < total_sums.size
-    for trial in range(offsets.size - 1):
-        first = round_offsets[trial]
-        held, pulled = members(offsets, arms, trial), members(round_offsets, round_arms, trial)
-        own_pulls, own_sums = total_pulls[offsets[trial] :], total_sums[offsets[trial] :]
-        gains, counts = sums[first:], pulls[first if by_arm else trial :]
-        if not by_arm and _are_equal(held, pulled):
-            count = counts[0]
-            for i in range(held.size):
-                own_pulls[i] += count
-                own_sums[i] += gains[i]
-        elif pulled.size:
-            if not (shared and placed):
-                for i in range(held.size):
-                    places[np.uint32(held[i])] = i
-                placed = True
-            for i in range(pulled.size):
-                place = np.uint32(places[np.uint32(pulled[i])])
-                own_pulls[place] += counts[i if by_arm else 0]
-                own_sums[place] += gains[i]
+def add_to_totals(results: PullRound, totals: Totals) -> None:
+    """Add one round's pull counts and reward sums to running totals of shape (trials, n)."""
+    for trial in range(results.offsets.size - 1):
+        pulls, sums = totals.pulls[trial], totals.sums[trial]
+        for i in range(np.uint64(results.offsets[trial]), np.uint64(results.offsets[trial + 1])):
+            pulls[np.uint32(results.arms[i])] += results.pulls[i]
+            sums[np.uint32(results.arms[i])] += results.sums[i]
 
 
 @kernel

@@ -1,17 +1,29 @@
-"""AnytimeRacing, which races arms on confidence sequences. The guarantee rests on this file."""
+"""AnytimeRacing races arms on confidence sequences. The guarantee rests on this file."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.racing import loop
-from fastbandit.algorithms.racing.anytime.race import AnytimeRace, LiveAnytimeRace
+from fastbandit.algorithms.racing import allocation
+from fastbandit.algorithms.racing.allocation import NextRound
+from fastbandit.algorithms.racing.anytime import planning
+from fastbandit.algorithms.racing.anytime.planning import LiveArms
+from fastbandit.algorithms.racing.base import LiveRace, Race, play, zero_of
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.certificates import ON_INTERVALS
 from fastbandit.contract.guarantees import Promise
 from fastbandit.contract.procedures import Batch, Goal, LiveBatch, Procedure, RoundProcedure
-from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.sets import Scores
+from fastbandit.kernels.runtime.compiler import internal, kernel
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
+from fastbandit.kernels.selection.heap import find_highest, highest_rival
+from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
+from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals
+from fastbandit.protocol.rounds import Play, Sweep
+from fastbandit.protocol.sets import PerTrial, Scores
+from fastbandit.statistics.intervals import AnytimeBounds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,4 +67,116 @@ class AnytimeRacing(FixedConfidence, RoundAlgorithm):
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         kind = LiveAnytimeRace if isinstance(batch, LiveBatch) else AnytimeRace
-        return loop.play(kind(batch, Promise(self.k, self.epsilon, self.delta), self.capacity))
+        return play(kind(batch, Promise(self.k, self.epsilon, self.delta), self.capacity))
+
+
+class _State(NamedTuple):
+    """Each trial's totals, withdrawn arms and k leading arms, and scratch space for its bounds."""
+
+    totals: Totals
+    withdrawn: Flags
+    running: Flags
+    leaders: Ids
+    lower: Floats
+    upper: Floats
+    memo: Floats
+
+
+class AnytimeRace(Race[PullRound]):
+    """AnytimeRacing's state for a batch of trials. No arm is dropped, so any can come back."""
+
+    def __init__(self, batch: Batch, promise: Promise, capacity: int | None) -> None:
+        super().__init__(batch)
+        (trials, n), k, self._promise = self.shape, promise.k, promise
+        leaders = np.add(np.zeros((trials, 1), np.int32), np.arange(k, dtype=np.int32))
+        scratch = np.empty(n), np.empty(n), empty_memo(batch.everyone.entries)
+        self._state = _State(self.totals, self.withdrawn, self.running, leaders, *scratch)
+        self._plan = planning.Plan(
+            batch.unit(promise.epsilon), *self._bounds(after_a_withdrawal=False),
+            capacity=float(capacity or math.inf), tuning=planning.TUNING, earlier=Totals.zeros(0),
+            every_arm=batch.everyone.arms, live=LiveArms(*np.empty((len(LiveArms._fields), n))),
+            best=np.empty(k, dtype=np.int32), next_round=NextRound.empty(trials, n),
+        )  # fmt: skip
+        self._is_blind = True
+
+    def _bounds(self, after_a_withdrawal: bool) -> tuple[Bounds, float]:
+        """The confidence bounds' settings, and the pulls that narrow any interval to epsilon."""
+        (k, epsilon, delta), n, rewards = self._promise, self.batch.n, self.batch.rewards
+        bounds = AnytimeBounds.for_top(k, n, rewards, epsilon, delta, after_a_withdrawal)
+        worst = bounds.for_kernels.worst - zero_of(rewards)
+        return bounds.for_kernels._replace(worst=worst), bounds.closing_pulls()
+
+    def plan_round(self) -> Sweep:
+        """Request pulls in each trial where another arm may still beat the k leading arms."""
+        first = min(math.ceil(planning.TUNING.first_pulls), self._plan.closing_pulls)
+        if self._is_blind and first * self.batch.n <= self._plan.capacity:
+            return Sweep.of(self.batch.everyone, first)
+        _step(self._state, self.ties, self._plan)
+        return self._plan.next_round.sweep(self.batch.n)
+
+    def take_in(self, results: PullRound) -> None:
+        """Add the round to each arm's pull count and reward sum, the race's only statistics."""
+        add_to_totals(results, self.totals)
+        self.ties, self._is_blind = results.ties, False
+
+    def top(self, counts: PerTrial) -> Scores:
+        """The best `counts` of each trial's k arms with the highest lower confidence bounds."""
+        return self.best_of(self._state.leaders, counts)
+
+
+class LiveAnytimeRace(AnytimeRace, LiveRace[PullRound]):
+    """AnytimeRacing in a live experiment, which may have earlier data and withdrawn arms."""
+
+    def start_from(self, earlier: Totals) -> None:
+        """Use data from before the experiment to plan the first rounds, but not as evidence."""
+        self._plan = self._plan._replace(earlier=allocation.as_few_pulls(earlier))
+        self._is_blind = False
+
+    def withdraw(self, arms: Counts, withdrawals: int) -> None:
+        """Withdraw arms, and widen the upper bounds, as any other arm may now be in the top k."""
+        super().withdraw(arms, withdrawals)
+        bounds, most = self._bounds(after_a_withdrawal=True)
+        self._plan = self._plan._replace(bounds=bounds, closing_pulls=most)
+        self._state = self._state._replace(memo=empty_memo(self.batch.n))
+
+
+@internal
+def _list_live(leaders: Ids, epsilon: float, state: _State, listed: Ids) -> tuple[int, int]:
+    """List the arms to pull, and return how many are challengers and how many there are in all.
+
+    First come the challengers, whose upper confidence bounds are over epsilon above the lower bound
+    of a leading arm. Then come the leading arms of which that is so.
+    """
+    rival, bar, rivals = highest_rival(state.upper, leaders), math.inf, np.uint64(0)
+    for leader in leaders:
+        bar = min(bar, state.lower[leader] + epsilon)
+    for arm in range(state.upper.size if rival > bar else 0):
+        listed[rivals] = arm
+        rivals += np.uint64(state.upper[arm] > bar)
+    size = np.int64(rivals)
+    for leader in leaders:
+        if state.lower[leader] + epsilon < rival:
+            listed[size], size = leader, size + 1
+    return int(np.int64(rivals)), int(size)
+
+
+@kernel
+def _step(state: _State, ties: Words, plan: planning.Plan) -> None:
+    """For each running trial, find the k best lower bounds, then stop or list the next pulls."""
+    lower, upper = state.lower, state.upper
+    for trial in range(ties.size):
+        rivals = size = 0
+        totals = Totals(state.totals.pulls[trial], state.totals.sums[trial])
+        withdrawn, leaders = state.withdrawn[trial], state.leaders[trial]
+        if state.running[trial]:
+            find_bounds(totals.pulls, totals.sums, plan.bounds, state.memo, lower, upper)
+            for arm in range(lower.size):  # A withdrawn arm ranks below even one without a bound.
+                lower[arm] = -math.inf if withdrawn[arm] else max(lower[arm], -1e300)
+                upper[arm] = -math.inf if withdrawn[arm] else upper[arm]
+            find_highest(lower, plan.every_arm, ties[trial], leaders)
+            listed, _ = allocation.list_of(plan.next_round, trial)
+            rivals, size = _list_live(leaders, plan.epsilon, state, listed)
+            state.running[trial] = rivals > 0
+        if rivals:
+            size = planning.allocate(trial, rivals, size, totals, withdrawn, ties[trial], plan)
+        allocation.end_list(plan.next_round, trial, size)

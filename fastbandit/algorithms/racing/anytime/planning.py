@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.allocation import weigh_ranks
+from fastbandit.algorithms.racing import allocation
+from fastbandit.algorithms.racing.allocation import NextRound, weigh_ranks
 from fastbandit.kernels.runtime.compiler import inline, internal
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
-from fastbandit.kernels.runtime.types import Floats, Ids
+from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Word
+from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.statistics.anytime_bounds import (
     Bounds,
     Lines,
     bounded_lower,
     gaussian_width,
 )
+from fastbandit.kernels.statistics.totals import Totals
 
 _DROPPED_BITS = np.uint64((1 << 50) - 1)  # Of a double's 52, which leaves four steps an octave.
 _LONGEST_STEP = 64.0  # No target is further than this many times the most pulls so far.
@@ -27,13 +31,13 @@ _LONGEST_STEP = 64.0  # No target is further than this many times the most pulls
 class AnytimeTuning(NamedTuple):
     """Tuning constants for how fast each arm's pull count grows from round to round."""
 
-    first_pulls: float
-    least_growth: float
-    most_growth: float
+    first_pulls: float = 11.0
+    least_growth: float = 1.75
+    most_growth: float = 2.6
     """The greatest factor by which an arm's pulls grow in a round, unless it ranks near the top."""
 
 
-TUNING = AnytimeTuning(first_pulls=11.0, least_growth=1.75, most_growth=2.6)
+TUNING = AnytimeTuning()
 """AnytimeRacing's tuning constants. `python -m benchmarks.tuning anytime` checks them."""
 
 
@@ -48,13 +52,37 @@ class LiveArms(NamedTuple):
     """The total pull count that each arm should reach by the end of the round."""
 
 
-@internal
-def _set_caps(live: LiveArms, k: int, tuning: AnytimeTuning, bins: Floats) -> None:
-    """Cap each arm's pull count after this round. Top arms get more, to find the best early."""
-    by_rank = total_of(live.pulls) / weigh_ranks(live.means, float(k), 1.0, bins, live.caps)
-    for i in range(live.caps.size):
-        grown = tuning.most_growth * live.pulls[i]
-        live.caps[i] = max(grown, live.caps[i] * by_rank, tuning.first_pulls)
+class Plan(NamedTuple):
+    """The constants, scratch arrays and output of planning AnytimeRacing's next round."""
+
+    epsilon: float
+    bounds: Bounds
+    closing_pulls: float
+    """The pull count after which no arm's confidence interval is wider than epsilon."""
+    capacity: float
+    tuning: AnytimeTuning
+    earlier: Totals
+    """Each arm's pulls and reward sum from before the experiment. Empty if there are none."""
+    every_arm: Ids
+    live: LiveArms
+    best: Ids
+    next_round: NextRound
+
+
+@inline
+def _gather(listed: Ids, totals: Totals, plan: Plan) -> LiveArms:
+    """The listed arms' pulls, sds and means. A mean is over the arm's own and any earlier data."""
+    (pulls, means, sds, caps, targets), earlier, size = plan.live, plan.earlier, listed.size
+    for i in range(size):
+        at = np.uint32(listed[i])
+        pulls[i], means[i], sds[i] = totals.pulls[at], totals.sums[at], plan.bounds.sds[at]
+    for i in range(size if earlier.pulls.size else 0):
+        m, total = pulls[i], means[i] + earlier.sums[listed[i]]
+        means[i] = total / max(m + earlier.pulls[listed[i]], 1.0) * max(m, 1.0)
+    for i in range(size):
+        m, total = pulls[i], means[i]
+        means[i] = total / max(m, 1.0) if plan.bounds.worst < 0 else (total + 0.5) / (m + 1.0)
+    return LiveArms(pulls[:size], means[:size], sds[:size], caps[:size], targets[:size])
 
 
 @inline
@@ -66,10 +94,9 @@ def _drift(lines: Lines, j: int, mean: float, gaussian: bool) -> float:
 
 
 @internal
-def _aim_rivals(
-    live: LiveArms, bar: float, lines: Lines, gaussian: bool, tuning: AnytimeTuning, most: float
-) -> None:
+def _aim_rivals(live: LiveArms, bar: float, most: float, plan: Plan) -> None:
     """Set each arm's target to the pulls that would lower its upper confidence bound to `bar`."""
+    lines, gaussian, tuning = plan.bounds.upper, plan.bounds.worst < 0, plan.tuning
     rates = live.targets  # The share of the needed evidence that one pull brings.
     for i in range(rates.size):
         rates[i] = 0.0
@@ -96,15 +123,16 @@ def _pulls_to_reach(bar: float, mean: float, sd: float, lines: Lines, gaussian: 
 
 
 @internal
-def allocate(
-    live: LiveArms, leaders: Ids, epsilon: float, bounds: Bounds, tuning: AnytimeTuning,
-    bins: Floats,
-) -> None:  # fmt: skip
+def _set_targets(live: LiveArms, leaders: Ids, plan: Plan) -> None:
     """Set each undecided arm's target pull count. `leaders` indexes those with the best means."""
-    gaussian, most = bounds.worst == -math.inf, tuning.first_pulls
-    _set_caps(live, leaders.size, tuning, bins)
-    for i in range(live.caps.size):
-        live.targets[i], most = live.caps[i], max(most, live.caps[i])
+    bounds, tuning, bins = plan.bounds, plan.tuning, plan.next_round.rank_bins
+    gaussian, most = bounds.worst < 0, tuning.first_pulls
+    by_rank = total_of(live.pulls) / weigh_ranks(live.means, leaders.size, 1.0, bins, live.caps)
+    for i in range(live.caps.size):  # Top arms get higher caps, to find the best early.
+        cap = max(tuning.most_growth * live.pulls[i], live.caps[i] * by_rank, tuning.first_pulls)
+        live.targets[i] = live.caps[i] = cap
+    for cap in live.caps:
+        most = max(most, cap)
     reach = bar = 0.0
     leader_weight = total_of(bounds.lower.levels) / total_of(bounds.upper.levels)
     for _ in range(2):  # The leaders' pulls set the bar, and that sets the pulls of their rivals.
@@ -120,7 +148,7 @@ def allocate(
                 bar = min(bar, mean - live.sds[leader] * gaussian_width(m, bounds.lower))
             else:
                 bar = min(bar, bounded_lower(mean * m, m, bounds.lower))
-        _aim_rivals(live, bar + epsilon, bounds.upper, gaussian, tuning, most)
+        _aim_rivals(live, bar + plan.epsilon, most, plan)
     for leader in leaders:
         m = live.pulls[leader]
         enough = _pulls_to_reach(bar, live.means[leader], live.sds[leader], bounds.lower, gaussian)
@@ -130,3 +158,22 @@ def allocate(
         # On a coarse ladder of counts many arms come to the same sum, whose bounds are then known.
         bits = bits_of_float(live.targets[i]) + (_DROPPED_BITS >> np.uint64(1))
         live.targets[i] = max(np.ceil(float_from_bits(bits & ~_DROPPED_BITS)), live.pulls[i] + 1.0)
+
+
+@internal
+def allocate(
+    trial: int, rivals: int, size: int, totals: Totals, withdrawn: Flags, ties: Word, plan: Plan
+) -> int:
+    """Set the pulls of the `size` arms in a trial's list, rivals first. Return its new size."""
+    (listed, wanted), n = allocation.list_of(plan.next_round, trial), np.uint64(withdrawn.size)
+    live, best = _gather(listed[:size], totals, plan), plan.best[: size - rivals]
+    find_highest(live.means, plan.every_arm, word(ties, n + np.uint64(1)), best)
+    _set_targets(live, best, plan)
+    for i in range(size):  # A rival always gets a pull, so rounding cannot stall a race.
+        more = min(live.targets[i], plan.closing_pulls) - live.pulls[i]
+        wanted[i] = max(more, 1.0 * (i < rivals))
+    if plan.epsilon == 0:
+        size = allocation.add_neglected(plan.next_round, trial, size, totals.pulls, withdrawn)
+    if total_of(wanted[:size]) > plan.capacity:
+        allocation.round_to_total(wanted[:size], plan.capacity, uniform(word(ties, n)))
+    return size

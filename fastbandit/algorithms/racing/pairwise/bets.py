@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.pairwise import setting as settings
-from fastbandit.algorithms.racing.pairwise.forecasts import NO_BET, Forecasts, Pulled
-from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, PairwiseTuning
-from fastbandit.algorithms.racing.wealth import Wealth
+from fastbandit.algorithms.racing.base import scale_of
+from fastbandit.algorithms.racing.pairwise.state import NO_BET, PairwiseState, PairwiseTuning
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, scalar
 from fastbandit.kernels.runtime.elementary import exp, log, log1p
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids
 from fastbandit.kernels.statistics.divergences import better_guess
+from fastbandit.kernels.statistics.totals import PullRound
 
 _MOST_AT_RISK = 0.9  # One pull's factor is at least 1 less this.
 _MOST_GAIN, _MOST_LOSS = 600.0, -600.0  # The range of `exp`. A loss so large leaves nothing.
@@ -141,7 +140,7 @@ class SettlingWorkspace(NamedTuple):
     gains: Floats
     """Each distinct arm's log e-value against one leader, with the margin epsilon and without."""
     slot_of: Ids
-    """Each arm's position among the k leading arms, or -1. All are -1 between calls."""
+    """Each arm's position among the k leading arms, from 1, or 0. All are 0 between calls."""
     entry_of_leader: Counts
 
     @staticmethod
@@ -153,7 +152,7 @@ class SettlingWorkspace(NamedTuple):
             columns, rows, np.zeros(_HASHES, dtype=np.int32),
             sides=np.full((len(Side._fields), most), 0.5),
             bets=np.empty((2, len(Bet._fields), most)), gains=np.empty((2, most)),
-            slot_of=np.full(n, -1, dtype=np.int32), entry_of_leader=np.empty(k, dtype=np.int64),
+            slot_of=np.zeros(n, dtype=np.int32), entry_of_leader=np.empty(k, dtype=np.int64),
         )  # fmt: skip
 
 
@@ -163,15 +162,11 @@ def _side_in(sides: Floats, row: int) -> Side:
 
 
 @inline
-def _side_of(
-    entry: int, trial: int, pulled: Pulled, forecasts: Forecasts, variances: Floats
-) -> Side:
-    at = trial, np.uint32(pulled.columns[entry])
-    variance = settings.variance_of(variances, pulled.arms[entry])
-    return Side(
-        forecasts.means[at], forecasts.variances[at], variance, pulled.pulls[entry],
-        pulled.sums[entry],
-    )  # fmt: skip
+def _side_of(entry: int, trial: int, pulled: PullRound, state: PairwiseState) -> Side:
+    column = np.uint32(pulled.arms[entry])
+    forecast = state.forecasts[trial, column], state.forecast_variances[trial, column]
+    variance = scale_of(state.scales[trial], column) / 4.0
+    return Side(*forecast, variance, pulled.pulls[entry], pulled.sums[entry])
 
 
 @inline
@@ -192,35 +187,22 @@ def _row_for(side: Side, work: SettlingWorkspace, new: int) -> int:
 def _make_bets(
     sides: Floats, rows: int, weakest: Side, margin: float, kelly: float, bounded: bool, out: Floats
 ) -> None:
-    """Set up each arm's e-value against the weakest leader. Separate loops vectorise better."""
+    """Set up each arm's e-value against the weakest leader."""
     edges, stakes, levels, gains = out[0], out[1], out[2], out[3]
-    if bounded:
-        for i in range(rows):
-            bet = bet_against(_side_in(sides, i), weakest, margin, kelly, True)
-            edges[i], stakes[i], levels[i], gains[i] = bet
-            interleave()
-    else:
-        for i in range(rows):
-            bet = bet_against(_side_in(sides, i), weakest, margin, kelly, False)
-            edges[i], stakes[i], levels[i], gains[i] = bet
-
-
-@inline
-def _bet_in(bets: Floats, row: int) -> Bet:
-    return Bet(bets[0, row], bets[1, row], bets[2, row], bets[3, row])
+    for i in range(rows):
+        bet = bet_against(_side_in(sides, i), weakest, margin, kelly, bounded)
+        edges[i], stakes[i], levels[i], gains[i] = bet
+        interleave()
 
 
 @internal
 def _find_gains(
     bets: Floats, leader: Side, weakest: Side, tuning: PairwiseTuning, bounded: bool, out: Floats
 ) -> None:
-    if bounded:
-        for i in range(out.size):
-            out[i] = log_e_value(leader, weakest, _bet_in(bets, i), tuning, True)
-            interleave()
-    else:
-        for i in range(out.size):
-            out[i] = log_e_value(leader, weakest, _bet_in(bets, i), tuning, False)
+    for i in range(out.size):
+        bet = Bet(bets[0, i], bets[1, i], bets[2, i], bets[3, i])
+        out[i] = log_e_value(leader, weakest, bet, tuning, bounded)
+        interleave()
 
 
 @inline
@@ -230,16 +212,16 @@ def _can_bet(side: Side) -> bool:
 
 @inline
 def _settle_block(
-    trial: int, entries: tuple[int, int], weakest: Side, pulled: Pulled, forecasts: Forecasts,
-    setting: PairwiseSetting, wealth: Wealth, work: SettlingWorkspace,
+    trial: int, entries: range, weakest: Side, pulled: PullRound, state: PairwiseState,
+    work: SettlingWorkspace,
 ) -> None:  # fmt: skip
     """Add one round's log e-values of each leading arm against a block of the other arms."""
-    tuning, bounded, kinds = setting.tuning, setting.bounded, 2 if setting.epsilon else 1
-    size = rows = 0
-    for entry in range(np.uint64(entries[0]), np.uint64(entries[1])):
-        side = _side_of(entry, trial, pulled, forecasts, setting.variances)
-        column = np.uint32(pulled.columns[entry])
-        if _can_bet(side) and work.slot_of[column] < 0:
+    epsilon, bounded, tuning, wealth = state.epsilon, state.bounded, state.tuning, state.wealth
+    kinds, size, rows = 2 if epsilon else 1, 0, 0
+    for entry in entries:
+        side = _side_of(entry, trial, pulled, state)
+        column = np.uint32(pulled.arms[entry])
+        if _can_bet(side) and not work.slot_of[column]:
             row = _row_for(side, work, rows)
             work.columns[np.uint32(size)], work.rows[np.uint32(size)] = column, row
             size, rows = size + 1, rows + (row == rows)
@@ -247,12 +229,12 @@ def _settle_block(
     # The rows that this adds are stale, and their gains are never read.
     rows = rows if rows <= _FEW_ROWS else -(-rows // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
     for kind in range(kinds):
-        margin, bets = 0.0 if kind else setting.epsilon, work.bets[kind]
+        margin, bets = 0.0 if kind else epsilon, work.bets[kind]
         _make_bets(work.sides, rows, weakest, margin, tuning.kelly_fraction, bounded, bets)
     for slot in range(work.entry_of_leader.size):
         if work.entry_of_leader[slot] < 0:
             continue
-        leader = _side_of(work.entry_of_leader[slot], trial, pulled, forecasts, setting.variances)
+        leader = _side_of(work.entry_of_leader[slot], trial, pulled, state)
         for kind in range(kinds):
             _find_gains(work.bets[kind], leader, weakest, tuning, bounded, work.gains[kind, :rows])
         with_margin, without = work.gains[0], work.gains[kinds - 1]
@@ -265,30 +247,30 @@ def _settle_block(
 
 
 @kernel
-def settle_bets(
-    pulled: Pulled, forecasts: Forecasts, setting: PairwiseSetting, wealth: Wealth,
-    work: SettlingWorkspace,
-) -> None:  # fmt: skip
-    """Add a round's log e-values for each leader and other arm that have forecasts and pulls."""
-    for trial in range(wealth.leaders.shape[0]):
+def settle_bets(pulled: PullRound, state: PairwiseState, work: SettlingWorkspace) -> None:
+    """Add a round's log e-values for each leader and other arm that have forecasts and pulls.
+
+    `pulled` gives each arm as its column.
+    """
+    for trial in range(state.running.size):
         start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
-        leaders, weakest = wealth.leaders[trial], Side(np.inf, 0.0, 0.0, 0.0, 0.0)
+        leaders, weakest = state.wealth.leaders[trial], Side(np.inf, 0.0, 0.0, 0.0, 0.0)
         if start == stop:
             continue
         for slot in range(leaders.size):
-            work.slot_of[leaders[slot]], work.entry_of_leader[slot] = slot, -1
+            work.slot_of[leaders[slot]], work.entry_of_leader[slot] = slot + 1, -1
         entry, missing = stop, leaders.size
         while missing and entry > start:  # As a rule, the leaders come last.
             entry -= 1
-            own_slot = work.slot_of[pulled.columns[entry]]
+            own_slot = work.slot_of[pulled.arms[entry]] - 1
             if own_slot >= 0:
                 missing -= 1
-                side = _side_of(entry, trial, pulled, forecasts, setting.variances)
+                side = _side_of(entry, trial, pulled, state)
                 if _can_bet(side):
                     work.entry_of_leader[own_slot] = entry
                     weakest = side if side.forecast <= weakest.forecast else weakest
         for first in range(start, stop if weakest.pulls else start, _BLOCK):
-            entries = first, min(first + _BLOCK, stop)
-            _settle_block(trial, entries, weakest, pulled, forecasts, setting, wealth, work)
+            entries = range(np.uint64(first), np.uint64(min(first + _BLOCK, stop)))
+            _settle_block(trial, entries, weakest, pulled, state, work)
         for leader in leaders:
-            work.slot_of[leader] = -1
+            work.slot_of[leader] = 0

@@ -1,6 +1,7 @@
-"""How many pulls PairwiseRacing asks of each arm. It affects only the cost, not the guarantee.
+"""Picks PairwiseRacing's k leading arms, forecasts each arm's mean, and plans each arm's pulls.
 
 A trial's list has its m unbeaten arms (the *rivals*), then the k that look best (the *leaders*).
+This file affects only the cost, not the guarantee.
 """
 
 import math
@@ -9,98 +10,185 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing import allocation
-from fastbandit.algorithms.racing.allocation import Allocation, NextRound
-from fastbandit.algorithms.racing.pairwise import forecasts
-from fastbandit.algorithms.racing.pairwise.forecasts import NO_BET, Forecasts, Knowledge, Rivals
-from fastbandit.algorithms.racing.pairwise.setting import PairwiseSetting, variance_of
-from fastbandit.kernels.runtime.compiler import internal, kernel, reduction
+from fastbandit.algorithms.racing.allocation import NextRound
+from fastbandit.algorithms.racing.base import scale_of
+from fastbandit.algorithms.racing.pairwise.state import NO_BET, PairwiseState
+from fastbandit.algorithms.racing.wealth import NO_LEADER
+from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
-from fastbandit.kernels.runtime.types import Floats, Ids, Words
+from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
+from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.selection.packing import pack
+from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals
 
+_SHIFT_IN_LEVEL = 6.0  # Standard errors by which a round must miss its forecast to show drift.
+_LOWEST_SCORE = -1e300
 _MOST_LEADER_GROWTH = 4.0
 _LEAST_LEADER_SHARE = 0.02  # Of the weakest leader's pulls, as a forecast may be far too high.
 
 
-class PairwisePlan(NamedTuple):
-    """The inputs, outputs and scratch arrays for planning PairwiseRacing's next round."""
+class Workspace(NamedTuple):
+    """Scratch arrays for planning one trial. Until it is listed, `means` serves other steps."""
 
-    shortfalls: Floats
-    """(trials, n) the log e-value that is still needed to rule out each arm."""
-    forecasts: Forecasts
-    next_round: NextRound
-    rivals: Rivals
-    allocation: Allocation
-
-
-class _Leaders(NamedTuple):
-    """One trial's k leading arms, with the pull counts and forecast means of all its arms."""
-
-    columns: Ids
-    arms: Ids
     pulls: Floats
+    means: Floats
     forecasts: Floats
-    weakest: float
-    """The lowest forecast mean among the k leading arms."""
+    scales: Floats
+    """The pulls, means, forecasts and relative variances of the rivals, in the list's order."""
+    is_best: Flags
+    best: Ids
+    next_round: NextRound
+
+
+@inline
+def _mean_of(pulls: float, total: float, bounded: bool) -> float:
+    """An arm's estimated mean. For bounded rewards it is smoothed, so that it is never 0 or 1."""
+    return (total + 0.5) / (pulls + 1.0) if bounded else total / max(pulls, 1.0)
+
+
+@inline
+def _variance_at(mean: float, bounded: bool) -> float:
+    """One pull's variance for the noisiest arm: Bernoulli's at this mean, or 1/4 if unbounded."""
+    return mean * (1.0 - mean) if bounded else 0.25
+
+
+@inline
+def _score(trial: int, state: PairwiseState, caution: float, out: Floats) -> None:
+    """Write each arm's mean less `caution` standard errors to `out`, in loops that vectorise."""
+    pulls, sums, scales = state.totals.pulls[trial], state.totals.sums[trial], state.scales[trial]
+    if state.bounded:
+        for i in range(out.size):
+            share = 1.0 / (pulls[i] + 1.0)
+            mean = (sums[i] + 0.5) * share
+            out[i] = mean - caution * math.sqrt(max(mean * (1.0 - mean) * share, 0.0))
+    else:
+        for i in range(out.size):
+            error = math.sqrt(scale_of(scales, i) / 4.0 / (pulls[i] + 1.0))
+            out[i] = sums[i] / max(pulls[i], 1.0) - caution * error
+
+
+@kernel
+def name_leaders(state: PairwiseState, ties: Words, work: Workspace) -> None:
+    """Make each trial's k arms with the best cautious means its leaders. Old ones keep slots."""
+    k, is_best = work.best.size, work.is_best
+    for trial in range(state.running.size):
+        if not state.running[trial]:
+            continue
+        slots, is_new = state.wealth.leaders[trial], state.is_new[trial]
+        caution = state.tuning.caution * state.rivals[trial] / (state.rivals[trial] + k)
+        scores = work.means[: state.wealth.sizes[trial]]
+        _score(trial, state, caution, scores)
+        pulls, withdrawn = state.totals.pulls[trial], state.withdrawn[trial]
+        for column in range(scores.size):
+            score = scores[column] if pulls[column] > 0 else _LOWEST_SCORE
+            scores[column] = -math.inf if withdrawn[column] else score
+        for column in slots[: 0 if slots[0] == NO_LEADER else k]:
+            scores[column] += state.tuning.loyalty * state.epsilon
+            is_best[column] = False
+        find_highest(scores, state.arms[trial], ties[trial], work.best)
+        for column in work.best:
+            is_best[column] = True
+        for slot in range(k):
+            is_new[slot] = slots[slot] == NO_LEADER or not is_best[slots[slot]]
+            if not is_new[slot]:
+                is_best[slots[slot]] = False  # Those that stay marked need a slot.
+        slot = 0
+        for column in work.best:
+            if is_best[column]:
+                while not is_new[slot]:
+                    slot += 1
+                slots[slot], slot = column, slot + 1
+
+
+@reduction
+def _weighted_sums(weights: Floats, values: Floats, m: int) -> tuple[float, float, float]:
+    """The sums of w, w d and w d², for weights w and each value's distance d from the first."""
+    weight = total = squares = 0.0
+    for i in range(m):
+        distance = values[i] - values[0]
+        weight, total = weight + weights[i], total + weights[i] * distance
+        squares += weights[i] * distance * distance
+    return weight, total, squares
 
 
 @internal
-def _forecast(
-    trial: int, leaders: Ids, known: Knowledge, setting: PairwiseSetting, plan: PairwisePlan
-) -> tuple[int, float]:
-    """List and forecast the m unbeaten arms and k leaders. Return m and the worst leader's mean."""
-    pulls, sums = known.totals.pulls[trial], known.totals.sums[trial]
-    means, variances = plan.forecasts.means[trial], plan.forecasts.variances[trial]
-    size, arms = known.columns.sizes[trial], known.columns.arms[trial]
-    shortfalls, listed, rivals = plan.shortfalls[trial, :size], plan.allocation.arms, plan.rivals
-    m = pack(arms[:size], shortfalls, ">", 0.0, listed)
-    pack(pulls[:size], shortfalls, ">", 0.0, rivals.pulls)
-    pack(sums[:size], shortfalls, ">", 0.0, rivals.means)
-    pack(shortfalls, shortfalls, ">", 0.0, rivals.shortfalls)
+def _shrink(work: Workspace, m: int, latest_mean: float, bounded: bool, variances: Floats) -> None:
+    """Forecast m arms' means by shrinking them towards their pooled mean (empirical Bayes)."""
+    pulls, means = work.pulls, work.means
+    precisions, first = variances, means[0]  # Sums around the first mean keep their digits.
     for i in range(m):
-        rivals.means[i] = forecasts.mean_of(rivals.pulls[i], rivals.means[i], setting.bounded)
-        rivals.scales[i] = 1.0
-    for i in range(0 if setting.bounded else m):
-        rivals.scales[i] = 4.0 * variance_of(setting.variances, listed[i])
-    forecasts.forecast_rivals(rivals, m, known.latest_mean[trial], setting.bounded)
+        precisions[i] = pulls[i] / scale_of(work.scales, i)
+    weight, total, squares = _weighted_sums(precisions, means, m)
+    pooled = first + total / weight if weight else first
+    if not math.isnan(latest_mean):
+        pooled = (pooled + latest_mean) / 2.0
+    squares += (pooled - first) * ((pooled - first) * weight - 2.0 * total)
+    noise = _variance_at(pooled, bounded)
+    excess = squares - noise * max(m - 2.0 * math.sqrt(2.0 * m), 0.0)
+    # The pooled mean counts as so many pulls, and as fewer where there are few arms to pool.
+    prior_pulls = noise * weight / excess if excess > 0 else math.inf
+    for i in range(m):
+        prior = min(prior_pulls, (m - 1.0) * precisions[i]) * (m - 1.0) / (m + 8.0)
+        share = 1.0 / (precisions[i] + prior) if pulls[i] else 0.0
+        work.forecasts[i] = means[i] + prior * share * (pooled - means[i])
+        variance = _variance_at(work.forecasts[i], bounded) * share
+        variances[i] = variance if pulls[i] else NO_BET
+
+
+@inline
+def _forecast(trial: int, state: PairwiseState, work: Workspace) -> tuple[int, float]:
+    """List and forecast the m unbeaten arms and k leaders. Return m and the worst leader's mean."""
+    arms, leaders, bounded = state.arms[trial], state.wealth.leaders[trial], state.bounded
+    pulls, sums, scales = state.totals.pulls[trial], state.totals.sums[trial], state.scales[trial]
+    forecasts, variances = state.forecasts[trial], state.forecast_variances[trial]
+    shortfalls = state.wealth.shortfalls[trial, : state.wealth.sizes[trial]]
+    listed, listed_variances = allocation.list_of(work.next_round, trial)
+    m = pack(arms, shortfalls, ">", 0.0, listed)
+    pack(pulls, shortfalls, ">", 0.0, work.pulls)
+    pack(sums, shortfalls, ">", 0.0, work.means)
+    if scales.size > 1:
+        pack(scales, shortfalls, ">", 0.0, work.scales)
+    for i in range(m):
+        work.means[i] = _mean_of(work.pulls[i], work.means[i], bounded)
+    _shrink(work, m, state.latest_mean[trial], bounded, listed_variances)
     place = np.uint64(0)
-    for column in range(size):  # Without a branch, so any other arm gets a mean that is not used.
+    for column in range(shortfalls.size):  # Without a branch, so other arms get unused forecasts.
         is_rival = shortfalls[column] > 0
-        means[column], variance = rivals.forecasts[place], rivals.forecast_variances[place]
+        forecasts[column], variance = work.forecasts[place], listed_variances[place]
         variances[column] = variance if is_rival else NO_BET
         place += np.uint64(is_rival)
 
-    known.rivals[trial], weakest = m, math.inf
-    bias = setting.tuning.selection_bias * math.sqrt(2.0 * math.log1p(m / leaders.size))
-    for slot in range(leaders.size):
-        column, listed[m + slot] = leaders[slot], arms[leaders[slot]]
-        scale = 4.0 * variance_of(setting.variances, arms[column])
-        means[column], variances[column] = forecasts.forecast_leader(
-            pulls[column], sums[column], scale, bias * known.is_new[trial, slot], setting.bounded
-        )
-        weakest = min(weakest, means[column])
+    state.rivals[trial], weakest = m, math.inf
+    bias = state.tuning.selection_bias * math.sqrt(2.0 * math.log1p(m / leaders.size))
+    for slot, column in enumerate(leaders):  # A new leader's mean is cut by `bias` standard errors.
+        listed[m + slot], mean = arms[column], _mean_of(pulls[column], sums[column], bounded)
+        variance = scale_of(scales, column) * _variance_at(mean, bounded) / (pulls[column] + 1.0)
+        forecast = mean - bias * state.is_new[trial, slot] * math.sqrt(variance)
+        forecasts[column] = max(forecast, mean / 4.0) if bounded else forecast
+        variances[column] = variance if pulls[column] else NO_BET
+        weakest = min(weakest, forecasts[column])
     return m, weakest
 
 
-@internal
-def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: PairwisePlan) -> None:
+@inline
+def _aim_rivals(trial: int, m: int, weakest: float, state: PairwiseState, work: Workspace) -> None:
     """Plan the pulls to rule out each unbeaten arm. They at most double, unless it ranks high."""
-    tuning, rivals, wanted = setting.tuning, plan.rivals, plan.allocation.pulls
-    spent, scales = total_of(rivals.pulls[:m]), 0.0
-    for slot in range(leaders.arms.size):
-        spent += leaders.pulls[leaders.columns[slot]]
-        scales += 4.0 * variance_of(setting.variances, leaders.arms[slot])
-    k, bins = float(leaders.arms.size), plan.allocation.rank_bins
-    by_rank = spent / allocation.weigh_ranks(rivals.means[:m], k, tuning.rank_power, bins, wanted)
-    bar = min(leaders.weakest + setting.epsilon, 1.0 if setting.bounded else math.inf)
-    leaders_part = math.sqrt(scales / m)
+    epsilon, bounded, tuning, wealth = state.epsilon, state.bounded, state.tuning, state.wealth
+    (_, wanted), bins = allocation.list_of(work.next_round, trial), work.next_round.rank_bins
+    spent, scales, k = total_of(work.pulls[:m]), 0.0, work.best.size
+    for column in wealth.leaders[trial]:
+        spent += state.totals.pulls[trial, column]
+        scales += scale_of(state.scales[trial], column)
+    by_rank = spent / allocation.weigh_ranks(work.means[:m], k, tuning.rank_power, bins, wanted)
+    by_column, shortfalls = wealth.shortfalls[trial, : wealth.sizes[trial]], work.means
+    pack(by_column, by_column, ">", 0.0, shortfalls)  # The means are no longer needed.
+    bar, leaders_part = min(weakest + epsilon, 1.0 if bounded else math.inf), math.sqrt(scales / m)
     for i in range(m):
-        pulls, gap, sd = rivals.pulls[i], bar - rivals.forecasts[i], math.sqrt(rivals.scales[i])
-        variance = forecasts.variance_at(bar - gap / 3.0, setting.bounded)
-        variance = variance * sd * (sd + leaders_part)
-        to_win = tuning.wealth_to_win * rivals.shortfalls[i]
+        pulls, gap, sd = work.pulls[i], bar - work.forecasts[i], math.sqrt(scale_of(work.scales, i))
+        variance = _variance_at(bar - gap / 3.0, bounded) * sd * (sd + leaders_part)
+        to_win = tuning.wealth_to_win * shortfalls[i]
         needed = 2.0 * to_win * variance / (gap * gap) if gap > 0 else math.inf
         most = max(pulls, by_rank * wanted[i] * sd)
         least = max(tuning.least_growth * pulls, tuning.first_pulls * sd - pulls)
@@ -108,35 +196,35 @@ def _aim_rivals(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: Pairw
 
 
 @reduction
-def _sums_over(rivals: Rivals, wanted: Floats, m: int) -> tuple[float, float, float, float]:
+def _sums_over(work: Workspace, wanted: Floats, m: int) -> tuple[float, float, float, float]:
     """Over m arms: the planned pulls, expected reward, Σ pulls² / scale and max pulls / scale."""
     total = squares = expected = 0.0
     most = np.uint64(0)  # Positive numbers are in the order of their bits, which vectorises.
     for i in range(m):
-        total, expected = total + wanted[i], expected + wanted[i] * rivals.forecasts[i]
-        precision = wanted[i] / rivals.scales[i]
+        total, expected = total + wanted[i], expected + wanted[i] * work.forecasts[i]
+        precision = wanted[i] / scale_of(work.scales, i)
         squares += precision * (wanted[i] if wanted[i] > 1 else 1.0)
         most = max(most, bits_of_float(precision))
     return total, expected, squares, float_from_bits(most)
 
 
-@internal
-def _aim_leaders(m: int, leaders: _Leaders, setting: PairwiseSetting, plan: PairwisePlan) -> None:
+@inline
+def _aim_leaders(trial: int, m: int, weakest: float, state: PairwiseState, work: Workspace) -> None:
     """Plan the k leading arms' pulls to balance the others' noise. One far ahead gets fewer."""
-    wanted, k = plan.allocation.pulls, leaders.arms.size
-    total, expected, squares, most = _sums_over(plan.rivals, wanted, m)
-    error = math.sqrt(forecasts.variance_at(leaders.weakest, setting.bounded) / most)
-    gap = max(leaders.weakest + setting.epsilon - expected / total, error)
-    shares = wanted[m : m + k]
-    for slot in range(k):
-        ahead = leaders.forecasts[leaders.columns[slot]] - leaders.weakest
+    (_, wanted), leaders = allocation.list_of(work.next_round, trial), state.wealth.leaders[trial]
+    total, expected, squares, most = _sums_over(work, wanted, m)
+    error = math.sqrt(_variance_at(weakest, state.bounded) / most)
+    gap = max(weakest + state.epsilon - expected / total, error)
+    shares = wanted[m : m + leaders.size]
+    for slot, column in enumerate(leaders):
+        ahead = state.forecasts[trial, column] - weakest
         shares[slot] = max((gap / (gap + ahead)) ** 2, _LEAST_LEADER_SHARE)
     each = math.sqrt(squares / total_of(shares) * (1.0 + math.log(total_of(shares))))
-    for slot in range(k):
-        had = leaders.pulls[leaders.columns[slot]]
-        sd = math.sqrt(4.0 * variance_of(setting.variances, leaders.arms[slot]))
+    for slot, column in enumerate(leaders):
+        had = state.totals.pulls[trial, column]
+        sd = math.sqrt(scale_of(state.scales[trial], column))
         balanced = min(shares[slot] * each * sd, _MOST_LEADER_GROWTH * (had + total))
-        wanted[m + slot] = max(balanced if had else setting.tuning.first_pulls * sd, 1.0)
+        wanted[m + slot] = max(balanced if had else state.tuning.first_pulls * sd, 1.0)
 
 
 @internal
@@ -145,15 +233,6 @@ def _passes(capacity: float, wanted: Floats) -> bool:
     for i in range(wanted.size if capacity < math.inf else 0):
         total += np.ceil(wanted[i])
     return total > capacity
-
-
-@internal
-def _next_in_turn(rivals: Ids, last: int) -> int:
-    """The index of the first arm above `last` in the ascending `rivals`, wrapping round to 0."""
-    for i in range(rivals.size):
-        if rivals[i] > last:
-            return i
-    return 0
 
 
 @internal
@@ -174,32 +253,63 @@ def _fit_to_capacity(
 
 
 @kernel
-def plan_round(
-    all_leaders: Ids, known: Knowledge, setting: PairwiseSetting, lots: Words, plan: PairwisePlan
-) -> None:
+def plan_round(state: PairwiseState, lots: Words, work: Workspace) -> None:
     """Forecast the arms' means in each running trial, and list the pulls of its next round."""
-    k, wanted, capacity = all_leaders.shape[1], plan.allocation.pulls, setting.capacity
-    for trial in range(known.running.size):
-        if not known.running[trial]:
-            allocation.add_trial(plan.next_round, trial, plan.allocation, 0)
+    capacity, k, out = state.capacity, work.best.size, work.next_round
+    for trial in range(state.running.size):
+        if not state.running[trial]:
+            allocation.end_list(out, trial, 0)
             continue
-        pulls = known.totals.pulls[trial]
-        m, weakest = _forecast(trial, all_leaders[trial], known, setting, plan)
-        size, means = m + k, plan.forecasts.means[trial]
-        leaders = _Leaders(all_leaders[trial], plan.allocation.arms[m:size], pulls, means, weakest)
-        _aim_rivals(m, leaders, setting, plan)
-        _aim_leaders(m, leaders, setting, plan)
-        if setting.epsilon == 0:  # Every arm has kept its column.
-            size = allocation.add_neglected(plan.allocation, size, pulls, known.withdrawn[trial])
+        (listed, wanted), pulls = allocation.list_of(out, trial), state.totals.pulls[trial]
+        m, weakest = _forecast(trial, state, work)
+        _aim_rivals(trial, m, weakest, state, work)
+        _aim_leaders(trial, m, weakest, state, work)
+        size = m + k
+        if state.epsilon == 0:  # Every arm has kept its column.
+            size = allocation.add_neglected(out, trial, size, pulls, state.withdrawn[trial])
         is_over = _passes(capacity, wanted[:size])
-        if is_over or setting.fill:
+        if is_over or state.fill:
             scale = capacity / total_of(wanted[:size])
             for i in range(size):
                 wanted[i] *= scale
-            if is_over and pulls[leaders.columns[0]]:  # Under a pull a rival, leaders need more.
-                _aim_leaders(m, leaders, setting, plan)
-            turn = _next_in_turn(plan.allocation.arms[:m], known.last_in_turn[trial])
-            known.last_in_turn[trial] = plan.allocation.arms[turn]
+            if is_over and pulls[state.wealth.leaders[trial, 0]]:
+                # Where rivals get under a pull each, leaders need more.
+                _aim_leaders(trial, m, weakest, state, work)
+            turn = np.searchsorted(listed[:m], state.last_in_turn[trial], side="right") % m
+            state.last_in_turn[trial] = listed[turn]
             lot = uniform(word(lots[trial], np.uint64(pulls.size)))
             _fit_to_capacity(wanted[:size], m, k, turn, capacity, lot)
-        allocation.add_trial(plan.next_round, trial, plan.allocation, size)
+        allocation.end_list(out, trial, size)
+
+
+@internal
+def _restate(totals: Totals, expected: float, seen: float, bounded: bool) -> None:
+    """Adjust all arms' past sums for a common drift in mean reward, from `expected` to `seen`."""
+    (pulls, sums), odds = totals, seen * (1.0 - expected) / (expected * (1.0 - seen))
+    for i in range(pulls.size):
+        if not bounded:
+            sums[i] += pulls[i] * (seen - expected)
+        elif pulls[i]:
+            sums[i] *= odds * pulls[i] / (pulls[i] + (odds - 1.0) * sums[i])
+
+
+@kernel
+def learn(pulled: PullRound, state: PairwiseState) -> None:
+    """Add a round to each column's totals, first adjusting them if all means have clearly moved."""
+    bounded = state.bounded
+    for trial in range(state.running.size):
+        means, variances = state.forecasts[trial], state.forecast_variances[trial]
+        count = total = expected = variance = 0.0
+        for entry in range(np.uint64(pulled.offsets[trial]), np.uint64(pulled.offsets[trial + 1])):
+            column, more = np.uint32(pulled.arms[entry]), pulled.pulls[entry]
+            if variances[column] != NO_BET:
+                noise = _variance_at(means[column], bounded) * scale_of(state.scales[trial], column)
+                count, total = count + more, total + pulled.sums[entry]
+                expected += more * means[column]
+                variance += more * (noise + more * variances[column])
+        state.latest_mean[trial] = _mean_of(count, total, bounded) if count else math.nan
+        if (total - expected) ** 2 > _SHIFT_IN_LEVEL**2 * variance > 0:
+            size = state.wealth.sizes[trial]
+            totals = Totals(state.totals.pulls[trial, :size], state.totals.sums[trial, :size])
+            _restate(totals, expected / count, state.latest_mean[trial], bounded)
+    add_to_totals(pulled, state.totals)

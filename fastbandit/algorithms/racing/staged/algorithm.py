@@ -6,12 +6,17 @@ from itertools import pairwise
 from typing import ClassVar
 
 from fastbandit import checks
-from fastbandit.algorithms.racing import loop, wealth
-from fastbandit.algorithms.racing.on_items.race import ItemRace, LiveItemRace
-from fastbandit.algorithms.racing.on_items.rounds import RoundOptions
+from fastbandit.algorithms.racing import wealth
+from fastbandit.algorithms.racing.allocation import RoundOptions
+from fastbandit.algorithms.racing.base import play
+from fastbandit.algorithms.racing.on_items import ItemRace, LiveItemRace
 from fastbandit.algorithms.racing.staged.design import Design
-from fastbandit.algorithms.racing.staged.race import OwnSdsRace, StagedRace
-from fastbandit.algorithms.racing.staged.real_race import LiveStagedRace, RealRace
+from fastbandit.algorithms.racing.staged.race import (
+    LiveStagedRace,
+    OwnSdsRace,
+    RealRace,
+    StagedRace,
+)
 from fastbandit.algorithms.racing.staged.state import StagedSetting
 from fastbandit.contract import guarantees, procedures
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
@@ -82,10 +87,10 @@ class Racing(FixedConfidence, RoundAlgorithm):
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         if not batch.rewards.items:
-            return loop.play(_RACES[type(batch)](batch, self._design(batch.n, batch.rewards)))
+            return play(_RACES[type(batch)](batch, self._design(batch.n, batch.rewards)))
         kind = LiveItemRace if isinstance(batch, LiveBatch) else ItemRace
         options = RoundOptions(self.rounds, schedule=self.schedule or ())
-        return loop.play(kind(batch, self.k, batch.unit(self.epsilon), self.delta, options))
+        return play(kind(batch, guarantees.Promise(self.k, self.epsilon, self.delta), options))
 
     def _most_pulls(self, n: int, rewards: RewardModel, has_earlier_data: bool) -> int | None:
         if rewards.items is not None or self.k == n:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.algorithms.racing.base import scale_of
 from fastbandit.algorithms.racing.staged.closing import ClosingRound
 from fastbandit.algorithms.racing.staged.state import (
     LiveArms,
     StagedSetting,
     Standings,
+    Workspace,
     of_trial,
-    scale_of,
 )
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
@@ -36,49 +37,44 @@ _FAR_SHARE = 0.25  # Those further ahead get this share of them.
 class StagedTuning(NamedTuple):
     """Tuning constants for planning Racing's rounds. They affect its cost, not its guarantee."""
 
-    caution: float
+    caution: float = 1.0
     """Arms are ranked by mean less (this times the test's critical value) standard errors."""
-    first_pulls: float
+    first_pulls: float = 3.1
     """The first round's pulls per arm, as a multiple of those that tell a mean of 0 from one of
     1."""
-    first_by_arms: float
+    first_by_arms: float = 0.17
     """The first round's pulls per arm fall as this power of the number of arms."""
-    first_by_rounds: float
+    first_by_rounds: float = 0.7
     """On a log scale, the first round's size moves 1 / (1 + this times the later rounds) of the way
     to the final round's size."""
-    closing_share: float
+    closing_share: float = 0.39
     """Racing plays its final round now if a testing round would cost over this fraction of it."""
-    naming_reach: float
+    naming_reach: float = 0.95
     """An arm is shortlisted if its mean is within this many standard errors of the k-th best."""
-    gap_caution: float
+    gap_caution: float = 0.19
     """How many standard errors are taken off each estimated gap when pulls are planned."""
-    lead_trust: float
+    lead_trust: float = 1.4
     """Planning multiplies a top-k arm's estimated lead over the other arms by this factor."""
-    margin_trust: float
+    margin_trust: float = 0.38
     """The fraction of epsilon that planning adds to each arm's estimated gap."""
-    spare_errors: float
+    spare_errors: float = 2.0
     """Pulls are planned so that a worse arm is ruled out with this many standard errors to
     spare."""
-    last_spare_errors: float
+    last_spare_errors: float = 1.2
     """The further standard errors of safety that are planned in the last round but one."""
-    growth: float
+    growth: float = 1.5
     """The most pulls per arm in a round, as a multiple of geometric growth to the final round."""
-    least_growth: float
+    least_growth: float = 1.1
     """Each round gives an undecided arm at least this multiple of its pulls so far, so runs end."""
-    balance: float
+    balance: float = 0.59
     """A shortlisted arm gets this times √(the trailing arms' Σ pulls² / the shortlist's size)."""
-    open_first_pulls: float
+    open_first_pulls: float = 30.0
     """Each arm's pulls in the first round, when the rounds have no limit."""
-    open_growth: float
+    open_growth: float = 4.8
     """The most that an arm's pulls may grow in one round, when the rounds have no limit."""
 
 
-TUNING = StagedTuning(
-    caution=1.0, first_pulls=3.1, first_by_arms=0.17, first_by_rounds=0.7, closing_share=0.39,
-    naming_reach=0.95, gap_caution=0.19, lead_trust=1.4, margin_trust=0.38, spare_errors=2.0,
-    last_spare_errors=1.2, growth=1.5, least_growth=1.1, balance=0.59, open_first_pulls=30.0,
-    open_growth=4.8,
-)  # fmt: skip
+TUNING = StagedTuning()
 """Racing's tuning constants, as found by `python -m benchmarks.tuning racing`."""
 
 
@@ -115,13 +111,6 @@ class PlanInputs(NamedTuple):
     """Each arm's pulls and reward sum from before the experiment. Empty if there are none."""
 
 
-class Estimates(NamedTuple):
-    """Scratch arrays of one trial's undecided arms: transformed means and their standard errors."""
-
-    angles: Floats
-    errors: Floats
-
-
 @inline
 def _angle(mean: float) -> float:
     """The variance-stabilising transform 2 asin(√mean) - π/2, by a series that vectorises."""
@@ -141,26 +130,31 @@ def _angle_below(level: float, setting: StagedSetting) -> float:
 
 @internal
 def _estimate(
-    arms: Ids, totals: Totals, earlier: Totals, setting: StagedSetting, arm: Estimates
+    arms: Ids,
+    totals: Totals,
+    earlier: Totals,
+    setting: StagedSetting,
+    angles: Floats,
+    errors: Floats,
 ) -> tuple[float, float]:
     """Estimate arms' means and errors. Return the mean effective pulls and Σ relative variances."""
-    weights, scales = arm.errors, float(arms.size) if setting.bounded else 0.0
+    weights, scales = errors, float(arms.size) if setting.bounded else 0.0
     for i in range(arms.size):
-        weights[i], arm.angles[i] = totals.pulls[i], totals.sums[i]
+        weights[i], angles[i] = totals.pulls[i], totals.sums[i]
     for i in range(arms.size if earlier.pulls.size else 0):
         weights[i] += earlier.pulls[arms[i]]
-        arm.angles[i] += earlier.sums[arms[i]]
+        angles[i] += earlier.sums[arms[i]]
     if setting.bounded:
         for i in range(arms.size):
-            arm.angles[i] = _angle(min(max((arm.angles[i] + 0.3) / (weights[i] + 0.6), 0.0), 1.0))
+            angles[i] = _angle(min(max((angles[i] + 0.3) / (weights[i] + 0.6), 0.0), 1.0))
     else:
         for i in range(arms.size):
-            scale = scale_of(setting, arms[i])
-            arm.angles[i] = 2.0 * arm.angles[i] / max(weights[i], 1.0)
+            scale = scale_of(setting.scales, arms[i])
+            angles[i] = 2.0 * angles[i] / max(weights[i], 1.0)
             weights[i], scales = weights[i] / scale, scales + scale
     seen = total_of(weights) / arms.size
     for i in range(arms.size):
-        arm.errors[i] = 1.0 / math.sqrt(max(weights[i], 1e-12))
+        errors[i] = 1.0 / math.sqrt(max(weights[i], 1e-12))
     return max(seen, 1.0), scales
 
 
@@ -175,7 +169,7 @@ def _squares_up_to(rival: float, angles: Floats, pulls: Floats) -> float:
 @kernel
 def plan_round(
     live: LiveArms, standings: Standings, shared: StagedSetting, inputs: PlanInputs,
-    work: Estimates, heap: Ids, out_pulls: Floats,
+    work: Workspace, out_pulls: Floats,
 ) -> None:  # fmt: skip
     """For each trial, shortlist arms and set each arm's pulls, or mark the round as its last."""
     tuning = inputs.tuning
@@ -186,15 +180,16 @@ def plan_round(
             continue
         arms, is_named, m = live.arms[start:stop], live.is_named[start:stop], stop - start
         setting = of_trial(shared, trial)
-        arm, pulls = Estimates(work.angles[:m], work.errors[:m]), out_pulls[start:stop]
+        angles, errors, pulls = work.means[:m], work.scores[:m], out_pulls[start:stop]
         totals = Totals(live.totals.pulls[start:stop], live.totals.sums[start:stop])
-        (seen, scales), top = _estimate(arms, totals, inputs.earlier, setting, arm), heap[: k + 1]
-        find_highest(arm.angles, arms, np.uint64(0), top)
-        rival, kth, named = arm.angles[top[0]], math.inf, 0
+        seen, scales = _estimate(arms, totals, inputs.earlier, setting, angles, errors)
+        top = work.heap[: k + 1]
+        find_highest(angles, arms, np.uint64(0), top)
+        rival, kth, named = angles[top[0]], math.inf, 0
         for leader in top[1:]:
-            kth = min(kth, arm.angles[leader])
+            kth = min(kth, angles[leader])
         for i in range(m):
-            is_named[i] = arm.angles[i] + tuning.naming_reach * arm.errors[i] >= kth
+            is_named[i] = angles[i] + tuning.naming_reach * errors[i] >= kth
             named += is_named[i]
 
         level = min(max(0.5 + setting.epsilon / 2.0, standings.low[trial]), standings.high[trial])
@@ -210,18 +205,18 @@ def plan_round(
         if inputs.rounds_left < math.inf:
             most = max(most, tuning.growth * seen * (closing / seen) ** (1.0 / inputs.rounds_left))
         most = min(max(most, inputs.least_cap), tuning.closing_share * closing)
-        errors = look_up(inputs.of_named, k, named - k + 1) + tuning.spare_errors
-        errors += tuning.last_spare_errors * (inputs.rounds_left == 2)
+        needed = look_up(inputs.of_named, k, named - k + 1) + tuning.spare_errors
+        needed += tuning.last_spare_errors * (inputs.rounds_left == 2)
         level = (1.0 + math.sin(kth)) / 2.0 + setting.epsilon
         margin = tuning.margin_trust * _angle_below(level, setting)
         for i in range(m):
-            gap = max(tuning.lead_trust * (arm.angles[i] - rival), kth - arm.angles[i])
-            gap = max(gap - tuning.gap_caution * arm.errors[i], 0.0) + margin
-            pulls[i] = min(errors * errors / (gap * gap), most)
-        lead = tuning.balance * math.sqrt(_squares_up_to(rival, arm.angles, pulls) / named)
+            gap = max(tuning.lead_trust * (angles[i] - rival), kth - angles[i])
+            gap = max(gap - tuning.gap_caution * errors[i], 0.0) + margin
+            pulls[i] = min(needed * needed / (gap * gap), most)
+        lead = tuning.balance * math.sqrt(_squares_up_to(rival, angles, pulls) / named)
         lead = min(max(lead, pulls[top[0]]), closing)
         for i in range(m):
-            share = 1.0 if arm.angles[i] - rival < _NEAR * arm.errors[i] else _FAR_SHARE
-            wanted = max(pulls[i], lead * share * is_named[i]) * scale_of(setting, arms[i])
+            share = 1.0 if angles[i] - rival < _NEAR * errors[i] else _FAR_SHARE
+            wanted = max(pulls[i], lead * share * is_named[i]) * scale_of(setting.scales, arms[i])
             pulls[i] = np.ceil(max(wanted, tuning.least_growth * totals.pulls[i]))
         standings.is_closing[trial] = total_of(pulls) > tuning.closing_share * closing * scales

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.algorithms.racing.base import relative_variances
 from fastbandit.kernels.runtime.compiler import inline
-from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
+from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.rewards import Binary, Bounded, Normal, RewardModel, SubGaussian
+from fastbandit.statistics.rewards import Binary, Bounded, Normal, RewardModel
 
 
 class StagedSetting(NamedTuple):
@@ -26,8 +27,7 @@ class StagedSetting(NamedTuple):
     @staticmethod
     def of(epsilon: float, rewards: RewardModel) -> "StagedSetting":
         """Build the setting from a reward model and an epsilon in the rewards' own units."""
-        differ = isinstance(rewards, SubGaussian) and np.ptp(rewards.sd) > 0
-        scales = 4 * rewards.standard_variances(rewards.sd.size) if differ else np.ones(1)  # type: ignore[attr-defined]
+        scales = relative_variances(rewards)
         bounded, normal_scores = isinstance(rewards, Bounded), isinstance(rewards, Binary | Normal)
         return StagedSetting(epsilon / rewards.span, bounded, normal_scores, scales, np.ones(1))
 
@@ -39,12 +39,6 @@ def of_trial(setting: StagedSetting, trial: int) -> StagedSetting:
     row, n = trial if spans.size > 1 else 0, scales.size // spans.size
     own = scales[row * n : (row + 1) * n], spans[row : row + 1]
     return StagedSetting(epsilon / spans[row], bounded, normal_scores, *own)
-
-
-@inline
-def scale_of(setting: StagedSetting, arm: int) -> float:
-    """An arm's variance over the greatest. Its pulls divided by this are its effective pulls."""
-    return float(setting.scales[np.uint32(arm) if setting.scales.size > 1 else np.uint32(0)])
 
 
 class LiveArms(NamedTuple):
@@ -70,3 +64,19 @@ class Standings(NamedTuple):
     """The true means of each trial's best undecided arms lie between `low` and `high`."""
     is_closing: Flags
     """For each trial, whether the current round is its last, which picks the highest means."""
+
+
+class Workspace(NamedTuple):
+    """Scratch arrays for testing or planning a round of one trial's undecided arms."""
+
+    means: Floats
+    weights: Floats
+    scores: Floats
+    fates: Array
+    heap: Ids
+
+    @staticmethod
+    def empty(m: int, k: int) -> "Workspace":
+        """Allocate scratch arrays for up to m arms, of which k are to be chosen."""
+        means, weights, scores = np.empty((3, m))
+        return Workspace(means, weights, scores, np.empty(m, np.int8), np.empty(k + 1, np.int32))

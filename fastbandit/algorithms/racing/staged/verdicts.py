@@ -9,22 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbandit.algorithms.racing.base import scale_of
 from fastbandit.algorithms.racing.staged.state import (
     LiveArms,
     StagedSetting,
     Standings,
+    Workspace,
     of_trial,
-    scale_of,
 )
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel
 from fastbandit.kernels.runtime.elementary import log_of_ratio
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids, Words
 from fastbandit.kernels.selection.heap import find_highest, place_of_highest
 from fastbandit.kernels.statistics.divergences import cost_at, finite_kl, kl_upper, pooled_mean
 from fastbandit.kernels.statistics.totals import Totals
 
-_RIVAL, _LEADER, _DROPPED, _ACCEPTED = 0.0, 1.0, 2.0, 3.0  # The first two are live.
+_RIVAL, _LEADER, _DROPPED, _ACCEPTED = range(4)  # The first two are live.
 _HALVINGS = 11
 _NO_PULLS = -1e300  # The rank of such an arm, which is above that of one that may not lead.
 _NEWTON_STEPS = 3
@@ -47,33 +48,26 @@ class Tests(NamedTuple):
     drawn."""
 
 
-class Pulled(NamedTuple):
-    """Scratch arrays for testing one round, with an element for each undecided arm of one trial."""
+class _Pulled(NamedTuple):
+    """One trial's undecided arms in the round that is being tested, with an element for each."""
 
-    ahead: Floats
-    behind: Floats
-    """Each arm's mean, continuity-corrected down for use as a leader (`ahead`), or up
-    (`behind`)."""
+    bounded: bool
+    correction: float
+    """The continuity correction of a reward sum: one success for binary rewards, or else 0."""
+    served: Totals
     weights: Floats
-    """Each arm's pulls over its relative variance. Unused if all variances are equal."""
-    ranks: Floats
-    costs: Floats
-    fates: Floats
-
-    @staticmethod
-    def empty(m: int) -> "Pulled":
-        """Allocate scratch arrays for up to m arms. `ranks` and `costs` can share memory."""
-        ahead, behind, weights, either, fates = np.empty((5, m))
-        return Pulled(ahead, behind, weights, either, either, fates)
+    """Each arm's pulls over its relative variance."""
+    behind: Floats
+    """Each arm's mean, continuity-corrected up for use as a rival."""
+    scratch: Floats
+    fates: Array
 
 
 @inline
-def _first(work: Pulled, pulls: Floats, setting: StagedSetting) -> Pulled:
-    m = pulls.size
-    weights = work.weights[:m] if setting.scales.size > 1 else pulls
-    return Pulled(
-        work.ahead[:m], work.behind[:m], weights, work.ranks[:m], work.costs[:m], work.fates[:m]
-    )
+def _mean(arm: _Pulled, i: int, sign: float) -> float:
+    """An arm's mean, continuity-corrected down (-1) for use as a leader, or up (1) as a rival."""
+    mean = (arm.served.sums[i] + sign * arm.correction) * (1.0 / max(arm.served.pulls[i], 1.0))
+    return min(max(mean, 0.0), 1.0) if arm.bounded else mean
 
 
 @inline
@@ -110,52 +104,39 @@ def find_bars(kth: Floats, pulls: float, c: float, setting: StagedSetting, out: 
         out[trial] = b - correction - _SAFETY * (1.0 + abs(b))
 
 
-@internal
-def _read_round(served: Totals, arms: Ids, setting: StagedSetting, arm: Pulled) -> None:
-    one = 1.0 * (setting.bounded and setting.normal_scores)
-    least, most = (0.0, 1.0) if setting.bounded else (-math.inf, math.inf)
-    for i in range(arms.size):
-        share = 1.0 / max(served.pulls[i], 1.0)
-        arm.ahead[i] = min(max((served.sums[i] - one) * share, least), most)
-        arm.behind[i] = min(max((served.sums[i] + one) * share, least), most)
-        arm.fates[i] = _RIVAL
-    for i in range(arms.size if setting.scales.size > 1 else 0):
-        arm.weights[i] = served.pulls[i] / scale_of(setting, arms[i])
+@inline
+def _read_round(served: Totals, arms: Ids, setting: StagedSetting, work: Workspace) -> _Pulled:
+    m, one = arms.size, 1.0 * (setting.bounded and setting.normal_scores)
+    weights = work.weights[:m] if setting.scales.size > 1 else served.pulls
+    scratch = work.means[:m], work.scores[:m], work.fates[:m]
+    arm = _Pulled(setting.bounded, one, served, weights, *scratch)
+    for i in range(m):
+        arm.behind[i], arm.fates[i] = _mean(arm, i, 1.0), _RIVAL
+    for i in range(m if setting.scales.size > 1 else 0):
+        weights[i] = served.pulls[i] / scale_of(setting.scales, arms[i])
+    return arm
 
 
 @internal
-def _rank_cautiously(arm: Pulled, errors: float, bounded: bool) -> None:
-    """Score each undecided arm by its mean less `errors` standard errors, for ranking."""
-    for i in range(arm.ranks.size):
-        mean, inverse = arm.ahead[i], 1.0 / arm.weights[i]
-        variance = mean * (1.0 - mean) + errors * errors * inverse / 2.0 if bounded else 0.25
+def _rank_cautiously(arm: _Pulled, errors: float) -> None:
+    """Put each undecided arm's mean less `errors` standard errors in `scratch`, for ranking."""
+    for i in range(arm.scratch.size):
+        mean, inverse = _mean(arm, i, -1.0), 1.0 / arm.weights[i]
+        variance = mean * (1.0 - mean) + errors * errors * inverse / 2.0 if arm.bounded else 0.25
         rank = mean - errors * math.sqrt(variance * inverse) if arm.weights[i] else _NO_PULLS
-        arm.ranks[i] = rank if arm.fates[i] <= _LEADER else -math.inf
+        arm.scratch[i] = rank if arm.fates[i] <= _LEADER else -math.inf
 
 
 @inline
-def _is_implied(arm: Pulled, leaders: Ids, slot: int) -> bool:
+def _is_implied(arm: _Pulled, leaders: Ids, slot: int) -> bool:
     """Whether a leading arm needs no test, as another has no higher mean or precision."""
-    mean, weight = arm.ahead[leaders[slot]], arm.weights[leaders[slot]]
+    mean, weight = _mean(arm, leaders[slot], -1.0), arm.weights[leaders[slot]]
     for other in range(leaders.size):
-        its_mean, its_weight = arm.ahead[leaders[other]], arm.weights[leaders[other]]
+        its_mean, its_weight = _mean(arm, leaders[other], -1.0), arm.weights[leaders[other]]
         is_equal = its_mean == mean and its_weight == weight
         if its_mean <= mean and its_weight <= weight and (other < slot or not is_equal):
             return True
     return False
-
-
-@internal
-def _lower_costs(arm: Pulled, leader: int, bounded: bool) -> None:
-    a, weight = arm.ahead[leader], arm.weights[leader]
-    if bounded:
-        for i in range(arm.costs.size):
-            cost = _bounded_cost(a, weight, arm.behind[i], arm.weights[i])
-            arm.costs[i] = min(arm.costs[i], cost)
-    else:
-        for i in range(arm.costs.size):
-            cost = _normal_cost(weight, arm.weights[i], a - arm.behind[i])
-            arm.costs[i] = min(arm.costs[i], cost)
 
 
 @inline
@@ -171,89 +152,81 @@ def _cost_with_margin(a: float, a_pulls: float, b: float, b_pulls: float, margin
     return cost if a + margin > b else 0.0
 
 
-@internal
-def _unbeaten(arm: Pulled, leader: int, among: range, level: float, setting: StagedSetting) -> int:
-    """Count the other arms in `among` that are not yet shown to lead `leader` by under epsilon."""
-    a, weight, margin, left = arm.ahead[leader], arm.weights[leader], setting.epsilon, 0
-    behind, weights = arm.behind[among.start : among.stop], arm.weights[among.start : among.stop]
-    fates = arm.fates[among.start : among.stop]
-    if setting.bounded:
-        for i in range(behind.size):
-            cost = _cost_with_margin(a, weight, behind[i], weights[i], margin)
-            left += (cost <= level) & (fates[i] == _RIVAL)
+@inline
+def _is_unbeaten(arm: _Pulled, i: int, a: float, weight: float, c: float, margin: float) -> bool:
+    """Whether arm i is a rival that may still lead the leader with the mean `a` by `margin`."""
+    if arm.bounded:
+        cost = _cost_with_margin(a, weight, arm.behind[i], arm.weights[i], margin)
     else:
-        for i in range(behind.size):
-            cost = _normal_cost(weight, weights[i], a + margin - behind[i])
-            left += (cost <= level) & (fates[i] == _RIVAL)
-    return left
+        cost = _normal_cost(weight, arm.weights[i], a + margin - arm.behind[i])
+    return (cost <= c * c / 2.0) & (arm.fates[i] == _RIVAL)
 
 
 @internal
-def _strongest_rival(arm: Pulled) -> range:
-    """The non-leading arm with the best mean, as a range of 0 or 1. Testing it first saves work."""
-    for i in range(arm.costs.size):
-        arm.costs[i] = arm.behind[i] if arm.fates[i] == _RIVAL else -math.inf
-    at = place_of_highest(arm.costs)
-    return range(at, at + (arm.fates[at] == _RIVAL))
-
-
-@internal
-def _beats_all(
-    arm: Pulled, leader: int, first: range, level: float, setting: StagedSetting
-) -> bool:
-    if _unbeaten(arm, leader, first, level, setting):
+def _beats_all(arm: _Pulled, leader: int, strongest: int, c: float, margin: float) -> bool:
+    """Whether a leader beats every rival with the margin. To try the strongest first saves work."""
+    a, weight, left = _mean(arm, leader, -1.0), arm.weights[leader], 0
+    if _is_unbeaten(arm, strongest, a, weight, c, margin):
         return False
-    return not _unbeaten(arm, leader, range(arm.fates.size if len(first) else 0), level, setting)
+    for i in range(arm.fates.size if arm.fates[strongest] == _RIVAL else 0):
+        left += _is_unbeaten(arm, i, a, weight, c, margin)
+    return not left
 
 
 @internal
-def _test(arm: Pulled, leaders: Ids, c: float, setting: StagedSetting) -> bool:
+def _test(arm: _Pulled, leaders: Ids, c: float, epsilon: float) -> bool:
     """Drop the arms that every leading arm beats at critical value c. Return whether to stop."""
-    level = c * c / 2.0
-    for i in range(arm.costs.size):
-        arm.costs[i] = math.inf
+    costs = arm.scratch
+    for i in range(costs.size):
+        costs[i] = math.inf
     for slot in range(leaders.size):
-        if not _is_implied(arm, leaders, slot):
-            _lower_costs(arm, leaders[slot], setting.bounded)
-    for i in range(arm.costs.size):
-        arm.fates[i] = _DROPPED if arm.costs[i] > level else arm.fates[i]
-    _lead(arm, leaders)
-    strongest = _strongest_rival(arm)
+        a, weight = _mean(arm, leaders[slot], -1.0), arm.weights[leaders[slot]]
+        for i in range(0 if _is_implied(arm, leaders, slot) else costs.size):
+            if arm.bounded:
+                cost = _bounded_cost(a, weight, arm.behind[i], arm.weights[i])
+            else:
+                cost = _normal_cost(weight, arm.weights[i], a - arm.behind[i])
+            costs[i] = min(costs[i], cost)
+    for i in range(costs.size):
+        arm.fates[i] = _DROPPED if costs[i] > c * c / 2.0 else arm.fates[i]
+    strongest = _lead(arm, leaders)
     for slot in range(leaders.size):
         is_implied = _is_implied(arm, leaders, slot)
-        if not (is_implied or _beats_all(arm, leaders[slot], strongest, level, setting)):
+        if not (is_implied or _beats_all(arm, leaders[slot], strongest, c, epsilon)):
             return False
     return True
 
 
 @internal
-def _lead(arm: Pulled, leaders: Ids) -> None:
-    """Mark these arms as the leading ones, and unmark those that led before."""
+def _lead(arm: _Pulled, leaders: Ids) -> int:
+    """Mark these arms as the only leading ones, and return the rival with the best mean, if any."""
     for i in range(arm.fates.size):
         arm.fates[i] = _RIVAL if arm.fates[i] == _LEADER else arm.fates[i]
     for leader in leaders:
         arm.fates[leader] = _LEADER
+    for i in range(arm.fates.size):
+        arm.scratch[i] = arm.behind[i] if arm.fates[i] == _RIVAL else -math.inf
+    return place_of_highest(arm.scratch)
 
 
 @internal
-def _accept(arm: Pulled, leaders: Ids, c: float, setting: StagedSetting) -> None:
-    _lead(arm, leaders)
-    strongest = _strongest_rival(arm)
-    without_margin = StagedSetting(0.0, *setting[1:])
+def _accept(arm: _Pulled, leaders: Ids, c: float) -> None:
+    strongest = _lead(arm, leaders)
     for leader in leaders:
-        if _beats_all(arm, leader, strongest, c * c / 2.0, without_margin):
+        if _beats_all(arm, leader, strongest, c, 0.0):
             arm.fates[leader] = _ACCEPTED
 
 
 @internal
-def _bound_level(arm: Pulled, leaders: Ids, c: float, standings: Standings, trial: int) -> None:
+def _bound_level(arm: _Pulled, leaders: Ids, c: float, standings: Standings, trial: int) -> None:
     """Tighten a confidence bound on the best arms' means. Only one that excludes 1/2 is of use."""
     level, low, high = c * c / 2.0, 1.0, 0.0
     for leader in leaders:
-        low = min(low, arm.ahead[leader])
+        low = min(low, _mean(arm, leader, -1.0))
     if low > 0.5:
         for leader in leaders:
-            low = min(low, 1.0 - kl_upper(1.0 - arm.ahead[leader], level / arm.weights[leader]))
+            mirrored = 1.0 - _mean(arm, leader, -1.0)
+            low = min(low, 1.0 - kl_upper(mirrored, level / arm.weights[leader]))
         standings.low[trial] = max(standings.low[trial], low)
         return
     for i in range(arm.fates.size):
@@ -267,7 +240,7 @@ def _bound_level(arm: Pulled, leaders: Ids, c: float, standings: Standings, tria
 @kernel
 def judge_round(
     live: LiveArms, served: Totals, standings: Standings, shared: StagedSetting, tests: Tests,
-    all_ties: Words, work: Pulled, heap: Ids, out_offsets: Counts,
+    all_ties: Words, work: Workspace, out_offsets: Counts,
 ) -> None:  # fmt: skip
     """Test a round's rewards, record the arms accepted, and move the undecided ones to the front.
 
@@ -282,8 +255,7 @@ def judge_round(
         arms, is_named, ties = live.arms[start:stop], live.is_named[start:stop], all_ties[trial]
         own = Totals(served.pulls[start:stop], served.sums[start:stop])
         setting = of_trial(shared, trial)
-        arm, leaders, named = _first(work, own.pulls, setting), heap[:k], 0
-        _read_round(own, arms, setting, arm)
+        arm, leaders, named = _read_round(own, arms, setting, work), work.heap[:k], 0
         for i in range(arms.size):
             named += is_named[i]
 
@@ -291,25 +263,25 @@ def judge_round(
         has_two_tests = k <= named < arms.size
         if ends:
             for i in range(arms.size):
-                arm.ranks[i] = own.sums[i] / own.pulls[i]
-            find_highest(arm.ranks, arms, ties, leaders)
+                arm.scratch[i] = own.sums[i] / own.pulls[i]
+            find_highest(arm.scratch, arms, ties, leaders)
         elif has_two_tests:
             c = look_up(tests.of_named, k, named - k + 1)
-            _rank_cautiously(arm, tests.caution * c, setting.bounded)
+            _rank_cautiously(arm, tests.caution * c)
             for i in range(arms.size):
-                arm.ranks[i] = arm.ranks[i] if is_named[i] else -math.inf
-            find_highest(arm.ranks, arms, ties, leaders)
-            ends = _test(arm, leaders, c, setting)
+                arm.scratch[i] = arm.scratch[i] if is_named[i] else -math.inf
+            find_highest(arm.scratch, arms, ties, leaders)
+            ends = _test(arm, leaders, c, setting.epsilon)
         if not ends:
             c = look_up(tests.of_all if has_two_tests else tests.of_all_alone, k, others)
-            _rank_cautiously(arm, tests.caution * c, setting.bounded)
-            find_highest(arm.ranks, arms, ties, leaders)
+            _rank_cautiously(arm, tests.caution * c)
+            find_highest(arm.scratch, arms, ties, leaders)
             is_news = not has_two_tests
             for leader in leaders:  # Named leaders have had an easier test already.
                 is_news |= not is_named[leader]
-            ends = is_news and _test(arm, leaders, c, setting)
+            ends = is_news and _test(arm, leaders, c, setting.epsilon)
             if not ends and k > 1:
-                _accept(arm, leaders, c, setting)
+                _accept(arm, leaders, c)
             if not ends and setting.bounded and setting.epsilon:
                 _bound_level(arm, leaders, c, standings, trial)
 
