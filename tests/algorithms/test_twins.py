@@ -2,8 +2,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fastbandit as fb
+from fastbandit.algorithms.fixed_budget import successive_rejects
 from tests.algorithms import method_twins, round_twins, twins
 from tests.laws import ALPHA, same_law
 
@@ -174,3 +177,19 @@ def test_the_comparison_notices_another_threshold():
 def test_a_fixed_budget_method(kind, twin, parameters, sd):
     means = [0.5, 0.3, 0.7, 0.4, 0.6, 0.55]
     assert agreement(kind(**parameters), twin, means, parameters | {"sd": sd}, 2000) > ALPHA
+
+
+@given(st.data())
+def test_accepts_and_rejects_decides_several_phases_as_it_would_one_by_one(data):
+    values = st.sampled_from([-np.inf, 0.0, 0.1, 0.2, 0.3, 0.5, 1.0])  # Withdrawn arms, and ties.
+    means = data.draw(st.lists(values, min_size=2, max_size=12))
+    places, decisions = (data.draw(st.integers(1, len(means) - 1)) for _ in range(2))
+    live, accepts = sorted(means, reverse=True), 0
+    for _ in range(decisions):
+        left = places - accepts
+        if len(live) == left or live[0] - live[left] > live[left - 1] - live[-1]:
+            live, accepts = live[1:], accepts + 1
+        else:
+            live.pop()
+    found = successive_rejects._accepts_among(np.array([means]), np.array([places]), decisions)
+    assert found.tolist() == [accepts]

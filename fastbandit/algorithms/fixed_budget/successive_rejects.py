@@ -1,12 +1,14 @@
 """Successive Rejects drops one arm per phase, on a fixed budget (Audibert et al., 2010)."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastbandit.algorithms.fixed_budget.budget import FixedBudget
+from fastbandit.algorithms.halving.loops import follow_pooled
 from fastbandit.contract.procedures import Batch
-from fastbandit.kernels.runtime.types import Floats
+from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.protocol.rounds import Play, pull
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.arm_table import ArmTable
@@ -35,39 +37,48 @@ class SuccessiveRejects(FixedBudget):
     def _least_budget(self, n: int) -> int:
         return n + 1
 
-    def _new_pulls(self, n: int) -> Floats:
-        """The new pulls that each remaining arm gets in each of the n - 1 phases."""
+    def _schedule(self, n: int) -> Iterator[tuple[float, int]]:
+        """Each round's new pulls of an arm, and how many arms are left before the next round."""
         sizes = np.arange(n, 1, -1)
-        totals: Floats = np.ceil((self.budget - n) / ((0.5 + (1 / sizes).sum()) * sizes))
-        return np.diff(totals, prepend=0)
+        totals = np.ceil((self.budget - n) / ((0.5 + (1 / sizes).sum()) * sizes))
+        new_pulls = np.diff(totals, prepend=0)
+        phases = np.flatnonzero(new_pulls)
+        return zip(new_pulls[phases].tolist(), [*sizes[phases[1:]].tolist(), 1], strict=True)
 
     def _spend(self, batch: Batch) -> Play[Scores]:
-        return self._rejects(batch) if self.k == 1 else self._accepts_and_rejects(batch)
+        play = follow_pooled if self.k == 1 else self._accepts_and_rejects
+        return play(batch, self._schedule(batch.n))
 
-    def _rejects(self, batch: Batch) -> Play[Scores]:
-        table, new_pulls = ArmTable(batch.everyone, batch.streams), self._new_pulls(batch.n)
-        phases = np.flatnonzero(new_pulls)
-        for phase, next_phase in zip(phases, [*phases[1:], batch.n - 1], strict=True):
-            table.add_round((yield from pull(table.arms, new_pulls[phase], [table])))
-            table.keep_best(batch.n - next_phase)
-        return table.means()
-
-    def _accepts_and_rejects(self, batch: Batch) -> Play[Scores]:
+    def _accepts_and_rejects(
+        self, batch: Batch, schedule: Iterable[tuple[float, int]]
+    ) -> Play[Scores]:
         table, accepted = ArmTable(batch.everyone, batch.streams), batch.nobody
-        for pulls in self._new_pulls(batch.n):
-            if pulls:
-                table.add_round((yield from pull(table.arms, pulls, [accepted, table])))
-            means, places = table.means(), self.k - accepted.sizes
-            first = means.top(1)
-            with np.errstate(invalid="ignore"):  # A trial that has ended has no means.
-                lead = first.lowest() - means.top(places + 1).lowest()
-                accept = lead > means.top(places).lowest() - means.lowest()
-            accepted = accepted | first.where(accept)
-            rest = means.top(np.maximum(means.sizes - ~accept, 0)) - accepted
+        size, places = batch.n, self.k - accepted.sizes
+        for pulls, kept in schedule:
+            table.add_round((yield from pull(table.arms, pulls, [accepted, table])))
+            means, accepts = table.means(), np.zeros_like(places)
+            running, rows = means.sizes > 0, means.values.reshape(-1, size)
+            accepts[running] = _accepts_among(rows, places[running], size - kept)
+            accepted = accepted | means.top(accepts)
+            rest = means.top(kept + accepts) - accepted
 
-            places = self.k - accepted.sizes
+            size, places = kept, places - accepts
             accepted = accepted | rest.where(rest.sizes == places)
             table.keep(rest.where((places > 0) & (places < rest.sizes)))
             if not table.arms:
                 break
         return accepted
+
+
+def _accepts_among(means: Floats, places: Counts, decisions: int) -> Counts:
+    """How many of each trial's next `decisions` accept an arm, when no pulls come between them.
+
+    Each decision takes the arm whose mean is furthest from the other side of the best `places`,
+    and a tie rejects. Those distances stay the same, so the i-th best arm is accepted if it is
+    further than the arm that would be rejected in its stead. `means` has a row for each trial.
+    """
+    ranked, trials = np.sort(means)[:, ::-1], np.arange(len(means))
+    last_in, first_out = ranked[trials, places - 1, None], ranked[trials, places, None]
+    with np.errstate(invalid="ignore"):  # A withdrawn arm's mean is minus infinity.
+        is_accepted = ranked[:, :decisions] - first_out > last_in - ranked[:, -decisions:]
+    return np.maximum(is_accepted.sum(axis=1), decisions - (means.shape[1] - places))
