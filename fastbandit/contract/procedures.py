@@ -35,7 +35,7 @@ class RoundRecord(NamedTuple):
     """The round's total number of pulls."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Weakened(Scores):
     """A real run's chosen arms, with a larger epsilon as it got fewer data than it requested."""
 

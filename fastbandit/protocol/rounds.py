@@ -53,7 +53,7 @@ class Query(NamedTuple):
     """Maps the lowest mean of the `top` arms to a threshold. Arms that reach it are needed too."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Sweep:
     """The arms that each trial pulls in a round, and how often."""
 
@@ -200,7 +200,7 @@ ranking, and so on. An answer that may have any size is all of the first. With t
 round pulls, they hold every arm that has not been ruled out."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RoundRequest:
     """One round's pulls, on disjoint sets of arms, and the best arms so far in case of a stop."""
 

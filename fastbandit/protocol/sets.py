@@ -42,30 +42,28 @@ def offsets_of(sizes: Array) -> Counts:
     return offsets
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ArmSets:
-    """Some of n arms for each trial, in no order. A trial that has ended has none."""
+    """Some of n arms for each trial, in no order. A trial that has ended has none.
+
+    It is never modified. It is not declared frozen, as that would double the time to make one.
+    """
 
     n: int
     offsets: Counts
-    """Trial t's arms are at the flat positions `offsets[t]` to `offsets[t + 1]`. Never modified."""
+    """Trial t's arms are at the flat positions `offsets[t]` to `offsets[t + 1]`."""
     arms: Ids
     """All trials' arms, one trial after another, or one list that all non-empty trials share."""
+
+    def __post_init__(self) -> None:
+        self.trials = len(self.offsets) - 1
+        self.entries: int = self.offsets.item(-1)
+        """The total number of arms in all trials' sets."""
 
     @staticmethod
     def shared(n: int, arms: Ids, trials: int) -> ArmSets:
         """The same arms for every trial, without a copy for each."""
         return ArmSets(n, np.arange(trials + 1) * arms.size, arms)
-
-    @property
-    def trials(self) -> int:
-        """How many trials the batch has."""
-        return len(self.offsets) - 1
-
-    @property
-    def entries(self) -> int:
-        """The total number of arms in all trials' sets."""
-        return self.offsets.item(-1)
 
     @cached_property
     def sizes(self) -> Counts:
@@ -169,7 +167,7 @@ class ArmSets:
         return type(self)(self.n, offsets, arms)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scores(ArmSets):
     """A set of arms for each trial, in which each arm has a score, usually its sample mean."""
 
@@ -182,7 +180,7 @@ class Scores(ArmSets):
         offsets, longest = self._capped(counts), min(self.n, self.entries)
         if offsets.item(-1) == self.entries:
             return self
-        if len(parts := self._parts_for(threads)) > 1:
+        if threads > 1 and len(parts := self._parts_for(threads)) > 1:
             return self._top_on_threads(offsets, parts)
         workspace = np.empty(longest, dtype=np.int32), np.empty((2, longest))
         return self._subset(offsets, selection.select_top, self.streams, *workspace)
@@ -212,7 +210,7 @@ class Scores(ArmSets):
     def divided_by(self, divisors: Floats, threads: int = 1) -> Scores:
         """Each score over its trial's divisor. One large set may use `threads`."""
         values, divisors = np.empty(self.entries), self._for_kernel(divisors, float)
-        if len(parts := self._parts_for(threads)) > 1:
+        if threads > 1 and len(parts := self._parts_for(threads)) > 1:
             map_on_threads(lambda at: np.divide(self.values[at], divisors, values[at]), parts)
         elif self:
             ragged.divide(self.offsets, self.values, divisors, values)
@@ -287,7 +285,7 @@ class Scores(ArmSets):
 
     def _parts_for(self, threads: int) -> list[slice]:
         """Slices that split a single trial's arms among threads. Several trials get none."""
-        return slices(self.entries, threads) if threads > 1 and self.trials == 1 else []
+        return slices(self.entries, threads) if self.trials == 1 else []
 
     def _top_on_threads(self, offsets: Counts, parts: list[slice]) -> Scores:
         """Select a single trial's best `offsets[-1]` arms, with a thread for each of `parts`.
