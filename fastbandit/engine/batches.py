@@ -40,7 +40,6 @@ class _Batches(Helpers):
     ) -> None:  # fmt: skip
         super().__init__(workers if driver.gains_from_threads else 1, cancelled)
         self._driver, self._total, self._play, self._progress = driver, total, play, progress
-        self._trials_a_worker = total // workers
         self._handed_out = self._done = self._reported = 0
         self._counting, self._caller = threading.Lock(), threading.get_ident()
         self._threads: list[threading.Thread] = []
@@ -72,8 +71,8 @@ class _Batches(Helpers):
             start, left = self._handed_out, self._total - self._handed_out
             least = int(self._done * _LEAST_SECONDS_A_SHARE / max(self.seconds, 1e-9))
             share = max(-(-left // (self.spare + 1)), least)
-            long = self._driver.long_batch_size(self._trials_a_worker)
-            self._handed_out += min(share, max(self._driver.batch_size, long), left)
+            size = max(self._driver.batch_size, self._driver.long_batch_size)
+            self._handed_out += min(share, size, left)
             return slice(start, self._handed_out) if left else None
 
     def _play_from(self, rows: slice | None) -> None:

@@ -37,7 +37,8 @@ _ENTRIES_IN_A_LONG_JOB, _TRIALS_IN_A_LONG_JOB = 4_000_000, 1 << 18  # See `memor
 _LONG_JOB_FACTOR = 8  # By which a long job may pass a procedure's `most_trials`.
 _SECONDS_A_LONG_JOB = 0.5  # On each worker.
 _LEAST_LONG_BATCHES = 8  # For each worker, so that all end at nearly the same time.
-_SECONDS_A_LONG_BATCH = 0.25  # Beside this much work, a batch's Python no longer matters.
+_SECONDS_A_LONG_BATCH = 0.25  # Beside this much work, a batch's Python no longer matters,
+_SECONDS_A_LONG_ROUND = 0.001  # unless its rounds are so many that each has less than this.
 _GROWTH = 8
 _LANES_WORTH_FILLING, _ENTRIES_IN_LANES = 128, 4096
 _SECONDS_SIDE_BY_SIDE, _LEAST_SIDE_BY_SIDE = 0.5, 512  # Its last trials leave slots idle.
@@ -82,6 +83,8 @@ class Options(NamedTuple):
     """Whether to record each trial's rounds. None records them unless each round is a single
     pull."""
     allocation: bool = False
+    trials_a_worker: int = 0
+    """About how many trials each worker plays in the whole job. Many allow larger batches."""
 
 
 class Driver(ABC):
@@ -92,10 +95,12 @@ class Driver(ABC):
         self.inputs, self.options = inputs, options
         self._every_arm = np.arange(inputs.arms.n, dtype=np.int32)
         self._has_own_scale = inputs.arms.redraws_sds and inputs.procedure.goal.needs_scale
-        self._threads = 1 if inputs.arms.draws_in_python else options.threads
+        may_split = inputs.arms.n >= 2 * LEAST_SHARE and not inputs.arms.draws_in_python
+        self._threads = options.threads if may_split else 1
         self.batch_size = self._fitting(inputs.arms.n)
         """How many trials the next batch should have. No result depends on it."""
-        self._most_if_long, self._trials_a_second = 0, 0.0
+        self.long_batch_size = self._most_if_long = 0
+        """A larger size that takes the place of `batch_size` in a long job, or else 0."""
         self.has_slow_trials = True
         """Whether one trial may take seconds, even on few arms."""
         self.trials_at_once = 1
@@ -119,15 +124,12 @@ class Driver(ABC):
             batch = OwnSdsBatch(**vars(batch), sds=source.law().sds.reshape(len(trials), -1))
         started = time.thread_time()
         outcomes = self._play(batch, source, helpers)
-        self._trials_a_second = len(trials) / max(time.thread_time() - started, 1e-4)
+        trials_a_second = len(trials) / max(time.thread_time() - started, 1e-4)
+        if (work := self.options.trials_a_worker) >= trials_a_second * _SECONDS_A_LONG_JOB:
+            seconds = max(_SECONDS_A_LONG_BATCH, _SECONDS_A_LONG_ROUND * outcomes.rounds[0])
+            by_time = int(trials_a_second * seconds)
+            self.long_batch_size = min(self._most_if_long, by_time, work // _LEAST_LONG_BATCHES)
         return outcomes, source
-
-    def long_batch_size(self, trials: int) -> int:
-        """The batch size for a long simulation of `trials` per thread, or 0 for a short one."""
-        if trials < self._trials_a_second * _SECONDS_A_LONG_JOB:
-            return 0
-        by_time = int(self._trials_a_second * _SECONDS_A_LONG_BATCH)
-        return min(self._most_if_long, by_time, trials // _LEAST_LONG_BATCHES)
 
     @abstractmethod
     def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes: ...
@@ -135,7 +137,7 @@ class Driver(ABC):
     def _fitting(self, entries_a_trial: int, in_a_long_job: bool = False) -> int:
         """How many trials fit in a batch's memory. It is 1 if threads are to split each trial."""
         procedure, arms = self.inputs.procedure, self.inputs.arms
-        if self._has_own_scale or (self._threads > 1 and arms.n >= 2 * LEAST_SHARE):
+        if self._has_own_scale or self._threads > 1:
             return 1
         answers = procedure.goal.most_chosen * (len(self.options.limits.checkpoints) + 1)
         entries = max(entries_a_trial, answers, arms.extra_entries)

@@ -184,7 +184,10 @@ def simulate(
         )
     reporter = progress_reporter(progress, "trials")
     seed, workers = checks.seed(rng), min(threads, len(numbers))
-    driver = driver_for(inputs, Options(seed, limits, threads // workers, history, allocation))
+    options = Options(
+        seed, limits, threads // workers, history, allocation, len(numbers) // workers
+    )
+    driver = driver_for(inputs, options)
     with reporter as report:
         return play_graded(driver, numbers, workers, report)
 

@@ -58,7 +58,9 @@ class Backlog:
         if len(gap) > size:
             self._gaps.appendleft(gap[size:])
         self.unstarted -= len(gap[:size])
-        return Task(self.id, record, self.cell.algorithm, self._seed, gap[:size])
+        return Task(
+            self.id, record, self.cell.algorithm, self._seed, gap[:size], self.trials // slots
+        )
 
     def finish(self, totals: PartSummary) -> None:
         """Count a finished task's trials, and size the next task by the time that they took."""

@@ -59,6 +59,8 @@ class Task(NamedTuple):
     algorithm: Algorithm
     seed: int
     trials: range
+    trials_a_worker: int = 0
+    """About how many of the algorithm's trials each worker plays in this run of the study."""
     stream_revision: int = STREAM_REVISION
 
 
@@ -77,8 +79,8 @@ def play_part(
         *map(record["conditions"].get, ["max_pulls", "max_rounds", "checkpoints"])
     )
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
-    driver = driver_for(inputs, Options(task.seed, limits, allocation=shares))
-    trials = play_graded(driver, task.trials, 1, lambda *_: None, cancelled)
+    options = Options(task.seed, limits, allocation=shares, trials_a_worker=task.trials_a_worker)
+    trials = play_graded(driver_for(inputs, options), task.trials, 1, lambda *_: None, cancelled)
     totals = PartSummary(
         seconds=stopwatch.seconds(),
         trials=len(task.trials),
