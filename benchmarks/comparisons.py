@@ -392,10 +392,12 @@ def _laziness():
 
 def _workers():
     for name, algorithm, n, trials in [
-        ("k-δE, uniform, n = 2,000", fb.DeltaElimination(k=20, **PAC), 2000, 300_000),
-        ("k-δE, uniform, n = 1,000,000", fb.DeltaElimination(**PAC), 10**6, 2000),
-        ("Median Elimination, uniform, n = 2,000", fb.MedianElimination(**PAC), 2000, 20_000),
-        ("one run of k-δE, uniform, n = 10,000,000", fb.DeltaElimination(**PAC), 10**7, 1),
+        ("k-δE, 3,000,000 trials, n = 2,000", fb.DeltaElimination(k=20, **PAC), 2000, 3_000_000),
+        ("the same, 300,000 trials", fb.DeltaElimination(k=20, **PAC), 2000, 300_000),
+        ("k-δE, 20,000 trials, n = 1,000,000", fb.DeltaElimination(**PAC), 10**6, 20_000),
+        ("the same, 2,000 trials", fb.DeltaElimination(**PAC), 10**6, 2000),
+        ("Median Elimination, n = 2,000", fb.MedianElimination(**PAC), 2000, 100_000),
+        ("one run of k-δE, n = 10,000,000", fb.DeltaElimination(**PAC), 10**7, 1),
         ("one run of Median Elimination, the same", fb.MedianElimination(**PAC), 10**7, 1),
     ]:
         arms = partial(instance, "uniform", n)

@@ -89,16 +89,14 @@ def stored_study(n):
 def long_job(name, n):
     """The job of a row and a size, with its kernels loaded, and enough trials to last a while."""
     play = stored_study(n) if name == "a study" else simulation(name, n)
-    if n < SIZES[-1]:
-        play(trials=10)
-    trials = 1
-    while (seconds := processor_seconds(play, trials=trials)) < SECONDS_A_JOB / 20:
-        trials *= 4
-    if seconds < SECONDS_A_JOB / 2:  # That call may have loaded a kernel.
-        seconds = processor_seconds(play, trials=trials)
     wanted = SECONDS_A_JOB * (3 if name == "a study" else 1)
-    full_batch = 2**20 // n if name == "successive-rejects" else 1  # Its trials are slow.
-    return partial(play, max(math.ceil(trials * wanted / seconds), full_batch))
+    for _ in range(2):  # The first pass may load or compile a kernel, and stop too early.
+        trials = 1
+        while (seconds := processor_seconds(play, trials=trials)) < wanted / 10:
+            trials *= 4
+    # Its trials are so slow that a job of that length would never reach its largest batches.
+    least = max(2**20 // n, 32) if name == "successive-rejects" else 1
+    return partial(play, max(math.ceil(trials * wanted / seconds), least))
 
 
 def measure(job):
