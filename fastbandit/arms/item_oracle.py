@@ -131,7 +131,7 @@ class _ScoringSource(Source):
         except BaseException as error:
             error.add_note("The ItemOracle's `scores` has all scores so far. Pass it as known=.")
             raise
-        table = self._known.look_up(arms, places[:, None]) - self._scorer.rewards.offset
+        table = self._known.look_up(arms[:, None], places).T - self._scorer.rewards.offset
         return [ItemAnswer.of_one(request, table)]
 
     def _keep(self, scored: Scored) -> tuple[()]:

@@ -19,7 +19,7 @@ from fastbandit.kernels.sampling.item_rewards import ItemRewards
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest
 from fastbandit.statistics.gaps import Observed
-from fastbandit.statistics.rewards import LARGEST_REWARD, UNIT_INTERVAL, Bounded
+from fastbandit.statistics.rewards import LARGEST_REWARD, UNIT_INTERVAL, Bounded, arguments_of
 from fastbandit.tables.paired import read_wide_items
 from fastbandit.tables.table import ReadOptions
 from fastbandit.tables.wide import open_wide
@@ -99,7 +99,7 @@ class ItemTable(KnownArms):
         return _TableSource(self._table, self._means, Shuffle(len(self._table), streams))
 
     def _identity(self) -> list[Any]:
-        return ["item table", str(len(self)), self._table, repr(self._rewards.arguments())]
+        return ["item table", str(len(self)), self._table, repr(arguments_of(self._rewards))]
 
     def __repr__(self) -> str:
         named = f" {reprlib.repr(self._names)}" if self._names else ""

@@ -42,10 +42,6 @@ class Scored(NamedTuple):
         """Return only the scores that a mask or an array of indices selects."""
         return Scored._make(column[rows] for column in self)
 
-    def _pairs(self) -> tuple[Counts, Counts]:
-        """Return the first row of each distinct (arm, item) pair, and each row's pair index."""
-        return np.unique(_keys(*self[:2]), return_index=True, return_inverse=True)[1:]
-
     def latest(self) -> "Scored":
         """Keep the last reward of each (arm, item) pair, preferring real rewards to failed ones."""
         preferred = self.take(np.lexsort((-np.arange(self.arms.size), self.failed)))
@@ -53,18 +49,19 @@ class Scored(NamedTuple):
 
     def once_each(self, table: Table, reward_at: int, rows: Counts) -> "Scored":
         """Drop repeats of (arm, item) pairs read from `table`, or raise if their rewards differ."""
-        firsts, pairs = self._pairs()
-        if (differs := self.rewards != self.rewards[firsts][pairs]).any():
-            at = int(differs.argmax())
-            first = table.place(rows[firsts[pairs[at]]])
-            raise table.error(
-                rows[at], reward_at, f"this arm has another reward on this item on {first}"
-            )
-        return self.take(firsts)
+        keys = _keys(*self[:2])
+        order = keys.argsort(kind="stable")
+        repeats = np.flatnonzero(np.diff(keys[order]) == 0)
+        earlier, later = order[repeats], order[repeats + 1]
+        if (differs := self.rewards[earlier] != self.rewards[later]).any():
+            first, row = rows[earlier[differs][0]], rows[later[differs][0]]
+            problem = f"this arm has another reward on this item on {table.place(first)}"
+            raise table.error(row, reward_at, problem)
+        return self.take(np.delete(order, repeats + 1))
 
     def means_of_repeats(self) -> "Scored":
         """Return each (arm, item) pair once, with the mean of that pair's rewards."""
-        firsts, pairs = self._pairs()
+        _, firsts, pairs = np.unique(_keys(*self[:2]), return_index=True, return_inverse=True)
         means = np.bincount(pairs, self.rewards) / np.bincount(pairs)
         return self.take(firsts)._replace(rewards=means, failed=np.bincount(pairs, self.failed) > 0)
 
@@ -110,36 +107,42 @@ class KnownScores:
         known, self._runs = self.all(), []
         self.add(known.take(~np.isin(_keys(*known[:2]), _keys(*scored[:2]))))
 
-    def look_up(self, arms: Any, places: Any) -> Floats:
-        """Return the stored reward, or NaN, of each arm and item position. The two broadcast."""
+    def look_up(self, arms: Any, places: Array) -> Floats:
+        """Return each pair's stored reward, or NaN. A column of `arms` gives a row for each arm."""
         asked = _keys(arms, places)
-        order = asked.argsort(axis=None)  # A search in order stays in the processor's cache.
-        wanted, found = asked.take(order), np.full(asked.size, np.nan)
+        order = np.argsort(places if asked.ndim > 1 else asked)  # A search in order is faster.
+        wanted, found = asked.take(order, axis=-1), np.full(asked.shape, np.nan)
         for keys, rewards, _ in self._runs:
             at = np.searchsorted(keys[:-1], wanted)
             np.copyto(found, rewards[at], where=keys[at] == wanted)
-        as_asked = np.empty(asked.shape)
-        as_asked.put(order, found)
+        as_asked = np.empty_like(found)
+        as_asked[..., order] = found
         return as_asked
 
-    def all(self) -> Scored:
-        """Return every stored score, with its arm and its item's position."""
-        mask = (1 << _PLACE_BITS) - 1
-        return Scored.joined(
-            [Scored(keys >> _PLACE_BITS, keys & mask, *rest) for keys, *rest in self._runs]
-        )
+    def all(self, only_failed: bool = False) -> Scored:
+        """Return the stored scores, with their arms and their items' positions."""
+        parts, mask = [], (1 << _PLACE_BITS) - 1
+        for run in self._runs:
+            keys, rewards, failed = (column[run[2]] for column in run) if only_failed else run
+            parts.append(Scored(keys >> _PLACE_BITS, keys & mask, rewards, failed))
+        return Scored.joined(parts)
+
+    def counts(self, n: int) -> Counts:
+        """Return the number of stored scores of each of `n` arms."""
+        starts = _keys(np.arange(n + 1), 0)
+        in_runs = (np.diff(np.searchsorted(keys, starts)) for keys, _, _ in self._runs)
+        return sum(in_runs, np.zeros(n, dtype=np.int64))
 
     def failures(self, pulls: Counts, order: Array) -> Counts:
         """Count each arm's failed scores among its first `pulls` items in the item `order`."""
-        known, turns = self.all(), order.argsort()
-        failed = known.take(known.failed & np.isin(known.places, order))
+        failed, turns = self.all(only_failed=True), order.argsort()
+        failed = failed.take(np.isin(failed.places, order))
         is_used = turns[np.searchsorted(order[turns], failed.places)] < pulls[failed.arms]
         return np.bincount(failed.arms[is_used], minlength=pulls.size)
 
     def starts(self, n: int, order: Array) -> list[Floats]:
         """List each arm's rewards on the items in `order`, up to its first unscored item."""
-        counts = np.bincount(self.all().arms, minlength=n).tolist()
-        found = (self.look_up(arm, order[:count]) for arm, count in enumerate(counts))
+        found = (self.look_up(arm, order[:count]) for arm, count in enumerate(self.counts(n)))
         return [own[: np.append(np.isnan(own), True).argmax()] for own in found]
 
 

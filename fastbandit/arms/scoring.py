@@ -101,12 +101,7 @@ class ScoringRound:
         self._under_way: dict[Future[Any], Call] = {}
         self._finished_arms: Container[int] = ()
         self._error: BaseException | None = None
-        self._interrupt = HeldInterrupt()
-        self._runner = (
-            _InThisProcess(scorer.score, self._interrupt)
-            if scorer.executor is None
-            else _OnExecutor(scorer.score, scorer.executor)
-        )
+        self._interrupt, self._workers = HeldInterrupt(), _Workers(scorer.score, scorer.executor)
 
     def make(self, calls: Iterable[Call]) -> None:
         """Make these calls of `score`. On an error or Ctrl-C, finish those begun, then raise."""
@@ -135,23 +130,23 @@ class ScoringRound:
     def _stop(self) -> None:
         """Drop the queued calls of `score`, and cancel submitted calls that have not begun."""
         self._calls.clear()
-        for future in [*self._under_way] if self._runner.cancels_only_waiting_calls else ():
+        for future in [*self._under_way] if self._workers.cancels_only_waiting_calls else ():
             if future.cancel():
                 del self._under_way[future]
 
     def _begin_calls(self) -> None:
         if any(future.done() for future in self._under_way):  # A finished call may have failed.
             return
-        while self._calls and self._error is None and len(self._under_way) < self._runner.at_once:
+        while self._calls and self._error is None and len(self._under_way) < self._workers.at_once:
             call = self._calls.popleft()
             if call.arm not in self._finished_arms:
                 arguments = self._names[call.arm], self._items_at(call.places)
-                self._under_way[self._runner.begin(*arguments)] = call
+                self._under_way[self._workers.begin(*arguments, self._interrupt)] = call
 
     def _keep_what_returns(self) -> None:
         wait(self._under_way, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
         returned = [future for future in self._under_way if future.done()]
-        self._runner.update(self._under_way)
+        self._workers.update(self._under_way)
         parts = []
         for future in returned:
             try:
@@ -196,28 +191,11 @@ class ScoringRound:
         return scored.take(~np.isnan(rewards) & ~is_outside)
 
 
-class _InThisProcess:
-    """Calls a user's `score` in this thread, and runs any coroutine it returns on an event loop."""
-
-    cancels_only_waiting_calls = False
-
-    def __init__(self, score: Score, interrupt: HeldInterrupt) -> None:
-        self._score, self._interrupt = score, interrupt
-        self.at_once = _COROUTINES_AT_ONCE if inspect.iscoroutinefunction(score) else 1
-
-    def begin(self, name: object, items: Any) -> Future[Any]:
-        """Start one call of `score`. Ctrl-C interrupts a plain function, but not a coroutine."""
-        return _start_call(self._score, name, items, self._interrupt.let_through())
-
-    def update(self, under_way: Collection[Future[Any]]) -> None:
-        """Do nothing: without an executor, the number of simultaneous calls is fixed."""
-
-
-class _OnExecutor:
-    """Submits calls of a user's `score` to an executor or a Dask client.
+class _Workers:
+    """Starts calls of a user's `score`: in this thread, or on an executor or a Dask client.
 
     `at_once` is the number of workers, so no call waits in a queue and starts after an error. If
-    the executor does not give that number, it is estimated from the calls seen to be running.
+    an executor does not give that number, it is estimated from the calls seen to be running.
     """
 
     def __init__(self, score: Score, executor: Any) -> None:
@@ -225,13 +203,17 @@ class _OnExecutor:
         self._executor = executor.get_executor(pure=False) if is_client else executor
         client = getattr(executor, "_client", executor)
         self._count_threads = getattr(client, "nthreads", None)
-        self._score, self._workers = score, getattr(executor, "_max_workers", None)
-        self.at_once, self._next_count = self._workers or 1, time.monotonic()
-        self.cancels_only_waiting_calls = self._workers is not None
+        self._score, self._number = score, getattr(executor, "_max_workers", None)
+        self.cancels_only_waiting_calls = self._number is not None
+        if executor is None:
+            self._number = _COROUTINES_AT_ONCE if inspect.iscoroutinefunction(score) else 1
+        self.at_once, self._next_count = self._number or 1, time.monotonic()
         self._round_id = uuid.uuid4().hex
 
-    def begin(self, name: object, items: Any) -> Future[Any]:
-        """Submit one call of `score` to the executor, and return the call's future."""
+    def begin(self, name: object, items: Any, interrupt: HeldInterrupt) -> Future[Any]:
+        """Start one call of `score`. Ctrl-C interrupts only a plain function in this thread."""
+        if self._executor is None:
+            return _start_call(self._score, name, items, interrupt.let_through())
         future = self._executor.submit(
             _call_in_worker, self._score, name, items, os.getpid(), self._round_id
         )
@@ -248,7 +230,7 @@ class _OnExecutor:
             if time.monotonic() >= self._next_count:
                 self.at_once = max(sum(self._count_threads().values()), 1)
                 self._next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS
-        elif self._workers is not None:
+        elif self._number is not None:
             return
         elif running := sum(future.running() for future in under_way):
             known = self.at_once * self.cancels_only_waiting_calls

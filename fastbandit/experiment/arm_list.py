@@ -1,5 +1,6 @@
 """An experiment's arms: the names or indices that users give them, and batches of their totals."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ class ArmList:
         self.n, self.names = n, names
 
     @cached_property
-    def index_of(self) -> dict[str, int]:
+    def _index_of(self) -> dict[str, int]:
         """A dict from each arm's name to its index. It is empty if the arms have no names."""
         return {name: arm for arm, name in enumerate(self.names or ())}
 
@@ -140,7 +141,7 @@ class ArmList:
             return np.array([self._named(name) for name in arms], dtype=np.int32)
         if self._has_numbers_for_names and not isinstance(arms, _Indices):
             given = checks.wholes("arms", arms, 0, 2**53 - 1).astype(np.int64).tolist()
-            named = [self.index_of.get(str(number), -1) for number in given]
+            named = [self._index_of.get(str(number), -1) for number in given]
             if min(named, default=-1) >= 0 and named != given:
                 number = next(it for it, arm in zip(given, named, strict=True) if it != arm)
                 raise ValueError(
@@ -149,10 +150,16 @@ class ArmList:
                 )
         return checks.arm_indices("arms", arms, self.n)
 
+    def index_in_cell(self, cell: str) -> int:
+        """Return the index of the arm that a table's cell names, or -1 if there is no such arm."""
+        tidy = unicodedata.normalize("NFC", cell.strip())
+        spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
+        return next((self._index_of[text] for text in spellings if text in self._index_of), -1)
+
     def _named(self, name: str) -> int:
-        if name not in self.index_of:
+        if name not in self._index_of:
             raise ValueError(f"no arm is named {str(name)!r:.80}")
-        return self.index_of[name]
+        return self._index_of[name]
 
     def batch(self, arms: Any, pulls: Any, sums: Any, rewards: RewardModel) -> ArmTotals:
         """Check the arms, pulls and sums given to `tell`, and add them up by arm."""

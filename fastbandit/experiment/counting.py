@@ -262,7 +262,8 @@ class TableCounter:
     def _count_increase(self, flags: CountingFlags) -> Receipt:
         results, file, rewards = self._results, self._file, self._results.rewards
         since_start = flags.since_start or file.settings.totals_since_start
-        arms, totals = results.merged(self._rows_of_totals())
+        self._refuse_several_totals()
+        arms, totals = results.merged()
         before = self._all_so_far(with_earlier=not since_start).take(arms)
         pulls, sums = totals.minus(before)
         if (pulls < 0).any():
@@ -306,27 +307,23 @@ class TableCounter:
         late = Totals(np.where(splits, pulls, whole.pulls), np.where(splits, sums, whole.sums))
         return ArmTotals(increase.arms[pulls > 0], late.take(pulls > 0))
 
-    def _rows_of_totals(self) -> Counts:
-        """Return all row indices, or raise if an arm's rows could be cumulative counts."""
+    def _refuse_several_totals(self) -> None:
+        """Raise if an arm has several rows of counts, which could each be a running total."""
         results, arms = self._results, self._results.arms
         follows = np.diff(np.sort(arms)) == 0
         if results.row_is_a_pull or not follows.any():
-            return self._every_row
+            return
         steps = np.diff(results.totals.pulls[np.argsort(arms, kind="stable")])[follows]
         rising = results.totals.take(np.lexsort((*results.totals[::-1], arms)))
         pulls, sums = (np.diff(column)[follows] for column in rising)
-        if (
-            (steps > 0).all()
-            or (steps < 0).all()
-            or not results.rewards.impossible_sum(sums, pulls)
-        ):
+        is_monotonic = (steps > 0).all() or (steps < 0).all()
+        if is_monotonic or not results.rewards.impossible_sum(sums, pulls):
             raise ValueError(
                 f"{self._name} has several rows for an arm, and each could be a running "
                 "total. If so, keep only the latest, as with --where date=DATE. If the rows add "
                 "up, name the columns that tell them apart with --id-column, as in --id-column "
                 "date --id-column arm"
             )
-        return self._every_row
 
     def _count_sheets(self, sheet_at: int) -> Receipt:
         """Record the rows of each filled-in sheet from `ask` that have not been recorded before."""

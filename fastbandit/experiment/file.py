@@ -20,7 +20,7 @@ from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
 from fastbandit.reporting.text import json_ready
 from fastbandit.statistics.diagnostics import OffPlan, arm_off_plan
-from fastbandit.statistics.rewards import Binary, RewardModel, reward_model
+from fastbandit.statistics.rewards import Binary, RewardModel, arguments_of, reward_model
 
 _MOST_PULLS_TOLD = 2**53 - 1
 """The most pulls of one arm in one round. A float cannot count further exactly."""
@@ -118,7 +118,7 @@ class ExperimentFile(ExperimentState):
         declared = reward_model(
             self.settings.n, bounds=bounds, minimize=now.minimize, items=now.items
         )
-        if not isinstance(now, Binary) and declared.arguments() != now.arguments():
+        if not isinstance(now, Binary) and arguments_of(declared) != arguments_of(now):
             raise ValueError("this experiment's rewards were declared already, and cannot change")
         return declared
 

@@ -7,7 +7,6 @@ and otherwise by replaying the algorithm once.
 
 import copy
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +29,7 @@ from fastbandit.experiment.settings import (
     check_is_the_stored_one,
 )
 from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, fingerprint
-from fastbandit.kernels.runtime.types import Array, Counts, Floats
+from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.statistics.divergences import kl_upper
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.limits import Status
@@ -130,23 +129,16 @@ def _from_tables(store: Store, old_tables: list[str], given: Algorithm | None) -
     store.write_settings(settings.to_json(), names)
 
     algorithm = algorithm_for(settings, given)
-    state = ExperimentFile(store, settings, ArmList(settings.n, names), given)
-    events = list(_events(store)) if "events" in old_tables else []
-    _copy_rounds(store, state, algorithm, events, is_format_1)
+    file = ExperimentFile(store, settings, ArmList(settings.n, names), given)
+    _copy_rounds(file, algorithm, "events" in old_tables, is_format_1)
     for _, label, log in list(store.batches_labelled("rows-")):  # Old logs kept no ids or times.
         store.add_record("file", label=label, digest=fingerprint(0, log), written=None)
     for table in old_tables:
         store.execute(f"DROP TABLE {table}")
     if algorithm is not None:
-        _recover(state, algorithm)
-    if state.done and state.result is None:
+        _recover(file, algorithm)
+    if file.done and file.result is None:
         store.add_record("no result", why=_WHY_NO_RESULT)
-
-
-def _events(store: Store) -> Iterator[tuple[int, str, Counts]]:
-    query = "SELECT round, kind, checksum, arms FROM events ORDER BY id"
-    for round, kind, *row in store.execute(query):
-        yield round, kind, store.decoded(f"{round} {kind}", row, "arms")["arms"]
 
 
 def _of_round(store: Store, table: str, round: int, *names: str) -> dict[str, Array] | None:
@@ -172,11 +164,15 @@ def _spec(settings: Settings, algorithm: Algorithm | None) -> AlgorithmSpec:
 
 
 def _copy_rounds(
-    store: Store, state: ExperimentFile, algorithm: Algorithm | None,
-    events: list[tuple[int, str, Counts]], is_format_1: bool,
-) -> None:  # fmt: skip
+    file: ExperimentFile, algorithm: Algorithm | None, has_events: bool, is_format_1: bool
+) -> None:
     """Rewrite the requests, withdrawals and totals of a file of format 1 or 2 as records."""
-    settings, spec = state.settings, _spec(state.settings, algorithm)
+    store, settings, spec = file.store, file.settings, _spec(file.settings, algorithm)
+    query = "SELECT round, kind, checksum, arms FROM events ORDER BY id"
+    events = [
+        (round, kind, store.decoded(f"{round} {kind}", row, "arms")["arms"])
+        for round, kind, *row in (store.execute(query) if has_events else ())
+    ]
     for round in range(1, store.first_row("SELECT count(*) + 2 FROM totals")[0]):
         request = _of_round(store, "requests", round, "arms", "pulls")
         arms, pulls = request.values() if request else (NO_ARMS, NO_ARMS)
@@ -186,77 +182,77 @@ def _copy_rounds(
         in_play = np.zeros(settings.n, dtype=bool)
         in_play[arms] = True
         if now and algorithm is not None and not spec.takes_any_pulls:
-            in_play |= _in_play_after(state, algorithm, round - 1)
+            in_play |= _in_play_after(file, algorithm, round - 1)
         Decision(spec, status, arms, pulls, NO_ARMS, NO_MEANS, in_play).store(store)
-        state.catch_up()
+        file.catch_up()
         for kind, named in now:
             if kind != "stop":
-                state.store_withdrawal(named)
+                file.store_withdrawal(named)
 
         totals = _of_round(store, "totals", round, "pulls", "sums")
         if totals is None:
             break
         if spec.takes_any_pulls:  # Such algorithms stored totals only for pulled arms.
-            arms = np.flatnonzero(state.open.pulls)
+            arms = np.flatnonzero(file.open.pulls)
         if request is None or arms.size != totals["sums"].size:
             raise store.damaged("a round is missing")
         told = ArmTotals.from_arrays({"arms": arms, **totals})
-        answer = None if spec.takes_any_pulls else state.sums_as_asked(told.totals)
+        answer = None if spec.takes_any_pulls else file.sums_as_asked(told.totals)
         if answer is not None and is_format_1:  # An arm without pulls got the lowest reward.
             lowest = (settings.rewards.worst + settings.rewards.offset) * pulls
-            answer = np.where((told.totals.pulls == 0) & ~state.withdrawn[arms], lowest, answer)
-        state.store_round(told, answer)
-    if store.first_row("SELECT count(*) FROM requests")[0] != len(state.history) + bool(request):
+            answer = np.where((told.totals.pulls == 0) & ~file.withdrawn[arms], lowest, answer)
+        file.store_round(told, answer)
+    if store.first_row("SELECT count(*) FROM requests")[0] != len(file.history) + bool(request):
         raise store.damaged("a round is missing")
 
 
-def _in_play_after(state: ExperimentFile, algorithm: Algorithm, rounds: int) -> Array:
+def _in_play_after(file: ExperimentFile, algorithm: Algorithm, rounds: int) -> Array:
     """Return a mask of the arms not ruled out after `rounds` rounds, or of all arms if unknown."""
-    if _is_racing(state.settings):  # Racing's unpulled leaders were still in play.
-        return np.isin(np.arange(state.settings.n), _best_so_far(state, algorithm.k)["best"])
-    player = _OldPlayer(algorithm, state.settings)
-    if player.catch_up(state) is None and player.rounds == rounds:
+    if _is_racing(file.settings):  # Racing's unpulled leaders were still in play.
+        return np.isin(np.arange(file.settings.n), _best_so_far(file, algorithm.k)["best"])
+    player = _OldPlayer(algorithm, file.settings)
+    if player.catch_up(file) is None and player.rounds == rounds:
         return player.decision().in_play
-    return np.ones(state.settings.n, dtype=bool)
+    return np.ones(file.settings.n, dtype=bool)
 
 
-def _recover(state: ExperimentFile, algorithm: Algorithm) -> None:
+def _recover(file: ExperimentFile, algorithm: Algorithm) -> None:
     """Store an old file's last best arms and any result, if its algorithm can be replayed."""
-    state.catch_up()
-    if state.result is not None:
+    file.catch_up()
+    if file.result is not None:
         return
-    settings, was = state.settings, state.decision
-    player = _OldPlayer(algorithm, settings, state.round)
+    settings, was = file.settings, file.decision
+    player = _OldPlayer(algorithm, settings, file.round)
     decision = was._replace(spec=_spec(settings, algorithm))
-    if (settings.algorithm["name"] in _RULES and state.history) or _is_racing(settings):
+    if (settings.algorithm["name"] in _RULES and file.history) or _is_racing(settings):
         decision = (
-            decision._replace(**_best_so_far(state, algorithm.k)) if state.history else decision
+            decision._replace(**_best_so_far(file, algorithm.k)) if file.history else decision
         )
     elif not player.spec.takes_any_pulls:
-        if player.catch_up(state) is not None:
+        if player.catch_up(file) is not None:
             return
         now = player.decision()
         decision = now._replace(arms=was.arms, pulls=was.pulls, status=now.status or was.status)
     elif not was.status:
         return  # The best arms will be computed from the totals.
-    decision.store(state.store)
-    state.catch_up()
+    decision.store(file.store)
+    file.catch_up()
     if decision.status is not None:
-        Assessment(_pooled(state)).store_result(Status(decision.status))
-        state.catch_up()
+        Assessment(_pooled(file)).store_result(Status(decision.status))
+        file.catch_up()
 
 
-def _best_so_far(state: ExperimentFile, k: int) -> dict[str, Any]:
+def _best_so_far(file: ExperimentFile, k: int) -> dict[str, Any]:
     """Recompute the best k arms as a built-in algorithm chose them in file formats 1 and 2.
 
     Racing chose the highest lower bounds. Rules chose any accepted arms, and then the best means.
     """
-    settings, replayed = state.settings, Totals.zeros(state.settings.n)
+    settings, replayed = file.settings, Totals.zeros(file.settings.n)
     rewards, fates = settings.rewards, np.zeros(settings.n)
     intervals = np.repeat([[-np.inf], [np.inf]], settings.n, axis=1)
     answer: Floats | None = None
     asked: dict[str, Any] = {"arms": NO_ARMS}
-    for _, about, arrays in state.store.records():
+    for _, about, arrays in file.store.records():
         if about["kind"] == "answer":
             answer = arrays["sums"]
         elif about["kind"] == "round":
@@ -275,7 +271,7 @@ def _best_so_far(state: ExperimentFile, k: int) -> dict[str, Any]:
             asked = arrays
     means = replayed.means(UNKNOWN)
     scores = intervals[0] if _is_racing(settings) else np.where(fates, fates, means)
-    scores = np.where(state.withdrawn | state.dropped, UNKNOWN, scores)
+    scores = np.where(file.withdrawn | file.dropped, UNKNOWN, scores)
     batch = single_batch(settings.n, rewards, settings.seed)
     ties = substreams(batch.streams, Purpose.TIES)
     chosen = batch.everyone.scored(scores, ties).top(k)
@@ -310,19 +306,19 @@ class _OldPlayer(Player):
         return super()._answers(asked)
 
 
-def _pooled(state: ExperimentFile) -> ExperimentFile:
+def _pooled(file: ExperimentFile) -> ExperimentFile:
     """Return a copy of the state that pools all rounds and earlier data, as formats 1 and 2 did.
 
     Those formats neither tested for changing means, nor stated their assumptions in a guarantee.
     """
-    old, settings, spec = copy.copy(state), state.settings, state.decision.spec
-    old.closed = state.closed.plus(settings.earlier) if settings.earlier else state.closed
+    old, settings, spec = copy.copy(file), file.settings, file.decision.spec
+    old.closed = file.closed.plus(settings.earlier) if settings.earlier else file.closed
     old.unsteady, old.steadiness = None, Steadiness(settings.n, settings.rewards)
     certificate = _OldIntervals() if spec.certificate is ON_INTERVALS else PULL_BY_PULL
     guarantee = spec.guarantee.removesuffix(settings.rewards.proviso)
     spec = spec._replace(certificate=certificate, guarantee=guarantee)
     old.settings = settings._replace(rewards=replace(settings.rewards, declared=False))
-    old.decision = state.decision._replace(spec=spec)
+    old.decision = file.decision._replace(spec=spec)
     return old
 
 

@@ -92,7 +92,7 @@ class _ItemPlayer(Player):
             self._start(withdrawn=np.flatnonzero(state.withdrawn), withdrawals=state.withdrawals)
         self._used, self.rounds = state.closed.pulls.astype(np.int64), len(state.history)
         while (asked := self._asked) and not self._lacking(asked.arms).any():
-            table = state.known.look_up(asked.arms, self._places[:, None])
+            table = state.known.look_up(asked.arms[:, None], self._places).T
             table[:, (self._used[asked.arms] < self._stop) | np.isnan(table).any(axis=0)] = np.nan
             self._runner.answer(
                 [ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)]
@@ -155,7 +155,7 @@ class ItemFile(ExperimentFile):
 
     def observed(self, _delta: float) -> Observed:
         """Return each arm's scores in the shuffled order, up to the first item that it lacks."""
-        longest = np.bincount(self.known.all().arms).max(initial=0)
+        longest = self.known.counts(self.settings.n).max()
         scores = self.known.starts(self.settings.n, self._first_items(longest))
         return ItemScores(self.settings.rewards, scores, self._last_rounds.copy())
 
@@ -178,7 +178,7 @@ class ItemFile(ExperimentFile):
             return Scored.joined([])
         is_asked = np.arange(places.size) >= places.size - pulls[:, None]
         pairs = [np.broadcast_to(it, is_asked.shape)[is_asked] for it in (arms[:, None], places)]
-        return Scored.of(pairs[0], pairs[1], self.known.look_up(*pairs))
+        return Scored.of(pairs[0], pairs[1], self.known.look_up(arms[:, None], places)[is_asked])
 
     def pending_places(self) -> list[Counts]:
         """Return the positions of the items still to be scored, for each arm with pending pulls."""
@@ -301,15 +301,8 @@ class ItemFile(ExperimentFile):
         read = [*results.read_columns, results.round_at, results.sheet_at]
         if not of_items:
             of_items = [item_at := find_items(table, read)]
-        index_of = items.place_of if index_at is None else None
-        places = read_indices(table, of_items[0], "item", items.count, index_of)
-        # The index decides, since spreadsheets rewrite ids. But an id must not be another item's.
-        if index_at is not None and item_at is not None:
-            named = table.columns[item_at].mapped(items.place_of, np.int64)
-            for row in np.flatnonzero((named >= 0) & (named != places)).tolist():
-                (item,) = items.at(places[[row]])
-                problem = f"{places[row]} is {item!r:.60}, not this row's item"
-                raise table.error(row, index_at, problem)
+        labels = items.labels or range(items.count)
+        places = read_indices(table, "item", labels, items.place_of, index_at, item_at)
         ones, rewards = results.totals
         rewards = settings.rewards.clipped(rewards, ones)
         scored = Scored(results.arms, places, rewards, read_failed(table))

@@ -14,7 +14,7 @@ from fastbandit.experiment.result_tables import Receipt, TableInput, read_pulls
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.interrupts import HeldInterrupt
-from fastbandit.statistics.rewards import LARGEST_REWARD, Binary, RewardModel
+from fastbandit.statistics.rewards import LARGEST_REWARD, Binary, RewardModel, arguments_of
 
 
 class PullFile(ExperimentFile):
@@ -51,7 +51,7 @@ class PullFile(ExperimentFile):
         had_results = self.pulls or self.settings.earlier is not None
         if had_results and rewards.impossible_sum(np.array([0.0, 1.0]), np.ones(2)):
             raise ValueError("bounds must hold the rewards of 0 and 1 that were told before")
-        declared = rewards.arguments()
+        declared = arguments_of(rewards)
         starts_again = declared["bounds"] != [0, 1] and not self.decision.spec.takes_any_pulls
         self.store.add_record("bounds", rewards=declared, starts_again=starts_again)
         self.catch_up()

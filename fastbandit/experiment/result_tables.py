@@ -2,9 +2,7 @@
 
 import hashlib
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,13 +100,14 @@ class ResultTable:
         refuse_second_outcome(table, shape, settled)
         table.skip_blanks(shape.columns, None)
 
-        index_of = partial(_named, arm_list) if index_at is None and arm_list.names else None
-        is_arm = (lambda text: index_of(text) >= 0) if index_of else is_number
+        index_of = arm_list.index_in_cell if arm_list.names else None
+        is_arm = (lambda text: index_of(text) >= 0) if index_of and index_at is None else is_number
         sums, pulls = sums_and_pulls(table, shape, arm_at, any_sums=True, is_arm=is_arm)
         self.totals = Totals(pulls, sums)
         """The pulls and the sum of rewards in each row of the table."""
         self._refuse_impossible_rows()
-        self.arms = read_indices(table, arm_at, "arm", arm_list.n, index_of)
+        names = arm_list.names or range(arm_list.n)
+        self.arms = read_indices(table, "arm", names, index_of, index_at, name_at)
         self.user_columns: list[int] = []
         """The columns of user ids: the one given as `user_column`, or any named like "user_id"."""
         if rewards.items is None:  # An id that takes several columns may repeat a user.
@@ -118,8 +117,6 @@ class ResultTable:
                 self.user_columns = columns_of_users(table, not_users)
         if self.sheet_at is None:
             refuse_mixed_rows(table, self.arms, settled, self.row_is_a_pull or self.is_by_user)
-        if arm_list.names and len(self.arm_columns) == 2:
-            self._check_names_beside_indices(arm_list.names)
         table.note_reading(np.unique(self.arms).size, {"arms": [arm_at], **shape.roles})
         if table.user_at is not None:
             self._reduce_to_users(table.user_at)
@@ -146,14 +143,6 @@ class ResultTable:
         if fault := self.rewards.impossible_sum(sums[checked], pulls[checked]):
             what = "reward" if self.row_is_a_pull else "sum"
             raise self.table.error(checked[fault[0]], self.summed_at, f"the {what} {fault[1]}")
-
-    def _check_names_beside_indices(self, names: Sequence[str]) -> None:
-        """Refuse a row whose name is of another arm than its index. Unknown names are tolerated."""
-        table, arms, at = self.table, self.arms, self.arm_columns[1]
-        named = table.columns[at].mapped(partial(_named, self.arm_list), np.int64)
-        for row in np.flatnonzero((named >= 0) & (named != arms)).tolist():
-            if (cell := table.columns[at].cell(row)) != shielded(name := names[arms[row]]):
-                raise table.error(row, at, f"arm_index {arms[row]} is {name!r}, not {cell!r}")
 
     def _reduce_to_users(self, user_at: int) -> None:
         """Reduce the table to one pull for each user and arm, with the user's mean reward."""
@@ -283,23 +272,29 @@ def cell_keys(column: Column) -> Words:
 
 
 def read_indices(
-    table: Table, column: int, of: str, count: int, index_of: Callable[[str], int] | None
-) -> Counts:
-    """Return each row's index among `count` arms or items, and refuse a cell that is not one.
+    table: Table, of: str, names: Sequence[object], index_of: Callable[[str], int] | None,
+    index_at: int | None, name_at: int | None,
+) -> Counts:  # fmt: skip
+    """Return each row's index among the `names` of arms or items, or refuse a cell that is none.
 
-    The column holds indices, or names if `index_of` is given to map each to an index or to -1.
+    `index_of` maps a cell to an index or to -1, and is None if indices serve as names. A column of
+    indices decides, as spreadsheets rewrite names. But a name must not be that of another index.
     """
-    cells = table.columns[column]
-    found = cells.mapped(index_of, np.int64) if index_of else table.numbers(column, Kind.COUNT)
-    if (unknown := (found < 0) | (found >= count)).any():
+    at = name_at if index_at is None else index_at
+    assert at is not None
+    cells = table.columns[at]
+    by_name = index_of if index_at is None else None
+    found = cells.mapped(by_name, np.int64) if by_name else table.numbers(at, Kind.COUNT)
+    if (unknown := (found < 0) | (found >= len(names))).any():
         row = int(unknown.argmax())
-        refuse_rounded_ids(table, column, cells.codes, cells.texts)
-        raise table.error(row, column, f"there is no {of} {cells.cell(row)!r:.80}")
-    return found.astype(np.int64, copy=False)
-
-
-def _named(arm_list: ArmList, cell: str) -> int:
-    """Return the index of the arm that a table's cell names, or -1 if there is no such arm."""
-    tidy = unicodedata.normalize("NFC", cell.strip())
-    spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
-    return next((arm_list.index_of[text] for text in spellings if text in arm_list.index_of), -1)
+        refuse_rounded_ids(table, at, cells.codes, cells.texts)
+        raise table.error(row, at, f"there is no {of} {cells.cell(row)!r:.80}")
+    indices = found.astype(np.int64, copy=False)
+    if index_of and index_at is not None and name_at is not None:
+        named = table.columns[name_at].mapped(index_of, np.int64)
+        for row in np.flatnonzero((named >= 0) & (named != indices)).tolist():
+            cell, name = table.columns[name_at].cell(row), names[indices[row]]
+            if cell != shielded(str(name)):
+                problem = f"{of}_index {indices[row]} is {name!r:.80}, not {cell!r:.80}"
+                raise table.error(row, name_at, problem)
+    return indices

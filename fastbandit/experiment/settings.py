@@ -13,7 +13,7 @@ from fastbandit.contract.questions import BestK, Line, Question
 from fastbandit.experiment.store import Record, Store
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.rewards import RewardModel, reward_model
+from fastbandit.statistics.rewards import RewardModel, arguments_of, reward_model
 
 
 class Settings(NamedTuple):
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         """Return the experiment's settings as a dict of JSON values, for its file."""
         earlier = self.earlier and [column.tolist() for column in self.earlier]
-        return self._asdict() | {"rewards": self.rewards.arguments(), "earlier": earlier}
+        return self._asdict() | {"rewards": arguments_of(self.rewards), "earlier": earlier}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Settings":

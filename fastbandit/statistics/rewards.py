@@ -124,10 +124,6 @@ class RewardModel(ABC):
         """Return sums of rewards, clipped to the range that their numbers of pulls allow."""
         return sums
 
-    @abstractmethod
-    def arguments(self) -> dict[str, Any]:
-        """Return the keywords of `reward_model` that recreate this model, as JSON values."""
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bounded(RewardModel):
@@ -202,11 +198,6 @@ class Bounded(RewardModel):
         within: Floats = np.clip(sums, pulls * self.low, pulls * self.high)
         return within
 
-    def arguments(self) -> dict[str, Any]:
-        """Return the keywords of `reward_model` that recreate this model, as JSON values."""
-        shared = {} if self.items is None else {"items": self.items}
-        return {"bounds": [self.low, self.high], "minimize": self.minimize, **shared}
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Binary(Bounded):
@@ -225,10 +216,6 @@ class Binary(Bounded):
                 "reward of one pull, with bounds= or --bounds LOW HIGH"
             )
         return None
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the keywords of `reward_model` that recreate this model, as JSON values."""
-        return {"minimize": self.minimize}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -263,19 +250,10 @@ class SubGaussian(RewardModel):
         """Return each arm's variance, scaled so that the largest is 1/4, and at least 1e-30."""
         return np.full(n, np.maximum((self.sd / self.span) ** 2, LEAST_VARIANCE))
 
-    def arguments(self) -> dict[str, Any]:
-        """Return the keywords of `reward_model` that recreate this model, as JSON values."""
-        sd = self.sd.tolist()
-        return {"sd": sd[0] if len(sd) == 1 else sd, "minimize": self.minimize}
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Normal(SubGaussian):
     """The reward model in which each arm's rewards are normal, with exactly its `sd`."""
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the keywords of `reward_model` that recreate this model, as JSON values."""
-        return super().arguments() | {"normal": True}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -293,10 +271,6 @@ class Unbounded(RewardModel):
     def span(self) -> float:
         """The rewards' scale, which is taken as 1 because their range is not known."""
         return 1.0
-
-    def arguments(self) -> dict[str, Any]:
-        """Raise NotImplementedError: rewards without a known range are never stored in a file."""
-        raise NotImplementedError
 
 
 UNIT_INTERVAL, BINARY = Bounded(), Binary()
@@ -348,3 +322,15 @@ def reward_model(
     elif bounds is not None or items is not None:
         model = Bounded.checked((0, 1) if bounds is None else bounds)
     return replace(model, items=items, declared=True).directed(minimize)
+
+
+def arguments_of(model: RewardModel) -> dict[str, Any]:
+    """Return the keywords of `reward_model` that recreate a model, as JSON values."""
+    if isinstance(model, SubGaussian):
+        sd, law = model.sd.tolist(), {"normal": True} if isinstance(model, Normal) else {}
+        return {"sd": sd[0] if len(sd) == 1 else sd, "minimize": model.minimize, **law}
+    if isinstance(model, Binary):
+        return {"minimize": model.minimize}
+    assert isinstance(model, Bounded)  # Rewards without a known range are never stored.
+    shared = {} if model.items is None else {"items": model.items}
+    return {"bounds": [model.low, model.high], "minimize": model.minimize, **shared}

@@ -101,12 +101,16 @@ class Column:
 
     def take(self, rows: Flags | Counts) -> "Column":
         """Return a new column with only the rows that a mask or an array of indices selects."""
-        codes = self.codes[rows]
-        firsts = np.full(len(self.texts), codes.size)
-        np.minimum.at(firsts, codes, np.arange(codes.size))
-        order = np.argsort(firsts)
-        kept = order[firsts[order] < codes.size].tolist()
-        return Column([self.texts[code] for code in kept], order.argsort().astype(np.int32)[codes])
+        kept, codes = _by_first_row(self.codes[rows], len(self.texts))
+        return Column([self.texts[code] for code in kept.tolist()], codes)
+
+
+def _by_first_row(codes: Array, count: int) -> tuple[Counts, Ids]:
+    """Renumber codes below `count` by their first rows. Return those in use, and the new codes."""
+    firsts = np.full(count, codes.size, dtype=np.int32)
+    np.minimum.at(firsts, codes, np.arange(codes.size, dtype=np.int32))
+    order = np.argsort(firsts)
+    return order[firsts[order] < codes.size], order.argsort().astype(np.int32)[codes]
 
 
 class NumberColumn(Column):
@@ -117,12 +121,16 @@ class NumberColumn(Column):
 
     @cached_property
     def _coded(self) -> tuple[list[str], Ids]:
-        if self.values.dtype.kind == "f":  # Equal floats may differ as text, as 0.0 and -0.0 do.
-            column = ColumnBuilder(map(as_text, self.values.tolist())).built()
+        values, highest = self.values, self.values.max(initial=0)
+        if values.dtype.kind == "f":  # Equal floats may differ as text, as 0.0 and -0.0 do.
+            column = ColumnBuilder(map(as_text, values.tolist())).built()
             return column.texts, column.codes
-        distinct, firsts, codes = np.unique(self.values, return_index=True, return_inverse=True)
-        order = firsts.argsort()
-        return list(map(str, distinct[order].tolist())), order.argsort().astype(np.int32)[codes]
+        if values.dtype.kind == "i" and highest < values.size and values.min() >= 0:
+            distinct, codes = np.arange(int(highest) + 1), values  # No sort is needed.
+        else:
+            distinct, codes = np.unique(values, return_inverse=True)
+        kept, codes = _by_first_row(codes, distinct.size)
+        return list(map(str, distinct[kept].tolist())), codes
 
     @property
     def is_used(self) -> bool:
@@ -170,8 +178,6 @@ class Cells(NamedTuple):
     """Each row's line number in the file, or its record number, for error messages."""
     separator: str = ","
     """The character between a file's cells, which also hints at the numbers' decimal mark."""
-    may_be_cut_short: bool = False
-    """Whether the file's last row has no line end, so it may still be being written."""
     row_word: str = "line"
     label_columns: int = 0
     """How many of the table's first columns label its rows, as a data frame's index does."""

@@ -123,26 +123,17 @@ def _header_in(rows: list[TextRow], expected: Collection[str]) -> tuple[int, int
     return 0, 0
 
 
-def _wide_header_in(rows: list[TextRow], _expected: Collection[str]) -> tuple[int, int]:
+def _wide_header_in(rows: list[TextRow]) -> int:
     """Find a wide table's header: the first row with no blank, but for its first cell."""
     width = max(filled(row.cells) for row in rows)
-    return next(at for at, (_, cells) in enumerate(rows) if filled(cells[1:]) >= width - 1), 0
+    return next(at for at, (_, cells) in enumerate(rows) if filled(cells[1:]) >= width - 1)
 
 
-def wide_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
-    """Return the separator and header row of a text whose header holds arbitrary arm names."""
-    return table_layout(text, expected, _wide_header_in)
-
-
-def table_layout(
-    text: str,
-    expected: Collection[str],
-    header_in: Callable[[list[TextRow], Collection[str]], tuple[int, int]] = _header_in,
-) -> tuple[str, int]:
+def table_layout(text: str, expected: Collection[str], is_wide: bool = False) -> tuple[str, int]:
     """Return a delimited text's separator, and its header's index among the non-blank rows.
 
     The separator that gives the most `expected` column names wins, and then the one that gives the
-    most rows of equal length.
+    most rows of equal length. The header of a table that `is_wide` holds arbitrary names of arms.
     """
     hint = _SEPARATOR_HINT.match(text)
     options = []
@@ -150,7 +141,7 @@ def table_layout(
         rows = list(islice(rows_of(text, separator), _ROWS_TO_INSPECT))
         if not rows:
             return separator, NO_HEADER
-        at, likeness = header_in(rows, expected)
+        at, likeness = (_wide_header_in(rows), 0) if is_wide else _header_in(rows, expected)
         width = len(rows[max(at, 0)].cells)
         even = sum(len(row.cells) == width for row in rows[at + 1 :]) / max(len(rows) - at - 1, 1)
         numeric = any(is_number(cell) for row in rows[at + 1 :][-2:] or rows for cell in row.cells)
@@ -160,7 +151,7 @@ def table_layout(
         decimals = at == NO_HEADER and separator == "," and width == 2 and len(rows) > 1
         splits = width > 1 and even > 0.5 and numeric and not decimals
         # A wide table's header has no known names, and its cells may be words.
-        is_whole = header_in is _wide_header_in and at == 0 and width > 1 and even == 1
+        is_whole = is_wide and at == 0 and width > 1 and even == 1
         options.append(((likeness, splits or is_whole, is_whole, even, numeric), separator, at))
     return max(options, key=lambda option: option[0])[1:]
 
@@ -225,8 +216,7 @@ def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collect
     places = np.frombuffer(lines, np.int32)
     if not wanted.all():
         columns, places = [column.take(wanted) for column in columns], places[wanted]
-    cut_short = not text.endswith(("\n", "\r"))
-    return Cells(header, columns, places, separator, cut_short)
+    return Cells(header, columns, places, separator)
 
 
 def _next_rows(reader: Any, lines: "array[int]") -> list[list[str]]:

@@ -141,7 +141,7 @@ class Table:
             self.name = "the DataFrame"
             cells = read_frame(source, self.name, paths)
         self.header, self.columns, self._lines = cells.header, cells.columns, cells.lines
-        self.may_be_cut_short, self.label_columns = cells.may_be_cut_short, cells.label_columns
+        self.label_columns = cells.label_columns
         self.options, self._format = options, cells._replace(columns=[])
         self._decimal_mark: str | None = None
         if not len(self):
@@ -316,7 +316,6 @@ class Table:
     def keep(self, rows: Flags) -> None:
         """Drop all rows of the table except those in the mask `rows`."""
         if not rows.all():
-            self.may_be_cut_short &= bool(rows[-1])
             self._lines = self._lines[rows]
             self.columns = [column.take(rows) for column in self.columns]
 

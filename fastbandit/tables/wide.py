@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Flags, Floats
 from fastbandit.tables.columns import COUNTERS, NAMES_OF_ARMS, SPREADS, TIMES, joint_codes
-from fastbandit.tables.layout import last_word, normalised, wide_layout
+from fastbandit.tables.layout import last_word, normalised, table_layout
 from fastbandit.tables.numbers import Kind, is_number, rough_value
 from fastbandit.tables.summary_rows import (
     are_means,
@@ -36,7 +37,7 @@ class WideTable(NamedTuple):
 def open_wide(source: TableSource, options: ReadOptions) -> Table:
     """Open a table with a column for each arm, in which `name_column` labels rows, not arms."""
     options = replace(options, item_column=options.item_column or options.name_column)
-    return Table(source, options, options.arm_columns or (), wide_layout)
+    return Table(source, options, options.arm_columns or (), partial(table_layout, is_wide=True))
 
 
 def row_label_columns(table: Table) -> list[int]:

@@ -239,3 +239,14 @@ def test_the_stored_sample_and_its_sheet_go_on(cli):
     assert "Recorded 30 row(s)" in cli("experiment tell e.db", SAMPLES / "items-sheet.v2.csv").out
     result = fb.Experiment.open("e.db").run(score)
     assert result.names == ("=b",)
+
+
+def test_a_sheet_may_shield_one_item_into_the_label_of_another(cli):
+    """The item =x is written as '=x, which is also an item."""
+    fb.Experiment.create("e.db", fb.UniformAllocation(budget=4), ["a", "b"], items=["=x", "'=x"])
+    cli("experiment ask e.db --out sheet.csv")
+    sheet = pd.read_csv("sheet.csv", dtype=str)
+    sheet.assign(reward=sheet.item_index).to_csv("told.csv", index=False)
+    assert "Recorded 4 row(s)" in cli("experiment tell e.db told.csv").out
+    scores = pd.DataFrame(fb.Experiment.open("e.db").stop().scores)
+    assert {*zip(scores["item"], scores["reward"], strict=True)} == {("=x", 0), ("'=x", 1)}

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
+from fastbandit.statistics.rewards import arguments_of
 from tests.helpers import real_data
 
 CLEAN = 'name,mean\nZoë,0.25\n"b, two",0.5\n'
@@ -90,7 +91,7 @@ def test_arms_without_pulls_are_left_out_with_a_warning(read):
 def test_other_rewards_and_votes_give_categorical_arms(read):
     log = read("who,stars\na,1\nb,4.5\na,2\nb,4.5\n", reward_column="Stars", bounds=(1, 4.5))
     votes = read("item,bad,good\na,1,1\nb,0,3\na,2,0\n", rating_columns={"bad": 1, "good": 3})
-    assert (type(log), log.names, log.means.tolist(), log._rewards.arguments()["bounds"]) == (
+    assert (type(log), log.names, log.means.tolist(), arguments_of(log._rewards)["bounds"]) == (
         fb.Categorical,
         ("a", "b"),
         [1.5, 4.5],
