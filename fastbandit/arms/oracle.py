@@ -13,7 +13,7 @@ from fastbandit.arms.source import PlayedRun, Source
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, FlatRequest, SeededRequest
-from fastbandit.statistics.gaps import Observed, totals_observed
+from fastbandit.statistics.gaps import Observed, RoundTotals
 from fastbandit.statistics.rewards import RewardModel, declared_rewards
 
 Pull: TypeAlias = Callable[[Counts, Counts], Any]
@@ -107,7 +107,7 @@ class _OracleSource(Source):
         self._rounds: list[tuple[Counts, Totals]] = []
 
     def observed(self, run: PlayedRun) -> Observed:
-        return totals_observed(self._totals.sums.size, run.rewards, self._rounds, run.pooled_at)
+        return RoundTotals(self._totals.sums.size, run.rewards, self._rounds, run.pooled_at)
 
     def answer(self, request: SeededRequest) -> list[Answer]:
         asked, rewards = FlatRequest(request), self._rewards

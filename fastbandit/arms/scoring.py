@@ -9,16 +9,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Collection,
-    Container,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeAlias
@@ -224,7 +215,7 @@ class _Workers:
             )
         return future
 
-    def update(self, under_way: Collection[Future[Any]]) -> None:
+    def update(self, under_way: Mapping[Future[Any], Call]) -> None:
         """Estimate again `at_once`, the number of calls that the executor can run together."""
         if self._count_threads is not None:
             if time.monotonic() >= self._next_count:

@@ -419,7 +419,7 @@ def _show_table(table: GapTable, progress: Progress, most: int) -> None:
 def _save_picture(file: OpenFile, path: Path, against: str | None) -> None:
     """Save a plot of the best arms' mean differences from the arm `against`, with intervals."""
     checks.require_extra("study")
-    from fastbandit.reporting.gap_plot import draw_gaps  # noqa: PLC0415 - needs the extra
+    from fastbandit.reporting.plots import draw_gaps  # noqa: PLC0415 - needs the extra
 
     with file.transaction():
         evidence = Assessment(file).evidence

@@ -25,7 +25,6 @@ from fastbandit.engine.evidence import (
     RunEvidence,
     failure_sentence,
 )
-from fastbandit.engine.report import RunSummary, write_report
 from fastbandit.engine.results import HasGaps, Result
 from fastbandit.experiment.arm_list import ArmList, ArmTotals, exact_sum
 from fastbandit.experiment.state import ExperimentState
@@ -94,10 +93,9 @@ class Progress(HasGaps):
         The page shows each arm's gap over the arm `to`, as `Result.report` does, but has no
         guarantee. Raises ValueError if the experiment is done.
         """
-        run = RunSummary(f"round {self.round} is open", NO_GUARANTEE, self.pulls, self.rounds)
         if self.done:
             raise ValueError("the experiment is done, so take the report of its result")
-        return write_report(path, self._checked_evidence(), run, to)
+        return self._report(path, to, f"round {self.round} is open")
 
 
 class _Certified(NamedTuple):

@@ -69,7 +69,7 @@ class ExperimentFile(ExperimentState):
         pending = self.pending()
         arms = self.decision.arms[pending > 0]
         shown = self.arm_list.for_user(arms), self.arm_list.names_of(arms)
-        return OpenRequest(self.round, *shown, pending[pending > 0], self.pending_items())
+        return OpenRequest(self.round, *shown, pending[pending > 0])
 
     def player(self) -> Player:
         """Return the algorithm after replaying the stored rounds, or raise if that fails."""

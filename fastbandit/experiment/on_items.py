@@ -3,6 +3,7 @@
 import numbers
 from collections import Counter
 from collections.abc import Container
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -70,8 +71,6 @@ class _ItemPlayer(Player):
 
     So after a withdrawal it can start again without that arm, and score dropped arms further.
     """
-
-    may_take_any_pulls = False  # Each arm must be scored on certain items.
 
     def _start(self, **changes: Any) -> None:
         super()._start(**changes)
@@ -163,9 +162,9 @@ class ItemFile(ExperimentFile):
         """Count, among each arm's first `pulls` rewards, the substitutes for failed calls."""
         return self.known.failures(pulls, self._first_items(pulls.max()))
 
-    def pending_items(self) -> tuple[list[Any], ...]:
-        """Return the labels of the items still to be scored, for each arm with pending pulls."""
-        return tuple(map(self.items.at, self.pending_places()))
+    def ask(self) -> OpenRequest:
+        """Return the open round's pending pulls, with the items to score each arm on."""
+        return replace(super().ask(), items=tuple(map(self.items.at, self.pending_places())))
 
     def scores(self) -> ScoreTable:
         """Return a function that makes the table of all stored scores, by arm and item."""

@@ -27,8 +27,6 @@ NO_ARMS, NO_MEANS = np.empty(0, dtype=np.int64), np.empty(0)
 class Player:
     """Replays an experiment's rounds through its algorithm, to find the next request or result."""
 
-    may_take_any_pulls = True
-
     def __init__(self, algorithm: Algorithm, settings: Settings, rounds_played: int = 0) -> None:
         procedure = prepared(algorithm, settings.n, settings.rewards)
         assert isinstance(procedure, RoundProcedure)  # Compiled loops need simulated arms.
@@ -37,7 +35,7 @@ class Player:
         self.spec = AlgorithmSpec(
             k=goal.k, epsilon=float(goal.question.epsilon), delta=delta, line=line,
             guarantee=goal.guarantee, opaque=procedure.opaque, certificate=procedure.certificate,
-            takes_any_pulls=self.may_take_any_pulls and procedure.certificate.takes_any_pulls,
+            takes_any_pulls=procedure.certificate.takes_any_pulls and settings.rewards.items is None,
         )  # fmt: skip
         self.settings, self.rounds = settings, 0
         self._last_record = self._rounds_skipped = 0

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbandit.algorithms import catalogue
-from fastbandit.algorithms.parameters import defaults_of, parameters_of
 from fastbandit.contract.algorithm import Algorithm, checked_algorithm
 from fastbandit.contract.certificates import CERTIFICATES, Certificate
 from fastbandit.contract.questions import BestK, Line, Question
@@ -49,7 +48,7 @@ class Settings(NamedTuple):
 
 def described(algorithm: Algorithm) -> dict[str, Any]:
     """Return an algorithm's name, parameters and revision, as an experiment's file stores them."""
-    name, parameters = catalogue.name_of(algorithm), parameters_of(algorithm)
+    name, parameters = catalogue.name_of(algorithm), catalogue.parameters_of(algorithm)
     return {"name": name, "parameters": parameters, "revision": algorithm.revision}
 
 
@@ -59,8 +58,8 @@ def check_is_the_stored_one(given: object, settings: Settings, file: str) -> Non
     A field that the user has since added to their algorithm is accepted if it has its default.
     """
     algorithm, stored = checked_algorithm(given), dict(settings.algorithm)
-    stored["parameters"] = defaults_of(algorithm) | stored["parameters"]
-    parameters = parameters_of(algorithm)
+    stored["parameters"] = catalogue.defaults_of(algorithm) | stored["parameters"]
+    parameters = catalogue.parameters_of(algorithm)
     if stored["name"] in catalogue.CATALOGUE:  # Unset parameters take their stored values.
         unset = [name for name, value in parameters.items() if value is None]
         parameters |= {name: stored["parameters"].get(name) for name in unset}

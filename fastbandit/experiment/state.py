@@ -16,7 +16,7 @@ from fastbandit.experiment.store import Record, Store
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.diagnostics import OffPlan, Steadiness
-from fastbandit.statistics.gaps import Observed, totals_observed
+from fastbandit.statistics.gaps import Observed, RoundTotals
 from fastbandit.statistics.intervals import AnytimeBounds, MeanBounds
 from fastbandit.statistics.rewards import reward_model
 
@@ -130,14 +130,11 @@ class ExperimentState:
         """Return the data for comparing arms: finished rounds, and the current one if pooled."""
         n, rewards, rounds = self.settings.n, self.settings.rewards, self._rounds
         if self.decision.spec.certificate.pools_rounds:
-            return totals_observed(n, rewards, [*rounds, ArmTotals.of_all(self.open)], delta)
-        return totals_observed(n, rewards, rounds, None)
+            return RoundTotals(n, rewards, [*rounds, ArmTotals.of_all(self.open)], delta)
+        return RoundTotals(n, rewards, rounds)
 
     def failures(self, pulls: Counts) -> Counts | None:
         """Count failed scoring calls in each arm's first `pulls` items. None without items."""
-
-    def pending_items(self) -> tuple[list[Any], ...] | None:
-        """List the test items that each arm is still to be scored on, or None without items."""
 
     def scores(self) -> ScoreTable | None:
         """Return a function that tabulates all arms' scores by item, or None without items."""

@@ -169,9 +169,6 @@ class RoundTotals(Observed):
         out.lower[:], out.upper[:] = lower - most, upper - least
 
 
-totals_observed = RoundTotals
-
-
 class ItemScores(Observed):
     """Each arm's rewards on the first items of one shuffled order that all arms share."""
 
