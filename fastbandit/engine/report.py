@@ -1,9 +1,6 @@
 """Writes the HTML page that explains a real run's answer to someone who did not make the run."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,38 +28,25 @@ _WHAT_TO_QUOTE = (
 )
 
 
-class RunSummary(NamedTuple):
-    """What a page says about a run besides its arms: its status, guarantee and totals."""
+def report_page(
+    evidence: RunEvidence, to: object, unfinished: str | None, pulls: int, rounds: int
+) -> bytes:
+    """A run's HTML report, with each arm compared with the arm `to`.
 
-    unfinished: str | None
-    """Why the run has not finished, such as "it met a limit", or None if it has."""
-    guarantee: str
-    pulls: int
-    rounds: int
-
-
-def write_report(
-    path: str | os.PathLike[str], evidence: RunEvidence, run: RunSummary, to: object
-) -> Path:
-    """Write a run's HTML report, with each arm compared with the arm `to`, and return the path."""
-    if Path(path).suffix.lower() not in {".html", ".htm"}:
-        raise ValueError(
-            f"a report is a web page, so its name must end in .html, got {str(path)!r}"
-        )
-    Path(path).write_bytes(
-        pages.page("Result of the test", _parts(evidence, run, evidence.table(to)))
-    )
-    return Path(path)
+    `unfinished` says why the run has not finished, such as "it met a limit", if it has not.
+    """
+    parts = [pages.note(f"This test has not run to its end: {unfinished}.")] if unfinished else []
+    parts += _findings(evidence, evidence.table(to))
+    parts += [element("h2", "What it took"), paragraph(_cost(evidence, pulls, rounds))]
+    return pages.page("Result of the test", parts)
 
 
-def _parts(evidence: RunEvidence, run: RunSummary, table: GapTable) -> Iterator[str]:
-    if run.unfinished:
-        yield pages.note(f"This test has not run to its end: {run.unfinished}.")
+def _findings(evidence: RunEvidence, table: GapTable) -> Iterator[str]:
     yield element("p", evidence.answer(), "answer")
     subtracted = "that of " * (table.reference_arm is not None) + table.reference
     yield element("p", _WORDS.format(subtracted), "words")
-    if has_guarantee := run.guarantee != NO_GUARANTEE:
-        yield paragraph(f"Guarantee: {run.guarantee}")
+    if has_guarantee := evidence.guarantee != NO_GUARANTEE:
+        yield paragraph(f"Guarantee: {evidence.guarantee}")
     else:
         failures = failure_sentence(evidence.failed, evidence.names)
         yield paragraph(f"No guarantee comes with this answer.{failures}")
@@ -87,9 +71,6 @@ def _parts(evidence: RunEvidence, run: RunSummary, table: GapTable) -> Iterator[
         yield f"<details>{element('summary', f'The other {n - shown:,} arms')}{rest}</details>"
     yield pages.bullets([*notes, _ON_MEANS, *[_ON_THE_OTHERS] * bool(is_out.any())])
 
-    yield element("h2", "What it took")
-    yield paragraph(_cost(evidence, run))
-
 
 def _main_gap(evidence: RunEvidence, table: GapTable) -> Iterator[str]:
     """A report's paragraph on how the baseline arm compares with its strongest competitor."""
@@ -113,9 +94,9 @@ def _main_gap(evidence: RunEvidence, table: GapTable) -> Iterator[str]:
         yield paragraph(text)
 
 
-def _cost(evidence: RunEvidence, run: RunSummary) -> str:
+def _cost(evidence: RunEvidence, pulls: int, rounds: int) -> str:
     observed = evidence.finder.observed
-    taken = f"It took {run.pulls:,} pulls in {run.rounds:,} round{'s' * (run.rounds != 1)}."
+    taken = f"It took {pulls:,} pulls in {rounds:,} round{'s' * (rounds != 1)}."
     if (items := observed.rewards.items) and items != ENDLESS:
         whole, other = observed.n * int(items), f"To score every arm on all {items:,} items"
     elif observed.last_rounds.min() == observed.last_rounds.max():
@@ -123,6 +104,6 @@ def _cost(evidence: RunEvidence, run: RunSummary) -> str:
     else:
         whole = observed.n * int(observed.pulls.max())
         other = "To pull every arm as often as the one that was pulled most"
-    if whole <= run.pulls:
+    if whole <= pulls:
         return taken
-    return f"{taken} {other} would take {whole:,}, so {1 - run.pulls / whole:.1%} were saved."
+    return f"{taken} {other} would take {whole:,}, so {1 - pulls / whole:.1%} were saved."

@@ -13,7 +13,7 @@ from fastbandit.arms.source import ScoreTable
 from fastbandit.caching import cached_property
 from fastbandit.contract.procedures import RoundRecord
 from fastbandit.engine.evidence import RunEvidence
-from fastbandit.engine.report import RunSummary, write_report
+from fastbandit.engine.report import report_page
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.protocol.limits import STATUSES, Status
@@ -61,8 +61,12 @@ class HasGaps:
 
     def _report(self, path: str | os.PathLike[str], to: object, unfinished: str | None) -> Path:
         evidence = self._checked_evidence()
-        run = RunSummary(unfinished, evidence.guarantee, self.pulls, self.rounds)
-        return write_report(path, evidence, run, to)
+        if (file := Path(path)).suffix.lower() not in {".html", ".htm"}:
+            raise ValueError(
+                f"a report is a web page, so its name must end in .html, got {str(path)!r}"
+            )
+        file.write_bytes(report_page(evidence, to, unfinished, self.pulls, self.rounds))
+        return file
 
     def to_dict(self) -> dict[str, Any]:
         """Return the public fields as a dict for JSON, with None for NaN and infinity."""
