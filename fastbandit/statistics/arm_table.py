@@ -39,18 +39,20 @@ class ArmTable:
 
     def add_sums(self, sweep: Sweep, sums: Floats) -> None:
         """Add the pull counts in `sweep`, and a reward sum for each of its (trial, arm) pairs."""
-        held, arms, more = self.arms, sweep.arms, Totals(sweep.column, sums)
+        held, arms, pulls = self.arms, sweep.arms, sweep.column
         if arms is held:
-            self.totals.add_at(slice(None), more)
+            np.add(self.totals.pulls, pulls, out=self.totals.pulls)
+            np.add(self.totals.sums, sums, out=self.totals.sums)
         elif held is self._everyone:
             rows = Totals(*(column.reshape(held.trials, -1) for column in self.totals))
-            add_to_totals(PullRound(arms.offsets, arms.column, *more, self.streams), rows)
+            add_to_totals(PullRound(arms.offsets, arms.column, pulls, sums, self.streams), rows)
         else:
-            keys, wanted = (
-                it.spread(np.arange(it.trials)) * it.n + it.column for it in (held, arms)
-            )
+            keys = held.spread(np.arange(held.trials)) * held.n + held.column
+            wanted = arms.spread(np.arange(held.trials)) * held.n + arms.column
             order = keys.argsort()
-            self.totals.add_at(order[np.searchsorted(keys, wanted, sorter=order)], more)
+            self.totals.add_at(
+                order[np.searchsorted(keys, wanted, sorter=order)], Totals(pulls, sums)
+            )
 
     def keep(self, arms: ArmSets) -> None:
         """Drop from each trial's table every arm that is not in `arms`."""

@@ -14,8 +14,8 @@ from benchmarks import racing_twin as twin
 from fastbandit.algorithms.racing.staged import design, verdicts
 from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size
 from fastbandit.algorithms.racing.staged.race import StagedRace
-from fastbandit.algorithms.racing.staged.state import StagedSetting
 from fastbandit.algorithms.racing.staged.thresholds import EXACTLY, solve_threshold
+from fastbandit.algorithms.racing.staged.verdicts import StagedSetting
 from fastbandit.arms.base import info_of
 from fastbandit.contract.algorithm import most_pulls
 from tests.helpers import rows

@@ -165,13 +165,10 @@ def _name_leaders(trial: int, arms: Ids, ties: Word, state: _State) -> None:
             if not out[arm] and (best < 0 or _ranks_above(sums, arm, best, ties)):
                 best = best if arm in leaders else arm
         for slot in range(1, leaders.size):
-            if leaders[worst] >= 0 and (
-                leaders[slot] < 0 or _ranks_above(sums, leaders[worst], leaders[slot], ties)
-            ):
+            arm, held = leaders[slot], leaders[worst]
+            if held >= 0 and (arm < 0 or _ranks_above(sums, held, arm, ties)):
                 worst = slot
-        if best < 0:
-            break
-        if leaders[worst] >= 0 and not sums[best] - sums[leaders[worst]] > loyalty:
+        if best < 0 or (leaders[worst] >= 0 and sums[best] - sums[leaders[worst]] <= loyalty):
             break
         leaders[worst], changed = best, True
     if changed:

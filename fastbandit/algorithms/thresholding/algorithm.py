@@ -23,11 +23,7 @@ from fastbandit.contract.questions import Line
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids
 from fastbandit.kernels.sampling.item_rewards import ItemRound
-from fastbandit.kernels.statistics.gap_bets import (
-    DOWN,
-    UP,
-    ItemRange,
-)
+from fastbandit.kernels.statistics.gap_bets import DOWN, UP, ItemRange
 from fastbandit.kernels.statistics.totals import PullRound, Totals
 from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Play, Sweep

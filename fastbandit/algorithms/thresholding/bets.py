@@ -17,18 +17,8 @@ from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.sampling.item_rewards import ItemRound, read_rewards
-from fastbandit.kernels.statistics.gap_bets import (
-    DOWN,
-    DOWN_SLOPE,
-    LONGEST_BLOCK_FOR_GAPS,
-    MOST_STAKE,
-    SEEN,
-    TOTAL,
-    UP,
-    ItemRange,
-    bet_on_items,
-    log_factor,
-)
+from fastbandit.kernels.statistics import gap_bets
+from fastbandit.kernels.statistics.gap_bets import DOWN, DOWN_SLOPE, UP, ItemRange, log_factor
 from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals
 
 UNDECIDED, CHOSEN, REJECTED, CONTROL = range(4)
@@ -71,7 +61,7 @@ class Tests(NamedTuple):
 
 
 class PullState(NamedTuple):
-    """What the tests on independent pulls need besides: the noise, and all about a control."""
+    """The arms' variances, and the state of the tests against a control, on independent pulls."""
 
     variances: Floats
     """Each arm's reward variance. It is empty for bounded rewards."""
@@ -134,7 +124,7 @@ def _payoffs(tests: Tests, control: _Round, pulls: float, variance: float, out: 
         line = (control.total / control.pulls if has_control else tests.number) + gap
         x = control.level if has_control else min(line, _NEARLY_ONE)
         first = control.first_level if has_control else x
-        most = MOST_STAKE / (1.0 if has_control else 1.0 - x if side else x)
+        most = gap_bets.MOST_STAKE / (1.0 if has_control else 1.0 - x if side else x)
         theirs = control.variance if has_control else variance
         usual = (variance + theirs) / 2.0 if variance else first * (1.0 - first)
         for j in range(bets):
@@ -231,8 +221,8 @@ def bet_against_control(results: PullRound, tests: Tests, state: PullState) -> N
 @internal
 def _fate_on_items(so_far: Floats, lines: Floats, epsilon: float, items: float) -> int:
     """Whether an arm is chosen, rejected or undecided: by e-values, or exactly after all items."""
-    if so_far[SEEN] == items:
-        return CHOSEN if so_far[TOTAL] > _ROUNDING * items else REJECTED
+    if so_far[gap_bets.SEEN] == items:
+        return CHOSEN if so_far[gap_bets.TOTAL] > _ROUNDING * items else REJECTED
     wealths, bets = block_of(np.float64), lines.shape[1]
     for j in range(bets):
         wealths[j] = lines[UP, j]
@@ -250,8 +240,9 @@ def bet_on_scores(
         entries, control = range(rewards.offsets[trial], rewards.offsets[trial + 1]), -1
         for entry in entries:
             control = entry if round.arms[entry] == tests.control else control
-        for start in range(rewards.starts[trial], rewards.stops[trial], LONGEST_BLOCK_FOR_GAPS):
-            stop = min(start + LONGEST_BLOCK_FOR_GAPS, rewards.stops[trial])
+        block = gap_bets.LONGEST_BLOCK_FOR_GAPS
+        for start in range(rewards.starts[trial], rewards.stops[trial], block):
+            stop = min(start + block, rewards.stops[trial])
             rows, own = rewards.rows[trial, start:stop], differences[: stop - start]
             for i in range(rows.size):
                 line[i] = tests.number
@@ -265,6 +256,6 @@ def bet_on_scores(
                 if tests.fates[at] == UNDECIDED:
                     for i in range(rows.size):
                         own[i] -= line[i]
-                    bet_on_items(own, tests.edges, known, so_far[at], lines[at])
+                    gap_bets.bet_on_items(own, tests.edges, known, so_far[at], lines[at])
                     fate = _fate_on_items(so_far[at], lines[at], tests.epsilon, known.items)
                     tests.fates[at] = fate

@@ -145,7 +145,7 @@ def _list_live(leaders: Ids, epsilon: float, state: _State, listed: Ids) -> tupl
     """List the arms to pull, and return how many are challengers and how many there are in all.
 
     First come the challengers, whose upper confidence bounds are over epsilon above the lower bound
-    of a leading arm. Then come the leading arms of which that is so.
+    of a leading arm. Then come the leading arms that have such a challenger.
     """
     rival, bar, rivals = highest_rival(state.upper, leaders), math.inf, np.uint64(0)
     for leader in leaders:

@@ -10,11 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing import wealth
-from fastbandit.algorithms.racing.allocation import (
-    NextRound,
-    RoundOptions,
-    as_few_pulls,
-)
+from fastbandit.algorithms.racing.allocation import NextRound, RoundOptions, as_few_pulls
 from fastbandit.algorithms.racing.base import LiveRace, Race, play, relative_variances
 from fastbandit.algorithms.racing.on_items import ItemRace, LiveItemRace
 from fastbandit.algorithms.racing.pairwise import planning
@@ -79,7 +75,7 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
         options = RoundOptions(capacity=self.capacity, fill=self.fill)
         on_items, on_pulls = (ItemRace, LiveItemRace), (PairwiseRace, LivePairwiseRace)
         kind = (on_items if batch.rewards.items else on_pulls)[isinstance(batch, LiveBatch)]
-        return play(kind(batch, guarantees.Promise(self.k, self.epsilon, self.delta), options))
+        return play(kind(batch, Promise(self.k, self.epsilon, self.delta), options))
 
     def _check_against(self, n: int, rewards: RewardModel) -> None:
         super()._check_against(n, rewards)

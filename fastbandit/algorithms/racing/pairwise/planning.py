@@ -30,7 +30,7 @@ _LEAST_LEADER_SHARE = 0.02  # Of the weakest leader's pulls, as a forecast may b
 
 
 class Workspace(NamedTuple):
-    """Scratch arrays for planning one trial. Until it is listed, `means` serves other steps."""
+    """Scratch arrays for planning one trial's round. Other steps also use `means` for scratch."""
 
     pulls: Floats
     means: Floats
@@ -228,14 +228,6 @@ def _aim_leaders(trial: int, m: int, weakest: float, state: PairwiseState, work:
 
 
 @internal
-def _passes(capacity: float, wanted: Floats) -> bool:
-    total = 0.0
-    for i in range(wanted.size if capacity < math.inf else 0):
-        total += np.ceil(wanted[i])
-    return total > capacity
-
-
-@internal
 def _fit_to_capacity(
     wanted: Floats, m: int, k: int, turn: int, capacity: float, lot: float
 ) -> None:
@@ -267,12 +259,14 @@ def plan_round(state: PairwiseState, lots: Words, work: Workspace) -> None:
         size = m + k
         if state.epsilon == 0:  # Every arm has kept its column.
             size = allocation.add_neglected(out, trial, size, pulls, state.withdrawn[trial])
-        is_over = _passes(capacity, wanted[:size])
-        if is_over or state.fill:
+        asked = 0.0
+        for i in range(size if capacity < math.inf else 0):
+            asked += np.ceil(wanted[i])
+        if asked > capacity or state.fill:
             scale = capacity / total_of(wanted[:size])
             for i in range(size):
                 wanted[i] *= scale
-            if is_over and pulls[state.wealth.leaders[trial, 0]]:
+            if asked > capacity and pulls[state.wealth.leaders[trial, 0]]:
                 # Where rivals get under a pull each, leaders need more.
                 _aim_leaders(trial, m, weakest, state, work)
             turn = np.searchsorted(listed[:m], state.last_in_turn[trial], side="right") % m

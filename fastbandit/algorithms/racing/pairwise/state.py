@@ -61,7 +61,7 @@ class PairwiseState(NamedTuple):
     arms: Ids
     """The arm in each column, in ascending order. At first, column i is arm i."""
     scales: Floats
-    """Each column's reward variance over the greatest, which is 1/4, or a single 1 for all."""
+    """Each column's reward variance divided by the greatest (1/4), or a single 1 for all."""
     totals: Totals
     """Each kept arm's pulls and reward sum, adjusted for any drift that all arms' means share."""
     forecasts: Floats
@@ -83,7 +83,7 @@ class PairwiseState(NamedTuple):
 
 @inline
 def _keep(row: Array, least: Floats, level: float) -> None:
-    if row.size > 1:
+    if row.size > 1:  # A single value stands for all columns.
         pack(row, least, "<", level, row)
 
 

@@ -11,14 +11,9 @@ from fastbandit.algorithms.racing.allocation import RoundOptions
 from fastbandit.algorithms.racing.base import play
 from fastbandit.algorithms.racing.on_items import ItemRace, LiveItemRace
 from fastbandit.algorithms.racing.staged.design import Design
-from fastbandit.algorithms.racing.staged.race import (
-    LiveStagedRace,
-    OwnSdsRace,
-    RealRace,
-    StagedRace,
-)
-from fastbandit.algorithms.racing.staged.state import StagedSetting
-from fastbandit.contract import guarantees, procedures
+from fastbandit.algorithms.racing.staged.race import RACES
+from fastbandit.algorithms.racing.staged.verdicts import StagedSetting
+from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.certificates import IN_STAGES, WITHIN_ROUNDS
 from fastbandit.contract.procedures import Batch, Goal, LiveBatch, Procedure, RoundProcedure
@@ -26,11 +21,6 @@ from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
-
-_RACES: dict[type[Batch], type[StagedRace]] = {
-    Batch: StagedRace, procedures.OwnSdsBatch: OwnSdsRace, procedures.RealBatch: RealRace,
-    LiveBatch: LiveStagedRace,
-}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +77,7 @@ class Racing(FixedConfidence, RoundAlgorithm):
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         if not batch.rewards.items:
-            return play(_RACES[type(batch)](batch, self._design(batch.n, batch.rewards)))
+            return play(RACES[type(batch)](batch, self._design(batch.n, batch.rewards)))
         kind = LiveItemRace if isinstance(batch, LiveBatch) else ItemRace
         options = RoundOptions(self.rounds, schedule=self.schedule or ())
         return play(kind(batch, guarantees.Promise(self.k, self.epsilon, self.delta), options))

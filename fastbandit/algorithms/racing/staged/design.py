@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastbandit.algorithms.racing.allocation import as_few_pulls
 from fastbandit.algorithms.racing.staged import planning, thresholds
 from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size
-from fastbandit.algorithms.racing.staged.state import StagedSetting
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, thresholds_for
-from fastbandit.algorithms.racing.staged.verdicts import Tests
+from fastbandit.algorithms.racing.staged.verdicts import StagedSetting, Tests
 from fastbandit.caching import cached_property
 from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.statistics.totals import Totals
@@ -114,7 +114,8 @@ class Design:
     def plan_inputs(self, played: int, earlier: Totals) -> planning.PlanInputs:
         """The constants for planning the round after `played` rounds from the data so far."""
         return planning.PlanInputs(
-            tuning=planning.TUNING, earlier=earlier,
+            tuning=planning.TUNING,
+            earlier=as_few_pulls(earlier) if played and earlier.pulls.size else earlier,
             rounds_left=float((self.rounds or math.inf) - played),
             is_open=planning.is_open(self.rounds), scheduled=float(self._scheduled(played)),
             least_cap=0.0 if played else float(self._blind_pulls[0, 0]),

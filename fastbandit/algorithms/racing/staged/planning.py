@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing.base import scale_of
+from fastbandit.algorithms.racing.staged import verdicts
 from fastbandit.algorithms.racing.staged.closing import ClosingRound
-from fastbandit.algorithms.racing.staged.state import (
+from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
+from fastbandit.algorithms.racing.staged.verdicts import (
     LiveArms,
     StagedSetting,
     Standings,
     Workspace,
-    of_trial,
 )
-from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Floats, Ids
@@ -179,7 +179,7 @@ def plan_round(
         if start == stop or inputs.rounds_left == 1:
             continue
         arms, is_named, m = live.arms[start:stop], live.is_named[start:stop], stop - start
-        setting = of_trial(shared, trial)
+        setting = verdicts.of_trial(shared, trial)
         angles, errors, pulls = work.means[:m], work.scores[:m], out_pulls[start:stop]
         totals = Totals(live.totals.pulls[start:stop], live.totals.sums[start:stop])
         seen, scales = _estimate(arms, totals, inputs.earlier, setting, angles, errors)

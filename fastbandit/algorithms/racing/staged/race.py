@@ -5,17 +5,15 @@ The guarantee rests on this file. On real arms, it tests with the pulls that wer
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from fastbandit.algorithms.racing.allocation import as_few_pulls
 from fastbandit.algorithms.racing.base import LiveRace, Race
 from fastbandit.algorithms.racing.staged import closing, planning, verdicts
 from fastbandit.algorithms.racing.staged.design import Design
-from fastbandit.algorithms.racing.staged.state import LiveArms, Standings, Workspace
+from fastbandit.algorithms.racing.staged.verdicts import LiveArms, Standings, Workspace
 from fastbandit.contract import guarantees
-from fastbandit.contract.procedures import Batch, OwnSdsBatch, Weakened
+from fastbandit.contract.procedures import Batch, LiveBatch, OwnSdsBatch, RealBatch, Weakened
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Words
 from fastbandit.kernels.statistics.totals import PullRound, Totals
 from fastbandit.protocol.rounds import Query, Sweep
@@ -85,9 +83,9 @@ class StagedRace(Race[PullRound]):
         inputs = design.plan_inputs(self._played, self._earlier)
         planning.plan_round(self._live, self._standings, self._setting, inputs, work, pulls)
         if (closes := self._standings.is_closing).any():
-            closing, weights = arms.where(closes), np.zeros(closes.size)
+            ending, weights = arms.where(closes), np.zeros(closes.size)
             weights[closes] = self._closing_sizes()
-            pulls[arms.spread(closes)] = np.ceil(closing.spread(weights) * self._scales_of(closing))
+            pulls[arms.spread(closes)] = np.ceil(ending.spread(weights) * self._scales_of(ending))
         return Sweep(arms, pulls, by_arm=True)
 
     def _scales_of(self, arms: ArmSets) -> Floats:
@@ -122,15 +120,14 @@ class StagedRace(Race[PullRound]):
 
     def _closing_sizes(self) -> Floats:
         """Pulls per arm for each trial in its final round. Inputs are rounded, to share work."""
-        places, _, _, low, high, closes = self._standings
+        (places, _, _, low, high, closes), design = self._standings, self._design
         keys = np.stack([
             _rounded_up(places, 3), _rounded_up(self._arms.sizes - places, 3),
             1 - _rounded_up(1 - low, 4), _rounded_up(high, 4),
         ], axis=1)[closes]  # fmt: skip
         distinct, inverse = np.unique(keys.view("V32").ravel(), return_inverse=True)
-        closing = partial(self._design.closing, self._played)
         sizes = [
-            self._design.closing_size(closing(int(k), int(others), *ends))
+            design.closing_size(design.closing(self._played, int(k), int(others), *ends))
             for k, others, *ends in distinct.view(np.float64).reshape(-1, 4).tolist()
         ]
         found: Floats = np.array(sizes)[inverse]
@@ -215,13 +212,9 @@ class RealRace(StagedRace):
     def __init__(self, batch: Batch, design: Design) -> None:
         super().__init__(batch, design)
         self._start_with(batch.everyone, Totals.zeros(batch.n))
+        self._levels = 0.0, 1.0
         self._earned = design.setting.epsilon
         """The epsilon that the pulls really made can guarantee, in standardised reward units."""
-
-    def plan_round(self) -> Sweep:
-        """Shortlist arms, decide whether this is the final round, and request the pulls."""
-        self._levels = 0.0, 1.0
-        return super().plan_round()
 
     def _closing(self, low: float, high: float) -> closing.ClosingRound:
         places = int(self._standings.places[0])
@@ -232,7 +225,7 @@ class RealRace(StagedRace):
     def _closing_sizes(self) -> Floats:
         """The final round's pulls per arm, for the range of best means it is likely to show."""
         size, (low,), (high,) = self._design.closing_size, self._standings.low, self._standings.high
-        pulls = size(self._closing(0.0, 1.0))
+        pulls, self._levels = size(self._closing(0.0, 1.0)), (0.0, 1.0)
         if self._setting.bounded:
             narrow = self._closing(low, high)
             levels = closing.shown_levels(narrow, size(narrow), low, high)
@@ -294,12 +287,6 @@ class LiveStagedRace(RealRace, LiveRace[PullRound]):
         """Keep data from before the experiment for planning: in full for round one, then less."""
         self._earlier = earlier
 
-    def take_in(self, results: PullRound) -> None:
-        """Test the arms on the pulls really made, and then give earlier data less weight."""
-        super().take_in(results)
-        if self._played:
-            self._earlier = as_few_pulls(self._earlier)
-
     def _with_second_chances(self, sweep: Sweep) -> Sweep:
         """Bring no dropped arm back, since a user can stop an experiment whose arms tie."""
         return sweep
@@ -324,3 +311,8 @@ class LiveStagedRace(RealRace, LiveRace[PullRound]):
         if self._arms.entries <= places:
             # An experiment replaces the withdrawn arms of an answer by the best of the others.
             self._end_with(np.append(self._arms.arms, np.flatnonzero(withdrawn)))
+
+
+RACES: dict[type[Batch], type[StagedRace]] = {
+    Batch: StagedRace, OwnSdsBatch: OwnSdsRace, RealBatch: RealRace, LiveBatch: LiveStagedRace
+}  # fmt: skip
