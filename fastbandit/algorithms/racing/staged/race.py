@@ -277,7 +277,8 @@ class RealRace(StagedRace):
         promise = guarantees.by_rank(design.k, epsilon, design.delta) + rewards.proviso
         is_empty = self._earned >= (1 if design.setting.bounded else math.inf)
         promise = guarantees.NO_GUARANTEE if is_empty else promise
-        return Weakened(**vars(chosen), epsilon=epsilon, guarantee=promise)
+        fields = chosen.n, chosen.offsets, chosen.arms, chosen.values, chosen.streams
+        return Weakened(*fields, epsilon, promise)
 
 
 class LiveStagedRace(RealRace, LiveRace[PullRound]):
