@@ -235,6 +235,8 @@ class FixedConfidence(Algorithm):
 class RoundAlgorithm(Algorithm):
     """Base of built-in algorithms that advance a batch of trials together, round by round."""
 
+    _needs_scale: ClassVar[bool] = False
+
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         """Yield a request for each round, then return each trial's k chosen arms and means."""
         raise NotImplementedError

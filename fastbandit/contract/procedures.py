@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastbandit.caching import cached_property
 from fastbandit.contract.certificates import AS_ASKED, Certificate
 from fastbandit.contract.questions import BestK, Question
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
@@ -100,17 +101,36 @@ class Batch:
             arms, means = chosen.ranked(ties)
         return arms, self.rewards.to_rewards(means)
 
-    def unit(self, difference: float) -> float:
+    def unit(self, difference: float) -> PerTrial:
         """Divide a difference between means, such as epsilon, by the rewards' range or scale."""
         return difference / self.rewards.span
 
 
 @dataclass(frozen=True, eq=False)
 class OwnSdsBatch(Batch):
-    """A batch of trials on Gaussian arms whose standard deviations differ from trial to trial."""
+    """A batch of trials on Gaussian arms whose standard deviations differ from trial to trial.
+
+    The engine divides each trial's rewards by its `spans`. So each has its own standard units, in
+    which its largest sd is 1/2. The sds in `rewards` are only placeholders.
+    """
 
     sds: Floats
     """(trials, n) the standard deviation of one pull of each arm, in the rewards' units."""
+
+    @cached_property
+    def spans(self) -> Floats:
+        """Twice each trial's largest sd, as a multiple of `rewards.span`."""
+        spans: Floats = 2 * self.sds.max(axis=1) / self.rewards.span
+        return spans
+
+    def unit(self, difference: float) -> Floats:
+        """Divide a difference between means by twice each trial's largest sd."""
+        return difference / self.rewards.span / self.spans
+
+    def reported(self, chosen: Scores, goal: "Goal") -> tuple[Ids, Floats]:
+        """The chosen arms best first, with their estimates in the rewards' own units."""
+        arms, means = super().reported(chosen, goal)
+        return arms, means * self.spans[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +161,7 @@ class Goal(NamedTuple):
     never_stops: str | None = None
     """For an algorithm with no stopping rule, the error message if the user sets no limit."""
     needs_scale: bool = True
-    """Whether the algorithm uses the rewards' sds, so that a batch's trials must share them."""
+    """Whether the trials of a batch must share their sds, as the algorithm is tuned to them."""
     on_items: bool = False
 
     @property

@@ -120,8 +120,6 @@ class Driver(ABC):
         if self._has_own_scale:
             rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
         batch = (Batch if self.inputs.arms.simulated else RealBatch)(everyone, rewards, streams)
-        if self.inputs.arms.redraws_sds and not self._has_own_scale:
-            batch = OwnSdsBatch(**vars(batch), sds=source.law().sds.reshape(len(trials), -1))
         started = time.thread_time()
         outcomes = self._play(batch, source, helpers)
         trials_a_second = len(trials) / max(time.thread_time() - started, 1e-4)
@@ -169,10 +167,14 @@ class RoundDriver(Driver):
         history = options.history is not False
         if self._is_play and self.inputs.arms.compiled:
             source = NumberedSource(source.law(), batch.streams, batch.n)
+        elif self.inputs.arms.redraws_sds and not self._has_own_scale:
+            batch = OwnSdsBatch(**vars(batch), sds=source.law().sds.reshape(-1, batch.n))
         runner = RoundRunner(self._procedure, batch, options.limits, history, options.allocation)
         while runner.request is not None:
             helpers.check_in()
             answers = source.answer(runner.request)
+            if isinstance(batch, OwnSdsBatch):
+                answers = [answer.divided_by(batch.spans) for answer in answers]
             for answer in answers:
                 answer.threads = self._threads
             runner.answer(answers)

@@ -163,6 +163,10 @@ class Answer:
         sums = (self.sums.values - self.units.zero * self.sweep.column) / self.units.span
         return self._with_sums(sums, Units())
 
+    def divided_by(self, divisors: Floats) -> Answer:
+        """These rewards, with each trial's divided by its own positive number."""
+        return self._with_sums(self.sums.divided_by(divisors).values, self.units)
+
     def mirrored(self) -> Answer:
         """These rewards with each x replaced by 1 - x, so that the worst arms look best."""
         return self._with_sums(-self.sums.values, self.units.mirrored())

@@ -18,7 +18,6 @@ from fastbandit.algorithms.racing.staged.thresholds import EXACTLY, solve_thresh
 from fastbandit.algorithms.racing.staged.verdicts import StagedSetting
 from fastbandit.arms.base import info_of
 from fastbandit.contract.algorithm import most_pulls
-from tests.helpers import rows
 from tests.laws import ALPHA, same_law, within_delta
 
 
@@ -220,19 +219,6 @@ def test_a_slow_twin_agrees_in_law(means, k, epsilon, rounds):
     outcomes = [*zip(map(frozenset, ours.selected.tolist()), ours.rounds.tolist(), strict=True)]
     assert same_law(outcomes, [*zip(map(frozenset, chosen), taken, strict=True)]) > ALPHA
     assert stats.mannwhitneyu(ours.pulls, pulls).pvalue > ALPHA
-
-
-@pytest.mark.parametrize(
-    "question", [{"epsilon": 0.1, "rounds": 3}, {"epsilon": 0.3, "k": 2}, {"epsilon": 0}]
-)
-def test_trials_with_their_own_sds_are_the_same_together_as_alone(question, monkeypatch):
-    def family(rng, n):
-        return rng.normal(size=n), 10 ** rng.uniform(-2, 1) * rng.choice([0.3, 1], n)
-
-    algorithm, arms = fb.Racing(**question, delta=0.1), fb.instances.Redrawn(family, 5)
-    together = fb.simulate(algorithm, arms, trials=60, rng=0)
-    monkeypatch.setattr(fb.Racing, "_needs_scale", True)
-    assert rows(together) == rows(fb.simulate(algorithm, arms, trials=60, rng=0))
 
 
 def test_on_an_oracle_an_exact_race_brings_dropped_arms_back():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
+from fastbandit.contract.procedures import OwnSdsBatch
 from fastbandit.instances import Redrawn
 from tests.helpers import EVERY, rows
 from tests.laws import ALPHA, normal_fit, within_delta
@@ -63,13 +64,49 @@ def test_every_guarantee_follows_the_redrawn_sds(name):
     assert rows(again) == rows(runs)[59:0:-20]
 
 
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        fb.Racing(epsilon=0.1, delta=0.1, rounds=3),
+        fb.Racing(epsilon=0.3, delta=0.1, k=2),
+        fb.Racing(epsilon=0, delta=0.1),
+        fb.PairwiseRacing(epsilon=0.1, delta=0.1),
+        fb.PairwiseRacing(epsilon=0, delta=0.1, k=2),
+        fb.DeltaElimination(epsilon=0.1, delta=0.1, k=2),
+        fb.RoundLimitedElimination(epsilon=0.1, delta=0.1, rounds=3),
+        fb.ExactElimination(delta=0.1, k=3),
+        fb.ExponentialGap(delta=0.1),
+        fb.MedianElimination(epsilon=0.1, delta=0.1),
+        fb.PACHalving(epsilon=0.1, delta=0.1, k=2),
+        fb.AggressiveElimination(gap=0.1, delta=0.1, rounds=2),
+        fb.SuccessiveRejects(budget=200, k=2),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("options", [{}, {"minimize": True, "max_rounds": 2}])
+def test_trials_with_own_sds_are_the_same_together_as_alone(algorithm, options, monkeypatch):
+    def family(rng, n):
+        return rng.normal(size=n), 10 ** rng.uniform(-2, 1) * rng.uniform(0.3, 1, n)
+
+    def played():
+        run = fb.run(algorithm, arms, rng=0, **options)
+        return rows(fb.simulate(algorithm, arms, trials=60, rng=0, **options)), run.estimates
+
+    arms = Redrawn(family, 5)
+    together, estimates = played()
+    monkeypatch.setattr(type(algorithm), "_needs_scale", True)
+    alone, estimates_alone = played()
+    assert together == alone
+    assert estimates == pytest.approx(estimates_alone, rel=1e-12, nan_ok=True)
+
+
 def test_that_would_notice_one_scale_for_all_trials(monkeypatch):
     algorithm, arms = (
-        fb.AnytimeRacing(epsilon=0.01, delta=0.01),
+        fb.PairwiseRacing(epsilon=0.01, delta=0.01),
         Redrawn(lambda rng, n: (rng.normal(size=n), 30), 5),
     )
     assert within_delta(fb.simulate(algorithm, arms, trials=200, rng=0), 0.01)
-    monkeypatch.setattr(fb.AnytimeRacing, "_needs_scale", False)
+    monkeypatch.setattr(OwnSdsBatch, "spans", property(lambda batch: np.ones(len(batch.sds))))
     assert fb.simulate(algorithm, arms, trials=200, rng=0).correct.mean() < 0.8
 
 

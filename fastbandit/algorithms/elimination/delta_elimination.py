@@ -68,7 +68,7 @@ def delta_elimination(
     batch: Batch,
     live: ArmSets,
     k: PerTrial,
-    epsilon: float,
+    epsilon: PerTrial,
     delta: float,
     margin: float = 0.5,
     q: float = 8.0,

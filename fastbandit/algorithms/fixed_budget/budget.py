@@ -21,7 +21,6 @@ class FixedBudget(RoundAlgorithm):
     k: int = 1
     budget: int
     _takes_shared_items: ClassVar[bool] = True
-    _needs_scale: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._store(

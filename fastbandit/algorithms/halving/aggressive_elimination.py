@@ -10,7 +10,7 @@ from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.sets import Scores
+from fastbandit.protocol.sets import PerTrial, Scores
 from fastbandit.statistics.rewards import RewardModel
 
 
@@ -58,7 +58,7 @@ class AggressiveElimination(FixedConfidence, RoundAlgorithm):
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         return follow(batch, self._schedule(batch.n, batch.unit(self.gap)))
 
-    def _schedule(self, size: int, gap: float) -> Iterator[tuple[float, int]]:
+    def _schedule(self, size: int, gap: PerTrial) -> Iterator[tuple[PerTrial, int]]:
         k, d, left = self.k, self.delta, self.rounds
         while size > k:
             while left > 1 and _ilog(left - 1, size) <= 1:  # Such a round would drop no arm.

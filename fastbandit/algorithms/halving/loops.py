@@ -6,12 +6,12 @@ import numpy as np
 
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, pull
-from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 from fastbandit.statistics.arm_table import ArmTable
 
 
 def halve(
-    batch: Batch, live: ArmSets, pulls_in: Callable[[int], float], *, until: int, least: int = 1
+    batch: Batch, live: ArmSets, pulls_in: Callable[[int], PerTrial], *, until: int, least: int = 1
 ) -> Play[Scores]:
     """Halve each trial's arms by mean each round, keeping at least `least`. Return those kept.
 
@@ -30,7 +30,7 @@ def halve(
     return done
 
 
-def follow(batch: Batch, schedule: Iterable[tuple[float, int]]) -> Play[Scores]:
+def follow(batch: Batch, schedule: Iterable[tuple[PerTrial, int]]) -> Play[Scores]:
     """Play a round for each (pulls per arm, arms to keep), ranking arms on that round alone."""
     live: ArmSets = batch.everyone
     kept = batch.nobody

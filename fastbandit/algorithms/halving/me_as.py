@@ -58,7 +58,7 @@ class MEAS(FixedConfidence, RoundAlgorithm):
         checks.real("scale", self.scale, self.epsilon / rewards.span, 1, "(]")
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        relative = batch.unit(self.epsilon) / self.scale
+        relative = float(batch.unit(self.epsilon)) / self.scale
 
         def pulls_in(r: int) -> float:
             errors = [relative / 16 * 0.75**j for j in range(r + 1)]

@@ -8,7 +8,7 @@ from fastbandit.algorithms.halving.loops import halve
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.sets import ArmSets, Scores
+from fastbandit.protocol.sets import ArmSets, PerTrial, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +37,12 @@ class MedianElimination(FixedConfidence, RoundAlgorithm):
         return median_elimination(batch, batch.everyone, batch.unit(self.epsilon), self.delta)
 
 
-def median_elimination(batch: Batch, live: ArmSets, epsilon: float, delta: float) -> Play[Scores]:
+def median_elimination(
+    batch: Batch, live: ArmSets, epsilon: PerTrial, delta: float
+) -> Play[Scores]:
     """Run Median Elimination to choose a near-best arm among each trial's `live` arms."""
 
-    def pulls_in(r: int) -> float:
+    def pulls_in(r: int) -> PerTrial:
         e, d = epsilon / 4 * 0.75**r, delta / 2 * 0.5**r
         return 4 / e**2 * math.log(3 / d)
 

@@ -8,7 +8,7 @@ from fastbandit.algorithms.halving.loops import halve
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
-from fastbandit.protocol.sets import Scores
+from fastbandit.protocol.sets import PerTrial, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class PACHalving(FixedConfidence, RoundAlgorithm):
     _promises_each_rank: ClassVar[bool] = False
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
-        def pulls_in(r: int) -> float:
+        def pulls_in(r: int) -> PerTrial:
             e, d = batch.unit(self.epsilon) / 4 * 0.75**r, self.delta / 2 * 0.5**r
             return 2 / e**2 * math.log(3 * self.k / d)
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastbandit.caching import cached_property
-from fastbandit.contract.procedures import Batch, LiveBatch, RealBatch
+from fastbandit.contract.procedures import Batch, LiveBatch, OwnSdsBatch, RealBatch
 from fastbandit.kernels.runtime.compiler import inline
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids
 from fastbandit.kernels.sampling.item_rewards import ItemRound
@@ -24,7 +24,7 @@ from fastbandit.protocol.rounds import Answer, Play, Query, RoundRequest, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
-from fastbandit.statistics.rewards import RewardModel, SubGaussian
+from fastbandit.statistics.rewards import LEAST_VARIANCE, RewardModel, SubGaussian
 
 Round = TypeVar("Round", PullRound, ItemRound)
 
@@ -44,6 +44,13 @@ def relative_variances(rewards: RewardModel) -> Floats:
     if isinstance(rewards, SubGaussian) and np.ptp(rewards.sd) > 0:
         return 4 * rewards.standard_variances(rewards.sd.size)
     return np.ones(1)
+
+
+def scales_in(batch: Batch) -> Floats:
+    """The arms' `relative_variances`, in a row for each trial of a batch."""
+    if not isinstance(batch, OwnSdsBatch):
+        return np.tile(relative_variances(batch.rewards), (batch.everyone.trials, 1))
+    return np.maximum((batch.sds / batch.sds.max(axis=1, keepdims=True)) ** 2, 4 * LEAST_VARIANCE)
 
 
 @inline

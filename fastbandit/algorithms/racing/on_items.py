@@ -243,7 +243,7 @@ class ItemRace(Race[ItemRound]):
         first = min(TUNING.first_items, TUNING.first_share * items)
         self._schedule = ItemSchedule(items, first, TUNING.growth, options)
         self._state = _State(
-            items, math.isfinite(batch.rewards.worst), batch.unit(epsilon), level, TUNING,
+            items, math.isfinite(batch.rewards.worst), float(batch.unit(epsilon)), level, TUNING,
             wealth=Wealth.at_start(trials, k, n), out=np.zeros((trials, n), dtype=bool),
             totals=self.totals, seen=np.zeros(trials), squares=np.zeros((trials, k, n)),
             weights=np.zeros((trials, k)), block=np.empty(max(_REWARDS_IN_A_BLOCK, n)),

@@ -76,6 +76,7 @@ class Thresholding(FixedConfidence, RoundAlgorithm):
     rounds: int | None = None
     capacity: int | None = None
     fill: bool = False
+    _needs_scale: ClassVar[bool] = True
     _takes_shared_items: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

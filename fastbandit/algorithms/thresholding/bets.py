@@ -49,7 +49,7 @@ class Tests(NamedTuple):
     @staticmethod
     def of(batch: Batch, line: Line, delta: float, weights: list[float], totals: Totals) -> "Tests":
         """The tests before any data, as mixtures of e-values with about these weights."""
-        epsilon, control = batch.unit(line.epsilon), line.control
+        epsilon, control = float(batch.unit(line.epsilon)), line.control
         number = float(in_race_units(batch.rewards, 1.0, line.above or 0.0))
         edges, shares = _mixture(epsilon, weights)
         starts = np.tile(np.log(shares * delta / max(batch.n - (control is not None), 1)), 2)

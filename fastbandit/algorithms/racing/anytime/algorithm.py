@@ -55,6 +55,7 @@ class AnytimeRacing(FixedConfidence, RoundAlgorithm):
     delta: float
     capacity: int | None = None
     _may_be_exact = True
+    _needs_scale = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +93,7 @@ class AnytimeRace(Race[PullRound]):
         scratch = np.empty(n), np.empty(n), empty_memo(batch.everyone.entries)
         self._state = _State(self.totals, self.withdrawn, self.running, leaders, *scratch)
         self._plan = planning.Plan(
-            batch.unit(promise.epsilon), *self._bounds(after_a_withdrawal=False),
+            float(batch.unit(promise.epsilon)), *self._bounds(after_a_withdrawal=False),
             capacity=float(capacity or math.inf), tuning=planning.TUNING, earlier=Totals.zeros(0),
             every_arm=batch.everyone.arms, live=LiveArms(*np.empty((len(LiveArms._fields), n))),
             best=np.empty(k, dtype=np.int32), next_round=NextRound.empty(trials, n),

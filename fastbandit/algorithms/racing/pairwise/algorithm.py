@@ -11,7 +11,7 @@ import numpy as np
 
 from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.allocation import NextRound, RoundOptions, as_few_pulls
-from fastbandit.algorithms.racing.base import LiveRace, Race, play, relative_variances
+from fastbandit.algorithms.racing.base import LiveRace, Race, play, scales_in
 from fastbandit.algorithms.racing.on_items import ItemRace, LiveItemRace
 from fastbandit.algorithms.racing.pairwise import planning
 from fastbandit.algorithms.racing.pairwise import state as states
@@ -94,18 +94,19 @@ class PairwiseRace(Race[PullRound]):
         super().__init__(batch)
         (trials, n), (k, epsilon, self._delta) = self.shape, promise
         capacity, bounded = float(options.capacity or math.inf), math.isfinite(batch.rewards.worst)
-        self.wealth, scales = Wealth.at_start(trials, k, n), relative_variances(batch.rewards)
+        self.wealth, scales = Wealth.at_start(trials, k, n), scales_in(batch)
+        epsilons = batch.everyone.per_trial(batch.unit(epsilon))
         self._state = PairwiseState(
-            batch.unit(epsilon), capacity, options.fill, bounded, states.TUNING,
+            epsilons, capacity, options.fill, bounded, states.TUNING,
             wealth=self.wealth, arms=np.tile(batch.everyone.arms, (trials, 1)),
-            scales=np.tile(scales, (trials, 1)), totals=Totals(*np.zeros((2, trials, n))),
+            scales=scales, totals=Totals(*np.zeros((2, trials, n))),
             forecasts=np.zeros((trials, n)), forecast_variances=np.full((trials, n), NO_BET),
             withdrawn=self.withdrawn, running=self.running, rivals=np.full(trials, float(n)),
             latest_mean=np.full(trials, math.nan), is_new=np.ones((trials, k), dtype=bool),
             last_in_turn=np.full(trials, -1, dtype=np.int32),
         )  # fmt: skip
         self._work = planning.Workspace(
-            pulls=np.empty(n), means=np.empty(n), forecasts=np.empty(n), scales=scales,
+            pulls=np.empty(n), means=np.empty(n), forecasts=np.empty(n), scales=scales[0].copy(),
             is_best=np.empty(n, dtype=bool), best=np.empty(k, dtype=np.int32),
             next_round=NextRound.empty(trials, n),
         )  # fmt: skip
@@ -113,7 +114,7 @@ class PairwiseRace(Race[PullRound]):
         self._level = wealth.level_after(0, k, self._delta)
         self.has_bets, self._may_drop = False, epsilon > 0  # An exact race may pull any arm again.
         first, self._opening = math.ceil(states.TUNING.first_pulls), None
-        if scales.size == 1 and not options.fill and first * n <= capacity:
+        if scales.shape[1] == 1 and not options.fill and first * n <= capacity:
             self._opening = Sweep.of(batch.everyone, first)  # As planning gives, but quicker.
 
     def plan_round(self) -> Sweep:

@@ -216,7 +216,8 @@ def _settle_block(
     work: SettlingWorkspace,
 ) -> None:  # fmt: skip
     """Add one round's log e-values of each leading arm against a block of the other arms."""
-    epsilon, bounded, tuning, wealth = state.epsilon, state.bounded, state.tuning, state.wealth
+    epsilon, bounded = state.epsilons[trial], state.bounded
+    tuning, wealth = state.tuning, state.wealth
     kinds, size, rows = 2 if epsilon else 1, 0, 0
     for entry in entries:
         side = _side_of(entry, trial, pulled, state)

@@ -85,7 +85,7 @@ def name_leaders(state: PairwiseState, ties: Words, work: Workspace) -> None:
             score = scores[column] if pulls[column] > 0 else _LOWEST_SCORE
             scores[column] = -math.inf if withdrawn[column] else score
         for column in slots[: 0 if slots[0] == NO_LEADER else k]:
-            scores[column] += state.tuning.loyalty * state.epsilon
+            scores[column] += state.tuning.loyalty * state.epsilons[trial]
             is_best[column] = False
         find_highest(scores, state.arms[trial], ties[trial], work.best)
         for column in work.best:
@@ -175,7 +175,8 @@ def _forecast(trial: int, state: PairwiseState, work: Workspace) -> tuple[int, f
 @inline
 def _aim_rivals(trial: int, m: int, weakest: float, state: PairwiseState, work: Workspace) -> None:
     """Plan the pulls to rule out each unbeaten arm. They at most double, unless it ranks high."""
-    epsilon, bounded, tuning, wealth = state.epsilon, state.bounded, state.tuning, state.wealth
+    epsilon, bounded = state.epsilons[trial], state.bounded
+    tuning, wealth = state.tuning, state.wealth
     (_, wanted), bins = allocation.list_of(work.next_round, trial), work.next_round.rank_bins
     spent, scales, k = total_of(work.pulls[:m]), 0.0, work.best.size
     for column in wealth.leaders[trial]:
@@ -214,7 +215,7 @@ def _aim_leaders(trial: int, m: int, weakest: float, state: PairwiseState, work:
     (_, wanted), leaders = allocation.list_of(work.next_round, trial), state.wealth.leaders[trial]
     total, expected, squares, most = _sums_over(work, wanted, m)
     error = math.sqrt(_variance_at(weakest, state.bounded) / most)
-    gap = max(weakest + state.epsilon - expected / total, error)
+    gap = max(weakest + state.epsilons[trial] - expected / total, error)
     shares = wanted[m : m + leaders.size]
     for slot, column in enumerate(leaders):
         ahead = state.forecasts[trial, column] - weakest
@@ -257,7 +258,7 @@ def plan_round(state: PairwiseState, lots: Words, work: Workspace) -> None:
         _aim_rivals(trial, m, weakest, state, work)
         _aim_leaders(trial, m, weakest, state, work)
         size = m + k
-        if state.epsilon == 0:  # Every arm has kept its column.
+        if state.epsilons[trial] == 0:  # Every arm has kept its column.
             size = allocation.add_neglected(out, trial, size, pulls, state.withdrawn[trial])
         asked = 0.0
         for i in range(size if capacity < math.inf else 0):

@@ -52,7 +52,7 @@ TUNING = PairwiseTuning()
 class PairwiseState(NamedTuple):
     """PairwiseRacing's constants, and what it has learned so far, with a row for each trial."""
 
-    epsilon: float
+    epsilons: Floats
     capacity: float
     fill: bool
     bounded: bool

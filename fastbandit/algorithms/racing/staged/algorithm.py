@@ -59,7 +59,6 @@ class Racing(FixedConfidence, RoundAlgorithm):
     rounds: int | None = None
     schedule: Sequence[int] | None = None
     _takes_shared_items: ClassVar[bool] = True
-    _needs_scale: ClassVar[bool] = False
     _may_be_exact = True
 
     def __post_init__(self) -> None:

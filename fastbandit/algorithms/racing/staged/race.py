@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastbandit.algorithms.racing.base import LiveRace, Race
+from fastbandit.algorithms.racing.base import LiveRace, Race, scales_in
 from fastbandit.algorithms.racing.staged import closing, planning, verdicts
 from fastbandit.algorithms.racing.staged.design import Design
 from fastbandit.algorithms.racing.staged.verdicts import LiveArms, Standings, Workspace
@@ -18,7 +18,6 @@ from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Words
 from fastbandit.kernels.statistics.totals import PullRound, Totals
 from fastbandit.protocol.rounds import Query, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores, offsets_of
-from fastbandit.statistics.rewards import LEAST_VARIANCE
 
 _NEARLY_SERVED = 0.9  # With less of any arm's pulls, an early closing round counts as a test.
 
@@ -176,9 +175,7 @@ class OwnSdsRace(StagedRace):
     """Racing on normal arms whose sds differ from trial to trial. Each trial has its own units."""
 
     def __init__(self, batch: OwnSdsBatch, design: Design) -> None:
-        spans = batch.sds.max(axis=1)
-        scales = np.maximum((batch.sds / spans[:, None]) ** 2, 4 * LEAST_VARIANCE).ravel()
-        setting = design.setting._replace(scales=scales, spans=2 * spans / batch.rewards.span)
+        setting = design.setting._replace(scales=scales_in(batch).ravel(), spans=batch.spans)
         super().__init__(batch, replace(design, setting=setting))
 
     def _first_query(self, _pulls: float) -> None:
@@ -187,16 +184,6 @@ class OwnSdsRace(StagedRace):
     def _scales_of(self, arms: ArmSets) -> Floats:
         trials, (*_, scales, spans) = arms.spread(np.arange(arms.trials)), self._setting
         return scales[trials * arms.n + arms.column] * spans[trials] ** 2
-
-    def take_in(self, results: PullRound) -> None:
-        """Rescale the rewards by each trial's own largest sd, then drop, accept and choose arms."""
-        spans = ArmSets(self.batch.n, results.offsets, results.arms).spread(self._setting.spans)
-        super().take_in(results._replace(sums=results.sums / spans))
-
-    def top(self, counts: PerTrial) -> Scores:
-        """Each trial's best `counts` arms, with their means scaled back to the batch's units."""
-        best = super().top(counts)
-        return best.with_values(best.values * best.spread(self._setting.spans))
 
 
 def _rounded_up(values: Array, bits: int) -> Floats:
