@@ -35,7 +35,7 @@ class Player:
         self.spec = AlgorithmSpec(
             k=goal.k, epsilon=float(goal.question.epsilon), delta=delta, line=line,
             guarantee=goal.guarantee, opaque=procedure.opaque, certificate=procedure.certificate,
-            takes_any_pulls=procedure.certificate.takes_any_pulls and settings.rewards.items is None,
+            takes_any_pulls=procedure.certificate.takes_any_pulls and not settings.rewards.items,
         )  # fmt: skip
         self.settings, self.rounds = settings, 0
         self._last_record = self._rounds_skipped = 0

@@ -355,3 +355,7 @@ def test_the_book_is_a_dict(batches):
     assert [book.look_up(np.array([arm]), place)[0] for arm, place in known] == [*known.values()]
     assert np.isnan(book.look_up(np.array([4]), 0)[0])
     assert book.all().arms.size == len(known)
+    places = [place for _, place in known]
+    by_arm = [[known.get((arm, place), np.nan) for place in places] for arm in range(5)]
+    np.testing.assert_equal(book.look_up(np.arange(5)[:, None], np.array(places, int)), by_arm)
+    assert book.counts(5).tolist() == [sum(it == arm for it, _ in known) for arm in range(5)]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
+from fastbandit.experiment.store import Store
 from tests.helpers import ROOT, real_data
 
 NAMES = ["=1+1", "007", "7", 'Zoë, "B"', "'=1+1", "two\nlines\x1b[2J"]
@@ -229,3 +230,23 @@ def test_earlier_results_come_from_a_file(cli):
         "--algorithm anytime-racing --epsilon 0.01 --delta 0.1"
     )
     assert (status(cli)["table"]["pulls"], status(cli)["pulls"]) == ([100, 120], 0)
+
+
+def test_an_experiment_is_never_created_without_the_note_of_its_earlier_file(cli, monkeypatch):
+    """Without that note, the earlier file's rows could be told and counted again."""
+
+    def add_record(store, kind, *arrays, add=Store.add_record, **about):
+        if kind == "file":
+            raise OSError("the disk is full")
+        add(store, kind, *arrays, **about)
+
+    Path("pilot.csv").write_text("ad,clicks,views\na,5,100\nb,9,100\n")
+    create = (
+        "experiment create e.db --binary --arms pilot.csv --earlier pilot.csv "
+        "--algorithm anytime-racing --epsilon 0.01 --delta 0.1"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "add_record", add_record)
+        assert "the disk is full" in cli(create, status={1, 2}).err
+    cli(create)
+    assert "Left out 2 row(s)" in cli("experiment tell e.db pilot.csv").out

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
@@ -123,3 +124,12 @@ def test_integers_of_128_bits():
     frame = pl.DataFrame(COLUMNS).with_columns(pl.col("clicks", "views").cast(pl.Int128))
     assert fb.read_arms(frame).means.tolist() == [*RATES.values()]
     assert fb.Gaussian(frame["clicks"], 1).means.tolist() == COLUMNS["clicks"]
+
+
+@pytest.mark.parametrize("ids", [[3, 0, 3, 1, 0], [3, 0, 3, 100, 0], [3, -1, 3, 1, -1]])
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_integer_names_keep_the_order_of_their_first_rows(ids, dtype):
+    """Small ids that are not negative are numbered without a sort."""
+    arms = fb.read_arms({"arm": np.array(ids, dtype), "reward": np.array([1, 0, 0, 1, 0])})
+    assert arms.names == tuple(map(str, dict.fromkeys(ids)))
+    assert arms.means.tolist() == [0.5, 0, 1]
