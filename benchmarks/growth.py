@@ -1,5 +1,6 @@
 """Whether time grows only as the job does."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -9,10 +10,13 @@ from pathlib import Path
 import numpy as np
 
 import fastbandit as fb
+from benchmarks import survey
 from benchmarks.suite.workloads import PAC
 from fastbandit.experiment.live import open_file
 from fastbandit.experiment.result_tables import TableInput
 from fastbandit.tables.table import ReadOptions
+
+_EXTRA_ARMS = itertools.count(1)  # What a process caches for one number of arms must not count.
 
 
 def _calls(count, folder):
@@ -50,6 +54,20 @@ def _known_scores(count, _folder):
     fb.run(fb.PairwiseRacing(epsilon=0, delta=0.1), oracle, rng=0)
 
 
+def _first_simulation(kind, count, _folder):
+    """One trial with a budget or rounds in proportion to the arms, in settings that are new."""
+    means = survey.draw_means(np.random.default_rng(count), count + next(_EXTRA_ARMS))
+    fb.simulate(kind(means.size), fb.Bernoulli(means), trials=1, rng=0, workers=1)
+
+
+def _accepts_and_rejects(n):
+    return fb.SuccessiveRejects(k=2, budget=300 * n)
+
+
+def _batch_racing(n):
+    return fb.BatchRacing(delta=0.05, batch=5 * n)
+
+
 def _seconds(job, count):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -65,6 +83,8 @@ def tenfold():
         ("daily logs of 2,000 rows with ids", _daily_logs, 10),
         ("daily logs of 2,000 users", partial(_daily_logs, column="user"), 10),
         ("known scores", _known_scores, 10**6),
+        ("arms, in Accepts and Rejects", partial(_first_simulation, _accepts_and_rejects), 10**4),
+        ("arms, in a first run of BatchRacing", partial(_first_simulation, _batch_racing), 10**4),
     ]:
         _seconds(job, 2)
         pairs = [(_seconds(job, size), _seconds(job, 10 * size)) for _ in range(3)]

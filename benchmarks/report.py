@@ -10,7 +10,18 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import costs, growth, items, limits, lock, pairwise, processors, stages, thresholds
+from benchmarks import (
+    costs,
+    growth,
+    items,
+    limits,
+    lock,
+    pairwise,
+    processors,
+    stages,
+    survey,
+    thresholds,
+)
 from benchmarks.comparisons import COMPARISONS, measure
 from benchmarks.suite.workloads import ROUND_BASED, SIZES, measure_scaling
 from fastbandit.reporting.text import duration, rounded
@@ -90,6 +101,7 @@ TABLES = {
     "item-simulators": items.simulators,
     "item-errors": items.skewed,
     "item-memory": limits.item_memory,
+    "survey": survey.every_way,
     "growth": growth.tenfold,
     "processors": processors.whole_trials,
     "compiling": limits.compiling,
