@@ -27,14 +27,13 @@ class BestK(NamedTuple):
 
     def targets(self, means: Floats, _rewards: RewardModel) -> Floats:
         """The k highest true means of each instance, ascending, to grade answers against."""
-        if self.k == 1 and means.shape[1] <= _SHORT_ROW < len(
-            means
-        ):  # `max` is slow on short rows.
+        rows, n = means.shape
+        if self.k == 1 and n <= _SHORT_ROW < rows:  # `max` is slow on short rows.
             return np.asarray(reduce(np.maximum, means.T))[:, None]
         if self.k == 1:
             highest: Floats = means.max(axis=1, keepdims=True)
             return highest
-        rows, n = means.shape  # np.partition is many times slower where most means are equal.
+        # np.partition is many times slower where most means are equal.
         everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), rows)
         best = everyone.scored(means.ravel(), np.zeros(rows, dtype=np.uint64)).top(self.k)
         return np.sort(best.values.reshape(rows, self.k), axis=1)

@@ -1,6 +1,7 @@
 """Steps an algorithm through its rounds, and keeps its trials within their limits."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -72,12 +73,15 @@ def _open_round(
         out[1, trial] = word(streams[trial], np.uint64(_TIES + rounds[trial]))
 
 
+@lru_cache(maxsize=1 << 12)
+def _record(arms: int, pulls: int) -> RoundRecord | None:
+    """A round's record, or None if it has no arms. Trials share records, which are slow to make."""
+    return RoundRecord(arms, pulls) if arms else None
+
+
 def _history(costs: list[RoundCost], trials: int) -> list[tuple[RoundRecord, ...]]:
-    rounds = [(cost.arms.tolist(), cost.pulls.tolist()) for cost in costs]
-    return [
-        tuple(RoundRecord(arms[trial], pulls[trial]) for arms, pulls in rounds if arms[trial])
-        for trial in range(trials)
-    ]
+    rounds = [map(_record, cost.arms.tolist(), cost.pulls.tolist()) for cost in costs]
+    return [tuple(filter(None, own)) for own in zip(*rounds, strict=True)] or [()] * trials
 
 
 class CheckpointAnswers:

@@ -75,10 +75,8 @@ def _only_result(
 ) -> Result:
     """Build the `Result` that `run` returns, from the outcome of its single trial."""
     (procedure, arms, rewards, _), is_chosen = inputs, outcome.selected[0] != NO_ARM
-    selected, status = (
-        outcome.selected[0, is_chosen].astype(np.int64),
-        STATUSES[outcome.status_codes[0]],
-    )
+    selected = outcome.selected[0, is_chosen].astype(np.int64)
+    status = STATUSES[outcome.status_codes[0]]
     guarantee = procedure.goal.guarantee if outcome.weakened is None else outcome.weakened.guarantee
     guarantee = guarantee if status is Status.FINISHED else NO_GUARANTEE
     history = None if outcome.history is None else outcome.history[0]
@@ -88,10 +86,8 @@ def _only_result(
         labels = np.arange(arms.n) if arms.names is None else np.array(arms.names, dtype=object)
         table = {"name": labels, "pulls": pulls}
     if isinstance(procedure, RoundProcedure) and (pulls is not None or not arms.simulated):
-        delta, items = (
-            chance_or_none(getattr(algorithm, "delta", None)) or USUAL_DELTA,
-            [it.pulls // it.arms for it in history or ()],
-        )
+        delta = chance_or_none(getattr(algorithm, "delta", None)) or USUAL_DELTA
+        items = [it.pulls // it.arms for it in history or ()]
         played = PlayedRun(
             arms.names, rewards, delta if procedure.certificate.pools_rounds else None, pulls, items
         )

@@ -227,10 +227,8 @@ class Scores(ArmSets):
     def padded(self, width: int) -> tuple[Ids, Floats]:
         """Arms and scores as (trials, width) arrays: best first, then `NO_ARM` and `UNKNOWN`."""
         is_filled = np.arange(longest := self.sizes.max()) < self.sizes[:, None]
-        arms, keys = (
-            np.full((self.trials, width), NO_ARM, np.int32),
-            np.full(is_filled.shape, np.inf),
-        )
+        arms = np.full((self.trials, width), NO_ARM, np.int32)
+        keys = np.full(is_filled.shape, np.inf)
         arms[:, :longest][is_filled] = self.column
         keys[is_filled] = -np.maximum(self.values, -np.finfo(float).max)
         order, values = keys.argsort(axis=1), np.full(arms.shape, UNKNOWN)
