@@ -233,18 +233,15 @@ class _LiveLoop(_RealLoop):
 
     def _request(self, sweep: Sweep) -> RoundRequest:
         undecided = self._race.undecided().unscored(self._race.ties)
-        return RoundRequest(
-            super()._request(sweep).sweeps, [self, undecided], self._race.share_beaten
-        )
+        sweeps = super()._request(sweep).sweeps
+        return RoundRequest(sweeps, [self, undecided], self._race.share_beaten)
 
     def _take_in(self, answer: Answer, *late: Answer) -> None:
         race, arms = self._race, answer.sweep.arms.column
-        if (
-            answer.withdrawn is not None
-            and (new := answer.withdrawn & ~race.withdrawn[0, arms]).any()
-        ):
+        gone = arms[:0] if answer.withdrawn is None else arms[answer.withdrawn]
+        if (new := gone[~race.withdrawn[0, gone]]).size:
             self._withdrawals += 1
-            race.withdraw(arms[new], self._withdrawals)
+            race.withdraw(new, self._withdrawals)
         super()._take_in(answer)
         if late and race.take_in_late(self._on_pulls(*late)):
             self._table.add(*late)

@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.algorithms.racing import allocation
 from fastbandit.algorithms.racing.allocation import NextRound
 from fastbandit.algorithms.racing.anytime import planning
@@ -14,9 +13,9 @@ from fastbandit.algorithms.racing.anytime.planning import LiveArms
 from fastbandit.algorithms.racing.base import LiveRace, Race, play, zero_of
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.certificates import ON_INTERVALS
-from fastbandit.contract.guarantees import Promise
+from fastbandit.contract.guarantees import Promise, checked_capacity
 from fastbandit.contract.procedures import Batch, Goal, LiveBatch, Procedure, RoundProcedure
-from fastbandit.kernels.runtime.compiler import internal, kernel
+from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.selection.heap import find_highest, highest_rival
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
@@ -59,9 +58,7 @@ class AnytimeRacing(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.capacity is not None:
-            most = checks.MOST_PULLS_OF_AN_ARM
-            self._store(capacity=checks.whole("capacity", self.capacity, 1, most))
+        self._store(capacity=checked_capacity(self.capacity, fill=False, least=1)["capacity"])
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         return RoundProcedure(goal, self._play_batch, certificate=ON_INTERVALS)
@@ -141,7 +138,7 @@ class LiveAnytimeRace(AnytimeRace, LiveRace[PullRound]):
         self._state = self._state._replace(memo=empty_memo(self.batch.n))
 
 
-@internal
+@inline
 def _list_live(leaders: Ids, epsilon: float, state: _State, listed: Ids) -> tuple[int, int]:
     """List the arms to pull, and return how many are challengers and how many there are in all.
 

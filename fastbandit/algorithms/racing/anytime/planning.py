@@ -93,7 +93,7 @@ def _drift(lines: Lines, j: int, mean: float, gaussian: bool) -> float:
     return math.log1p(max(mean, 0.0) * lines.growths[j])
 
 
-@internal
+@inline
 def _aim_rivals(live: LiveArms, bar: float, most: float, plan: Plan) -> None:
     """Set each arm's target to the pulls that would lower its upper confidence bound to `bar`."""
     lines, gaussian, tuning = plan.bounds.upper, plan.bounds.worst < 0, plan.tuning
@@ -122,7 +122,7 @@ def _pulls_to_reach(bar: float, mean: float, sd: float, lines: Lines, gaussian: 
     return 1.0 / rate if rate > 0 else math.inf
 
 
-@internal
+@inline
 def _set_targets(live: LiveArms, leaders: Ids, plan: Plan) -> None:
     """Set each undecided arm's target pull count. `leaders` indexes those with the best means."""
     bounds, tuning, bins = plan.bounds, plan.tuning, plan.next_round.rank_bins
@@ -160,7 +160,7 @@ def _set_targets(live: LiveArms, leaders: Ids, plan: Plan) -> None:
         live.targets[i] = max(np.ceil(float_from_bits(bits & ~_DROPPED_BITS)), live.pulls[i] + 1.0)
 
 
-@internal
+@inline
 def allocate(
     trial: int, rivals: int, size: int, totals: Totals, withdrawn: Flags, ties: Word, plan: Plan
 ) -> int:
