@@ -24,8 +24,7 @@ from fastbandit.algorithms.fixed_budget.successive_rejects import SuccessiveReje
 from fastbandit.algorithms.fixed_budget.uniform_allocation import UniformAllocation
 from fastbandit.algorithms.halving.aggressive_elimination import AggressiveElimination
 from fastbandit.algorithms.halving.me_as import MEAS
-from fastbandit.algorithms.halving.median_elimination import MedianElimination
-from fastbandit.algorithms.halving.pac_halving import PACHalving
+from fastbandit.algorithms.halving.median_elimination import MedianElimination, PACHalving
 from fastbandit.algorithms.racing.anytime.algorithm import AnytimeRacing
 from fastbandit.algorithms.racing.batch_racing import BatchRacing
 from fastbandit.algorithms.racing.pairwise.algorithm import PairwiseRacing

@@ -66,7 +66,6 @@ def test_the_engine_knows_no_particular_arms():
     used = {to for own, targets in imports().items() if own.startswith("engine") for to in targets}
     assert {name for name in used if name.startswith("arms")} == {
         "arms.base",
-        "arms.resources",
         "arms.source",
     }
 

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
+from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Words
 from fastbandit.statistics.rewards import UNIT_INTERVAL, RewardModel
 

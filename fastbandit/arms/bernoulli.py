@@ -1,20 +1,17 @@
 """Simulated arms whose rewards are 1 or 0."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
 from fastbandit.arms.known import KnownArms
-from fastbandit.arms.lazy.answer import LazySource
-from fastbandit.arms.lazy.binomial_plans import plan_for_fixed
-from fastbandit.arms.lazy.plan import Demand, Plan
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
+from fastbandit.arms.lazy_plans import plan_for_fixed
+from fastbandit.arms.simulated import SimulatedSource
+from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.bernoulli import draw_sums
 from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
-from fastbandit.protocol.rounds import Sweep
 from fastbandit.statistics.rewards import BINARY
 
 
@@ -43,7 +40,8 @@ class Bernoulli(KnownArms):
         self._take_means(means, names, 0, 1)
 
     def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
-        return BernoulliSource(self._means, resources)
+        make_plan = partial(plan_for_fixed, self._means[0], resources)
+        return SimulatedSource(Law(BERNOULLI, self._means), resources, make_plan)
 
     def _identity(self) -> list[Any]:
         return ["bernoulli", self._means]
@@ -54,19 +52,3 @@ def of_a_family(means: Floats, **attributes: Any) -> Bernoulli:
     arms = Bernoulli(means)
     arms._attributes = attributes  # noqa: SLF001 - a second, inner constructor
     return arms
-
-
-class BernoulliSource(LazySource):
-    """Draws Bernoulli rewards, for one row of means or a row for each trial."""
-
-    def make_plan(self, demand: Demand) -> Plan | None:
-        """Plan how to draw only the likely top arms, or None if drawing all is as quick."""
-        return plan_for_fixed(self.means[0], demand, self.resources)
-
-    def draw(self, sweep: Sweep, streams: Words) -> Floats:
-        """Draw the binomial reward sum of each requested (trial, arm) pair."""
-        return self.resources.drawn(sweep, streams, draw_sums, self.means)
-
-    def law(self) -> Law:
-        """The arms' Bernoulli distributions, in the form that compiled algorithms draw from."""
-        return Law(BERNOULLI, self.means)

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.kernels.runtime.types import Counts
-from fastbandit.kernels.sampling.bernoulli import draw_counts
+from fastbandit.kernels.sampling.binomial import draw_counts
 from fastbandit.protocol.streams import trial_streams
 
 _DRAWS_A_CALL = 1 << 24  # Python handles Ctrl-C only between calls.

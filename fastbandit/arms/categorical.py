@@ -8,12 +8,10 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.known import KnownArms
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
+from fastbandit.arms.simulated import SimulatedSource
+from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Array, Floats, Words
-from fastbandit.kernels.sampling.categorical import draw_categorical_sums
 from fastbandit.kernels.sampling.single_pulls import CATEGORICAL, Law
-from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import offsets_of
 from fastbandit.statistics.rewards import Bounded
 
@@ -92,7 +90,7 @@ class Categorical(KnownArms):
             CATEGORICAL, self._means, starts=self._starts, rewards=self._values,
             chances=self._chances, cumulative=self._cumulative,
         )  # fmt: skip
-        return _CategoricalSource(law, resources)
+        return SimulatedSource(law, resources)
 
     def _identity(self) -> list[Any]:
         ends = np.array([self._rewards.low, self._rewards.high])
@@ -108,14 +106,3 @@ def _range_of(rewards: Floats) -> Bounded:
     if rewards.size == 0 or rewards.min() == rewards.max():
         raise ValueError(f"values must have two or more different rewards, got {rewards.tolist()}")
     return Bounded.between(float(rewards.min()), float(rewards.max()))
-
-
-class _CategoricalSource(Source):
-    def __init__(self, law: Law, resources: Resources) -> None:
-        self.means, self._law, self._resources = law.means, law, resources
-
-    def draw(self, sweep: Sweep, streams: Words) -> Floats:
-        return self._resources.drawn(sweep, streams, draw_categorical_sums, self._law)
-
-    def law(self) -> Law:
-        return self._law

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,15 +10,11 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.known import KnownArms
-from fastbandit.arms.lazy.answer import LazySource
-from fastbandit.arms.lazy.gaussian_plan import plan_for_gaussian
-from fastbandit.arms.lazy.plan import Demand, Plan
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
-from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.gaussian import draw_gaussian_sums
+from fastbandit.arms.lazy_plans import plan_for_gaussian
+from fastbandit.arms.simulated import SimulatedSource
+from fastbandit.arms.source import Resources, Source
+from fastbandit.kernels.runtime.types import Words
 from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
-from fastbandit.protocol.rounds import Sweep
 from fastbandit.statistics.rewards import LARGEST_REWARD, Normal, offset_for
 
 WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.
@@ -63,28 +60,8 @@ class Gaussian(KnownArms):
         self._attributes = {"sd": float(least_sd)} if least_sd == rewards.sd.max() else {}
 
     def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
-        return GaussianSource(self._means, self._rewards.sd, resources)
+        law = Law(GAUSSIAN, self._means, np.require(self._rewards.sd, None, "W"))
+        return SimulatedSource(law, resources, partial(plan_for_gaussian, self._means[0], law.sds))
 
     def _identity(self) -> list[Any]:
         return ["gaussian", self._means, self._rewards.sd, repr(self._rewards.offset)]
-
-
-class GaussianSource(LazySource):
-    """Simulates Gaussian arms, drawing the sum of an arm's pulls as one normal number."""
-
-    def __init__(self, means: Floats, sds: Floats, resources: Resources) -> None:
-        super().__init__(means, resources)
-        self._sds = np.require(sds, None, "W")
-
-    def make_plan(self, demand: Demand) -> Plan | None:
-        """Plan how to draw only the likely top arms, or None if drawing all is as quick."""
-        return plan_for_gaussian(self.means[0], self._sds, demand)
-
-    def draw(self, sweep: Sweep, streams: Words) -> Floats:
-        """Draw the normal reward sum of each requested (trial, arm) pair."""
-        sds = self._sds.reshape(-1, min(self._sds.size, sweep.arms.n))
-        return self.resources.drawn(sweep, streams, draw_gaussian_sums, self.means, sds)
-
-    def law(self) -> Law:
-        """The arms' normal distributions, in the form that compiled algorithms draw from."""
-        return Law(GAUSSIAN, self.means, self._sds)

@@ -12,9 +12,8 @@ from fastbandit import checks
 from fastbandit.arms.base import Arms
 from fastbandit.arms.item_list import OracleItems
 from fastbandit.arms.known_scores import KnownScores, Scored, read_known
-from fastbandit.arms.resources import Resources
 from fastbandit.arms.scoring import GIVE_BOUNDS, Call, Score, Scorer, ScoringRound
-from fastbandit.arms.source import PlayedRun, ScoreTable, Source
+from fastbandit.arms.source import PlayedRun, Resources, ScoreTable, Source
 from fastbandit.kernels.runtime.types import Array, Counts, Words
 from fastbandit.protocol.items import ENDLESS, ItemAnswer, Seeds, Shuffle, items_asked
 from fastbandit.protocol.rounds import Answer, SeededRequest

@@ -12,8 +12,7 @@ from fastbandit import checks
 from fastbandit.arms.item_list import ItemNames
 from fastbandit.arms.known import KnownArms
 from fastbandit.arms.known_scores import Scored
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import PlayedRun, ScoreTable, Source
+from fastbandit.arms.source import PlayedRun, Resources, ScoreTable, Source
 from fastbandit.kernels.runtime.types import Array, Floats, Words
 from fastbandit.kernels.sampling.item_rewards import ItemRewards
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle, items_asked

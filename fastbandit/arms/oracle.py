@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.base import Arms
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import PlayedRun, Source
+from fastbandit.arms.source import PlayedRun, Resources, Source
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Answer, FlatRequest, SeededRequest

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,18 +10,17 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.base import Arms
-from fastbandit.arms.bernoulli import BernoulliSource
-from fastbandit.arms.gaussian import WIDEST_SPREAD, Gaussian, GaussianSource
-from fastbandit.arms.lazy.binomial_plans import plan_for_redrawn
-from fastbandit.arms.lazy.plan import Demand, Plan
-from fastbandit.arms.resources import Resources
+from fastbandit.arms.gaussian import WIDEST_SPREAD, Gaussian
+from fastbandit.arms.lazy_plans import plan_for_redrawn
+from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.simulator import Draw, RewardFunctions, Total
-from fastbandit.arms.source import Source
+from fastbandit.arms.source import Resources, Source
 from fastbandit.arms.synthetic import FAMILIES, draw_means, normal, segment, uniform
 from fastbandit.caching import cached_property
 from fastbandit.compiler.code_reading import users_function
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.sampling.single_pulls import BERNOULLI, GAUSSIAN, Law
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, Normal, RewardModel
 
@@ -155,9 +155,7 @@ class Redrawn(Arms):
         means, sds = self._drawn(streams)
         if self._functions:
             return self._functions.source(means - self._rewards.offset, resources)
-        if sds is None:
-            return _RedrawnBernoulli(means, resources, lambda: self._probes()[0])
-        return _RedrawnGaussian(means, sds, resources)
+        return _source_of(means, sds, resources, lambda: self._probes()[0])
 
     def _probes(self) -> tuple[Floats, Floats | None]:
         """The arms' means and sds in a few trials under seed 0, as a fixed sample of instances."""
@@ -235,10 +233,8 @@ class Listed(Arms):
         means = self._means.take(places % rows, axis=0)
         if self._functions:
             return self._functions.source(means - self._rewards.offset, resources)
-        if self._sds is not None:
-            return _RedrawnGaussian(means, self._sds.copy(), resources)
         step = max(rows // _rows_to_probe(len(self)), 1)
-        return _RedrawnBernoulli(means, resources, self._means[::step].copy)
+        return _source_of(means, self._sds, resources, self._means[::step].copy)
 
     def _identity(self) -> list[Any]:
         sds = np.empty(0) if self._sds is None else self._sds
@@ -278,18 +274,14 @@ def _is_pair(drawn: object) -> bool:
     return isinstance(drawn, tuple | list) and len(drawn) == 2 and np.ndim(drawn[0]) == 1
 
 
-class _RedrawnBernoulli(BernoulliSource):
-    def __init__(self, means: Floats, resources: Resources, probes: Callable[[], Floats]) -> None:
-        super().__init__(means, resources)
-        self._probes = probes
-
-    def make_plan(self, demand: Demand) -> Plan | None:
-        return plan_for_redrawn(self._probes(), demand, self.resources)
-
-
-class _RedrawnGaussian(GaussianSource):
-    def make_plan(self, demand: Demand) -> None:
-        """Return None, so every arm is drawn: skipping unlikely winners needs constant means."""
+def _source_of(
+    means: Floats, sds: Floats | None, resources: Resources, probes: Callable[[], Floats]
+) -> Source:
+    """Draws Bernoulli rewards, or normal ones with `sds`, for a row of means in each trial."""
+    if sds is not None:  # To skip Gaussian arms that are unlikely to win needs constant means.
+        return SimulatedSource(Law(GAUSSIAN, means, np.require(sds, None, "W")), resources)
+    make_plan = partial(plan_for_redrawn, probes, resources)
+    return SimulatedSource(Law(BERNOULLI, means), resources, make_plan)
 
 
 def by_name(

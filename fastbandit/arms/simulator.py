@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from fastbandit import checks
 from fastbandit.arms.known import KnownArms
-from fastbandit.arms.resources import Resources
+from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.simulator_checks import check_simulator
-from fastbandit.arms.source import Source
+from fastbandit.arms.source import Resources, Source
 from fastbandit.compiler.code_reading import Code, users_function
 from fastbandit.compiler.user_code import UserCode
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
-from fastbandit.kernels.sampling.simulated import draw_simulated_sums
 from fastbandit.kernels.sampling.single_pulls import SIMULATOR, Law
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
@@ -138,7 +137,7 @@ class RewardFunctions:
             check_simulator(self._sample, means(), self.rewards, has_total=self.total is not None)
             self._checked_digest = digest
 
-    def source(self, means: Floats, resources: Resources) -> "SimulatorSource":
+    def source(self, means: Floats, resources: Resources) -> SimulatedSource:
         """Make the object that draws rewards for arms with these `means`. Call `prepare` first."""
         sds = np.array(getattr(self.rewards, "sd", ()), dtype=np.float64)
         if self._kernel is None:
@@ -148,7 +147,7 @@ class RewardFunctions:
             drawer = self._kernel.supervisor(*self.range, self.rewards.offset, resources.check_in)
             address = self._kernel.address
             law = Law(SIMULATOR, means, sds, simulator=address, supervisor=drawer.address)
-        return SimulatorSource(law, drawer, resources)
+        return SimulatedSource(law, resources, kept_alive=drawer)
 
     def identity(self, means: Floats) -> list[Any]:
         """Values that identify the simulator: its code's hash and, if uncompiled, a few draws."""
@@ -167,22 +166,6 @@ class RewardFunctions:
         sets = ArmSets.shared(means.size, arms.astype(np.int32), repeats)
         source, streams = self.source(means[None], Resources()), trial_streams(seed, range(repeats))
         return source.draw(Sweep.of(sets, pulls), streams, use_total).reshape(repeats, -1)
-
-
-class SimulatorSource(Source):
-    """Draws a batch's rewards with a user's functions, and keeps their compiled code in memory."""
-
-    def __init__(self, law: Law, kept_alive: object, resources: Resources) -> None:
-        self.means, self._law, self._resources = law.means, law, resources
-        self._kept_alive = kept_alive
-
-    def draw(self, sweep: Sweep, streams: Words, use_total: bool = True) -> Floats:
-        """Draw each requested (trial, arm) pair's reward sum, by `total` if `use_total`."""
-        return self._resources.drawn(sweep, streams, draw_simulated_sums, self._law, use_total)
-
-    def law(self) -> Law:
-        """The means, and the address of the user's simulator, for compiled loops to draw from."""
-        return self._law
 
 
 class _DrawsInPython:

@@ -1,7 +1,8 @@
 """`Source`, which supplies the rewards that a batch of trials requests in each round."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,21 @@ from fastbandit.statistics.rewards import RewardModel
 
 ScoreTable: TypeAlias = Callable[[], dict[str, Array]]
 """A function that builds a run's table of scores on demand, with the columns name, item, reward."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The threads, cache and trial numbers that a reward simulator gets for a batch of trials."""
+
+    threads: int = 1
+    """How many threads may be used to draw one round's rewards."""
+    plans: dict[Hashable, Any] = field(default_factory=dict)
+    """A cache of plans for drawing only the likely top arms. A call's batches share it, as do equal
+    calls on fixed arms."""
+    trials: range = range(1)
+    """The indices, within the whole simulation, of the trials in this batch."""
+    check_in: Callable[[], None] = lambda: None
+    """Raises if the job is to stop, and may start other threads. A long draw calls it often."""
 
 
 class Source:

@@ -5,7 +5,7 @@ import numpy as np
 from fastbandit import checks
 from fastbandit.arms.bernoulli import Bernoulli, of_a_family
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.bernoulli import draw_normal_means, draw_uniform_means
+from fastbandit.kernels.sampling.means import draw_normal_means, draw_uniform_means
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 
 FAMILIES = ("uniform", "normal", "segment")

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.arms.base import ArmsInfo, info_of
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import NumberedSource, Source
+from fastbandit.arms.source import NumberedSource, Resources, Source
 from fastbandit.contract.algorithm import indexed, is_built_in, prepared
 from fastbandit.contract.procedures import (
     Batch,

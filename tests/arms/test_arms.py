@@ -7,8 +7,7 @@ from scipy import stats
 
 import fastbandit as fb
 from fastbandit.arms.known import KnownArms
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
+from fastbandit.arms.source import Resources, Source
 from fastbandit.arms.synthetic import draw_means
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets

@@ -6,8 +6,8 @@ import pytest
 
 import fastbandit as fb
 from benchmarks.suite.workloads import every_arm_drawn, instance
-from fastbandit.arms.lazy import plan as plans
-from fastbandit.arms.resources import Resources
+from fastbandit.arms import lazy_plans as plans
+from fastbandit.arms.source import Resources
 from fastbandit.kernels.sampling import lazy as lazy_kernels
 from fastbandit.kernels.sampling import lazy_plan as plan_kernels
 from fastbandit.protocol.rounds import Query, SeededRequest, Sweep
@@ -73,11 +73,11 @@ def test_they_have_one_law_with_the_fallback_forced(spy, monkeypatch):
 
 
 def test_the_comparisons_notice_a_planted_bias(monkeypatch):
-    chance = plans.hit_chance
-    monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
+    chance = plans._hit_chance
+    monkeypatch.setattr(plans, "_hit_chance", lambda cutoffs: 0.7 * chance(cutoffs))
     assert agreement(ALGORITHM, copy(ARMS)) < ALPHA
     # Whole trials dilute a bias among the arms that are seldom drawn. One round shows far less.
-    monkeypatch.setattr(plans, "hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
+    monkeypatch.setattr(plans, "_hit_chance", lambda cutoffs: 0.95 * chance(cutoffs))
     for kind, query in [("bernoulli", Query(20)), ("gaussian", Query(20)), ("redrawn", Query(5)),
                         ("bernoulli", Query(1, lambda last: last - 0.005))]:  # fmt: skip
         assert round_fit(kind, 3000, 0.4, one_round(kind, 3000, 0.4, 1000, 10_000, query)) < ALPHA

@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.arms.bernoulli import BernoulliSource
+from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.engine import drivers
 from fastbandit.engine.drivers import checked_inputs
 from fastbandit.engine.results import error_interval
@@ -81,9 +81,9 @@ def test_an_error_on_a_helper_reaches_the_caller(monkeypatch):
             raise OSError("on a helper")
         return real(*arguments)
 
-    real = BernoulliSource.draw
+    real = SimulatedSource.draw
     monkeypatch.setattr(Helpers, "seconds", 1.0)
-    monkeypatch.setattr(BernoulliSource, "draw", draw)
+    monkeypatch.setattr(SimulatedSource, "draw", draw)
     with pytest.raises(OSError, match="on a helper"):
         fb.simulate(ALGORITHM, ARMS, trials=20_000, rng=0, workers=3)
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastbandit as fb
-from fastbandit.kernels.sampling.bernoulli import draw_sums
-from fastbandit.kernels.sampling.blocks import Draws
+from fastbandit.kernels.sampling.rounds import Draws, draw_bernoulli_sums
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from tests.laws import ALPHA, binomial_fit
@@ -23,7 +22,7 @@ def a_round(sets, pulls, means, round=1):
     sums = np.empty(sets.entries)
     streams = substreams(trial_streams(0, range(sets.trials)), Purpose.REWARDS, np.array([round]))
     draws = Draws(sets.offsets, sets.arms, sets.per_trial(pulls), False, streams, sums)
-    draw_sums(draws, means[None], 0, sums.size)
+    draw_bernoulli_sums(draws, means[None], 0, sums.size)
     return sums
 
 

@@ -1,4 +1,4 @@
-"""Median Elimination finds a near-best arm by halving (Even-Dar, Mannor and Mansour, 2002)."""
+"""Median Elimination finds a near-best arm by halving the arms, and PACHalving finds k of them."""
 
 import math
 from dataclasses import dataclass
@@ -47,3 +47,37 @@ def median_elimination(
         return 4 / e**2 * math.log(3 / d)
 
     return halve(batch, live, pulls_in, until=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PACHalving(FixedConfidence, RoundAlgorithm):
+    """Find k near-best arms by halving the arms each round (Kalyanakrishnan and Stone, 2010).
+
+    With probability 1 - delta, no chosen mean is more than epsilon below the k-th best.
+
+    Args:
+        k: How many arms to choose.
+        epsilon: The shortfall to tolerate, in the rewards' units.
+        delta: The allowed probability of a wrong answer, at most 1/2.
+
+    Raises:
+        ValueError: If k, epsilon or delta is out of range.
+
+    >>> import fastbandit as fb
+    >>> result = fb.run(PACHalving(k=3, epsilon=0.1, delta=0.1), fb.instances.segment(20), rng=0)
+    >>> [round.arms for round in result.history]
+    [20, 10, 5]
+    """
+
+    k: int = 1
+    epsilon: float
+    delta: float
+
+    _promises_each_rank: ClassVar[bool] = False
+
+    def _play_batch(self, batch: Batch) -> Play[Scores]:
+        def pulls_in(r: int) -> PerTrial:
+            e, d = batch.unit(self.epsilon) / 4 * 0.75**r, self.delta / 2 * 0.5**r
+            return 2 / e**2 * math.log(3 * self.k / d)
+
+        return halve(batch, batch.everyone, pulls_in, until=self.k, least=self.k)

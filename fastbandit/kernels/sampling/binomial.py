@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import internal
+from fastbandit.kernels.runtime.compiler import internal, kernel
 from fastbandit.kernels.runtime.elementary import exp, log_of_complement
-from fastbandit.kernels.runtime.intrinsics import block_of
-from fastbandit.kernels.runtime.types import Floats, Words
+from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
 from fastbandit.kernels.sampling.normal import normal, quick_normal
 from fastbandit.kernels.sampling.quantile import (
     LEAST_VARIANCE,
@@ -13,7 +13,7 @@ from fastbandit.kernels.sampling.quantile import (
     quantile,
     quick_quantiles,
 )
-from fastbandit.kernels.sampling.words import uniform
+from fastbandit.kernels.sampling.words import fill_words, uniform
 
 _STEPS_A_PASS = 4
 _MOST_STEPS = 96  # With a variance under 10, no count past this has a chance of 2^-64.
@@ -99,3 +99,21 @@ def _invert(words: Words, m: Floats, p: Floats, out: Floats) -> None:
 
     for i in range(out.size):
         out[i] = m[i] - out[i] if p[i] > 0.5 else out[i]
+
+
+@kernel
+def draw_counts(
+    pulls: Floats, means: Floats, stream: Word, out: Counts, start: int, stop: int
+) -> None:
+    """Fill `out[start:stop]` with binomial draws. `start` is even, and `pulls` may be one count."""
+    words, m, counts = block_of(np.uint64), block_of(np.float64), block_of(np.float64)
+    for i in range(BLOCK):
+        m[i] = pulls[0]
+    for first in range(start, stop, BLOCK):
+        block = out[first : min(first + BLOCK, stop)]
+        fill_words(stream, first, words[: block.size + block.size % 2])
+        draw_block(
+            words, pulls[first:] if pulls.size > 1 else m, means[first:], counts[: block.size]
+        )
+        for i in range(block.size):
+            block[i] = np.int64(counts[i])

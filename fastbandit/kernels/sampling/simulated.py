@@ -4,7 +4,7 @@ import numpy as np
 
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.intrinsics import block_of
-from fastbandit.kernels.sampling.blocks import Draws, load_block
+from fastbandit.kernels.sampling.rounds import Draws, load_block
 from fastbandit.kernels.sampling.single_pulls import Law, PullBlock, run_simulator
 
 

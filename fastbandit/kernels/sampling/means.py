@@ -1,44 +1,13 @@
-"""Draws a round's reward sums for Bernoulli arms, for a whole batch of trials."""
+"""Draws the means of the synthetic families of arms, for a batch of trials."""
 
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, LANE_NUMBERS, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
-from fastbandit.kernels.sampling.binomial import draw_block
-from fastbandit.kernels.sampling.blocks import Draws, load_block
+from fastbandit.kernels.runtime.types import Floats, Words
 from fastbandit.kernels.sampling.normal import normal_between, quick_normal
-from fastbandit.kernels.sampling.words import fill_words, uniform, word
+from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.packing import pack
-
-
-@kernel
-def draw_sums(draws: Draws, means: Floats, first: int, stop: int) -> None:
-    """Draw binomial reward sums for the requested (trial, arm) pairs from `first` up to `stop`."""
-    words, lane_arms = block_of(np.uint64), block_of(np.uint64)
-    m, p = block_of(np.float64), block_of(np.float64)
-    while first < stop:
-        last = load_block(draws, means, range(first, stop), lane_arms, words, m, p)
-        draw_block(words, m, p, draws.sums[first:last])
-        first = last
-
-
-@kernel
-def draw_counts(
-    pulls: Floats, means: Floats, stream: Word, out: Counts, start: int, stop: int
-) -> None:
-    """Fill `out[start:stop]` with binomial draws. `start` is even, and `pulls` may be one count."""
-    words, m, counts = block_of(np.uint64), block_of(np.float64), block_of(np.float64)
-    for i in range(BLOCK):
-        m[i] = pulls[0]
-    for first in range(start, stop, BLOCK):
-        block = out[first : min(first + BLOCK, stop)]
-        fill_words(stream, first, words[: block.size + block.size % 2])
-        draw_block(
-            words, pulls[first:] if pulls.size > 1 else m, means[first:], counts[: block.size]
-        )
-        for i in range(block.size):
-            block[i] = np.int64(counts[i])
 
 
 @kernel

@@ -1,31 +1,66 @@
-"""Lazy sampling of a round: only the arms that the algorithm is likely to look at are drawn."""
+"""Draws a round of simulated arms: all of them, or lazily only those that may rank high."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from fastbandit.arms.lazy.plan import Demand, Plan
-from fastbandit.arms.resources import Resources
-from fastbandit.arms.source import Source
-from fastbandit.kernels.runtime.types import Counts, Flags, Floats
-from fastbandit.kernels.sampling import lazy
+from fastbandit.arms.lazy_plans import Demand, Plan
+from fastbandit.arms.source import Resources, Source
+from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
+from fastbandit.kernels.sampling import lazy, rounds
+from fastbandit.kernels.sampling.simulated import draw_simulated_sums
+from fastbandit.kernels.sampling.single_pulls import BERNOULLI, CATEGORICAL, GAUSSIAN, Law
+from fastbandit.protocol.helpers import map_on_threads, slices
 from fastbandit.protocol.rounds import Answer, Query, SeededRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
 
 _ENTRIES_AT_A_TIME = 1 << 19
+_ENTRIES_BETWEEN_CHECKS = 1 << 22  # About 20 ms of draws.
 
 
-class LazySource(Source):
-    """A simulator of Bernoulli or Gaussian rewards that can skip arms unlikely to rank high."""
+class SimulatedSource(Source):
+    """Draws the rewards of simulated arms from their `law`.
 
-    means: Floats
+    `make_plan` works out how to draw only the likely top arms, or returns None if drawing all is as
+    quick. `kept_alive` is any object whose address the law holds.
+    """
 
-    def __init__(self, means: Floats, resources: Resources) -> None:
-        self.means, self.resources = means, resources
+    def __init__(
+        self,
+        law: Law,
+        resources: Resources,
+        make_plan: Callable[[Demand], Plan | None] = lambda _: None,
+        kept_alive: object = None,
+    ) -> None:
+        self.means, self._law, self._resources = law.means, law, resources
+        self.make_plan, self._kept_alive = make_plan, kept_alive
 
-    def make_plan(self, demand: Demand) -> Plan | None:
-        """Work out how to draw only the likely top arms, or None if drawing all is as quick."""
-        raise NotImplementedError
+    def law(self) -> Law:
+        """The arms' distributions, in the form that compiled algorithms draw from."""
+        return self._law
+
+    def draw(self, sweep: Sweep, streams: Words, use_total: bool = True) -> Floats:
+        """Draw each (trial, arm) pair's reward sum. A simulator's `total` serves if `use_total`."""
+        law, arms, sums = self._law, sweep.arms, np.empty(sweep.arms.entries)
+        draws = rounds.Draws(arms.offsets, arms.arms, sweep.pulls, sweep.by_arm, streams, sums)
+        if law.kind == BERNOULLI:
+            draw = partial(rounds.draw_bernoulli_sums, draws, law.means)
+        elif law.kind == GAUSSIAN:
+            sds = law.sds.reshape(-1, min(law.sds.size, arms.n))
+            draw = partial(rounds.draw_gaussian_sums, draws, law.means, sds)
+        elif law.kind == CATEGORICAL:
+            draw = partial(rounds.draw_categorical_sums, draws, law)
+        else:
+            draw = partial(draw_simulated_sums, draws, law, use_total)
+        if (threads := self._resources.threads) > 1:
+            map_on_threads(lambda part: draw(part.start, part.stop), slices(sums.size, threads))
+            return sums
+        for start in range(0, sums.size, _ENTRIES_BETWEEN_CHECKS):
+            if start:
+                self._resources.check_in()
+            draw(start, min(start + _ENTRIES_BETWEEN_CHECKS, sums.size))
+        return sums
 
     def answer(self, request: SeededRequest) -> list[Answer]:
         """Draw a round's rewards, skipping arms that will not be looked at if that is quicker."""
@@ -37,7 +72,7 @@ class LazySource(Source):
         ]
 
     def _plan_for(self, sweep: Sweep, query: Query, request: SeededRequest) -> Plan | None:
-        demand, plans = Demand(float(sweep.pulls[0]), query, request.units), self.resources.plans
+        demand, plans = Demand(float(sweep.pulls[0]), query, request.units), self._resources.plans
         key = demand.pulls, query.top
         if key not in plans:
             plans[key] = self.make_plan(demand) if demand.may_pay(sweep.arms.n) else None
@@ -52,9 +87,7 @@ class LazyAnswer(Answer):
     distribution. Every lookup sees the same rewards.
     """
 
-    def __init__(
-        self, source: LazySource, request: SeededRequest, sweep: Sweep, plan: Plan
-    ) -> None:
+    def __init__(self, source: Source, request: SeededRequest, sweep: Sweep, plan: Plan) -> None:
         self._law, self._request, self._plan = source.law(), request, plan
         self._pulls, self._all = float(sweep.pulls[0]), False
         heavy = Sweep(self._heavy_arms(sweep.arms), sweep.pulls)
