@@ -24,6 +24,7 @@ from fastbandit.study.analysis.results import Results, stored_summary
 from fastbandit.study.analysis.tables import flattened
 from fastbandit.study.running.cells import Cell, instances_of
 from fastbandit.study.running.enrolment import Backlog, enrol
+from fastbandit.study.running.spec import Spec
 from fastbandit.study.running.workers import Threads, Workers
 from fastbandit.study.storage.folder import Folder
 
@@ -97,6 +98,18 @@ def _workers_of(executor: object) -> Workers:
     if isinstance(executor, Executor):
         return Workers(executor)
     raise TypeError(f"executor must be None, an Executor or a Dask Client, got {executor!r:.80}")
+
+
+def run_spec(
+    spec: Spec,
+    out: str | os.PathLike[str],
+    executor: object,
+    progress: ProgressOption,
+    afresh: bool,
+) -> Results:
+    """Simulate the trials that a study file asks for."""
+    cells = dict.fromkeys(spec.cells, spec.trials)
+    return run_cells(cells, spec.seed, spec.text, out, executor, progress, afresh)
 
 
 def run_cells(
