@@ -1,7 +1,7 @@
 """Shows each arm's gap (its mean minus a reference's) and confidence interval, as text and SVG."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,9 +21,8 @@ _WIDEST_SHOWN = 4  # Times the typical interval. Wider ones run off the picture.
 
 def decimals_for(columns: Mapping[str, Array]) -> int:
     """The decimal places for a table of mean differences: enough to show its narrowest interval."""
-    sizes = np.append(
-        columns["upper"] - columns["lower"], 10 * np.nanmax(np.abs(columns["gap"]), initial=0)
-    )
+    largest_gap = np.nanmax(np.abs(columns["gap"]), initial=0)
+    sizes = np.append(columns["upper"] - columns["lower"], 10 * largest_gap)
     narrowest = sizes[np.isfinite(sizes) & (sizes > 0)].min(initial=1.0)
     return max(2 - math.floor(math.log10(max(narrowest, 1e-12))), 0)
 
@@ -51,8 +50,8 @@ def lift_in_words(lift: Sequence[float]) -> str:
     return f"{signed(estimate, 1, '%')} ({interval_in_words(lower, upper, 1, '%')})"
 
 
-def text_rows(columns: Mapping[str, Array]) -> Iterator[list[str]]:
-    """Yield a table of arms' mean differences as rows of text: the header, then each arm's row."""
+def text_rows(columns: Mapping[str, Array]) -> list[list[str]]:
+    """A table of arms' mean differences as rows of text: the header, then each arm's row."""
     decimals = decimals_for(columns)
     formats: dict[str, Callable[[Any], str]] = {
         "name": str,
@@ -62,12 +61,12 @@ def text_rows(columns: Mapping[str, Array]) -> Iterator[list[str]]:
         "lift": lift_in_words,
         **dict.fromkeys(["pulls", "failed"], "{:,}".format),
         "last round": lambda round: str(round or ""),
+        "beaten": lambda share: "" if math.isnan(share) else f"{math.floor(100 * share)}%",
+        "earlier": "{:,}".format,
     }
     header = [name for name in formats if name in columns]
-    yield header
-    yield from map(
-        list, zip(*(map(formats[it], columns[it].tolist()) for it in header), strict=True)
-    )
+    texts = [map(formats[name], columns[name].tolist()) for name in header]
+    return [header, *map(list, zip(*texts, strict=True))]
 
 
 def shown_range(columns: Mapping[str, Array]) -> tuple[float, float]:

@@ -58,21 +58,13 @@ def _bar(unit: str) -> Iterator[Reporter]:
     from rich import progress as bars  # noqa: PLC0415 - importing fastbandit must not load it
     from rich.console import Console  # noqa: PLC0415
 
-    with bars.Progress(
-        bars.BarColumn(),
-        "{task.description}",
-        bars.TimeRemainingColumn(),
-        "left",
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
+    columns = bars.BarColumn(), "{task.description}", bars.TimeRemainingColumn(), "left"
+    console = Console(stderr=True)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(unit, total=None)
 
         def report(done: int, total: int, share: float | None = None) -> None:
-            text = f"{done:,} of {total:,} {unit},"
-            bar.update(
-                task, completed=done / total if share is None else share, total=1, description=text
-            )
+            share = done / total if share is None else share
+            bar.update(task, completed=share, total=1, description=f"{done:,} of {total:,} {unit},")
 
         yield report
