@@ -7,31 +7,37 @@ import logging
 import os
 import sys
 import warnings
-from typing import Annotated, NoReturn
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer import Option
 
 from fastbandit.cli import experiment, simulation, study
+from fastbandit.cli.options import with_options
 from fastbandit.cli.output import notify
 from fastbandit.version import __version__
 
 _FAILURE, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
-app = typer.Typer(
-    no_args_is_help=True,
+
+def _group(commands: Iterable[Callable[..., None]], **settings: Any) -> typer.Typer:
+    group = typer.Typer(no_args_is_help=True, **settings)
+    for command in commands:
+        group.command()(with_options(command))
+    return group
+
+
+app = _group(
+    [simulation.simulate, simulation.compare, study.leaderboard, study.reproduce],
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(simulation.simulate)
-app.command()(simulation.compare)
-app.command()(study.leaderboard)
-app.command()(study.reproduce)
-app.add_typer(experiment.app, name="experiment")
-app.add_typer(study.app, name="study")
+app.add_typer(_group(experiment.COMMANDS, help=experiment.HELP), name="experiment")
+app.add_typer(_group([study.run, study.report], help=study.HELP), name="study")
 
 
 @app.callback(invoke_without_command=True)

@@ -1,7 +1,6 @@
 """The `fastbandit experiment` commands, which run a live experiment from the shell."""
 
 import io
-import math
 import os
 import sys
 import uuid
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-import typer
 from typer import Argument, Option
 
 from fastbandit import checks
@@ -21,84 +19,71 @@ from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.contract.algorithm import most_pulls
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.engine.evidence import GapTable
+from fastbandit.experiment import result_tables
 from fastbandit.experiment.arm_list import exact_sum
 from fastbandit.experiment.assessment import Assessment, Progress
 from fastbandit.experiment.file import OpenRequest
 from fastbandit.experiment.live import Experiment, OpenFile, open_file
 from fastbandit.experiment.on_items import ItemFile
-from fastbandit.experiment.result_tables import (
-    ITEM_SHEET_COLUMNS,
-    SHEET_COLUMNS,
-    CountingFlags,
-    Receipt,
-    TableInput,
-)
 from fastbandit.reporting import gap_display
 from fastbandit.reporting.text import aligned, printable, write_csv
 from fastbandit.tables.paired import read_item_labels
 from fastbandit.tables.table import ReadOptions
 
 _Rows: TypeAlias = Iterable[Iterable[object]]
+_OF_RESULTS = "name_column", "successes_column", "pulls_column", "reward_column", "user_column"
 _LABELS_SHOWN = 10
 _RIVALS_SHOWN = 10
 _COUNTS_SHOWN = 50
+_NO_PROMISE_YET = "No promise could be made yet."
 _ON_MEANS = "Means pool all rounds, and a winner's is biased upwards."
 
-app = typer.Typer(
-    no_args_is_help=True,
-    help="""Run an algorithm on real rewards, round by round, in one file.
+HELP = """Run an algorithm on real rewards, round by round, in one file.
 
-    \b
-    Example:
-      fastbandit experiment create ads.db --arms ads.csv --algorithm racing -k 3 \\
-          --epsilon 0.01 --delta 0.05 --rounds 3 --binary
-      fastbandit experiment ask ads.db --out round1.csv     # then fill in its sums
-      fastbandit experiment tell ads.db round1.csv
-      fastbandit experiment advance ads.db
-    """,
-)
+\b
+Example:
+  fastbandit experiment create ads.db --arms ads.csv --algorithm racing -k 3 \\
+      --epsilon 0.01 --delta 0.05 --rounds 3 --binary
+  fastbandit experiment ask ads.db --out round1.csv     # then fill in its sums
+  fastbandit experiment tell ads.db round1.csv
+  fastbandit experiment advance ads.db
+"""
 
-File: TypeAlias = Annotated[Path, Argument(metavar="FILE", help="The experiment's file.")]
-Against: TypeAlias = Annotated[
+File = Annotated[Path, Argument(metavar="FILE", help="The experiment's file.")]
+Against = Annotated[
     str | None, Option(metavar="NAME", help="Take the gaps over this arm, such as the incumbent.")
 ]
 
 
-@app.command()
-@options.with_groups
 def create(
     file: File,
-    arms: Annotated[str, Option(help="How many arms, or a file of their names.")],
+    arms: Annotated[str, "How many arms, or a file of their names."],
     chosen: options.AlgorithmOptions,
     columns: options.ResultColumns,
     wide: options.Wide = False,
     arm_columns: options.ArmColumns = None,
-    items: Annotated[
-        str | None, Option(help="How many items all arms share, or a file of their ids.")
-    ] = None,
+    items: Annotated[str | None, "How many items all arms share, or a file of their ids."] = None,
     item_column: options.ItemColumn = None,
     earlier: Annotated[
         Path | None, Option(metavar="FILE", help="Older results, to guide the first pulls.")
     ] = None,
-    running_totals: Annotated[
-        bool, Option("--running-totals", help="Each earlier row is an arm's total so far.")
-    ] = False,
-    binary: Annotated[bool, Option("--binary", help="Each reward is 0 or 1.")] = False,
+    running_totals: Annotated[bool, "Each earlier row is an arm's total so far."] = False,
+    binary: Annotated[bool, "Each reward is 0 or 1."] = False,
     bounds: options.Bounds = None,
-    sd: Annotated[float | None, Option(help="In place of --bounds: one pull's sd.")] = None,
-    normal: Annotated[bool, Option("--normal", help="With --sd: rewards are normal.")] = False,
+    sd: Annotated[float | None, "In place of --bounds: one pull's sd."] = None,
+    normal: Annotated[bool, "With --sd: rewards are normal."] = False,
     minimize: options.Minimize = False,
     seed: options.Seed = None,
     json: options.Json = False,
 ) -> None:
     """Start an experiment in a new file, and show how many pulls its first round requests."""
-    algorithm = chosen.build()
-    of_earlier = _with_columns(columns.reading(arm_columns), columns)
-    if of_earlier.user_column and not earlier:
+    algorithm, keywords = chosen.build(), columns.keywords(arm_columns)
+    of_earlier = ReadOptions(**keywords)
+    if columns.user_column and not earlier:
         raise ValueError("--user-column goes with --earlier here; give it to tell as well")
     if item_column is not None and items is None:
         raise ValueError("--item-column goes with --items")
-    reading = replace(columns.reading(arm_columns), user_column=None)
+    reading = ReadOptions(**{key: it for key, it in keywords.items() if key not in _OF_RESULTS})
     # With --earlier, --where filters that file, and not a separate file of arms.
     for_names = replace(reading, where=None) if earlier and Path(arms) != earlier else reading
     naming = replace(for_names, name_column=columns.name_column)
@@ -109,8 +94,8 @@ def create(
         every = {key: values for key, values in (reading.where or {}).items() if values == ["*"]}
         reading = replace(reading, where=every) if names and items != arms else for_names
         listed = read_item_labels(items, {*names}, replace(reading, item_column=item_column))
-    flags = CountingFlags(running_totals=running_totals)
-    before = TableInput(earlier, of_earlier, flags) if earlier else None
+    flags = result_tables.CountingFlags(running_totals=running_totals)
+    before = result_tables.TableInput(earlier, of_earlier, flags) if earlier else None
     Experiment.create(
         file, algorithm, names or int(arms), rng=seed, binary=binary, bounds=bounds or ..., sd=sd,
         normal=normal, minimize=minimize, earlier=before, items=listed,
@@ -126,10 +111,9 @@ def create(
     _show(opened, json, more=design)
 
 
-@app.command()
 def ask(
     file: File,
-    out: Annotated[Path | None, Option(help="A new CSV file. By default, standard output.")] = None,
+    out: Annotated[Path | None, "A new CSV file. By default, standard output."] = None,
     json: options.Json = False,
 ) -> None:
     """Write a CSV sheet of the open round's pending pulls, with a column of results to fill in."""
@@ -153,8 +137,6 @@ def ask(
         notify(f"Round {request.round}: {asked}, in {out}.")
 
 
-@app.command()
-@options.with_groups
 def tell(
     file: File,
     results: Annotated[
@@ -162,37 +144,29 @@ def tell(
     ],
     columns: options.ResultColumns,
     item_column: options.ItemColumn = None,
-    repeats: Annotated[str | None, Option(help="mean: average repeats on one item.")] = None,
+    repeats: Annotated[str | None, "mean: average repeats on one item."] = None,
     round: Annotated[
-        int | None,
-        options.count_option(help="The results' round. By default the file's, or the open one."),
+        int | None, "The results' round. By default the file's, or the open one."
     ] = None,
-    label: Annotated[
-        str | None, Option(help="Count the whole file as one new batch of this name.")
-    ] = None,
+    label: Annotated[str | None, "Count the whole file as one new batch of this name."] = None,
     id_column: Annotated[
-        list[str] | None,
-        Option(help="Count each id once. Repeat it if several columns make an id."),
+        list[str] | None, "Count each id once. Repeat it if several columns make an id."
     ] = None,
-    running_totals: Annotated[
-        bool, Option("--running-totals", help="RESULTS has all pulls so far; count the rise.")
-    ] = False,
-    since_start: Annotated[
-        bool, Option("--since-start", help="The running totals leave out --earlier's data.")
-    ] = False,
-    new_rows: Annotated[bool, Option("--new-rows", help="Every row is a new pull.")] = False,
+    running_totals: Annotated[bool, "RESULTS has all pulls so far; count the rise."] = False,
+    since_start: Annotated[bool, "The running totals leave out --earlier's data."] = False,
+    new_rows: Annotated[bool, "Every row is a new pull."] = False,
     bounds: options.Bounds = None,
     json: options.Json = False,
 ) -> None:
     """Record a file of results. If some rows may be repeats, it refuses and names a flag to add."""
-    flags = CountingFlags(new_rows, running_totals, tuple(id_column or ()), since_start)
-    reading = replace(columns.reading(repeats=repeats), item_column=item_column)
-    told = TableInput(results, _with_columns(reading, columns), flags, round, label or None, bounds)
+    id_columns = tuple(id_column or ())
+    flags = result_tables.CountingFlags(new_rows, running_totals, id_columns, since_start)
+    reading = ReadOptions(**columns.keywords(), item_column=item_column, repeats=repeats)
+    told = result_tables.TableInput(results, reading, flags, round, label or None, bounds)
     opened = open_file(file)
     _show_receipt(opened, opened.tell_table(told), json)
 
 
-@app.command()
 def retract(
     file: File, label: Annotated[str, Argument(help="The batch's label, from tell or status.")]
 ) -> None:
@@ -201,15 +175,10 @@ def retract(
     print(printable(f"Retracted {label}."))
 
 
-@app.command()
 def advance(
     file: File,
-    force: Annotated[
-        bool, Option("--force", help="Close it with pulls pending, and lose any guarantee.")
-    ] = False,
-    round: Annotated[
-        int | None, options.count_option(help="The round to close. A repeat changes nothing.")
-    ] = None,
+    force: Annotated[bool, "Close it with pulls pending, and lose any guarantee."] = False,
+    round: Annotated[int | None, "The round to close. A repeat changes nothing."] = None,
     json: options.Json = False,
 ) -> None:
     """Close the experiment's open round, and let the algorithm choose the next round's pulls."""
@@ -218,7 +187,6 @@ def advance(
     _show(opened, json)
 
 
-@app.command()
 def withdraw(
     file: File,
     arms: Annotated[list[str], Argument(help="The arms' names, or else their indices.")],
@@ -231,7 +199,6 @@ def withdraw(
     _show(opened, json)
 
 
-@app.command()
 def stop(file: File, json: options.Json = False) -> None:
     """End the experiment now, with the best arms and the guarantee that its data support."""
     opened = open_file(file)
@@ -239,14 +206,11 @@ def stop(file: File, json: options.Json = False) -> None:
     _show(opened, json)
 
 
-@app.command()
 def status(
     file: File,
     against: Against = None,
-    plot: Annotated[
-        Path | None, Option(help="Save a picture of the gaps, as .png, .pdf or .svg.")
-    ] = None,
-    every: Annotated[bool, Option("--all", help="List every arm, not only the best.")] = False,
+    plot: Annotated[Path | None, "Save a picture of the gaps, as .png, .pdf or .svg."] = None,
+    every: Annotated[bool, "List every arm, not only the best.", "--all"] = False,
     json: options.Json = False,
 ) -> None:
     """Show an experiment's progress or result, with each arm's gap and confidence interval."""
@@ -256,23 +220,19 @@ def status(
     _show(opened, json, every, against)
 
 
-@app.command()
 def report(
     file: File,
-    out: Annotated[Path | None, Option(help="The page. By default, FILE with .html.")] = None,
+    out: Annotated[Path | None, "The page. By default, FILE with .html."] = None,
     against: Against = None,
 ) -> None:
     """Write an experiment's answer, gaps and sample sizes as one HTML page that works offline."""
     experiment = Experiment.open(file)
-    page = (experiment.result or experiment.progress()).report(
-        out or Path(f"{file.with_suffix('')}.html"), against
-    )
+    outcome = experiment.result or experiment.progress()
+    page = outcome.report(out or file.with_suffix(".html"), against)
     notify(f"The report is in {page}.")
 
 
-def _with_columns(reading: ReadOptions, columns: options.ResultColumns) -> ReadOptions:
-    named = "name_column", "successes_column", "pulls_column", "reward_column"
-    return replace(reading, **{key: getattr(columns, key) for key in named})
+COMMANDS = create, ask, tell, retract, advance, withdraw, stop, status, report
 
 
 def _sheet_of(file: OpenFile) -> tuple[OpenRequest, list[str], _Rows]:
@@ -285,13 +245,13 @@ def _sheet_of(file: OpenFile) -> tuple[OpenRequest, list[str], _Rows]:
     indices, wanted = request.arms.tolist(), request.items or request.pulls.tolist()
     arms = zip(indices, request.names or indices, wanted, strict=True)
     if not isinstance(file, ItemFile):
-        return request, SHEET_COLUMNS, ((*start, *arm, None) for arm in arms)
+        return request, result_tables.SHEET_COLUMNS, ((*start, *arm, None) for arm in arms)
     rows = (
         (*start, index, file.items.place_of(str(item)), name, item, None)
         for index, name, items in arms
         for item in items
     )
-    return request, ITEM_SHEET_COLUMNS, rows
+    return request, result_tables.ITEM_SHEET_COLUMNS, rows
 
 
 def _save_sheet(path: Path, header: list[str], rows: _Rows) -> None:
@@ -311,7 +271,7 @@ def _save_sheet(path: Path, header: list[str], rows: _Rows) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _show_receipt(file: OpenFile, receipt: Receipt, json: bool) -> None:
+def _show_receipt(file: OpenFile, receipt: result_tables.Receipt, json: bool) -> None:
     """Print the pulls and sums that `tell` recorded for each arm, and the pulls still pending."""
     with file.transaction():
         round, pending = (None, 0) if file.done else (file.round, exact_sum(file.pending()))
@@ -337,9 +297,8 @@ def _show_receipt(file: OpenFile, receipt: Receipt, json: bool) -> None:
         advice *= file.settings.rewards.items is None
         print(f"Left out {receipt.repeated:,} row(s) that were recorded before.{advice}")
     if receipt.unasked:
-        print(
-            f"No round has asked for {receipt.unasked:,} of the new row(s) yet, so they are kept."
-        )
+        unasked = f"{receipt.unasked:,} of the new row(s)"
+        print(f"No round has asked for {unasked} yet, so they are kept.")
     if pending:
         print(f"Round {round} has {pending:,} pending pull(s).")
     elif round:
@@ -353,10 +312,10 @@ def _show(
     """Print an experiment's progress or result, as text or JSON, with the extra fields `more`."""
     with file.transaction():
         assessment = Assessment(file)
-        progress, result = assessment.progress(), file.result and assessment.result()
+        progress, ending = assessment.progress(), file.result and file.result.about["status"]
     name, evidence = file.settings.algorithm["name"], assessment.evidence
     if json:
-        ends = {"status": result and result.status, "gaps": progress.gaps(against)}
+        ends = {"status": ending, "gaps": progress.gaps(against)}
         print_json({"algorithm": name, **progress.to_dict(), **ends, **(more or {})})
         return
     lines = {
@@ -364,24 +323,21 @@ def _show(
         "so far": f"{progress.rounds:,} round(s) closed, {progress.pulls:,} pull(s) told",
     }
     has_gaps = evidence.finder.observed.pulls.any()
-    if result:
-        lines["state"] = f"done ({result.status})"
-        lines |= {"answer": evidence.answer(), "guarantee": result.guarantee}
+    if ending:
+        lines["state"] = f"done ({ending})"
+        lines |= {"answer": evidence.answer(), "guarantee": progress.guarantee}
     elif progress.done:
         lines["state"] = f"done, but {file.why_no_result}."
     else:
         lines["arms in play"] = f"{progress.arms_in_play:,} of {file.settings.n:,}"
-        lines[f"round {progress.round}"] = (
-            f"requests {progress.round_pulls:,} pull(s), of which {progress.owed:,} are pending"
-        )
+        requests = f"requests {progress.round_pulls:,} pull(s)"
+        lines[f"round {progress.round}"] = f"{requests}, of which {progress.owed:,} are pending"
         if not has_gaps or progress.guarantee == NO_GUARANTEE or progress.unsteady:
             lines["guarantee at the end"] = progress.guarantee
         if has_gaps and not evidence.withheld:
             promise = assessment.promise_now()
             lines["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
-            lines["if stopped now"] = (
-                "No promise could be made yet." if promise == NO_GUARANTEE else promise
-            )
+            lines["if stopped now"] = _NO_PROMISE_YET if promise == NO_GUARANTEE else promise
     if progress.labels:
         earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
         lines["its batches"] = ", ".join([*earlier, *progress.labels[-_LABELS_SHOWN:]])
@@ -394,24 +350,17 @@ def _show(
 def _show_table(table: GapTable, progress: Progress, most: int) -> None:
     """Print up to `most` arms' mean differences from a reference, beside their pulls and means."""
     arms = table.arms[:most]
+    shown = ["pulls", "mean", "earlier"] + ([] if progress.done else ["beaten"])
     columns = {name: column[:most] for name, column in table.columns.items()}
-    told = {name: progress.table[name][arms] for name in ("pulls", "mean")}
-    rows, more = list(gap_display.text_rows(columns | told)), {}
-    if "beaten" in progress.table and not progress.done:
-        more["beaten"] = np.floor(100 * progress.table["beaten"][arms])
-    if "earlier" in progress.table:
-        more["earlier"] = progress.table["earlier"][arms]
-    formats = {"beaten": "{:.0f}%", "earlier": "{:,}"}
-    for name, column in more.items():
-        cells = ["" if math.isnan(it) else formats[name].format(it) for it in column.tolist()]
-        rows = [[*row, cell] for row, cell in zip(rows, [name, *cells], strict=True)]
+    columns |= {name: progress.table[name][arms] for name in shown if name in progress.table}
+    rows = gap_display.text_rows(columns)
     print("\n" + aligned(rows, right=range(2, len(rows[0]))))
     if (hidden := table.arms.size - arms.size) > 0:
         print(f"... and {hidden:,} more; status --all lists every arm.")
     notes = [f"Gaps are over {table.reference}.", *table.meaning, _ON_MEANS]
     if progress.unsteady and progress.unsteady not in notes:
         notes.append(progress.unsteady)
-    if "beaten" in more:
+    if "beaten" in columns:
         notes.append("The run ends when each arm that does not lead is 100% beaten.")
     print("", *map(printable, notes), sep="\n")
 

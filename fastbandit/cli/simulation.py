@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from typer import Option
 
 import fastbandit as fb
 from fastbandit import checks
 from fastbandit.algorithms.catalogue import name_of, parameters_of
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.cli import options
-from fastbandit.cli.options import count_option
 from fastbandit.cli.output import print_facts, print_json
 from fastbandit.comparison.bound import bound_if_any
 from fastbandit.comparison.compare import noisiest_arms
@@ -24,15 +22,14 @@ from fastbandit.statistics.rewards import Binary, Bounded
 _ARMS_SHOWN = 10
 
 
-@options.with_groups
 def simulate(
     arms: options.ArmsArgument,
     chosen: options.AlgorithmOptions,
     reading: options.ArmsOptions,
-    trials: Annotated[int, count_option(help="How many runs to simulate.")] = 1000,
+    trials: Annotated[int, "How many runs to simulate."] = 1000,
     seed: options.Seed = None,
-    max_pulls: Annotated[int | None, count_option(help="Stop a run at this many pulls.")] = None,
-    max_rounds: Annotated[int | None, count_option(help="Stop a run at this many rounds.")] = None,
+    max_pulls: Annotated[int | None, "Stop a run at this many pulls."] = None,
+    max_rounds: Annotated[int | None, "Stop a run at this many rounds."] = None,
     minimize: options.Minimize = False,
     workers: options.Workers = None,
     json: options.Json = False,
@@ -87,16 +84,13 @@ def simulate(
         print("\n" + aligned([["most chosen", "of trials"], *rows], right=[1]))
 
 
-@options.with_groups
 def compare(
     arms: options.ArmsArgument,
     question: options.QuestionOptions,
     *,
-    every: Annotated[bool, Option("--all", help="Also list pull-by-pull methods.")] = False,
+    every: Annotated[bool, "Also list pull-by-pull methods.", "--all"] = False,
     reading: options.ArmsOptions,
-    trials: Annotated[
-        int | None, count_option(help="Runs of each algorithm; up to 1000 by default.")
-    ] = None,
+    trials: Annotated[int | None, "Runs of each algorithm; up to 1000 by default."] = None,
     seed: options.Seed = None,
     minimize: options.Minimize = False,
     workers: options.Workers = None,

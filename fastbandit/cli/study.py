@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from fastbandit import checks
@@ -17,24 +16,18 @@ from fastbandit.cli.output import notify, print_json
 from fastbandit.engine.batches import worker_count
 from fastbandit.reporting.text import aligned, printable
 
-app = typer.Typer(
-    no_args_is_help=True,
-    help="""Simulate a grid of algorithms and arms, and report on the results.
+HELP = """Simulate a grid of algorithms and arms, and report on the results.
 
-    \b
-    Example:
-      fastbandit study run scaling.toml --out scaling
-      fastbandit study report scaling
-    """,
-)
+\b
+Example:
+  fastbandit study run scaling.toml --out scaling
+  fastbandit study report scaling
+"""
 
-
-Scheduler: TypeAlias = Annotated[
+Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
 ]
-Afresh: TypeAlias = Annotated[
-    bool, Option("--afresh", help="Restart stored cells whose algorithm has changed.")
-]
+Afresh = Annotated[bool, "Restart stored cells whose algorithm has changed."]
 
 
 def _executor(scheduler: str | None, threads: int | None) -> AbstractContextManager[Any]:
@@ -50,10 +43,9 @@ def _executor(scheduler: str | None, threads: int | None) -> AbstractContextMana
     return closing(client)
 
 
-@app.command()
 def run(
     spec: Annotated[Path, Argument(metavar="SPEC.toml", help="The study file.")],
-    out: Annotated[Path, Option(help="The study's folder. Running again resumes it.")],
+    out: Annotated[Path, "The study's folder. Running again resumes it."],
     scheduler: Scheduler = None,
     workers: options.Workers = None,
     afresh: Afresh = False,
@@ -61,12 +53,12 @@ def run(
 ) -> None:
     """Simulate the trials that a study lacks. This runs any module that the study file names."""
     from fastbandit.study.analysis.tables import summary_table
-    from fastbandit.study.running.runs import run_cells
+    from fastbandit.study.running.runs import run_spec
     from fastbandit.study.running.spec import read_spec
 
-    cells, trials, seed, text = read_spec(spec)
+    parsed = read_spec(spec)
     with _executor(scheduler, workers) as executor:
-        results = run_cells(dict.fromkeys(cells, trials), seed, text, out, executor, True, afresh)
+        results = run_spec(parsed, out, executor, True, afresh)
     if json:
         print_json(results.summary())
     else:
@@ -74,10 +66,9 @@ def run(
         notify(f"For plots, run: fastbandit study report {out}")
 
 
-@app.command()
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder, finished or not.")],
-    out: Annotated[Path | None, Option(help="The HTML file. By default DIR/report.html.")] = None,
+    out: Annotated[Path | None, "The HTML file. By default DIR/report.html."] = None,
 ) -> None:
     """Write a study's findings, plots and tables as one HTML page that works offline."""
     from fastbandit.study import load
@@ -86,7 +77,7 @@ def report(
 
 
 def leaderboard(
-    out: Annotated[Path, Option(help="The folder for results. Running again resumes it.")],
+    out: Annotated[Path, "The folder for results. Running again resumes it."],
     entrants: Annotated[
         list[str] | None,
         Option("--with", metavar="MODULE:CLASS", help="Add your own algorithm. Can be repeated."),
@@ -116,12 +107,12 @@ def leaderboard(
 
 
 def reproduce(
-    out: Annotated[Path, Option(help="The folder for the pictures and CSV files.")],
+    out: Annotated[Path, "The folder for the pictures and CSV files."],
     only: Annotated[
         list[str] | None, Option(metavar="PAPER", help="jin, garivier-kaufmann, audibert or jun.")
     ] = None,
-    full: Annotated[bool, Option("--full", help="More trials; takes about 15 minutes.")] = False,
-    seed: Annotated[int, options.count_option(help="The random seed.")] = 0,
+    full: Annotated[bool, "More trials; takes about 15 minutes."] = False,
+    seed: Annotated[int, "The random seed."] = 0,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
