@@ -14,16 +14,7 @@ from fastbandit.arms.gaussian import Gaussian
 from fastbandit.arms.item_table import ItemTable
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
 from fastbandit.statistics.rewards import BINARY, UNIT_INTERVAL, Bounded
-from fastbandit.tables.columns import (
-    ARM_COLUMN_NAMES,
-    USUAL_NAMES,
-    Shape,
-    find_names,
-    find_shape,
-    grouped,
-    refuse_mixed_rows,
-    refuse_second_outcome,
-)
+from fastbandit.tables import columns
 from fastbandit.tables.layout import list_layout
 from fastbandit.tables.numbers import Kind
 from fastbandit.tables.paired import read_item_rewards
@@ -114,7 +105,7 @@ def read_arms(
     options = ReadOptions(
         where, encoding, blank_is_zero, skip_blank, sheet, arm_columns, grades, repeats,
         user_column, name_column, item_column, mean_column, successes_column, pulls_column,
-        reward_column,
+        reward_column, sd_column,
     )  # fmt: skip
     wide = checks.flag("wide", wide) or arm_columns is not None
     if checks.flag("running_totals", running_totals) and (wide or paired):
@@ -140,32 +131,29 @@ def read_arms(
         return _from_wide(open_wide(path, options), sd, span)
     if rating_columns is not None:
         return _from_ratings(path, options, rating_columns, running_totals)
-    return _from_rows(Table(path, options, USUAL_NAMES), sd, sd_column, span, running_totals)
+    return _from_rows(Table(path, options, columns.USUAL_NAMES), sd, span, running_totals)
 
 
 def _from_rows(
-    table: Table,
-    sd: float | None,
-    sd_column: str | None,
-    span: Bounded | None,
-    running_totals: bool,
+    table: Table, sd: float | None, span: Bounded | None, running_totals: bool
 ) -> _IndependentArms:
     """Make arms from a table whose rows each hold a mean, a sum and pulls, or one pull's reward."""
-    shape, gaussian = find_shape(table), sd is not None or sd_column is not None
-    taken = shape.columns + ([table.named(sd_column)] if sd_column else [])
+    shape, sd_column = columns.find_shape(table), table.options.sd_column
+    sd_at = table.named(sd_column) if sd_column else None
+    taken, gaussian = [*shape.columns, sd_at], sd is not None or sd_column is not None
     is_log, by_user = shape.reward is not None, table.user_at is not None
     if running_totals and is_log:
         raise ValueError(_NOT_COUNTS)
-    named_by = find_names(table, shape, taken, needed=is_log or by_user)
+    named_by = columns.find_names(table, shape, taken, needed=is_log or by_user)
     if by_user and (shape.mean is not None or sd_column or table.user_at == named_by):
         raise ValueError("user_column needs another column of arms, and no column of means or sds")
-    refuse_second_outcome(table, shape, [*taken, named_by])
+    columns.refuse_second_outcome(table, shape, [*taken, named_by])
     table.skip_blanks(shape.columns, named_by)
     sums, pulls = sums_and_pulls(table, shape, named_by, gaussian or span is not None)
-    arms, names = grouped(table, named_by)
+    arms, names = columns.grouped(table, named_by)
     if shape.mean is None:
         refuse_repeated_users(table, [*taken, named_by], None if is_log else pulls)
-    refuse_mixed_rows(table, arms, [*taken, named_by], is_log or by_user)
+    columns.refuse_mixed_rows(table, arms, [*taken, named_by], is_log or by_user)
     if shape.mean is not None and named_by is not None and arms.max() + 1 < arms.size:
         rows = keep_last_means(table, arms, named_by, running_totals)
         arms, sums, pulls = arms[rows], sums[rows], pulls[rows]
@@ -177,7 +165,7 @@ def _from_rows(
     if by_user or (is_log and not gaussian):
         made = _from_pulls(table, arms, sums, names, sd, span, None if is_log else pulls)
     else:
-        sds = _sds(table, table.named(sd_column), arms) if sd_column else sd
+        sds = sd if sd_at is None else _sds(table, sd_at, arms)
         if not gaussian and (span or shape.counts):
             _refuse_impossible_sums(table, shape.columns[0], arms, sums, pulls, span)
         made = _from_sums(table, arms, sums, pulls, names, sds, span)
@@ -219,10 +207,10 @@ def _from_wide(table: Table, sd: float | None, span: Bounded | None) -> _Indepen
     refuse_repeated_users(table, {*table.used_columns} - {*labels})
     if not (present.all() or table.options.skip_blank):
         table.warn(f"{(~present).sum():,} blank cell(s) were not counted as pulls. {BLANK_HINT}")
-    rows, columns = np.nonzero(present)
-    arms = _from_pulls(table, columns, rewards[present], names, sd, span, rows=rows)
-    note_wide_table(arms, rewards.size)
-    return arms
+    rows, arms = np.nonzero(present)
+    made = _from_pulls(table, arms, rewards[present], names, sd, span, rows=rows)
+    note_wide_table(made, rewards.size)
+    return made
 
 
 def _from_pulls(
@@ -277,15 +265,15 @@ def read_names(path: TableSource, options: ReadOptions, wide: bool) -> list[str]
     """Read the arms' distinct names from a table's column, a bare list or a wide table's header."""
     if wide or options.arm_columns is not None:
         return read_wide(open_wide(path, options)).names
-    table = Table(path, options, ARM_COLUMN_NAMES, list_layout)
+    table = Table(path, options, columns.ARM_COLUMN_NAMES, list_layout)
     try:  # A table of results has numbers, which show what its totals are.
-        shape = find_shape(table) if len(table.used_columns) > 1 else Shape()
+        shape = columns.find_shape(table) if len(table.used_columns) > 1 else columns.Shape()
         summed = [table.numbers(at, Kind.REAL) for at in shape.columns if shape.mean is None]
     except ValueError:
-        shape, summed = Shape(), []
-    named_by = find_names(table, shape, shape.columns, needed=True)
+        shape, summed = columns.Shape(), []
+    named_by = columns.find_names(table, shape, shape.columns, needed=True)
     drop_totals(table, named_by, summed, row_is_a_pull=shape.reward is not None)
-    names = grouped(table, named_by)[1]
+    names = columns.grouped(table, named_by)[1]
     table.note_reading(len(names), {"names": [named_by]})
     return names
 
@@ -299,19 +287,19 @@ def _from_ratings(
         raise ValueError("rating columns cannot be combined with other columns of numbers")
     if len(set(checks.reals("rating_columns", list(ratings.values())).tolist())) < 2:
         raise ValueError(f"rating_columns must have two or more different rewards, got {ratings!r}")
-    table = Table(path, options, [*USUAL_NAMES, *map(str, ratings)])
-    columns = [table.named(name) for name in ratings]
-    named_by = find_names(table, Shape(), columns, needed=False)
-    table.skip_blanks(columns, named_by)
-    counts = [table.numbers(at, Kind.COUNT) for at in columns]
+    table = Table(path, options, [*columns.USUAL_NAMES, *map(str, ratings)])
+    of_votes = [table.named(name) for name in ratings]
+    named_by = columns.find_names(table, columns.Shape(), of_votes, needed=False)
+    table.skip_blanks(of_votes, named_by)
+    counts = [table.numbers(at, Kind.COUNT) for at in of_votes]
     rows = drop_totals(table, named_by, counts)
-    arms, names = grouped(table, named_by)
-    refuse_mixed_rows(table, arms, [*columns, named_by], is_log=False)
+    arms, names = columns.grouped(table, named_by)
+    columns.refuse_mixed_rows(table, arms, [*of_votes, named_by], is_log=False)
     counts = [count[rows] for count in counts]
     rows = rows_to_add(table, arms, named_by, [np.sum(counts, axis=0), *counts], running_totals)
     votes = np.column_stack([np.bincount(arms, count * rows) for count in counts])
     pulled, kept = _pulled(table, votes.sum(axis=1), names)
-    table.note_reading(int(pulled.sum()), {"names": [named_by], "votes": columns})
+    table.note_reading(int(pulled.sum()), {"names": [named_by], "votes": of_votes})
     return Categorical(list(ratings.values()), votes[pulled], kept)
 
 

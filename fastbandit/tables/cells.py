@@ -75,6 +75,11 @@ class Column:
         by_text: Array = np.fromiter(map(function, self.texts), dtype, len(self.texts))
         return by_text[self.codes]
 
+    def rewritten(self, function: Callable[[str], str]) -> "Column":
+        """Return a new column in which each row's text is replaced by `function` of that text."""
+        distinct = ColumnBuilder(map(function, self.texts)).built()
+        return Column(distinct.texts, distinct.codes[self.codes])
+
     def matches(self, wanted: str) -> Flags:
         """Return a mask of the column's rows whose text is `wanted`, apart from outer spaces."""
         return self.mapped(lambda text: text.strip() == wanted)
@@ -123,7 +128,7 @@ class NumberColumn(Column):
     def _coded(self) -> tuple[list[str], Ids]:
         values, highest = self.values, self.values.max(initial=0)
         if values.dtype.kind == "f":  # Equal floats may differ as text, as 0.0 and -0.0 do.
-            column = ColumnBuilder(map(as_text, values.tolist())).built()
+            column = column_of(values.tolist())
             return column.texts, column.codes
         if values.dtype.kind == "i" and highest < values.size and values.min() >= 0:
             distinct, codes = np.arange(int(highest) + 1), values  # No sort is needed.
@@ -167,6 +172,13 @@ class ColumnBuilder:
     def built(self) -> Column:
         """Return the `Column` of all cells that have been appended so far."""
         return Column(list(self._code_of), np.frombuffer(self._codes, np.int32))
+
+
+def column_of(values: Iterable[object]) -> Column:
+    """Return a column with a row for each of `values`. An array of numbers is kept as numbers."""
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+        return NumberColumn(values)
+    return ColumnBuilder(map(as_text, values)).built()
 
 
 class Cells(NamedTuple):

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,9 +34,10 @@ _REWARDS = ["reward", "rewards", "rating", "outcome", "clicked", "converted"]
 _SUCCESSES_OR_REWARDS = ["correct", "success", "click"]
 _VERDICTS = ["pass", "passed", "result"]
 """Column names that are taken for the rewards only if no other column has a usual name."""
-NUMBER_NAMES = [*_MEANS, *_SUCCESSES, *PULLS, *_REWARDS, *_SUCCESSES_OR_REWARDS, *_VERDICTS]
+_NUMBERS = [*_MEANS, *_SUCCESSES, *PULLS, *_REWARDS, *_SUCCESSES_OR_REWARDS, *_VERDICTS]
+NUMBER_NAMES = {*map(normalised, _NUMBERS)}
 ARM_COLUMN_NAMES = [*chain(*NAMES), *WEAK_NAMES]
-USUAL_NAMES = [*NUMBER_NAMES, *ARM_COLUMN_NAMES]
+USUAL_NAMES = [*_NUMBERS, *ARM_COLUMN_NAMES]
 _LITERAL = {"mean", "means", "meanreward", "successes", "sum", "sums", "reward", "rewards"}
 """Names of an outcome's column that are so explicit that no other column is considered."""
 
@@ -54,11 +55,10 @@ _TIME = re.compile(r"\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*")
 _METRIC = re.compile(r"(metric|measure|kpi|goal|event|action|stat|statistic|variable)(name|type)?")
 _RESPONSES = {"response", "resp", "output", "answer", "prediction", "completion", "generation"}
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")
-_SPREADSHEET_DIGITS = 15
+_KEPT_DIGITS = 15  # A spreadsheet turns a number's further digits into zeros.
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """The indices of a table's numeric columns: its means, its sums and pulls, or its rewards."""
 
     mean: int | None = None
@@ -94,9 +94,8 @@ def _shape_of(table: Table) -> Shape:
     if given.reward_column:
         return Shape(reward=table.named(given.reward_column))
     successes = find(_SUCCESSES + _SUCCESSES_OR_REWARDS, given.successes_column)
-    pulls = (
-        None if successes is None and not given.pulls_column else find(PULLS, given.pulls_column)
-    )
+    may_be_counts = successes is not None or given.pulls_column
+    pulls = find(PULLS, given.pulls_column) if may_be_counts else None
     if successes is not None and pulls is not None and successes != pulls:
         return Shape(counts=(successes, pulls))
     if not given.number_columns:
@@ -195,16 +194,16 @@ def find_names(table: Table, shape: Shape, taken: Taken, *, needed: bool) -> int
         raise ValueError(
             f"cannot tell the arms of {table.name} apart: {table.listing()}; {_NAME_THE_ARMS}"
         )
-    found = next((at for at in usable if at in rivals), usable[0] if usable else None)
+    if not usable:
+        return None
+    found = next((at for at in usable if at in rivals), usable[0])
     for at in rivals:
-        if found is not None and not np.array_equal(
-            table.columns[at].codes, table.columns[found].codes
-        ):
+        if not np.array_equal(table.columns[at].codes, table.columns[found].codes):
             raise ValueError(
                 f"in {table.name}, both {table.called(found)} and {table.called(at)} could name "
                 f"the arms; {table.listing()}; {_NAME_THE_ARMS}"
             )
-    if found is not None and shape.reward is not None and _describes_pulls(table, found):
+    if shape.reward is not None and _describes_pulls(table, found):
         raise ValueError(
             f"in {table.name}, {table.called(found)} seems to describe each pull, but a log's "
             f"names repeat; {table.listing()}; {_NAME_THE_ARMS}. If the whole log is of one arm, "
@@ -233,7 +232,7 @@ def _has_words(column: Column) -> bool:
 def _has_labels(table: Table, at: int) -> bool:
     """Whether a column could label groups of rows: it has words or repeated whole numbers."""
     column = table.columns[at]
-    if holds_times(table, at) or normalised(table.header[at]) in map(normalised, NUMBER_NAMES):
+    if holds_times(table, at) or normalised(table.header[at]) in NUMBER_NAMES:
         return False
     are_codes = len(column.texts) < len(table) and all(
         text.strip().removesuffix(".0").isdecimal() for text in column.texts
@@ -256,12 +255,9 @@ def refuse_mixed_rows(table: Table, arms: Counts, taken: Taken, is_log: bool) ->
     In a log of single pulls, only the column's name can show that. A table of counts should have
     one row for each arm and time.
     """
-    others = table.left_out(taken)
-    keys = arms
-    if not is_log:
-        times = [table.columns[at] for at in table.used_columns if holds_times(table, at)]
-        keys = joint_codes(arms, times)
-    for at in others:
+    times = (table.columns[at] for at in table.used_columns if holds_times(table, at))
+    keys = arms if is_log else joint_codes(arms, times)
+    for at in table.left_out(taken):
         column = table.columns[at]
         is_suspect = _METRIC.fullmatch(normalised(table.header[at])) or (
             not is_log and 2 * len(column.texts) <= len(table) + 1 and _has_labels(table, at)
@@ -292,10 +288,10 @@ def grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str]]:
         return np.arange(len(table)), []
     column = table.columns[named_by]
     cells = [text.strip().replace("\r\n", "\n") for text in column.texts]
-    if not all(cells):
-        raise table.error(column.first_row(cells.index("")), named_by, "the name is missing")
-    for code in (code for code, cell in enumerate(cells) if is_spreadsheet_error(cell)):
-        raise table.error(column.first_row(code), named_by, f"{cells[code]} is not a name")
+    for code, cell in enumerate(cells):
+        if not cell or is_spreadsheet_error(cell):
+            problem = f"{cell} is not a name" if cell else "the name is missing"
+            raise table.error(column.first_row(code), named_by, problem)
     # An accent can be written in two ways. An arm keeps the first spelling of its name.
     codes = ColumnBuilder(unicodedata.normalize("NFC", name) for name in cells).built().codes
     names = [cells[code] for code in np.unique(codes, return_index=True)[1].tolist()]
@@ -308,10 +304,8 @@ def grouped(table: Table, named_by: int | None) -> tuple[Counts, list[str]]:
 def refuse_rounded_ids(table: Table, named_by: int, arms: Array, names: list[str]) -> None:
     """Warn of ids that a spreadsheet rounded, such as 1.2E+17. Raise if two rows share one."""
     rounded = [at for at, name in enumerate(names) if _ROUNDED_ID.fullmatch(name)]
-    long = [
-        at for at, name in enumerate(names) if len(name) > _SPREADSHEET_DIGITS and name.isdecimal()
-    ]
-    tails = "".join(names[at].lstrip("0")[_SPREADSHEET_DIGITS:] for at in long)
+    long = [at for at, name in enumerate(names) if len(name) > _KEPT_DIGITS and name.isdecimal()]
+    tails = "".join(names[at].lstrip("0")[_KEPT_DIGITS:] for at in long)
     if len(tails) >= 3 and not tails.strip("0"):
         rounded += long
     if not rounded:

@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from array import array
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,23 +14,15 @@ from typing import Any
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.tables.cells import (
-    MOST_UNPACKED_BYTES,
-    Cells,
-    Column,
-    ColumnBuilder,
-    NumberColumn,
-    as_text,
-    check_cells,
-    check_unpacked_size,
-)
+from fastbandit.tables import cells
 from fastbandit.tables.layout import LayoutFinder, read_delimited
 
 _USUAL = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n\ufeff]\ufeff)")
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 """The first bytes of a gzip file, of a Parquet file and of the two kinds of workbook."""
-_RECORD_ON_A_LINE = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*"[^\r\n]*"[ \t]*:')
+_RECORD_ON_A_LINE = re.compile(r'(?:\A|[\r\n])[ \t]*\{[ \t]*(?!""[^:])"[^\r\n]*"[ \t]*:')
+"""The start of a line of JSON Lines. JSON inside a quoted cell of CSV has its quotes doubled."""
 _DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{[ \t]*[\r\n]|\{\s*"[^"]*"\s*:\s*\[\s*\{.*\]\s*\}\s*\Z)')
 _RECORDS_AT_ONCE = 500
 _LONGEST_TITLE = 1 << 12
@@ -43,7 +35,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 def read_cells(
     path: Path, encoding: str | None, sheet: str | None, layout: LayoutFinder,
     expected: Collection[str], paths: Collection[str],
-) -> Cells:  # fmt: skip
+) -> cells.Cells:  # fmt: skip
     """Read the table in a file of any supported format, or in a folder of Parquet files.
 
     `expected` column names help to find a header below a title. `paths` are dotted names, such as
@@ -51,7 +43,7 @@ def read_cells(
     """
     if path.is_dir():
         return _parquet_cells(path, str(path), paths)
-    content, name, of_sheet = path.read_bytes(), str(path), dict[str, Any]()
+    content, name = path.read_bytes(), str(path)
     if content.startswith(_GZIP):
         content = _unzipped(content, name)
     if content.startswith(_PARQUET):
@@ -60,18 +52,21 @@ def read_cells(
         from fastbandit.tables.workbooks import sheet_as_csv  # noqa: PLC0415 - it loads calamine
 
         text, of_sheet = sheet_as_csv(content, name, sheet)
-    else:  # Files that were joined each start with a byte order mark.
-        text = _BYTE_ORDER_MARK.sub("", decoded(content, name, encoding)).rstrip("\x1a")
+        return read_delimited(text, name, layout, expected)._replace(**of_sheet)
+    # Files that were joined each start with a byte order mark.
+    text = _BYTE_ORDER_MARK.sub("", decoded(content, name, encoding)).rstrip("\x1a")
     del content
-    if is_json(text):
-        return read_json(text, name, paths)
-    return read_delimited(text, name, layout, expected)._replace(**of_sheet)
+    if _DOCUMENT.match(text):
+        return read_frame(_json_list(text, name), name, paths)._replace(row_word="record")
+    if first := _RECORD_ON_A_LINE.search(text, 0, _LONGEST_TITLE):  # Titles may stand above it.
+        return _cells_of_records(_json_lines(text, first.end(), name), name, paths)
+    return read_delimited(text, name, layout, expected)
 
 
 def _unzipped(content: bytes, name: str) -> bytes:
     try:
         with gzip.open(io.BytesIO(content)) as file:  # Seeking finds the size without storing.
-            check_unpacked_size(name, file.seek(MOST_UNPACKED_BYTES + 1))
+            cells.check_unpacked_size(name, file.seek(cells.MOST_UNPACKED_BYTES + 1))
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"{name} is a damaged gzip file: {error}") from None
@@ -81,14 +76,11 @@ def decoded(content: bytes, name: str, encoding: str | None = None) -> str:
     """Decode a file's bytes to text. Without `encoding`, they must be Unicode or Windows-1252."""
     import chardet  # noqa: PLC0415 - importing fastbandit must not load it
 
+    if not encoding:
+        found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_USUAL)
+        encoding = found["encoding"] or "utf-8"  # It finds none in a terminal's colour codes.
     try:
-        return content.decode(
-            encoding
-            or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_USUAL)[
-                "encoding"
-            ]
-            or "utf-8"  # chardet finds no encoding in text with a terminal's colour codes.
-        )
+        return content.decode(encoding)
     except (LookupError, UnicodeError) as error:
         raise ValueError(
             f"{name} cannot be read as text ({error}); name its encoding with --encoding (in "
@@ -96,7 +88,7 @@ def decoded(content: bytes, name: str, encoding: str | None = None) -> str:
         ) from None
 
 
-def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> Cells:
+def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> cells.Cells:
     """Read a table from a Parquet file's bytes, or from a folder of Parquet files."""
     if isinstance(source, Path) and not any(source.rglob("*.parquet")):
         raise IsADirectoryError(f"{name} is a folder, and has no Parquet files; name a file in it")
@@ -110,10 +102,10 @@ def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> C
             if any(set(part) != set(parts[0]) for part in parts):
                 raise ValueError(f"the files in {name} have different columns; name one of them")
             rows = sum(part.metadata.num_rows for part in whole.fragments)
-            check_cells(name, rows, len(whole.schema))
+            cells.check_cells(name, rows, len(whole.schema))
         else:
             whole = parquet.ParquetFile(BufferReader(source))
-            check_cells(name, whole.metadata.num_rows, whole.metadata.num_columns)
+            cells.check_cells(name, whole.metadata.num_rows, whole.metadata.num_columns)
         table = whole.read()
     except (ArrowException, OSError) as error:
         raise ValueError(f"{name} is a damaged Parquet file: {error}") from None
@@ -128,30 +120,13 @@ def _parquet_cells(source: bytes | Path, name: str, paths: Collection[str]) -> C
                 labels.append(str(level["name"]))
                 table = table.append_column(labels[-1], [numbers])
     table = table.select([*labels, *(key for key in table.column_names if key not in labels)])
-    cells = read_frame(table, name, paths)
-    header = [re.sub(r"__index_level_\d+__", "", key) for key in cells.header]
-    return cells._replace(header=header, label_columns=len(labels))
+    read = read_frame(table, name, paths)
+    header = [re.sub(r"__index_level_\d+__", "", key) for key in read.header]
+    return read._replace(header=header, label_columns=len(labels))
 
 
-def is_json(text: str) -> bool:
-    """Whether a text is a JSON document, or is JSON Lines, perhaps below some title lines."""
-    return bool(_DOCUMENT.match(text) or _RECORD_ON_A_LINE.search(text, 0, _LONGEST_TITLE))
-
-
-def read_json(text: str, name: str, paths: Collection[str]) -> Cells:
-    """Read a table from JSON Lines, a JSON list of records, or an object with one such list."""
-    if _DOCUMENT.match(text):
-        records = enumerate(_listed(text, name), start=1)
-        return _cells_of_records(records, name, paths)._replace(row_word="record")
-    first = _RECORD_ON_A_LINE.search(text)
-    assert first is not None
-    titles = len(io.StringIO(text[: first.end()], newline=None).readlines()) - 1
-    lines = islice(enumerate(io.StringIO(text, newline=None), start=1), titles, None)
-    numbered = ((at, _record(it, at, name)) for at, it in lines if it.strip())
-    return _cells_of_records(numbered, name, paths)
-
-
-def _listed(text: str, name: str) -> list[dict[str, Any]]:
+def _json_list(text: str, name: str) -> Any:
+    """Return the records in a JSON document: a list of them, or an object with one such list."""
     try:
         document = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
@@ -160,23 +135,27 @@ def _listed(text: str, name: str) -> list[dict[str, Any]]:
     lists = [part for part in parts if _are_records(part)]
     if len(lists) != 1:
         raise ValueError(f"{name} is JSON, so it must hold one list with an object for each row")
-    return lists[0]  # type: ignore[no-any-return]
+    return lists[0]
 
 
 def _are_records(rows: object) -> bool:
     return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) for row in rows)
 
 
-def _record(line: str, at: int, name: str) -> dict[str, Any]:
-    try:
-        record = _DECODER.decode(line)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise ValueError(
-            f"{name}, line {at}: expected a whole JSON object, got {line.strip()!r:.60}"
-        )
-    return record
+def _json_lines(text: str, start: int, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each line's number and record, from the line that holds the position `start` on."""
+    first = len(io.StringIO(text[:start], newline=None).readlines())
+    for at, line in enumerate(io.StringIO(text, newline=None), start=1):
+        if at < first or line.isspace():
+            continue
+        try:
+            record = _DECODER.decode(line)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            found = f"{line.strip()!r:.60}"
+            raise ValueError(f"{name}, line {at}: expected a whole JSON object, got {found}")
+        yield at, record
 
 
 def _at_path(cell: Any, path: str) -> Any:
@@ -200,49 +179,43 @@ def _unnested(record: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:
 
 
 def _cells_of_records(
-    numbered: Iterable[tuple[int, dict[str, Any]]], name: str, paths: Collection[str]
-) -> Cells:
+    numbered: Iterator[tuple[int, dict[str, Any]]], name: str, paths: Collection[str]
+) -> cells.Cells:
     """Make a table with a row per record and a column per key. A missing key is a blank cell."""
-    builders: dict[str, ColumnBuilder] = {}
-    lines, numbered, filled = array("i"), iter(numbered), 0
+    builders: dict[str, cells.ColumnBuilder] = {}
+    lines, filled = array("i"), 0
     while some := dict(islice(numbered, _RECORDS_AT_ONCE)):
         some = {at: _unnested(it, paths) for at, it in some.items()} if paths else some
         new_keys = {key: None for record in some.values() for key in record if key not in builders}
         filled += sum(map(len, some.values()))
         fix = "its records must share their keys"
-        check_cells(name, len(lines) + len(some), len(builders) + len(new_keys), filled, fix)
-        builders |= {key: ColumnBuilder([""] * len(lines)) for key in new_keys}
+        cells.check_cells(name, len(lines) + len(some), len(builders) + len(new_keys), filled, fix)
+        builders |= {key: cells.ColumnBuilder([""] * len(lines)) for key in new_keys}
         for key, builder in builders.items():
-            builder.extend(as_text(record.get(key)) for record in some.values())
+            builder.extend(cells.as_text(record.get(key)) for record in some.values())
         lines.extend(some)
     columns = [builder.built() for builder in builders.values()]
-    return Cells(list(map(str, builders)), columns, np.frombuffer(lines, np.int32))
+    return cells.Cells(list(map(str, builders)), columns, np.frombuffer(lines, np.int32))
 
 
-def read_frame(frame: Any, name: str, paths: Collection[str]) -> Cells:
+def read_frame(frame: Any, name: str, paths: Collection[str]) -> cells.Cells:
     """Read a table from a data frame of any library, a dict of columns, or a list of records."""
     if _are_records(frame):
         return _cells_of_records(enumerate(frame, start=1), name, paths)._replace(row_word="row")
     labels, columns = _dict_columns(frame) if isinstance(frame, Mapping) else _frame_columns(frame)
     for path in sorted({*paths} - {key for key, _ in columns}):
         top, _, rest = path.partition(".")
-        reached = [_at_path(cell, rest) for key, cells in columns if key == top for cell in cells]
-        columns += [(path, reached)] * any(it is not None for it in reached)
+        reached = [_at_path(cell, rest) for key, values in columns if key == top for cell in values]
+        if any(it is not None for it in reached):
+            columns.append((path, reached))
     columns = labels + columns
     sizes = {len(values) for _, values in columns}
     if len(sizes) > 1:
         raise ValueError(f"the columns of a table must be equally long, got {sorted(sizes)} rows")
-    check_cells(name, rows := max(sizes, default=0), len(columns))
-    return Cells(
-        [str(key) for key, _ in columns], [_column_of(values) for _, values in columns],
-        np.arange(1, rows + 1, dtype=np.int32), row_word="row", label_columns=len(labels),
-    )  # fmt: skip
-
-
-def _column_of(values: Any) -> Column:
-    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
-        return NumberColumn(values)
-    return ColumnBuilder(map(as_text, values)).built()
+    cells.check_cells(name, rows := max(sizes, default=0), len(columns))
+    header, lines = [str(key) for key, _ in columns], np.arange(1, rows + 1, dtype=np.int32)
+    built = [cells.column_of(values) for _, values in columns]
+    return cells.Cells(header, built, lines, row_word="row", label_columns=len(labels))
 
 
 def _frame_columns(frame: Any) -> tuple[_Columns, _Columns]:

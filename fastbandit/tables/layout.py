@@ -12,13 +12,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastbandit.tables.cells import Cells, ColumnBuilder, check_cells
-from fastbandit.tables.numbers import is_number, looks_numeric
+from fastbandit.tables.numbers import is_number
 
 _SEPARATORS = "\t;|, "  # On a tie the earlier wins, as a comma may also be a decimal mark.
 _ROWS_TO_INSPECT = 100
+_ROWS_AT_ONCE = 500  # Few enough not to wake the garbage collector.
 _HEAD = 1 << 18  # Characters in which to look for the header.
 _LONGEST_CELL = 2**31 - 1
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)  # From Excel.
+_NUMBER_OR_GAP = re.compile(
+    r"[-+−]?[.,]?\d(?!.*[^\W\d_]{4}).*|nan|#?n/?a|null|none|[-+]?inf|#\S+[!?]|[-?]", re.IGNORECASE
+)
+"""Matches a number, a malformed number, or a marker of a missing number."""
 
 PERCENT = re.compile(r"%|(?i:(?<![a-z])(percent(age)?|pct)(?![a-z]))|(?<=[a-z])(Percent|Pct)\b")
 NO_HEADER = -1
@@ -26,7 +31,6 @@ WIDE_HINT = "If it has a column for each arm, add --wide (in Python, wide=True)"
 
 LayoutFinder: TypeAlias = Callable[[str, Collection[str]], tuple[str, int]]
 """A function of a text and likely column names that returns its separator and header row."""
-_ROWS_AT_ONCE = 500  # Few enough not to wake the garbage collector.
 
 
 class TextRow(NamedTuple):
@@ -117,8 +121,8 @@ def _header_in(rows: list[TextRow], expected: Collection[str]) -> tuple[int, int
     if max(scores):
         return scores.index(max(scores)), max(scores)
     width = Counter(filled(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    for at, row in enumerate(rows):
-        if filled(row.cells) >= width and any(map(looks_numeric, row.cells)):
+    for at, (_, cells) in enumerate(rows):
+        if filled(cells) >= width and any(_NUMBER_OR_GAP.fullmatch(it.strip()) for it in cells):
             return at - 1, 0
     return 0, 0
 
@@ -185,7 +189,7 @@ def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collect
     text = with_whole_header(text)
     separator, header_at = layout(text, expected)
     if header_at == NO_HEADER:
-        return _bare_list(list(rows_of(text, separator, name)), name)._replace(separator=separator)
+        return _bare_list(text, separator, name)
     reader = reader_of(text, separator, strict=True)
     try:
         above = list(islice(filter(filled, reader), header_at + 1))
@@ -193,9 +197,8 @@ def read_delimited(text: str, name: str, layout: LayoutFinder, expected: Collect
         builders, lines, written = [ColumnBuilder() for _ in header], array("i"), len(header)
         while rows := _next_rows(reader, lines):
             written += sum(map(len, rows))
-            check_cells(
-                name, len(lines), len(header), written, "its rows are shorter than its header"
-            )
+            fix = "its rows are shorter than its header"
+            check_cells(name, len(lines), len(header), written, fix)
             if set(map(len, rows)) != {len(header)}:
                 _even_out(rows, lines[-len(rows) :], len(header), name, separator)
             for builder, cells in zip(builders, zip(*rows, strict=True), strict=True):
@@ -228,9 +231,8 @@ def _next_rows(reader: Any, lines: "array[int]") -> list[list[str]]:
     else:
         for row in rows:
             lines.append(line)
-            line += 1 + sum(
-                cell.replace("\r\n", "\n").replace("\r", "\n").count("\n") for cell in row
-            )
+            text = ",".join(row)
+            line += 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
     return rows
 
 
@@ -246,8 +248,9 @@ def _even_out(
         cells[:] = (cells + [""] * width)[:width]
 
 
-def _bare_list(rows: list[TextRow], name: str) -> Cells:
+def _bare_list(text: str, separator: str, name: str) -> Cells:
     """Make a one-column table from headerless numbers, one per line or all on one line."""
+    rows = list(rows_of(text, separator, name))
     if len(rows) > 1 and (wide := next((row for row in rows if filled(row.cells) > 1), None)):
         raise ValueError(
             f"{name}, line {wide.line}: several columns need a header that names them, such as "
@@ -255,4 +258,4 @@ def _bare_list(rows: list[TextRow], name: str) -> Cells:
         )
     found = [(line, cell) for line, cells in rows for cell in cells if cell.strip()]
     column = ColumnBuilder(cell for _, cell in found).built()
-    return Cells(["1"], [column], np.array([line for line, _ in found], np.int32))
+    return Cells(["1"], [column], np.array([line for line, _ in found], np.int32), separator)

@@ -31,9 +31,6 @@ _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 _TIDY = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2212": "-"})
 _TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0)
 _TRUTH |= dict.fromkeys(["false", "no", "fail", "failed"], 0.0)
-_NUMBER_OR_GAP = re.compile(
-    r"[-+−]?[.,]?\d(?!.*[^\W\d_]{4}).*|nan|#?n/?a|null|none|[-+]?inf|#\S+[!?]|[-?]", re.IGNORECASE
-)
 
 
 def _value(text: str, mark: str, in_percent: bool) -> float | None:
@@ -58,11 +55,6 @@ def rough_value(text: str, in_percent: bool) -> float:
     return next((value for value in values if value is not None), math.nan)
 
 
-def looks_numeric(text: str) -> bool:
-    """Whether a cell's text is a number, a malformed number, or a marker of a missing number."""
-    return bool(_NUMBER_OR_GAP.fullmatch(text.strip()))
-
-
 def _fits(value: float | None, kind: Kind) -> bool:
     if value is None or not math.isfinite(value):
         return False
@@ -80,10 +72,9 @@ def parse_column(
     Returns the numbers and that mark. Where the cells do not show the mark, it is `usual_mark`,
     from the table's other columns. `bad_cell` makes the error for a cell's index and a problem.
     """
-    marked = [text for text in texts if "." in text or "," in text]
     mark: str | None = "."
-    if marked:
-        usual_mark = mark = _decimal_mark(marked, texts, kind, separator, in_percent) or usual_mark
+    if any("." in text or "," in text for text in texts):
+        usual_mark = mark = _decimal_mark(texts, kind, separator, in_percent) or usual_mark
     values = np.empty(len(texts))
     for at, text in enumerate(texts):
         values[at] = value = _value(text, mark or ".", in_percent)
@@ -101,10 +92,9 @@ def parse_column(
     return values, usual_mark
 
 
-def _decimal_mark(
-    marked: list[str], texts: list[str], kind: Kind, separator: str, in_percent: bool
-) -> str | None:
+def _decimal_mark(texts: list[str], kind: Kind, separator: str, in_percent: bool) -> str | None:
     """Return a column's decimal mark, "." or ",", or None if cells such as 1,234 fit both."""
+    marked = [text for text in texts if "." in text or "," in text]
     unsure = []
     for text in marked:
         readings = {mark: _value(text, mark, in_percent) for mark in _STYLES}

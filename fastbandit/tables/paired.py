@@ -9,29 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats
+from fastbandit.tables import columns
 from fastbandit.tables.cells import first_repeat
-from fastbandit.tables.columns import (
-    NAMES_OF_ARMS,
-    NUMBER_NAMES,
-    USUAL_NAMES,
-    find_names,
-    find_shape,
-    grouped,
-    joint_codes,
-    refuse_mixed_rows,
-    refuse_second_outcome,
-)
 from fastbandit.tables.layout import list_layout, normalised
 from fastbandit.tables.summary_rows import sums_and_pulls
-from fastbandit.tables.table import GRADES_HINT, ReadOptions, Table, TableSource, Taken, where_hint
-from fastbandit.tables.wide import (
-    WideTable,
-    grade_wide,
-    is_no_arm,
-    open_wide,
-    read_wide,
-    row_label_columns,
-)
+from fastbandit.tables.table import ReadOptions, Table, TableSource, Taken, parts_of, where_hint
+from fastbandit.tables.wide import WideTable, open_wide, read_wide, row_label_columns
 
 ITEM_NAMES = ["item", "items", "item id", "question", "question id", "task", "task id", "seed"]
 _HOW_TO_SAY = "say which names the items with --item-column (in Python, item_column=)"
@@ -57,13 +40,10 @@ def read_item_rewards(
         )
     if wide or not (options.reward_column or options.name_column):
         table = open_wide(source, options)
-        is_a_log = not {*map(normalised, table.header)}.isdisjoint(map(normalised, NUMBER_NAMES))
+        is_a_log = any(normalised(title) in columns.NUMBER_NAMES for title in table.header)
         if wide or not (is_a_log or _only_other_column(table)):
-            if not wide:
-                grade_wide(table)
-                _refuse_a_log(table)
-            return table, _complete(table, read_wide_items(table, bounded))
-    table = Table(source, options, [*USUAL_NAMES, *ITEM_NAMES])
+            return table, _complete(table, read_wide_items(table, bounded, may_be_a_log=not wide))
+    table = Table(source, options, [*columns.USUAL_NAMES, *ITEM_NAMES])
     return table, _complete(table, _from_log(table))
 
 
@@ -71,7 +51,7 @@ def _column_of_arms(table: Table) -> int | None:
     """Return the column that names each row's arm: the user's choice, or one named like "model"."""
     if table.options.name_column:
         return table.named(table.options.name_column)
-    named = _named_like(table, NAMES_OF_ARMS)
+    named = _named_like(table, columns.NAMES_OF_ARMS)
     return named[0] if len(named) == 1 and len(table.columns[named[0]].texts) < len(table) else None
 
 
@@ -90,29 +70,13 @@ def _named_like(table: Table, names: Iterable[str]) -> list[int]:
     return [at for at in table.left_out([]) if normalised(table.header[at]) in wanted]
 
 
-def _refuse_a_log(table: Table) -> None:
-    """Refuse to read a table as one column per arm if it may instead have one row per reward."""
-    given = row_label_columns(table)
-    arms = [at for at in table.used_columns if at not in given and not is_no_arm(table, at)]
-    labels = [table.columns[at] for at in table.left_out(arms)]
-    labels = [] if given and table.options.repeats and len(labels) <= 2 else labels
-    if not arms:
-        raise ValueError(f"{table.name} has no column of rewards; {table.listing()}. {GRADES_HINT}")
-    if len(arms) < 2 or any(len(column.texts) < len(table) for column in labels):
-        raise ValueError(
-            f"{table.name} may be a log: {table.listing()}. If so, name its columns with "
-            "--name-column, --item-column and --reward-column. If each arm has a column, add "
-            "--wide (in Python, name_column= and so on, or wide=True)"
-        )
-
-
-def read_wide_items(table: Table, bounded: bool) -> WideTable:
+def read_wide_items(table: Table, bounded: bool, may_be_a_log: bool = False) -> WideTable:
     """Read a table with a column per arm and a row per item. Repeated items need `repeats`."""
-    cells = read_wide(table, bounded)
+    cells = read_wide(table, bounded, may_be_a_log)
     of_arms = {*table.used_columns} - {*cells.labels}
     if table.options.repeats:
         item_at = find_items(table, of_arms)
-        items = grouped(table, item_at)[0]
+        items = columns.grouped(table, item_at)[0]
         refuse_different_items(table, item_at, items, None, of_arms)
         means, present = _means_by_item(items[:, None], np.arange(len(cells.names)), *cells[:2])
         return cells._replace(rewards=means, present=present)
@@ -152,22 +116,22 @@ def refuse_different_items(
     others = table.left_out([item_at, *taken])
     of_repeats = [at for at in others if _REPEATS.fullmatch(normalised(table.header[at]))]
     pairs = items if arms is None else items * (arms.max() + 1) + arms
-    keys = joint_codes(pairs, (table.columns[at] for at in of_repeats))
+    keys = columns.joint_codes(pairs, (table.columns[at] for at in of_repeats))
     distinct = np.unique(keys).size
     for at in others if distinct < len(table) else ():
         column, other = table.columns[at], table.title(at)
-        finer = joint_codes(keys, [column]).max() + 1
+        finer = columns.joint_codes(keys, [column]).max() + 1
         is_named_so = _GROUPS_OF_ITEMS.fullmatch(normalised(other))
         if arms is None or (arms == arms[0]).all():
             may_name_items = is_named_so and finer > distinct
         else:  # An item comes under several arms, but a call's own id or output does not.
-            joined = joint_codes(items, [column])
+            joined = columns.joint_codes(items, [column])
             arms_each = np.unique(joined * (arms.max() + 1) + arms).size / (joined.max() + 1)
             separates = finer == len(table) or (is_named_so and finer > distinct)
             may_name_items = separates and arms_each >= _ARMS_OF_AN_ITEM
         if not may_name_items:
             continue
-        parts = getattr(table.header[item_at], "parts", [table.title(item_at)])
+        parts = parts_of(table.options.item_column or table.title(item_at))
         both = [*parts, other] if at > item_at else [other, *parts]
         flags = " ".join(f"--item-column {quote(part)}" for part in both)
         raise ValueError(
@@ -195,12 +159,12 @@ def read_item_labels(source: TableSource, arms: Collection[str], options: ReadOp
     """Read the distinct item ids from a list, or from a table with a row per arm and item."""
     table = Table(source, options, [*ITEM_NAMES, "id"], list_layout)
     item_at = find_items(table, [])
-    items, labels = grouped(table, item_at)
+    items, labels = columns.grouped(table, item_at)
     others = table.left_out([item_at])
     of_arms = [at for at in others if any(text.strip() in arms for text in table.columns[at].texts)]
-    of_arms += {*others} & {*_named_like(table, NAMES_OF_ARMS)}
-    cells = joint_codes(items, (table.columns[at] for at in of_arms))
-    rows = joint_codes(cells, (table.columns[at] for at in others))
+    of_arms += {*others} & {*_named_like(table, columns.NAMES_OF_ARMS)}
+    cells = columns.joint_codes(items, (table.columns[at] for at in of_arms))
+    rows = columns.joint_codes(cells, (table.columns[at] for at in others))
     if rows.max() > cells.max() and item_at not in table.added_up:
         raise ValueError(
             f"in {table.name}, rows that differ have the same {table.called(item_at)}, so it may "
@@ -213,22 +177,23 @@ def read_item_labels(source: TableSource, arms: Collection[str], options: ReadOp
 def _from_log(table: Table) -> WideTable:
     if not table.options.reward_column:
         table.options = replace(table.options, reward_column=_only_other_column(table))
-    shape = find_shape(table)
+    shape = columns.find_shape(table)
     if shape.reward is None:
         raise ValueError(
             f"{table.name} needs a reward for each arm and item; {table.listing()}. Name its "
             "column with --reward-column (in Python, reward_column=)"
         )
     item_at = table.like(ITEM_NAMES, table.options.item_column, _HOW_TO_SAY)
-    taken = [shape.reward] if item_at is None else [shape.reward, item_at]
     name_at = _column_of_arms(table)
-    name_at = find_names(table, shape, taken, needed=True) if name_at is None else name_at
+    if name_at is None:
+        name_at = columns.find_names(table, shape, [shape.reward, item_at], needed=True)
     item_at = find_items(table, [shape.reward, name_at])
-    refuse_second_outcome(table, shape, [shape.reward, name_at, item_at])
+    columns.refuse_second_outcome(table, shape, [shape.reward, name_at, item_at])
     table.skip_blanks([shape.reward], name_at)
     rewards, _ = sums_and_pulls(table, shape, name_at, any_sums=True)
-    (arms, names), (items, labels) = grouped(table, name_at), grouped(table, item_at)
-    refuse_mixed_rows(table, arms, [shape.reward, name_at, item_at], is_log=True)
+    arms, names = columns.grouped(table, name_at)
+    items, labels = columns.grouped(table, item_at)
+    columns.refuse_mixed_rows(table, arms, [shape.reward, name_at, item_at], is_log=True)
     if len(names) * len(labels) > _MOST_CELLS_A_ROW * len(table):
         raise ValueError(
             f"the arms of {table.name} do not share their items: it has {len(table):,} rows for "

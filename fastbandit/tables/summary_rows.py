@@ -1,4 +1,4 @@
-"""Finds the rows of a table that repeat other rows' results: totals, means and running totals."""
+"""Finds a table's rows, or columns, that repeat others' results: totals, means, running totals."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +18,8 @@ _WORDS = (
     "|итого|всего|σύνολο|合計|合计|总计|總計|総計|합계|المجموع"
     "|average|avg|mean|overall|mittelwert|durchschnitt|moyenne|promedio|média|среднее|平均"
 )
-_SUMMARY = re.compile(rf"({_WORDS})\s*([:(].*)?", re.IGNORECASE | re.DOTALL)
+_SUMMARY = re.compile(rf"\s*({_WORDS})\s*([:(].*)?", re.IGNORECASE | re.DOTALL)
+"""Matches a row's or column's name that means a total or an average, in several languages."""
 _HINTS_AT_SUMMARY = re.compile(rf"\b({_WORDS}|all)\b|\A[\W_]*\Z", re.IGNORECASE)
 _REFUSED_LAST = re.compile(r"(grand |sub)?totals?:?|sum|average|mean|overall", re.IGNORECASE)
 _STATISTIC = re.compile(
@@ -31,14 +32,23 @@ TAKE_THE_LAST = "add --running-totals (in Python, running_totals=True)"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-def is_summary_name(name: str) -> bool:
-    """Whether a row's or column's name means a total or an average, in any of several languages."""
-    return _SUMMARY.fullmatch(name.strip()) is not None
-
-
-def are_means(written: Floats, means: Floats) -> Flags:
-    """Return a mask of the `written` numbers that equal `means`, to two decimals."""
-    return np.isclose(written, means, atol=_ROUNDING)
+def summary_columns(table: Table, columns: list[int], rewards: Floats) -> Flags:
+    """Return a mask of a wide table's columns that are the sum or the mean of the other columns."""
+    whole, others = rewards.sum(axis=1), max(len(columns) - 1, 1)
+    highest = rewards.max(axis=0)
+    stands_out = highest > np.sort(highest)[-min(2, len(columns))]
+    found = np.zeros(len(columns), dtype=bool)
+    for place, (at, own) in enumerate(zip(columns, rewards.T, strict=True)):
+        called_so = _SUMMARY.fullmatch(table.header[at])
+        adds_up = (called_so or stands_out[place]) and np.allclose(2 * own, whole)
+        averages = called_so and np.allclose(own, (whole - own) / others, atol=_ROUNDING)
+        if others > 1 and (adds_up or averages):
+            found[place] = True
+            table.warn(f"the column {table.called(at)} sums up the others, and was left out")
+        elif called_so:
+            fate = "was kept as an arm, though it is named like a summary"
+            table.warn(f"the column {table.called(at)} {fate}")
+    return found
 
 
 def drop_row_of_means(table: Table, label_at: int | None, rewards: Floats, present: Flags) -> Flags:
@@ -53,12 +63,12 @@ def drop_row_of_means(table: Table, label_at: int | None, rewards: Floats, prese
     if label_at is not None and not table.columns[label_at].numeric.all():
         labels = table.columns[label_at]
         once = np.bincount(labels.codes)[labels.codes] == 1
-        suspects |= once & labels.mapped(lambda text: _HINTS_AT_SUMMARY.search(text) is not None)
-        statistics = labels.mapped(lambda text: _STATISTIC.fullmatch(text.strip()) is not None)
+        suspects |= once & labels.mapped(_HINTS_AT_SUMMARY.search)
+        statistics = labels.mapped(lambda text: _STATISTIC.fullmatch(text.strip()))
     if not suspects.any() or np.count_nonzero(plain := ~suspects & ~statistics) < 2:
         return kept
     means = rewards[plain].sum(axis=0) / np.maximum(present[plain].sum(axis=0), 1)
-    kept[suspects] = ~are_means(rewards[suspects], means).all(axis=1)
+    kept[suspects] = ~np.isclose(rewards[suspects], means, atol=_ROUNDING).all(axis=1)
     if not kept.all():
         if statistics.any():
             place = table.place(int(statistics.argmax()))
@@ -109,22 +119,23 @@ def drop_totals(
     # In a log, a name with several rows is an arm, even if it is called "sum".
     possible = (np.bincount(arms) == 1)[arms] | (not row_is_a_pull)
     possible &= ~labels.mapped(is_arm) if is_arm else True
-    called_so = possible & labels.mapped(is_summary_name)
-    hinted = possible & labels.mapped(lambda text: _HINTS_AT_SUMMARY.search(text) is not None)
+    called_so = possible & labels.mapped(_SUMMARY.fullmatch)
+    hinted = possible & labels.mapped(_HINTS_AT_SUMMARY.search)
     totals = np.zeros(len(table), dtype=bool)
     if summed and len(table) > 1 and possible.any():
         values = np.column_stack(summed)
         whole = possible & _sum_of_all_others(values, arms)
-        if row_is_a_pull:
-            whole &= hinted | (values == values.max(axis=0)).any(axis=1) & _stands_out(values)
+        if row_is_a_pull:  # An unnamed total holds a highest value, and some column has only one.
+            is_highest = values == values.max(axis=0)
+            whole &= hinted | is_highest.any(axis=1) & (is_highest.sum(axis=0) == 1).any()
         else:
             totals = _subtotals(values, hinted, called_so)
         if (whole & hinted).any():
             totals |= whole & hinted
-        elif not totals.any():
-            totals = _unnamed_total(
-                table, label_at, whole, np.unique(arms[values.any(axis=1)]).size
-            )
+        elif whole.any() and not totals.any():
+            parts = np.unique(arms[values.any(axis=1)]).size - 1
+            _warn_of_unnamed_total(table, label_at, int(whole.argmax()), parts)
+            totals = whole & (parts >= _FEWEST_PARTS)
         if (totals & hinted).any():
             place = table.place(int((totals & hinted).argmax()))
             table.note(f"left out {totals.sum():,} row(s) of totals, such as {place}.")
@@ -145,16 +156,10 @@ def _are_equal(first: Array, second: Array) -> Flags:
     return np.asarray(np.isclose(first, second, rtol=1e-9, atol=0).all(axis=-1))
 
 
-def _stands_out(values: Floats) -> bool:
-    """Whether, in any column of `values`, the highest value occurs in only one row."""
-    return bool(((values == values.max(axis=0)).sum(axis=0) == 1).any())
-
-
 def _sum_of_all_others(values: Floats, arms: Array) -> Flags:
     """Return a mask of the rows of any arm whose totals equal those of all other arms together."""
     by_arm = np.column_stack([np.bincount(arms, column) for column in values.T])
-    found: Flags = (_are_equal(2 * by_arm, by_arm.sum(axis=0)) & by_arm.any(axis=1))[arms]
-    return found
+    return (_are_equal(2 * by_arm, by_arm.sum(axis=0)) & by_arm.any(axis=1))[arms]
 
 
 def _subtotals(values: Floats, hinted: Flags, called_so: Flags) -> Flags:
@@ -173,19 +178,14 @@ def _subtotals(values: Floats, hinted: Flags, called_so: Flags) -> Flags:
     return totals
 
 
-def _unnamed_total(table: Table, label_at: int, whole: Flags, arms: int) -> Flags:
-    """Warn of a row that is the sum of all others but is not named so. Return the rows to drop."""
-    parts = arms - 1
-    if whole.any() and parts > 1:
-        row = int(whole.argmax())
-        fate = (
-            "was left out as a total. If it is an arm, give the arms as means"
-            if parts >= _FEWEST_PARTS
-            else "was kept as an arm. If it is a total, delete it"
-        )
+def _warn_of_unnamed_total(table: Table, label_at: int, row: int, parts: int) -> None:
+    """Warn of a row that is the sum of all other `parts`, but is not named like a total."""
+    if parts > 1:
+        fate = "was kept as an arm. If it is a total, delete it"
+        if parts >= _FEWEST_PARTS:
+            fate = "was left out as a total. If it is an arm, give the arms as means"
         label = table.columns[label_at].cell(row).strip()
         table.warn(f"{label!r} is the sum of the other {parts:,} arms, and {fate}", row)
-    return whole & (parts >= _FEWEST_PARTS)
 
 
 class CountSeries:
@@ -257,9 +257,8 @@ def keep_last_means(table: Table, arms: Counts, name_at: int, running_totals: bo
     rows = np.ones(len(table), dtype=bool)
     if running_totals:
         at = table.like(PULLS, advice="keep only the one that counts the pulls")
-        order = (
-            _in_time(table, _times(table, name_at)) if at is None else table.numbers(at, Kind.COUNT)
-        )
+        times = _times(table, name_at)
+        order = _in_time(table, times) if at is None else table.numbers(at, Kind.COUNT)
         if order is None:
             raise ValueError(
                 f"cannot tell which row of an arm is its last: {table.name} needs a column called "

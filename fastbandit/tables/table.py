@@ -20,6 +20,8 @@ from fastbandit.tables.numbers import Kind, parse_column, rough_value
 
 TableSource: TypeAlias = str | os.PathLike[str] | Any
 """What a table can be read from: a file's path, a data frame, or a list or dict of data."""
+ColumnName: TypeAlias = str | tuple[str, ...]
+"""A column's name, or the names of several columns whose cells are to be joined into one."""
 Taken: TypeAlias = Collection[int | None]
 """The indices of the columns that have a role already. None stands for an absent column."""
 
@@ -39,16 +41,8 @@ _TYPES_OF_OPTIONS: dict[str, tuple[Any, str]] = {
     "arm_columns": (list | tuple, "be a list of columns"),
     "where": (Mapping, "map columns to values"),
     "encoding": (str, "be a name such as 'cp1251'"),
-    **dict.fromkeys(_NUMBER_OPTIONS, (str, "give a column by its name")),
+    **dict.fromkeys([*_NUMBER_OPTIONS, "sd_column"], (str, "give a column by its name")),
 }
-
-
-class JoinedName(str):
-    """The name of a column that is made by joining several columns' cells, as in "algebra/7"."""
-
-    parts: tuple[str, ...]
-
-    __slots__ = ("parts",)
 
 
 def where_hint(title: str, value: str = ANY_VALUE) -> str:
@@ -56,23 +50,23 @@ def where_hint(title: str, value: str = ANY_VALUE) -> str:
     return f"--where {quote(f'{title}={value}')} (in Python, where={ {title: value}!r})"
 
 
-def _joined_name(given: Any) -> str | None:
-    """Return a user's column name as it is, or a `JoinedName` for a list of several names."""
+def parts_of(name: ColumnName) -> tuple[str, ...]:
+    """Return the names of the columns that are joined in `name`, which may be just one."""
+    return name if isinstance(name, tuple) else (name,)
+
+
+def _checked_name(given: Any) -> ColumnName | None:
+    """Return a user's column name as it is, or a list of several names as a tuple."""
     if isinstance(given, str | None):
         return given
     if not (isinstance(given, list | tuple) and given and all(isinstance(it, str) for it in given)):
         raise TypeError(f"a column must be given by its name, or by a list of names, got {given!r}")
-    joined = JoinedName("/".join(given))
-    joined.parts = tuple(given)
-    return joined if len(given) > 1 else str(given[0])
+    return tuple(given) if len(given) > 1 else str(given[0])
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The keywords of `read_arms` that say which rows and columns of a table to read, and how.
-
-    A list of columns, given for the names, the items or the users, is stored as one `JoinedName`.
-    """
+    """The keywords of `read_arms` that say which rows and columns of a table to read, and how."""
 
     where: Mapping[str, object] | None = None
     encoding: str | None = None
@@ -89,10 +83,11 @@ class ReadOptions:
     successes_column: str | None = None
     pulls_column: str | None = None
     reward_column: str | None = None
+    sd_column: str | None = None
 
     def __post_init__(self) -> None:
         for key in ("user_column", "name_column", "item_column"):
-            object.__setattr__(self, key, _joined_name(getattr(self, key)))
+            object.__setattr__(self, key, _checked_name(getattr(self, key)))
         for key, (kind, must) in _TYPES_OF_OPTIONS.items():
             if not isinstance(value := getattr(self, key), kind | None):
                 raise TypeError(f"{key} must {must}, got {value!r:.80}")
@@ -103,7 +98,7 @@ class ReadOptions:
             )
         checks.reals("grades", [it for it in (self.grades or {}).values() if it is not None])
         if self.repeats is not None:
-            checks.choice("repeats", self.repeats, ["mean"])
+            checks.known("repeats", self.repeats, ["mean"])
         checks.flag("blank_is_zero", self.blank_is_zero)
         if checks.flag("skip_blank", self.skip_blank) and self.blank_is_zero:
             raise ValueError("give skip_blank or blank_is_zero, not both")
@@ -130,9 +125,9 @@ class Table:
     ) -> None:
         self.is_file = isinstance(source, str | os.PathLike)
         users = None if options.user_column == ANY_VALUE else options.user_column
-        named = options.name_column, options.item_column, users, *options.number_columns
-        expected = [*usual_names, *filter(None, named)]
-        given = [part for name in expected for part in getattr(name, "parts", [name])]
+        named = options.name_column, options.item_column, options.sd_column, users
+        expected = [*usual_names, *options.number_columns, *filter(None, named)]
+        given = [part for name in expected for part in parts_of(name)]
         paths = {name for name in [*given, *(options.where or ())] if "." in str(name)}
         if self.is_file:
             self.name, names = str(Path(source)), {*map(normalised, given)}
@@ -149,7 +144,6 @@ class Table:
         self.added_up: list[int] = []
         """The columns that the user's filter sets to "*", so rows are pooled over their values."""
         self.joined_parts: list[int] = []
-        self._graded: set[int] = set()
         self.filtered_by = [self._keep_where(*pair) for pair in (options.where or {}).items()]
         self.user_at = None if users is None else self.named(users)
         """The index of the column of user ids that the keyword `user_column` names, or None."""
@@ -197,9 +191,8 @@ class Table:
 
     def values_in(self, column: int) -> str:
         """Return a column's first few distinct values, quoted, for an error message."""
-        return _listed(
-            [f"{text.strip()!r:.40}" for text in self.columns[column].texts[: _LISTED + 1]]
-        )
+        texts = self.columns[column].texts[: _LISTED + 1]
+        return _listed([f"{text.strip()!r:.40}" for text in texts])
 
     def listing(self) -> str:
         """Return a phrase that lists the table's column names, for an error message."""
@@ -213,38 +206,40 @@ class Table:
         """Return a column's name in the header, or a name such as "column 3" if that is blank."""
         return self.header[column] or f"column {column + 1}"
 
-    def named(self, name: str) -> int:
+    def named(self, name: ColumnName) -> int:
         """Return the index of the column called `name`, or raise. An exact spelling wins."""
+        if isinstance(name, tuple):
+            name = self._join(name)
         if not isinstance(name, str):
             raise TypeError(f"a column must be given by its name, got {name!r}")
-        if isinstance(name, JoinedName) and name not in self.header:
-            self._join(name)
         exact = [at for at, title in enumerate(self.header) if name in {title, self.title(at)}]
         found = exact[0] if len(exact) == 1 else self.like([name])
         if found is None:
             raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
         return found
 
-    def _join(self, name: JoinedName) -> None:
-        """Append a column that joins several columns' cells with "/", escaping their slashes."""
-        parts = [*map(self.named, name.parts)]
+    def _join(self, names: tuple[str, ...]) -> str:
+        """Add a column that joins several columns' cells, as in "algebra/7". Return its name."""
+        if (name := "/".join(names)) in self.header:
+            return name
+        parts = [*map(self.named, names)]
         for at in parts:
             if (blank := self.columns[at].blank).any():
                 raise self.error(int(blank.argmax()), at, "the name is missing")
         cells = [self.columns[at].mapped(_as_part, object) for at in parts]
         self.header, self.joined_parts = [*self.header, name], self.joined_parts + parts
         self.columns.append(ColumnBuilder(map("/".join, zip(*cells, strict=True))).built())
+        return name
 
     def grade(self, column: int) -> None:
         """Replace a column's cells, such as "C" and "I", by rewards from the user's `grades`."""
-        if self.options.grades and column not in self._graded:
-            self._graded.add(column)
+        if self.options.grades:
             grades = {cell_value(cell): it for cell, it in self.options.grades.items()}
             shown = {cell: "" if it is None else repr(float(it)) for cell, it in grades.items()}
-            texts = self.columns[column].mapped(lambda it: shown.get(cell_value(it), it), object)
-            self.columns[column] = ColumnBuilder(texts).built()
+            cells = self.columns[column]
+            self.columns[column] = cells.rewritten(lambda text: shown.get(cell_value(text), text))
 
-    def like(self, names: Iterable[str], given: str | None = None, advice: str = "") -> int | None:
+    def like(self, names: Iterable[str], given: Any = None, advice: str = "") -> int | None:
         """Return the column `given` by the user, or else the one with any of `names`, or None."""
         if given:
             return self.named(given)
@@ -327,9 +322,8 @@ class Table:
         """Return a ValueError that names the table, a cell's line and column, and the `problem`."""
         if self._format.workbook and self.columns[column].cell(row) == UNCALCULATED:
             problem = "this formula was never calculated; recalculate the workbook, and save it"
-        return ValueError(
-            f"{self.name}, {self.place(row)}, column {self.called(column)}: {problem}"
-        )
+        cell = f"{self.name}, {self.place(row)}, column {self.called(column)}"
+        return ValueError(f"{cell}: {problem}")
 
     def note(self, message: str) -> None:
         """Log, at level INFO, a message on how the table was read. Commands print such messages."""

@@ -5,13 +5,7 @@ import re
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Counts, Floats
-from fastbandit.tables.cells import (
-    Column,
-    ColumnBuilder,
-    NumberColumn,
-    is_missing,
-    is_spreadsheet_error,
-)
+from fastbandit.tables.cells import Column, NumberColumn, is_missing, is_spreadsheet_error
 from fastbandit.tables.columns import refuse_rounded_ids
 from fastbandit.tables.layout import normalised
 from fastbandit.tables.table import Table, Taken, cell_value
@@ -74,13 +68,12 @@ def rewards_by_user(
     """
     users = ids_in(table, user_at)
     rows = np.arange(len(table)) if rows is None else rows
-    codes = users.codes[rows]
     is_unknown = users.mapped(lambda text: is_missing(text) or is_spreadsheet_error(text))[rows]
     if is_unknown.any():
         problem = "the user is missing; give this row its user's id, or delete it"
         raise table.error(int(rows[is_unknown.argmax()]), user_at, problem)
     refuse_rounded_ids(table, user_at, users.codes, users.texts)
-    keys = arms.astype(np.int64) * len(users.texts) + codes
+    keys = arms.astype(np.int64) * len(users.texts) + users.codes[rows]
     _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
     totals, counts = np.bincount(pairs, sums), np.bincount(pairs, pulls)
     order = firsts.argsort()
@@ -95,5 +88,4 @@ def ids_in(table: Table, at: int) -> Column:
     column = table.columns[at]
     if isinstance(column, NumberColumn) and column.values.dtype.kind in "iu":
         return column
-    distinct = ColumnBuilder(map(cell_value, column.texts)).built()
-    return Column(distinct.texts, distinct.codes[column.codes])
+    return column.rewritten(cell_value)

@@ -7,16 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels.runtime.types import Array, Flags, Floats
+from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.tables.columns import COUNTERS, NAMES_OF_ARMS, SPREADS, TIMES, joint_codes
 from fastbandit.tables.layout import last_word, normalised, table_layout
 from fastbandit.tables.numbers import Kind, is_number, rough_value
-from fastbandit.tables.summary_rows import (
-    are_means,
-    drop_row_of_means,
-    drop_totals,
-    is_summary_name,
-)
+from fastbandit.tables.summary_rows import drop_row_of_means, drop_totals, summary_columns
 from fastbandit.tables.table import GRADES_HINT, ReadOptions, Table, TableSource
 
 _ROW_NAMES = {*COUNTERS, *TIMES, "item", "question", "task", "example", "sample", "unnamed0"}
@@ -45,27 +40,32 @@ def row_label_columns(table: Table) -> list[int]:
     return [table.named(table.options.item_column)] if table.options.item_column else []
 
 
-def read_wide(table: Table, bounded: bool = False) -> WideTable:
+def read_wide(table: Table, bounded: bool = False, may_be_a_log: bool = False) -> WideTable:
     """Find which columns of a wide table are arms, and read their rewards.
 
     `bounded` says that the user gave the rewards' range, so no column is suspected of being ids.
+    `may_be_a_log` says that the user has not called the table wide.
     """
     given, chosen = row_label_columns(table), table.options.arm_columns
-    grade_wide(table)
+    for at in table.used_columns:
+        if at not in given and not _labels_rows(table, at):
+            table.grade(at)
+    if may_be_a_log:
+        _refuse_a_log(table, given)
     columns = _columns_of_numbers(table, given) if chosen is None else [*map(table.named, chosen)]
     if not columns:
         raise ValueError(f"{table.name} has no column of rewards; {table.listing()}. {GRADES_HINT}")
     labels = given + sorted({*table.used_columns} - {*columns, *given})
     if chosen is not None:  # The column that names the rows comes first.
-        labels.sort(key=lambda at: at not in given and not is_no_arm(table, at))
+        labels.sort(key=lambda at: at not in given and not _is_no_arm(table, at))
     rewards, present = _rewards_in(table, columns, labels[0] if labels else None)
     if chosen is None:
-        are_arms = ~_summary_columns(table, columns, rewards)
+        are_arms = ~summary_columns(table, columns, rewards)
         columns = [at for at, is_arm in zip(columns, are_arms, strict=True) if is_arm]
         if not are_arms.all():
             rewards, present = rewards[:, are_arms], present[:, are_arms]
-        _refuse_rows_of_arms(table, [at for at in labels if at not in given], len(columns))
-        _refuse_failed_arms(table, [at for at in labels if at not in given], rewards)
+        _refuse_rows_of_arms(table, labels[len(given) :], len(columns))
+        _refuse_failed_arms(table, labels[len(given) :], rewards)
         if not bounded:
             _refuse_ids(table, columns, labels, rewards)
         if not table.options.grades:
@@ -74,17 +74,22 @@ def read_wide(table: Table, bounded: bool = False) -> WideTable:
     return WideTable(rewards, present, [table.header[at] for at in columns], labels)
 
 
-def grade_wide(table: Table) -> None:
-    """In a table with a column per arm, replace marks such as "C" by the user's numeric rewards."""
-    given = row_label_columns(table)
-    for at in table.used_columns if table.options.grades else ():
-        if at not in given and not _labels_rows(table, at):
-            table.grade(at)
+def _refuse_a_log(table: Table, given: list[int]) -> None:
+    """Refuse to read a table as one column per arm if it may instead have one row per reward."""
+    arms = [at for at in table.used_columns if at not in given and not _is_no_arm(table, at)]
+    labels = [table.columns[at] for at in table.left_out(arms)]
+    labels = [] if given and table.options.repeats and len(labels) <= 2 else labels
+    if len(arms) == 1 or (arms and any(len(column.texts) < len(table) for column in labels)):
+        raise ValueError(
+            f"{table.name} may be a log: {table.listing()}. If so, name its columns with "
+            "--name-column, --item-column and --reward-column. If each arm has a column, add "
+            "--wide (in Python, name_column= and so on, or wide=True)"
+        )
 
 
 def _columns_of_numbers(table: Table, given: list[int]) -> list[int]:
     used = table.used_columns
-    others = {*given, *(at for at in used if is_no_arm(table, at))}
+    others = {*given, *(at for at in used if _is_no_arm(table, at))}
     others.update(_spreads(table, others))
     _refuse_numbers_as_header(table)
     if empty := sorted({at for at, title in enumerate(table.header) if title}.difference(used)):
@@ -105,7 +110,7 @@ def _rewards_in(table: Table, columns: list[int], label_at: int | None) -> tuple
     return rewards.T, present.T
 
 
-def is_no_arm(table: Table, at: int) -> bool:
+def _is_no_arm(table: Table, at: int) -> bool:
     """Whether a wide table's column is not an arm: it is mostly text, or is named like an id."""
     cells = table.columns[at]
     return _labels_rows(table, at) or bool(2 * cells.numeric.sum() <= (~cells.missing).sum())
@@ -166,10 +171,10 @@ def _refuse_failed_arms(table: Table, labels: list[int], rewards: Floats) -> Non
     low, high = min(rewards.min(), 0), max(rewards.max(), 1)
     for at in labels:
         cells = table.columns[at]
-        if _labels_rows(table, at) or not is_no_arm(table, at):
+        if _labels_rows(table, at) or not _is_no_arm(table, at):
             continue
         has_reward = any(low <= rough_value(text, False) <= high for text in cells.texts)
-        if has_reward or cells.mapped(lambda text: bool(_FAILURE.search(text))).mean() > 0.5:
+        if has_reward or cells.mapped(_FAILURE.search).mean() > 0.5:
             raise ValueError(
                 f"in {table.name}, {table.called(at)} could be an arm whose pulls have failed: it "
                 f"has {table.values_in(at)}. If it is, put a number or a blank in each cell. If it "
@@ -210,20 +215,3 @@ def _refuse_two_kinds(table: Table, columns: list[int], rewards: Floats, bounded
             f"{table.called(columns[are_other.argmax()])} has other numbers, so they may not all "
             f"be arms; {_HOW_TO_SAY}"
         )
-
-
-def _summary_columns(table: Table, columns: list[int], rewards: Floats) -> Array:
-    """Return a mask of a wide table's columns that are the sum or the mean of the other columns."""
-    whole, others = rewards.sum(axis=1), max(len(columns) - 1, 1)
-    adds_up = np.array([np.allclose(2 * own, whole) for own in rewards.T]) & (others > 1)
-    averages = np.array([are_means(own, (whole - own) / others).all() for own in rewards.T])
-    called_so = np.array([is_summary_name(table.header[at]) for at in columns])
-    stands_out = rewards.max(axis=0) > np.sort(rewards.max(axis=0))[-min(2, len(columns))]
-    found: Array = (adds_up & (called_so | stands_out)) | (averages & called_so & (others > 1))
-    for at, is_found, is_called_so in zip(columns, found, called_so, strict=True):
-        if is_found:
-            table.warn(f"the column {table.called(at)} sums up the others, and was left out")
-        elif is_called_so:
-            fate = "was kept as an arm, though it is named like a summary"
-            table.warn(f"the column {table.called(at)} {fate}")
-    return found

@@ -112,10 +112,8 @@ class _SheetSurvey:
         self.formulas_without_results: set[tuple[int, int]] = set()
         book = _xml(archive, "xl/workbook.xml")
         # A program that cannot calculate writes 0 for each result, and sets this flag.
-        self._zero_is_a_placeholder = any(
-            calculation.get("fullCalcOnLoad") in {"1", "true"}
-            for calculation in book.iterfind("{*}calcPr")
-        )
+        flags = {settings.get("fullCalcOnLoad") for settings in book.iterfind("{*}calcPr")}
+        self._zero_is_a_placeholder = "1" in flags or "true" in flags
         self._percent_styles = _percent_styles(archive)
         self._row = self._column = -1
         self._in_value = False
@@ -154,9 +152,8 @@ class _SheetSurvey:
         self.rows, self.columns = max(self.rows, self._row + 1), max(self.columns, self._column + 1)
         self.filled += 1
         has_no_result = not self._value and self._cell.get("t") != "str"
-        if self._is_formula and (
-            has_no_result or (self._zero_is_a_placeholder and self._value == "0")
-        ):
+        has_a_placeholder = self._zero_is_a_placeholder and self._value == "0"
+        if self._is_formula and (has_no_result or has_a_placeholder):
             self.formulas_without_results.add((self._row, self._column))
         elif self._cell.get("s", "0") in self._percent_styles:
             self.percentages.add((self._row, self._column))

@@ -146,3 +146,16 @@ def test_repeats_with_their_own_ids_and_times_are_averaged():
     rows = [it | {"call_id": at, "seconds": at / 7} for at, it in enumerate(rows)]
     options = {"name_column": "model", "item_column": "doc_id", "reward_column": "acc"}
     assert fb.read_arms(rows, paired=True, repeats="mean", **options).means.tolist() == [0.8, 0.6]
+
+
+def test_a_cell_of_csv_may_hold_a_line_of_json(tmp_path):
+    answers = ['Here it is:\n{"city": "Oslo"}', "no idea"]
+    log = pd.DataFrame({"model": ["a", "b"], "response": answers, "correct": [1, 0]})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    assert fb.read_arms(tmp_path / "log.csv", name_column="model").means.tolist() == [1, 0]
+
+
+def test_the_column_of_sds_may_be_nested():
+    rows = [{"name": name, "loss": {"mean": 5, "sd": sd}} for name, sd in [("a", 1), ("b", 2)]]
+    arms = fb.read_arms(rows, mean_column="loss.mean", sd_column="loss.sd")
+    assert arms == fb.Gaussian([5, 5], [1, 2], names=["a", "b"])
