@@ -5,12 +5,10 @@ import inspect
 import math
 import numbers
 import secrets
-import traceback
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
-from itertools import takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -90,9 +88,10 @@ def known(what: str, name: object, options: Iterable[str]) -> str:
     options = list(options)
     if isinstance(name, str) and name in options:
         return name
+    error = ValueError if isinstance(name, str) else TypeError
     nearest = difflib.get_close_matches(str(name).lower(), options, n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
-    raise ValueError(f"unknown {what}: {name!r}; {hint}(choose from: {', '.join(options)})")
+    raise error(f"unknown {what}: {name!r}; {hint}(choose from: {', '.join(options)})")
 
 
 def flag(name: str, value: object) -> bool:
@@ -166,11 +165,7 @@ def reals(
 ) -> Floats:
     """Return the argument `name` as a contiguous array of finite floats in [low, high]."""
     given = numeric(name, values, dimensions)
-    array = (
-        np.array(given, np.float64, order="C")
-        if copy
-        else np.require(given, np.float64, ["C", "A", "W"])
-    )
+    array = given.astype(np.float64, order="C", copy=copy or not given.flags.behaved)
     if array.size and not _surely_within(array, low, high):
         valid = "finite" if low == -math.inf else f"finite and in [{low:.15g}, {high:.15g}]"
         _refuse_any(name, array, ~(np.isfinite(array) & (array >= low) & (array <= high)), valid)
@@ -296,7 +291,7 @@ def aligned(
     labels = labels_of(values)
     counts_rows = labels is None
     if labels is None:
-        if not (names and hasattr(values, "index") and hasattr(values, "iloc")):
+        if not (names and hasattr(values, "iloc")):
             return values
         labels = list(range(len(values)))  # A default index could match numeric names.
     are_numbers = all(isinstance(label, numbers.Integral) for label in labels)
@@ -307,9 +302,8 @@ def aligned(
     if not counts_rows and (are_numbers or not names):
         as_indices = places_among(texts, list(map(str, arms)))
     readings = [places for places in (as_names, as_indices) if places is not None]
-    if counts_rows or (
-        by_name and are_numbers and as_names is None and not isinstance(values, Mapping)
-    ):
+    may_count_rows = by_name and are_numbers and not isinstance(values, Mapping)
+    if counts_rows or (may_count_rows and as_names is None):
         readings.append(list(range(len(labels))))
     if not readings:
         wanted = [names[arm] for arm in arms] if names and not are_numbers else list(map(str, arms))
@@ -379,7 +373,7 @@ def require_extra(extra: str) -> None:
 
 def warn(message: str) -> None:
     """Issue a warning that points to the user's own line, which called into fastbandit."""
-    here = inspect.currentframe()
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(here))
-    depth = sum(1 for _ in takewhile(lambda name: name.startswith("fastbandit."), modules))
-    warnings.warn(message, stacklevel=depth + 1)
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("fastbandit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

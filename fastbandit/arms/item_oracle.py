@@ -1,6 +1,5 @@
 """Arms that a user's function scores on shared items."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -74,12 +73,11 @@ class ItemOracle(Arms):
         n, self._names = checks.count_and_names(names)
         self._called: Sequence[object] = list(names) if isinstance(names, Iterable) else range(n)
         self._items = OracleItems(items)
-        count = ENDLESS if items is None else self._items.count
-        if bounds is None and math.isfinite(count):
+        if bounds is None and items is not None:
             raise ValueError(NEEDS_BOUNDS)
-        self._rewards = (
-            Unbounded() if bounds is None else reward_model(n, bounds=bounds, items=count)
-        )
+        count = ENDLESS if items is None else self._items.count
+        rewards = Unbounded() if bounds is None else reward_model(n, bounds=bounds, items=count)
+        self._rewards = rewards
         self._scorer = Scorer(score, self._rewards, executor, chunk, retries, failed)
         self._known = Scored.joined([])
         if known is not None:
@@ -97,9 +95,8 @@ class ItemOracle(Arms):
         This is a dict of the columns name, item, reward and failed. Pass it as `known` to reuse the
         scores. If an arm was scored twice on an item, the later reward is given.
         """
-        return (
-            Scored.joined([self._known, *self._returned]).latest().table(self._names, self._items)
-        )
+        latest = Scored.joined([self._known, *self._returned]).latest()
+        return latest.table(self._names, self._items)
 
     def _source(self, streams: Words, resources: Resources) -> Source:  # noqa: ARG002
         is_endless = self._rewards.items == ENDLESS

@@ -56,12 +56,12 @@ class ItemTable(KnownArms):
         bounds: tuple[float, float] | None = None,
     ) -> None:
         if hasattr(scores, "columns"):
-            is_labelled = type(scores.columns).__name__ != "RangeIndex"
-            scores, names = _read(scores, names, is_labelled, bounds is not None)
+            scores, names = _read(scores, names, bounds is not None)
         given = checks.numeric("scores", scores, dimensions=2)
         items, n = given.shape
         checks.whole("the number of items", items, 1, MOST_ITEMS)
-        self._names = None if names is None else checks.arm_names(names, checks.arm_count(n))
+        checks.arm_count(n)
+        self._names = None if names is None else checks.arm_names(names, n)
         self._rewards = self._checked_range(given, bounds)
         if given.min() < self._rewards.low or given.max() > self._rewards.high:
             given = given.astype(np.float64).clip(self._rewards.low, self._rewards.high)
@@ -70,7 +70,6 @@ class ItemTable(KnownArms):
         self._extra_entries, self._attributes = items, {"items": items}
 
     def _checked_range(self, scores: Array, bounds: object) -> Bounded:
-        checks.arm_count(scores.shape[1])
         low, high = float(scores.min()), float(scores.max())
         if np.isnan(low):
             missing = np.isnan(scores)
@@ -106,10 +105,10 @@ class ItemTable(KnownArms):
 
 
 def _read(
-    frame: Any, names: Iterable[object] | None, is_labelled: bool, bounded: bool
+    frame: Any, names: Iterable[object] | None, bounded: bool
 ) -> tuple[Floats, Iterable[object] | None]:
     """Return a data frame's rewards, with NaN for missing ones, and the names of its arms."""
-    finds_arms = names is None and is_labelled
+    finds_arms = names is None and type(frame.columns).__name__ != "RangeIndex"
     options = ReadOptions(arm_columns=None if finds_arms else [*map(str, frame.columns)])
     cells = read_wide_items(open_wide(frame, options), bounded)
     return np.where(cells.present, cells.rewards, np.nan), cells.names if finds_arms else names
@@ -118,13 +117,10 @@ def _read(
 def _compact_copy(scores: Array, offset: float) -> Array:
     """Copy a table of rewards less `offset`, as bytes if that is exact, and else as doubles."""
     parts = np.array_split(scores, -(-scores.size // _CELLS_AT_A_TIME))
-    are_bytes = not offset and all(
-        np.array_equal(part, np.clip(part, 0, 255.0).astype(np.uint8)) for part in parts
-    )
-    if are_bytes:
+    are_bytes = (np.array_equal(part, np.clip(part, 0, 255.0).astype(np.uint8)) for part in parts)
+    if not offset and all(are_bytes):
         return np.array(scores, np.uint8, order="C")
-    table: Array = np.subtract(scores, offset, dtype=np.float64, order="C")
-    return table
+    return np.subtract(scores, offset, dtype=np.float64, order="C")
 
 
 class _TableSource(Source):

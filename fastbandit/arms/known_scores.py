@@ -49,15 +49,12 @@ class Scored(NamedTuple):
 
     def once_each(self, table: Table, reward_at: int, rows: Counts) -> "Scored":
         """Drop repeats of (arm, item) pairs read from `table`, or raise if their rewards differ."""
-        keys = _keys(*self[:2])
-        order = keys.argsort(kind="stable")
-        repeats = np.flatnonzero(np.diff(keys[order]) == 0)
-        earlier, later = order[repeats], order[repeats + 1]
-        if (differs := self.rewards[earlier] != self.rewards[later]).any():
-            first, row = rows[earlier[differs][0]], rows[later[differs][0]]
+        _, firsts, pairs = np.unique(_keys(*self[:2]), return_index=True, return_inverse=True)
+        if (differs := self.rewards != self.rewards[firsts][pairs]).any():
+            first = rows[firsts[pairs[differs.argmax()]]]
             problem = f"this arm has another reward on this item on {table.place(first)}"
-            raise table.error(row, reward_at, problem)
-        return self.take(np.delete(order, repeats + 1))
+            raise table.error(rows[differs.argmax()], reward_at, problem)
+        return self.take(firsts)
 
     def means_of_repeats(self) -> "Scored":
         """Return each (arm, item) pair once, with the mean of that pair's rewards."""

@@ -73,15 +73,13 @@ class Oracle(Arms):
         sd: ArrayLike | None = None,
         normal: bool = False,
     ) -> None:
-        self._n, self._names = checks.count_and_names(n_or_names)
+        n, self._names = checks.count_and_names(n_or_names)
         self._pull, sd = checked_pull(pull), checks.in_order_of(self._names, "sd", sd)
-        self._rewards = declared_rewards(
-            self._n, binary=binary, bounds=bounds, sd=sd, normal=normal
-        )
-        self._totals = Totals.zeros(self._n)
+        self._rewards = declared_rewards(n, binary=binary, bounds=bounds, sd=sd, normal=normal)
+        self._totals = Totals.zeros(n)
 
     def __len__(self) -> int:
-        return self._n
+        return self._totals.sums.size
 
     @property
     def totals(self) -> dict[str, Array]:
@@ -90,7 +88,7 @@ class Oracle(Arms):
         This is a dict of the columns name, pulls and sum. It counts every finite sum that the
         function `pull` has returned, even one that was then refused as impossible.
         """
-        names = np.arange(self._n) if self._names is None else np.array(self._names, dtype=object)
+        names = np.arange(len(self)) if self._names is None else np.array(self._names, dtype=object)
         pulls, sums = self._totals
         return {"name": names, "pulls": pulls.astype(np.int64), "sum": sums.copy()}
 
@@ -109,7 +107,7 @@ class _OracleSource(Source):
         return RoundTotals(self._totals.sums.size, run.rewards, self._rounds, run.pooled_at)
 
     def answer(self, request: SeededRequest) -> list[Answer]:
-        asked, rewards = FlatRequest(request), self._rewards
+        asked = FlatRequest(request)
         if asked.arms.size == 0:
             return asked.answers(np.empty(0))
         try:
@@ -118,18 +116,17 @@ class _OracleSource(Source):
             error.add_note("The Oracle's `totals` has each arm's pulls and sum so far.")
             raise
         self._rounds.append((asked.arms, Totals(asked.pulls.astype(np.float64), sums.copy())))
-        return asked.answers(sums - rewards.offset * asked.pulls)
+        return asked.answers(sums - self._rewards.offset * asked.pulls)
 
     def _kept_and_checked(self, asked: FlatRequest, returned: object) -> Floats:
         """Add the sums from the user's function to the oracle's totals, and then check them."""
+        arms, pulls = asked.arms, asked.pulls
         try:
-            returned = checks.aligned("its result", returned, asked.arms, self._names)
-            sums = checks.numbers_or_nan("its sums", returned, asked.arms.size)
+            returned = checks.aligned("its result", returned, arms, self._names)
+            sums = checks.numbers_or_nan("its sums", returned, arms.size)
             kept = np.isfinite(sums)
-            for total, more in zip(self._totals, (asked.pulls, sums), strict=True):
-                np.add.at(total, asked.arms[kept], more[kept])
-            return checked_sums(
-                sums, asked.pulls, self._rewards, lambda at: f"arm {asked.arms[at]}"
-            )
+            for total, more in zip(self._totals, (pulls, sums), strict=True):
+                np.add.at(total, arms[kept], more[kept])
+            return checked_sums(sums, pulls, self._rewards, lambda at: f"arm {arms[at]}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"the oracle's function gave a bad answer: {error}") from None

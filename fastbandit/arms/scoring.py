@@ -18,7 +18,6 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.known_scores import Scored
-from fastbandit.checks import labels_of, places_among, values_at
 from fastbandit.kernels.runtime.types import Array, Counts
 from fastbandit.protocol.interrupts import HeldInterrupt, ignore_next_interrupt
 from fastbandit.statistics.rewards import LARGEST_REWARD, Bounded, RewardModel
@@ -205,9 +204,8 @@ class _Workers:
         """Start one call of `score`. Ctrl-C interrupts only a plain function in this thread."""
         if self._executor is None:
             return _start_call(self._score, name, items, interrupt.let_through())
-        future = self._executor.submit(
-            _call_in_worker, self._score, name, items, os.getpid(), self._round_id
-        )
+        arguments = self._score, name, items, os.getpid(), self._round_id
+        future = self._executor.submit(_call_in_worker, *arguments)
         if not isinstance(future, Future):
             raise TypeError(
                 f"executor.submit must return a concurrent.futures.Future, got {future!r:.80}; "
@@ -294,7 +292,7 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
 def _in_order_of_items(name: object, items: Any, own: Any, said: Any) -> Any:
     """Put the rewards that `score` returned in the order of `items`. `own` is the copy it got."""
     said = list(said) if isinstance(said, Iterator) else said
-    labels, what = labels_of(said), f"the rewards that score gave for {name!r}"
+    labels, what = checks.labels_of(said), f"the rewards that score gave for {name!r}"
     orders = [] if labels is None else _orders_by_label(labels, items)
     if labels is None and hasattr(said, "iloc"):  # A default index may still name the items.
         orders = _orders_by_label(list(range(len(said))), items)
@@ -309,12 +307,12 @@ def _in_order_of_items(name: object, items: Any, own: Any, said: Any) -> Any:
             return said
     if not isinstance(said, Mapping) and (labels is None or not orders):
         rows = list(range(len(said)))  # The labels may be the items' places, as after a sort.
-        orders += filter(None, [places_among(labels or rows, list(range(len(items))))])
+        orders += filter(None, [checks.places_among(labels or rows, list(range(len(items))))])
     if not orders:
         raise ValueError(f"{what} have labels, but not those of its items; return {_WAYS_OUT}")
     if any(order != orders[0] for order in orders):
         raise ValueError(f"{what} have labels that fit its items in two ways; return {_WAYS_OUT}")
-    return values_at(said, orders[0])
+    return checks.values_at(said, orders[0])
 
 
 def _orders_by_label(labels: list[Any], items: Any) -> list[list[int]]:
@@ -322,7 +320,7 @@ def _orders_by_label(labels: list[Any], items: Any) -> list[list[int]]:
     readings = [list(items.index)] if hasattr(items, "iloc") else []
     if getattr(items, "ndim", 1) == 1:
         readings.append(list(items))
-    return [order for wanted in readings if (order := places_among(labels, wanted))]
+    return [order for wanted in readings if (order := checks.places_among(labels, wanted))]
 
 
 def _was_rearranged(items: Any, own: Any) -> bool:

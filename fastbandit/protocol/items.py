@@ -81,10 +81,9 @@ class ItemAnswer(Answer):
         arms = request.sweeps[0].arms
         columns = np.argsort(np.argsort(arms.column)).astype(np.int32)
         rows, missing = np.arange(len(table), dtype=np.int32)[None], np.isnan(table[0])
-        rewards = ItemRewards(
-            np.ascontiguousarray(np.nan_to_num(table)), rows, np.array([0]),
-            np.array([len(table)]), arms.offsets, columns,
-        )  # fmt: skip
+        known = np.ascontiguousarray(np.nan_to_num(table))
+        starts, stops = np.array([0]), np.array([len(table)])
+        rewards = ItemRewards(known, rows, starts, stops, arms.offsets, columns)
         return ItemAnswer(request, rewards, missing[columns] if missing.any() else None)
 
     @cached_property

@@ -44,8 +44,7 @@ def arm_off_plan(arms: Counts, planned: Counts, served: Counts, round: int) -> O
 def _divergence(p: Floats, q: Floats | float) -> Floats:
     """Return the Kullback-Leibler divergence of Bernoulli(p) from Bernoulli(q), kept finite."""
     p, q = (np.minimum(np.maximum(mean, 1e-15), 1 - 1e-15) for mean in (p, q))
-    divergence: Floats = p * np.log1p((p - q) / q) + (1 - p) * np.log1p((q - p) / (1 - q))
-    return divergence
+    return p * np.log1p((p - q) / q) + (1 - p) * np.log1p((q - p) / (1 - q))
 
 
 class Steadiness:
@@ -88,8 +87,7 @@ class Steadiness:
             divergences = ((means - pooled) / np.broadcast_to(rewards.sd, self._n)[arms]) ** 2 / 2
         else:
             assert isinstance(rewards, Bounded)
-            divergences = _divergence(
-                *((it - rewards.low) / rewards.span for it in (means, pooled))
-            )
+            means, pooled = ((it - rewards.low) / rewards.span for it in (means, pooled))
+            divergences = _divergence(means, pooled)
         evidence: Floats = (pulls * divergences).sum(axis=0)
         return evidence

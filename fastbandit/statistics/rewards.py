@@ -195,11 +195,9 @@ class Bounded(RewardModel):
 
     def clipped(self, sums: Floats, pulls: Array) -> Floats:
         """Return sums of rewards, each clipped to [pulls * low, pulls * high]."""
-        within: Floats = np.clip(sums, pulls * self.low, pulls * self.high)
-        return within
+        return np.clip(sums, pulls * self.low, pulls * self.high)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Binary(Bounded):
     """The reward model in which every reward is 0 or 1."""
 
@@ -251,7 +249,6 @@ class SubGaussian(RewardModel):
         return np.full(n, np.maximum((self.sd / self.span) ** 2, LEAST_VARIANCE))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Normal(SubGaussian):
     """The reward model in which each arm's rewards are normal, with exactly its `sd`."""
 
@@ -266,11 +263,8 @@ class Unbounded(RewardModel):
         "the difference between two arms on an item is symmetric about its mean, as a normal one "
         "is. Otherwise nothing is promised"
     )
-
-    @property
-    def span(self) -> float:
-        """The rewards' scale, which is taken as 1 because their range is not known."""
-        return 1.0
+    span = 1.0
+    """The rewards' scale, which is taken as 1 because their range is not known."""
 
 
 UNIT_INTERVAL, BINARY = Bounded(), Binary()
@@ -311,13 +305,11 @@ def reward_model(
     model: RewardModel = BINARY
     if checks.flag("normal", normal) and sd is None:
         raise ValueError("normal needs sd: the standard deviation of one pull")
+    if sd is not None and items is not None:
+        raise ValueError("rewards on a set of items need bounds, and take no sd")
+    if sd is not None and bounds is not None:
+        raise ValueError(f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}")
     if sd is not None:
-        if items is not None:
-            raise ValueError("rewards on a set of items need bounds, and take no sd")
-        if bounds is not None:
-            raise ValueError(
-                f"give bounds or sd, not both: got bounds={bounds!r} and sd={sd!r:.40}"
-            )
         model = (Normal if normal else SubGaussian).checked(sd, n)
     elif bounds is not None or items is not None:
         model = Bounded.checked((0, 1) if bounds is None else bounds)

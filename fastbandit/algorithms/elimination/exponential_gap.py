@@ -44,8 +44,8 @@ class ExponentialGap(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("subroutine", self.subroutine, ["delta-elimination", "median-elimination"])
-        checks.choice("constants", self.constants, ["proved", "authors"])
+        checks.known("subroutine", self.subroutine, ["delta-elimination", "median-elimination"])
+        checks.known("constants", self.constants, ["proved", "authors"])
 
     def _proviso(self) -> str | None:
         return None if (self.constants, self.subroutine) == ("authors", "delta-elimination") else ""

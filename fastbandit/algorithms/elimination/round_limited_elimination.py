@@ -48,7 +48,7 @@ class RoundLimitedElimination(FixedConfidence, RoundAlgorithm):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._store(rounds=guarantees.checked_rounds(self.rounds))
-        checks.choice("constants", self.constants, ["proved", "authors"])
+        checks.known("constants", self.constants, ["proved", "authors"])
 
     def _proviso(self) -> str | None:
         return None if self.constants == "authors" else ""
