@@ -1,6 +1,7 @@
 """Compiles users' functions that draw rewards (`draw`, `total`) or each trial's means."""
 
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any, cast
 
@@ -11,20 +12,20 @@ from numba import types
 from fastbandit.arms.simulator import ROUNDING
 from fastbandit.compiler import distributions
 from fastbandit.compiler.arithmetic import is_number
-from fastbandit.compiler.code_reading import users_function
-from fastbandit.compiler.generator import as_array, generator_type, item_of
+from fastbandit.compiler.code_reading import UserCode, users_function
+from fastbandit.compiler.generator import RNG, as_array, item_of, new_rng
 from fastbandit.compiler.records import by_types
 from fastbandit.compiler.supervised import (
-    FLAGS,
     RECORD,
+    SUPERVISION,
+    InvalidValueError,
+    Supervisor,
     address_as,
     check_in_if_due,
     count_iterations,
     new_integers,
 )
-from fastbandit.compiler.supervisor import SUPERVISION, InvalidValueError, Supervisor
 from fastbandit.compiler.translation import Translator, compiled_once
-from fastbandit.compiler.user_code import UserCode
 from fastbandit.kernels.runtime.calls import kernel_address
 from fastbandit.kernels.runtime.compiler import inline, reduction
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
@@ -35,10 +36,10 @@ _SETTINGS = np.dtype(
     [*SUPERVISION, ("low", "f8"), ("high", "f8"), ("offset", "f8"), ("pulls", "f8")], align=True
 )
 _settings_at = address_as(numba.from_dtype(_SETTINGS))
-_RNG, _new_rng = generator_type()
 _BLOCK = types.NamedTuple(
     [types.uint64[::1], types.int64[::1], *[types.float64[::1]] * 4], PullBlock
 )
+_INSTANCES = types.Tuple([types.uint64[::1], types.float64[:, ::1], types.float64[:, ::1]])
 
 # Placeholders, which `_compiled` replaces with the user's compiled functions.
 _draw: Any = None
@@ -80,7 +81,7 @@ def _sums_of(settings: Any, rewards: Floats, mean: float) -> tuple[float, float,
 def _draw_block(flags: Any, block: PullBlock) -> None:
     words, arms, means, counts, sums, squares = block
     settings, state, rewards = _settings_at(flags[RECORD]), new_integers(), block_of(np.float64)
-    rng = _new_rng((state,))
+    rng = new_rng((state,))
     settings.progress += 1
     if settings.progress % _BLOCKS_BETWEEN_CHECK_INS == 0:
         check_in_if_due((flags[RECORD], 0))
@@ -134,7 +135,7 @@ def _compiled(
         names = {name: translator.helper(function) for name, (function, *_) in functions.items()}
         names = {"_total": names.get("_draw"), **names, "_HAS_TOTAL": "_total" in names}
         parts = {
-            cast("FunctionType", users_function(function)): (FLAGS, _RNG, *later)
+            cast("FunctionType", users_function(function)): (RNG, *later)
             for function, *later in functions.values()
         }
         return translator.kernel(body, names, values, digest, on_disk, parts)
@@ -142,26 +143,18 @@ def _compiled(
     return compiled_once(code, {}, list(functions), build)
 
 
-class CompiledDraws:
-    """A user's functions that draw one reward or a sum, compiled to draw many sums in one call."""
+def compile_draws(code: UserCode, draw: Any, total: Any) -> tuple[int, Callable[..., Supervisor]]:
+    """Compile a user's functions that draw one reward or a sum, to draw many sums in one call.
 
-    def __init__(self, code: UserCode, draw: Any, total: Any) -> None:
-        functions: dict[str, tuple[Any, ...]] = {"_draw": (draw, types.int64, types.float64)}
-        if total is not None:
-            functions["_total"] = total, types.int64, types.float64, types.int64
-        kernel = _compiled(code, _draw_block, _BLOCK, functions)
-        self._code, self.address = code, kernel_address(kernel, [types.int64, _BLOCK])
-
-    def supervisor(
-        self, low: float, high: float, offset: float, check_in: Callable[[], None]
-    ) -> Supervisor:
-        """Make the object that passes the rewards' bounds to compiled code, and reports errors."""
-        supervisor = Supervisor(
-            self._code, _SETTINGS, check_in, "this function has drawn no reward"
-        )
-        record = supervisor.record
-        record["low"], record["high"], record["offset"] = low, high, offset
-        return supervisor
+    Returns:
+        That call's address, and a function of (check_in, low=, high=, offset=) that makes the
+        object which passes the rewards' bounds to it, and reports its errors.
+    """
+    functions: dict[str, tuple[Any, ...]] = {"_draw": (draw, types.int64, types.float64)}
+    if total is not None:
+        functions["_total"] = total, types.int64, types.float64, types.int64
+    address = kernel_address(_compiled(code, _draw_block, _BLOCK, functions), [types.int64, _BLOCK])
+    return address, partial(Supervisor, code, _SETTINGS, stuck="this function has drawn no reward")
 
 
 @by_types
@@ -192,26 +185,15 @@ def _draw_instances(flags: Any, values: tuple[Words, Floats, Floats]) -> None:
     (seeds, means, sds), state = values, new_integers()
     for row in range(seeds.size):
         distributions.start(state, seeds[row], 0)
-        drawn = _family(flags, _new_rng((state,)), means.shape[1])
+        drawn = _family(flags, new_rng((state,)), means.shape[1])
         _store(drawn, means[row], sds[min(row, len(sds) - 1)])
         _settings_at(flags[RECORD]).progress += 1
         count_iterations(flags, means.shape[1])
 
 
-class CompiledFamily:
-    """The compiled form of a user's function that draws a trial's means, and perhaps its sds."""
-
-    def __init__(self, family: Any) -> None:
-        self._code = UserCode("Redrawn", None, {}, {"family": family})
-        values = types.Tuple([types.uint64[::1], *[types.float64[:, ::1]] * 2])
-        self._kernel = _compiled(
-            self._code, _draw_instances, values, {"_family": (family, types.int64)}
-        )
-
-    def __call__(self, seeds: Words, means: Floats, sds: Floats | None) -> None:
-        """Draw one instance for each seed, into a row of `means` and, unless it is None, `sds`."""
-        supervisor = Supervisor(
-            self._code, _SETTINGS, lambda: None, "this function has drawn no instance"
-        )
-        spare = np.empty((1, means.shape[1])) if sds is None else sds
-        self._kernel(supervisor.address, (seeds, means, spare))
+def draw_instances(family: Any, seeds: Words, means: Floats, sds: Floats | None) -> None:
+    """Compile a user's `family`, and draw a row of `means`, and of any `sds`, from each seed."""
+    code = UserCode("Redrawn", None, {}, {"family": family})
+    kernel = _compiled(code, _draw_instances, _INSTANCES, {"_family": (family, types.int64)})
+    supervisor = Supervisor(code, _SETTINGS, lambda: None, "this function has drawn no instance")
+    kernel(supervisor.address, (seeds, means, np.empty_like(means[:1]) if sds is None else sds))

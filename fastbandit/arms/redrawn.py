@@ -67,7 +67,7 @@ class Redrawn(Arms):
 
     def __post_init__(self) -> None:
         if not (is_function := callable(self.family)):
-            checks.choice("family, unless it is a function,", self.family, ["uniform", "normal"])
+            checks.known("family, and not a function", self.family, ["uniform", "normal"])
         object.__setattr__(self, "n", checks.arm_count(self.n))
         object.__setattr__(self, "_extra_entries", self.n)
         name = getattr(self.family, "__name__", "function") if is_function else self.family
@@ -124,18 +124,17 @@ class Redrawn(Arms):
         else:
             means = np.empty((streams.size, self.n))
             own_sds = np.empty_like(means) if self._redraws_sds else None
-            self._family()(substreams(streams, Purpose.MEANS), means, own_sds)
+            self._call_family(substreams(streams, Purpose.MEANS), means, own_sds)
             if own_sds is not None:
                 sds = _checked_rows("sd", own_sds, 1 / LARGEST_REWARD, LARGEST_REWARD)
         _check_means(_MEANS, means, sds, self._functions)
         return means, None if sds is None else sds.ravel()
 
-    def _family(self) -> Callable[[Words, Floats, Floats | None], None]:
+    def _call_family(self, seeds: Words, means: Floats, sds: Floats | None) -> None:
         if self.compiled and not JIT_DISABLED:
-            return load_module("fastbandit.arms.compiled_functions").CompiledFamily(self.family)  # type: ignore[no-any-return]
-        return self._draw_in_python
-
-    def _draw_in_python(self, seeds: Words, means: Floats, sds: Floats | None) -> None:
+            module = load_module("fastbandit.arms.compiled_functions")
+            module.draw_instances(self.family, seeds, means, sds)
+            return
         assert callable(self.family)
         for row, seed in enumerate(seeds.tolist()):
             drawn = self.family(np.random.default_rng(seed), self.n)

@@ -12,8 +12,7 @@ from fastbandit.arms.known import KnownArms
 from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.simulator_checks import check_simulator
 from fastbandit.arms.source import Resources, Source
-from fastbandit.compiler.code_reading import Code, users_function
-from fastbandit.compiler.user_code import UserCode
+from fastbandit.compiler.code_reading import UserCode, digest_of, users_function
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
 from fastbandit.kernels.sampling.single_pulls import SIMULATOR, Law
@@ -132,7 +131,7 @@ class RewardFunctions:
         if self.compiled and not JIT_DISABLED:
             # This import takes half a second, so it is put off until it is needed.
             module = load_module("fastbandit.arms.compiled_functions")
-            self._kernel = module.CompiledDraws(code, self.draw, self.total)
+            self._kernel = module.compile_draws(code, self.draw, self.total)
         if self._checked_digest != (digest := code.digest()):
             check_simulator(self._sample, means(), self.rewards, has_total=self.total is not None)
             self._checked_digest = digest
@@ -144,8 +143,10 @@ class RewardFunctions:
             drawer: Any = _DrawsInPython(self, resources.check_in)
             law = Law(SIMULATOR, means, sds, supervisor=id(drawer))
         else:
-            drawer = self._kernel.supervisor(*self.range, self.rewards.offset, resources.check_in)
-            address = self._kernel.address
+            (address, new_supervisor), (low, high) = self._kernel, self.range
+            drawer = new_supervisor(
+                resources.check_in, low=low, high=high, offset=self.rewards.offset
+            )
             law = Law(SIMULATOR, means, sds, simulator=address, supervisor=drawer.address)
         return SimulatedSource(law, resources, kept_alive=drawer)
 
@@ -153,7 +154,7 @@ class RewardFunctions:
         """Values that identify the simulator: its code's hash and, if uncompiled, a few draws."""
         declared = np.ravel(getattr(self.rewards, "sd", self.range))
         parts = [type(self.rewards).__name__, declared, str(self.compiled)]
-        parts.append(Code(None, {}, self._given, with_ours=False).digest())
+        parts.append(digest_of(self._given, with_ours=False))
         if not self.compiled:
             arms = np.arange(min(means.size, _ARMS_TO_PROBE))
             parts.append(self._sample(means, arms, pulls=1, repeats=2, use_total=False, seed=0))

@@ -11,10 +11,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastbandit.kernels.runtime import elementary
+from fastbandit.kernels.runtime.compiler import compiled_as, inline, operation
+from fastbandit.kernels.runtime.intrinsics import call_llvm
 
 LARGEST_WHOLE = 9.2e18  # Far enough below 2^63 that adding small constants cannot overflow.
 LARGEST_EXACT = 2.0**53
@@ -57,22 +62,20 @@ class _Double:
 
     def reaches(self, size: float) -> Any:
         """Emit the test that the number's absolute value is at least `size`, or is NaN."""
-        absolute = self.builder.module.declare_intrinsic("llvm.fabs", [ir.DoubleType()])
-        value = self.builder.call(absolute, [self.value])
+        value = call_llvm(self.builder, "llvm.fabs.f64", self.value.type, self.value)
         return self.builder.fcmp_unordered(">=", value, ir.DoubleType()(size))
 
     def is_nan(self) -> Any:
         return self.builder.fcmp_unordered("uno", self.value, self.value)
 
 
-def _report(context: Any, builder: Any, signature: Any, given: Any, fails: Any, error: Any) -> None:
-    flags, mark = given[:2]
-    if signature.args[1] is types.none:
-        with cgutils.if_unlikely(builder, fails):
-            context.call_conv.return_user_exc(builder, type(error), error.args)
-    else:
+def _report(context: Any, builder: Any, flags: Any, mark: Any, fails: Any, error: Any) -> None:
+    if isinstance(mark.type, ir.IntType):
         marks = builder.or_(builder.load(flags), builder.select(fails, mark, mark.type(0)))
         builder.store(marks, flags)
+    else:  # The mark is None.
+        with cgutils.if_unlikely(builder, fails):
+            context.call_conv.return_user_exc(builder, type(error), error.args)
 
 
 def _check(fails: Callable[..., Any], error: Exception) -> Any:
@@ -82,27 +85,23 @@ def _check(fails: Callable[..., Any], error: Exception) -> Any:
     types need no check.
     """
 
-    def typer(_context: Any, flags: Any, mark: Any, result: Any, a: Any, b: Any) -> Any:
-        kinds = result, a, b
+    @operation(lambda flags, mark, *kinds: types.none(flags, types.unliteral(mark), *kinds))
+    def check(
+        context: Any, builder: Any, signature: Any, flags: Any, mark: Any, result: Any, a: Any,
+        b: Any,
+    ) -> None:  # fmt: skip
+        kinds, is_scalar, numbers = signature.args[2:], signature.args[1] is types.none, []
+        if not all(map(is_number, kinds)):
+            return
+        for value, kind in zip((result, a, b), kinds, strict=True):
+            real = context.cast(builder, value, kind, types.float64)
+            whole = value if is_scalar and types.unliteral(kind) == types.int64 else None
+            numbers.append(_Double(builder, real, kind, whole))
+        if (failed := fails(builder, *numbers)) is not None:
+            _report(context, builder, flags, mark, failed, error)
 
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            if all(map(is_number, kinds)):
-                is_scalar = signature.args[1] is types.none
-                numbers = [
-                    _Double(
-                        builder, context.cast(builder, value, kind, types.float64), kind,
-                        value if is_scalar and types.unliteral(kind) == types.int64 else None,
-                    )
-                    for value, kind in zip(arguments[2:], kinds, strict=True)
-                ]  # fmt: skip
-                if (failed := fails(builder, *numbers)) is not None:
-                    _report(context, builder, signature, arguments, failed, error)
-            return context.get_dummy_value()
-
-        return types.none(flags, types.unliteral(mark), *kinds), generate
-
-    CHECKS.append(intrinsic(prefer_literal=True)(typer))
-    return CHECKS[-1]
+    CHECKS.append(check)
+    return check
 
 
 def _overflows(instruction: str) -> Any:
@@ -132,8 +131,8 @@ def _bad_shift(builder: Any, _result: _Double, _a: _Double, b: _Double) -> Any:
 
 
 def _bad_left_shift(builder: Any, result: _Double, a: _Double, b: _Double) -> Any:
-    power = builder.module.declare_intrinsic("llvm.exp2", [ir.DoubleType()])
-    exact = _Double(builder, builder.fmul(a.value, builder.call(power, [b.value])))
+    power = call_llvm(builder, "llvm.exp2.f64", b.value.type, b.value)
+    exact = _Double(builder, builder.fmul(a.value, power))
     return builder.or_(_bad_shift(builder, result, a, b), exact.reaches(LARGEST_WHOLE))
 
 
@@ -187,29 +186,26 @@ AFTER_OPERATOR = {
 
 
 def _conversion(applies: Callable[[Any], bool], to: Any, must_be_exact: bool = False) -> Any:
-    def typer(_context: Any, flags: Any, mark: Any, value: Any) -> Any:
-        converts = is_number(value) and applies(_plain(value))
+    def signature_for(flags: Any, mark: Any, kind: Any) -> Any:
+        converts = is_number(kind) and applies(_plain(kind))
+        return (to if converts else kind)(flags, types.unliteral(mark), kind)
 
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            if not converts:
-                context.nrt.incref(builder, value, arguments[2])
-                return arguments[2]
-            if must_be_exact:
-                number = _Double(builder, context.cast(builder, arguments[2], value, types.float64))
-                floor = builder.module.declare_intrinsic("llvm.floor", [ir.DoubleType()])
-                whole = builder.fcmp_ordered(
-                    "==", builder.call(floor, [number.value]), number.value
-                )
-                fails = builder.or_(builder.not_(whole), number.reaches(LARGEST_EXACT))
-                _report(context, builder, signature, arguments, fails, _NOT_EXACT)
-                return builder.fptosi(
-                    builder.select(fails, number.value.type(0), number.value), ir.IntType(64)
-                )
-            return context.cast(builder, arguments[2], value, to)
+    @operation(signature_for)
+    def convert(context: Any, builder: Any, signature: Any, flags: Any, mark: Any, a: Any) -> Any:
+        kind = signature.args[2]
+        if signature.return_type == kind:
+            context.nrt.incref(builder, kind, a)
+            return a
+        if not must_be_exact:
+            return context.cast(builder, a, kind, to)
+        real = context.cast(builder, a, kind, types.float64)
+        floor = call_llvm(builder, "llvm.floor.f64", real.type, real)
+        has_fraction = builder.fcmp_unordered("!=", floor, real)
+        fails = builder.or_(has_fraction, _Double(builder, real).reaches(LARGEST_EXACT))
+        _report(context, builder, flags, mark, fails, _NOT_EXACT)
+        return builder.fptosi(builder.select(fails, real.type(0), real), ir.IntType(64))
 
-        return (to if converts else value)(flags, types.unliteral(mark), value), generate
-
-    return intrinsic(prefer_literal=True)(typer)
+    return convert
 
 
 AS_REAL = _conversion(lambda kind: not _is_real(kind), types.float64)
@@ -241,3 +237,38 @@ def _extreme(relation: str) -> Any:
 
 EXTREMES = {max: _extreme(">"), min: _extreme("<")}
 """Compiled `max` and `min` of two scalars. As in Python, they return the first if one is NaN."""
+
+
+def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Callable[..., Any]:
+    def stand_in(x: Any, base: Any = None) -> Any:
+        return usual(x) if base is None else usual(x, base)
+
+    def of_number(x: Any, base: Any = None) -> float:
+        return quick(float(x)) if base is None else quick(float(x)) / quick(float(base))
+
+    def of_array(x: Any, base: Any = None) -> Any:  # noqa: ARG001
+        return usual(x)
+
+    def choose(x: Any, base: Any = None) -> Any:  # noqa: ARG001
+        return of_array if isinstance(x, types.Array) else of_number
+
+    return compiled_as(choose)(stand_in)
+
+
+@inline
+def _log_of_libm(x: float) -> float:
+    return math.log(x)
+
+
+# Calls to the C library's log and exp would stop a loop vectorising, so rules use our own. Those
+# may differ in the last bit, so a function that rounds to integers keeps the C library's.
+# `EXACT_FUNCTIONS` only adds the argument `base`, which numba's `math.log` lacks.
+QUICK_FUNCTIONS = {
+    math.log: _stand_in(math.log, elementary.any_log),
+    np.log: _stand_in(np.log, elementary.any_log),
+    math.exp: _stand_in(math.exp, elementary.any_exp),
+    np.exp: _stand_in(np.exp, elementary.any_exp),
+}
+EXACT_FUNCTIONS = {math.log: _stand_in(math.log, _log_of_libm)}
+USUAL_OF = {ours: usual for usual, ours in (*QUICK_FUNCTIONS.items(), *EXACT_FUNCTIONS.items())}
+"""Maps each of those replacements to the function that it replaces."""

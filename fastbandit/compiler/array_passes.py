@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils, ir
-from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.extending import intrinsic
 
 from fastbandit.compiler import arithmetic
-from fastbandit.compiler.supervised import allocating
-
-_OUT_OF_BOUNDS = "index is out of bounds"
+from fastbandit.kernels.runtime.compiler import allocating, operation
 
 
 @allocating
@@ -47,105 +43,87 @@ def _unshared(target: Any, operand: Any) -> Any:
     return operand if distance >= reach or (distance == 0 and is_alike) else operand.copy()
 
 
-@intrinsic
-def _checked_index(_context: Any, array: Any, index: Any) -> Any:
+def _index_signature(array: Any, index: Any) -> Any:
+    is_tuple = isinstance(index, types.BaseTuple)
+    return (types.UniTuple(types.uintp, len(index)) if is_tuple else types.uintp)(array, index)
+
+
+@operation(_index_signature)
+def _checked_index(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
     """Check an index, or a tuple of them, against an array's shape, and return it as unsigned.
 
     Negative indices count from the end. numba adjusts for that on every access, whereas here only
     indices that fail one unsigned comparison take the slower path.
     """
-    is_tuple = isinstance(index, types.BaseTuple)
-    kinds = list(index) if is_tuple else [index]
+    shape = context.make_array(signature.args[0])(context, builder, array).shape
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shape = context.make_array(array)(context, builder, arguments[0]).shape
-        given = cgutils.unpack_tuple(builder, arguments[1]) if is_tuple else arguments[1:]
-        checked = []
-        for axis, (value, kind) in enumerate(zip(given, kinds, strict=True)):
-            length, zero = builder.extract_value(shape, axis), cgutils.intp_t(0)
-            whole = context.cast(builder, value, kind, types.intp)
-            place = cgutils.alloca_once_value(builder, whole)
-            builder.assume(builder.icmp_signed(">=", length, zero))
-            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", whole, length)):
-                from_end = builder.add(whole, length)
-                is_outside = builder.or_(
-                    builder.icmp_signed(">=", whole, zero), builder.icmp_signed("<", from_end, zero)
-                )
-                with cgutils.if_unlikely(builder, is_outside):
-                    context.call_conv.return_user_exc(builder, IndexError, (_OUT_OF_BOUNDS,))
-                builder.store(from_end, place)
-            checked.append(builder.load(place))
-            builder.assume(builder.icmp_unsigned("<", checked[-1], length))
-        return (
-            context.make_tuple(builder, signature.return_type, checked) if is_tuple else checked[0]
-        )
+    def along(axis: int, value: Any, kind: Any) -> Any:
+        length, zero = builder.extract_value(shape, axis), cgutils.intp_t(0)
+        whole = context.cast(builder, value, kind, types.intp)
+        place = cgutils.alloca_once_value(builder, whole)
+        builder.assume(builder.icmp_signed(">=", length, zero))
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", whole, length)):
+            from_end = builder.add(whole, length)
+            is_outside = builder.or_(
+                builder.icmp_signed(">=", whole, zero), builder.icmp_signed("<", from_end, zero)
+            )
+            with cgutils.if_unlikely(builder, is_outside):
+                context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
+            builder.store(from_end, place)
+        checked = builder.load(place)
+        builder.assume(builder.icmp_unsigned("<", checked, length))
+        return checked
 
-    unsigned = types.UniTuple(types.uintp, len(kinds)) if is_tuple else types.uintp
-    return unsigned(array, index), generate
+    if not isinstance(kinds := signature.args[1], types.BaseTuple):
+        return along(0, index, kinds)
+    parts = [along(at, builder.extract_value(index, at), kind) for at, kind in enumerate(kinds)]
+    return context.make_tuple(builder, signature.return_type, parts)
 
 
-@register_pass(mutates_CFG=False, analysis_only=False)
-class FollowNumPy(FunctionPass):
-    """Inserts checks of array indices, masks and overlapping operands, after type inference.
+def follow_numpy(state: Any) -> None:
+    """Insert checks of array indices, masks and overlapping operands, after type inference.
 
     It also removes the scalar arithmetic checks whose operands turned out to be arrays. They would
     do nothing, but would keep numba from fusing `a * b + c` into one loop.
     """
-
-    _name = "fastbandit_follow_numpy"
-
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        """Insert the array checks into the function that numba is compiling."""
-        idle = {state.typingctx.resolve_value_type(check) for check in arithmetic.CHECKS}
-        for block in state.func_ir.blocks.values():
-            statements, block.body = block.body, []
-            for statement in statements:
-                part = statement.value if isinstance(statement, ir.Assign) else statement
-                operation = "setitem" if isinstance(part, ir.SetItem) else _operation_of(part)
-                if operation == "call" and state.typemap[part.func.name] in idle:
-                    if not all(
-                        arithmetic.is_number(state.typemap[it.name]) for it in part.args[2:]
-                    ):
-                        continue
-                elif operation in {"getitem", "setitem"}:
-                    array = part.target if operation == "setitem" else part.value
-                    index = state.typemap[part.index.name]
-                    if _are_arrays(state, array, part.index) and index.dtype == types.boolean:
-                        _insert_call(state, block, _fitting_mask, array, part.index)
-                    elif _are_arrays(state, array) and _is_whole(index):
-                        part.index = _insert_call(state, block, _checked_index, array, part.index)
-                        _retype_second_operand(state, part, part.index)
-                    elif _are_arrays(state, array) and isinstance(index, types.BaseTuple):
-                        for axis in _axes_with_masks(index):
-                            _insert_call(state, block, _mask_check(axis), array, part.index)
-                elif operation == "inplace_binop" and _are_arrays(state, part.lhs, part.rhs):
-                    part.rhs = _insert_call(state, block, _unshared, part.lhs, part.rhs)
-                    _retype_second_operand(state, part, part.rhs)
-                block.body.append(statement)
-        return True
+    idle = {state.typingctx.resolve_value_type(check) for check in arithmetic.CHECKS}
+    for block in state.func_ir.blocks.values():
+        statements, block.body = block.body, []
+        for statement in statements:
+            part = statement.value if isinstance(statement, ir.Assign) else statement
+            name = part.op if isinstance(part, ir.Expr) else None
+            if name == "call" and state.typemap[part.func.name] in idle:
+                if not all(arithmetic.is_number(state.typemap[it.name]) for it in part.args[2:]):
+                    continue
+            elif name == "getitem" and _are_arrays(state, part.value):
+                _check_indexing(state, block, part, part.value)
+            elif isinstance(part, ir.SetItem) and _are_arrays(state, part.target):
+                _check_indexing(state, block, part, part.target)
+            elif name == "inplace_binop" and _are_arrays(state, part.lhs, part.rhs):
+                part.rhs = _insert_call(state, block, _unshared, part.lhs, part.rhs)
+                _retype_second_operand(state, part, part.rhs)
+            block.body.append(statement)
 
 
-def _retype_second_operand(state: Any, operation: Any, operand: Any) -> None:
-    old = state.calltypes.pop(operation)
-    kinds = old.args[0], state.typemap[operand.name], *old.args[2:]
-    state.calltypes[operation] = old.replace(args=kinds)
-
-
-def _operation_of(value: Any) -> str | None:
-    return value.op if isinstance(value, ir.Expr) else None
-
-
-def _is_whole(index: Any) -> bool:
+def _check_indexing(state: Any, block: Any, access: Any, array: Any) -> None:
+    index = state.typemap[access.index.name]
     parts = index if isinstance(index, types.BaseTuple) and len(index) else [index]
-    return all(isinstance(part, types.Integer) and part.signed for part in parts)
+    if isinstance(index, types.Array) and index.dtype == types.boolean:
+        _insert_call(state, block, _fitting_mask, array, access.index)
+    elif all(isinstance(part, types.Integer) and part.signed for part in parts):
+        access.index = _insert_call(state, block, _checked_index, array, access.index)
+        _retype_second_operand(state, access, access.index)
+    elif isinstance(index, types.BaseTuple):
+        leading = takewhile(lambda part: part not in (types.none, types.ellipsis), index)
+        for axis, part in enumerate(leading):
+            if getattr(part, "dtype", None) == types.boolean:
+                _insert_call(state, block, _mask_check(axis), array, access.index)
 
 
-def _axes_with_masks(index: Any) -> list[int]:
-    leading = takewhile(lambda part: part not in (types.none, types.ellipsis), index)
-    return [axis for axis, it in enumerate(leading) if getattr(it, "dtype", None) == types.boolean]
+def _retype_second_operand(state: Any, statement: Any, operand: Any) -> None:
+    old = state.calltypes.pop(statement)
+    kinds = old.args[0], state.typemap[operand.name], *old.args[2:]
+    state.calltypes[statement] = old.replace(args=kinds)
 
 
 def _are_arrays(state: Any, *variables: Any) -> bool:
@@ -157,7 +135,7 @@ def _insert_call(state: Any, block: Any, function: Any, *arguments: Any) -> Any:
     place, kind = arguments[0].loc, state.typingctx.resolve_value_type(function)
     callee, result = (block.scope.redefine("$guard", place) for _ in range(2))
     call = ir.Expr.call(callee, arguments, (), place)
-    given = [state.typemap[it.name] for it in arguments]
+    given = tuple(state.typemap[it.name] for it in arguments)
     state.calltypes[call] = signature = state.typingctx.resolve_function_type(kind, given, {})
     state.typemap[callee.name], state.typemap[result.name] = kind, signature.return_type
     block.body.append(ir.Assign(ir.Global("guard", function, place), callee, place))

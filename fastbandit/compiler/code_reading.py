@@ -1,13 +1,16 @@
-"""Finds the functions, classes and global values that a user's code depends on, and hashes them."""
+"""Reads a user's code: the functions, values and fields that it uses, its lines, and its hash."""
 
 import builtins
 import dataclasses
 import dis
 import enum
 import hashlib
-import inspect
+import linecache
 import math
+import numbers
+import re
 import sys
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -16,6 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbandit.caching import cached_property
+
 _LIBRARIES = {"numpy", "numba", "scipy", "pandas", *sys.stdlib_module_names} - {"__main__"}
 _LOADS_OF_NAMES = {"LOAD_GLOBAL", "LOAD_DEREF"}
 LOADS_OF_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
@@ -23,6 +28,11 @@ _STORES_INTO = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_ATTR"}
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
 _COMPILED_TOOLS = "fastbandit.contract.play.tools"
 _SPECIAL_METHODS = {"__init__", "__post_init__", "__call__", "__getitem__"}
+_RANDOM_MODULES = {"random", "_random", "secrets", "numpy.random"}
+_RANDOM_NAMES = {"rvs", "urandom", *(f"import {module}" for module in _RANDOM_MODULES)}
+
+LOOP, POWER = "JUMP_BACKWARD", r"BINARY_OP (8|21);|'pow'"
+"""Patterns for the bytecode of any loop, and of `**`, `**=` or `pow`."""
 
 
 class _Names(NamedTuple):
@@ -136,13 +146,18 @@ def values_read_by(function: FunctionType) -> Iterator[tuple[tuple[str, ...], An
             yield path[:length], value
 
 
+def digest_of(values: object, with_ours: bool = True) -> str:
+    """A hash of any functions or values, and of all that they refer to."""
+    return UserCode("", None, {}, values, with_ours).digest()
+
+
 def digest_of_users_code(algorithm: object) -> str | None:
     """A hash of the methods and constants of a user's algorithm class. None if it is built in."""
     ignored = {*getattr(algorithm, "__dataclass_fields__", {}), "guarantee", "revision", "compiled"}
     if dataclasses.is_dataclass(algorithm):
         ignored.add("__init__")  # Adding a field must not change the hash.
     members = {name: it for name, it in _members_of(type(algorithm)).items() if name not in ignored}
-    return Code(algorithm, {}, members, with_ours=False).digest() if members else None
+    return UserCode("", algorithm, {}, members, with_ours=False).digest() if members else None
 
 
 def _members_of(kind: type) -> dict[str, Any]:
@@ -157,18 +172,23 @@ def _members_of(kind: type) -> dict[str, Any]:
     return dict(sorted(members.items()))
 
 
-class Code:
-    """All the functions and values that an object's `methods`, and any `more` values, refer to.
+class UserCode:
+    """A user's functions, with all the functions and values that they refer to, recursively.
 
-    It follows references recursively, and `digest` hashes what it finds. With `with_ours=False`,
-    fastbandit's own functions count only by name, so the hash survives an upgrade.
+    Args:
+        name: What to call the code in error messages.
+        owner: The object whose `methods` these are, or None.
+        methods: The methods to read, by name.
+        more: Free-standing functions or other values to read, in any container.
+        with_ours: If false, fastbandit's own functions count only by name, so that `digest`
+            survives an upgrade.
     """
 
     def __init__(
-        self, owner: object, methods: Mapping[str, FunctionType], more: object = None,
+        self, name: str, owner: object, methods: Mapping[str, FunctionType], more: object = None,
         with_ours: bool = True,
     ) -> None:  # fmt: skip
-        self._owner, self._with_ours = owner, with_ours
+        self.name, self.owner, self._with_ours = name, owner, with_ours
         self.methods = dict(methods)
         self.functions: list[FunctionType] = []
         """The given methods, and every function that they call directly or indirectly."""
@@ -193,13 +213,14 @@ class Code:
         self._described += [
             self._describe(it) for _, it in values_read_by(function) if callable(it)
         ]
-        for name in sorted(names.attributes - self.methods.keys()):
-            self._add_method(name, inspect.getattr_static(self._owner, name, None))
-        kind, lineage = _enclosed_by(function).get("__class__"), type(self._owner).__mro__
+        kind, lineage = _enclosed_by(function).get("__class__"), type(self.owner).__mro__
+        members = ChainMap(*(getattr(it, "__dict__", {}) for it in (self.owner, *lineage)))
+        for name in sorted((names.attributes - self.methods.keys()) & set(members)):
+            self._add_method(name, members[name])  # Unlike getattr, this runs no property.
         for name in sorted(names.inherited) if kind in lineage else ():
             alias = f"{name}_after_class_{lineage.index(kind)}"
             self.inherited.setdefault(function, {})[name] = alias
-            self._add_method(alias, getattr(super(kind, self._owner), name, None))
+            self._add_method(alias, getattr(super(kind, self.owner), name, None))
 
     def _add_method(self, name: str, member: object) -> None:
         if method := users_function(member.__func__ if isinstance(member, MethodType) else member):
@@ -249,25 +270,96 @@ class Code:
             return self._describe((value.func, value.args, value.keywords))
         if isinstance(value, MethodType):
             return self._describe((value.__func__, value.__self__))
-        opaque = [*self.opaque] if _is_identified_by_name(value) else None
+        if self._with_ours and _is_identified_by_name(value):  # A stored digest has no modules.
+            return _module_of(value), value.__name__
         self.opaque.append(value)
         kind = value if isinstance(value, type) else type(value)
         parts = [] if isinstance(value, ModuleType) else [getattr(value, "__wrapped__", None)]
-        if self._with_ours:  # `math.log` and `np.log` compile differently. Studies store no module.
-            parts.append(_package_of(value))
         if self._is_users_class(kind):
             parts.append(_members_of(kind))
             if kind is not value and dataclasses.is_dataclass(value):
                 parts += [getattr(value, field.name) for field in dataclasses.fields(value)]
-        described = str(getattr(value, "__name__", kind.__name__)), self._describe(parts)
-        self.opaque = self.opaque if opaque is None else opaque  # Its name covers what it wraps.
-        return described
+        return str(getattr(value, "__name__", kind.__name__)), self._describe(parts)
 
     def _is_users_class(self, kind: type) -> bool:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-        is_near = _package_of(kind) == _package_of(type(self._owner)) or "-packages" not in file
+        is_near = _package_of(kind) == _package_of(type(self.owner)) or "-packages" not in file
         return is_near and _package_of(kind) not in {"fastbandit", *_LIBRARIES}
+
+    def has_operation(self, pattern: str) -> bool:
+        """Whether any function's bytecode matches a pattern, such as `LOOP`."""
+        return any(re.search(pattern, _names_in(it.__code__).instructions) for it in self.functions)
 
     def digest(self, *more: object) -> str:
         """A hash of the code, the values that it reads, and `more`. Comments do not affect it."""
         return hashlib.sha256(repr([self._described, more]).encode()).hexdigest()[:20]
+
+    def refuse_other_randomness(self, instead: str) -> None:
+        """Raise a TypeError if the code uses unseeded randomness, such as `np.random`."""
+        for function in self.functions:
+            names, fields = names_used_by(function), getattr(self.owner, "__dict__", {})
+            read = {".".join(path): value for path, value in values_read_by(function)}
+            read |= {f"self.{name}": fields.get(name) for name in names}
+            found = [name for name, value in read.items() if _is_random(value)]
+            if found := found + sorted(names & _RANDOM_NAMES):
+                problem = f"use {instead}, not {found[0]}, which the seed would not repeat"
+                raise TypeError(self.located(function.__code__, None, problem))
+
+    def fields(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The attributes that the user's methods read from `self`, as (scalars, other values).
+
+        Compiled code gets the scalars at run time. A field annotated as a float is converted to
+        one, so that the values 1 and 1.5 share a compilation.
+        """
+        declared = dataclasses.fields(self.owner) if dataclasses.is_dataclass(self.owner) else ()
+        reals = {field.name for field in declared if "float" in str(field.type)}
+        variables: dict[str, Any] = {}
+        constants: dict[str, Any] = {}
+        for name in sorted(self.attributes - self.methods.keys()):
+            value: Any = getattr(self.owner, name, self)
+            if isinstance(value, bool | np.bool_):
+                variables[name] = bool(value)
+            elif (
+                isinstance(value, int | np.integer)
+                and name not in reals
+                and abs(int(value)) < 2**63
+            ):
+                variables[name] = int(value)
+            elif isinstance(value, numbers.Real):
+                variables[name] = float(value)
+            elif isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+                are_real = all(isinstance(item, numbers.Real) for item in value)
+                is_mixed = are_real and len(set(map(type, value))) > 1
+                constants[name] = tuple(map(float, value) if is_mixed else value)
+            elif isinstance(value, str | tuple | enum.Enum | np.ndarray | None):
+                constants[name] = value
+        return variables, constants
+
+    @cached_property
+    def lines(self) -> list[tuple[CodeType, int]]:
+        """Every source line of the user's functions. Compiled code reports an index into it."""
+        codes = [function.__code__ for function in self.functions]
+        return [(code, line) for code in codes for line in _lines_of(code)]
+
+    def located(self, code: CodeType, line: int | None, problem: str) -> str:
+        """An error message with the function's name, file and line, `problem`, and the source."""
+        is_method = any(method.__code__ is code for method in self.methods.values())
+        name = f"{self.name}.{code.co_name}" if is_method else f"{code.co_name}, in {self.name}"
+        line = line or code.co_firstlineno
+        text = linecache.getline(code.co_filename, line).strip()
+        place = f"{name} ({code.co_filename}, line {line})"
+        return f"{place}: {problem}" + (f"\n    {text}" if text else "")
+
+
+@lru_cache(maxsize=1024)
+def _lines_of(code: CodeType) -> tuple[int, ...]:
+    """The line numbers of a code object, including its comprehensions and inner functions."""
+    inner = [line for it in code.co_consts if isinstance(it, CodeType) for line in _lines_of(it)]
+    return tuple(dict.fromkeys([line for *_, line in code.co_lines() if line] + inner))
+
+
+def _is_random(value: object) -> bool:
+    """Whether `value` is a module, a function or a generator that makes random numbers."""
+    homes = [getattr(value, "__module__", None), type(getattr(value, "__self__", value)).__module__]
+    homes += [value.__name__] if isinstance(value, ModuleType) else []
+    return any(".".join(str(home).split(".")[:2]) in _RANDOM_MODULES for home in homes)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.compiler.supervised import array_at, floats_at, new_integers, rarely_called, seldom
+from fastbandit.compiler.supervised import floats_at, new_integers, rarely_called
 from fastbandit.kernels.runtime import elementary
 from fastbandit.kernels.runtime.compiler import inline, internal
-from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
+from fastbandit.kernels.runtime.intrinsics import BLOCK, array_at, block_of, seldom
 from fastbandit.kernels.runtime.types import Floats, Word
 from fastbandit.kernels.sampling import normal as ziggurat
 from fastbandit.kernels.sampling import words
@@ -104,7 +104,7 @@ def _draw_normals(seed: Word, address: int, count: int) -> None:
     start(state, seed, 0)
     for i in range(count):
         bits[i] = next_word(state)
-    ziggurat.fill_normals(bits, array_at(address, count, 0, np.float64))
+    ziggurat.fill_normals(bits, array_at(floats_at(address), (count,)))
 
 
 @inline

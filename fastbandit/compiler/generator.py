@@ -1,16 +1,15 @@
 """The `rng` that users' compiled code is given. It has the usual methods of NumPy's `Generator`."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import types
 
 from fastbandit.compiler import distributions
-from fastbandit.compiler.records import add_method, by_types, record_type
-from fastbandit.compiler.supervised import FLAGS, allocating
-from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS, compiled_as, inline
+from fastbandit.compiler.records import add_member, by_types, record_type
+from fastbandit.compiler.supervised import FLAGS
+from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS, allocating, compiled_as, inline
 
 _SUM_TOLERANCE = 1.5e-8  # NumPy's, for chances that should add up to 1.
 
@@ -240,11 +239,9 @@ class _Methods:
         return _choice(self, a, size, replace, p)
 
 
-@cache
-def generator_type() -> tuple[Any, Any]:
-    """The numba type of the compiled `rng`, and the function that makes one from `(state,)`."""
-    record, make = record_type("rng", {"state": FLAGS})
-    for name, method in vars(_Methods).items():
-        if not name.startswith("_"):
-            add_method(record, name, method, ALLOCATING_FLAGS)
-    return record, make
+RNG, new_rng = record_type("rng", {"state": FLAGS})
+"""The numba type of the compiled `rng`, and the function that makes one from `(state,)`."""
+
+for _name, _method in vars(_Methods).items():
+    if not _name.startswith("_"):
+        add_member(RNG, _name, _method, ALLOCATING_FLAGS)

@@ -9,7 +9,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +23,11 @@ from numba.core.typed_passes import InlineOverloads
 from numba.core.untyped_passes import InlineClosureLikes
 
 from fastbandit.compiler import arithmetic
-from fastbandit.compiler.array_passes import FollowNumPy
+from fastbandit.compiler.array_passes import follow_numpy
 from fastbandit.compiler.bytecode import resolve_super
 from fastbandit.compiler.records import by_types, present
-from fastbandit.compiler.supervised import allocating, count_iterations, is_stopped, note_line
-from fastbandit.kernels.runtime.compiler import callee, inline
+from fastbandit.compiler.supervised import count_iterations, is_stopped, note_line
+from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS, allocating, callee, inline
 from fastbandit.kernels.runtime.pipelines import CalleeCompiler
 
 FLAGS_NAME = "fault_flags_"
@@ -42,16 +42,6 @@ _TAKE_A_SIZE = np.empty, np.zeros, np.ones, np.full
 _UNKNOWN = object()
 
 
-class Generators(NamedTuple):
-    """The calls that replace `yield` and `return` when a user's generators are compiled."""
-
-    send: Any
-    """The function that compiled code calls, as `send(flags, value)`, in place of `yield value`."""
-    outermost: FunctionType
-    finish: Any
-    """The function that compiled code calls with the return value of the outermost generator."""
-
-
 class RewriteSettings(NamedTuple):
     """The options with which the compiler's passes rewrite one of a user's functions."""
 
@@ -64,30 +54,20 @@ class RewriteSettings(NamedTuple):
     inherited: Mapping[str, str]
     """Maps each name that the function calls on `super()` to the method's alias on `self`."""
     takes_flags: Callable[[object], bool]
-    usual_of: Mapping[Any, Any]
-    """Maps each compiled replacement, such as our `log`, to the Python function it replaces."""
     has_powers: bool
     """Whether the user's code has `**`, which compiles to a float where Python may give an int."""
-    generators: Generators | None
-    """How to compile `yield`, or None if the function is not a generator."""
-    is_outermost: bool
-    numba_options: Mapping[str, Any]
+    on_yield: Any
+    """What to call, as `on_yield(flags, value)`, for `yield value`. None if it is no generator."""
+    on_return: Any
+    """What to call with a generator's return value, or None to pass that on to `yield from`."""
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _FollowPython(FunctionPass):
-    _name = "fastbandit_follow_python"
-
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        _Rewriter(state.func_ir, state.func_id.func.settings).rewrite()
-        # numba infers types in the order of the labels, and can fail if new blocks come last.
-        state.func_ir.blocks = rename_labels(state.func_ir.blocks)
-        state.func_ir._definitions = build_definitions(state.func_ir.blocks)  # noqa: SLF001
-        PostProcessor(state.func_ir).run()
-        return True
+def _follow_python(state: Any) -> None:
+    _Rewriter(state.func_ir, state.func_id.func.settings).rewrite()
+    # numba infers types in the order of the labels, and can fail if new blocks come last.
+    state.func_ir.blocks = rename_labels(state.func_ir.blocks)
+    state.func_ir._definitions = build_definitions(state.func_ir.blocks)  # noqa: SLF001
+    PostProcessor(state.func_ir).run()
 
 
 @inline
@@ -172,22 +152,20 @@ class _Rewriter:
         self._blocks[label] = ir.Block(self._scope, self._loc)
         return label
 
-    def _rewrite_yield(self, statement: Any, generators: Generators) -> None:
+    def _rewrite_yield(self, statement: Any) -> None:
         """Replace a `yield` by a call that draws the rewards, and a return if a limit is reached.
 
         Raising an exception instead would leak the function's arrays, as numba does not free them.
         """
-        sent = self._new(self._call(generators.send, self._flags, statement.value.value))
+        sent = self._new(self._call(self._settings.on_yield, self._flags, statement.value.value))
         stop, go_on = self._new_block(), self._new_block()
         has_stopped = self._new(self._call(is_stopped, self._flags))
         self._block.body = [*self._body, ir.Branch(has_stopped, stop, go_on, self._loc)]
         self._body = self._blocks[stop].body
-        self._return(self._constant(None))
+        nothing = self._new(ir.Expr.cast(self._constant(None), self._loc))
+        self._body.append(ir.Return(nothing, self._loc))
         self._block, self._body = self._blocks[go_on], []
         self._body.append(ir.Assign(self._call(_unwrapped, sent), statement.target, self._loc))
-
-    def _return(self, variable: Any) -> None:
-        self._body.append(ir.Return(self._new(ir.Expr.cast(variable, self._loc)), self._loc))
 
     def _read_before_set(self) -> set[str]:
         """The local variables that may be read before they are assigned, on some path."""
@@ -229,7 +207,8 @@ class _Rewriter:
             self._body.append(statement)
             return
         value, target, check, operands = statement.value, statement.target, None, []
-        generators = self._settings.generators
+        kind = value.op if isinstance(value, ir.Expr) else None
+        is_generator = self._settings.on_yield is not None
         if (known := self._value_of(value)) is not _UNKNOWN:
             if self._times_set[target.name] == 1:
                 self._known[target.name] = known
@@ -237,7 +216,7 @@ class _Rewriter:
                 statement.value = ir.Const(tuple(known), self._loc)
             elif isinstance(value, ir.Expr) and isinstance(known, str | bool | None):
                 statement.value = ir.Const(known, self._loc)
-        elif isinstance(value, ir.Expr) and value.op in {"binop", "inplace_binop"}:
+        elif kind in {"binop", "inplace_binop"}:
             function = value.fn if value.op == "binop" else value.immutable_fn
             is_square = function is operator.pow and repr(self._known.get(value.rhs.name)) == "2"
             if is_square and value.op == "binop" and self._settings.is_supervised:  # As in NumPy.
@@ -247,23 +226,23 @@ class _Rewriter:
             elif function in _ON_BITS:
                 value.lhs, value.rhs = self._as_whole(value.lhs), self._as_whole(value.rhs)
             check, operands = arithmetic.AFTER_OPERATOR.get(function), [value.lhs, value.rhs]
-        elif isinstance(value, ir.Expr) and value.op == "unary" and value.fn is not operator.not_:
+        elif kind == "unary" and value.fn is not operator.not_:
             value.value = self._check(arithmetic.AS_NUMBER, value.value)
-        elif isinstance(value, ir.Expr) and value.op == "getitem":
+        elif kind == "getitem":
             value.index = self._as_whole(value.index)
-        elif isinstance(value, ir.Expr) and value.op == "call":
+        elif kind == "call":
             check, operands = self._rewrite_call(statement), list(value.args)
-        elif isinstance(value, ir.Expr) and value.op == "make_function":  # Such as a sort's key.
+        elif kind == "make_function":  # Such as a sort's key.
             statement.value = ir.Global(value.code.co_name, self._inner(value), self._loc)
-        elif generators and isinstance(value, ir.Yield):
-            self._rewrite_yield(statement, generators)
+        elif is_generator and isinstance(value, ir.Yield):
+            self._rewrite_yield(statement)
             return
-        elif generators and isinstance(value, ir.Expr) and value.op == "cast":  # Before a return.
-            finish = generators.finish if self._settings.is_outermost else _as_returned
+        elif is_generator and kind == "cast":  # Before a return.
+            finish = self._settings.on_return or _as_returned
             value.value = self._new(self._call(finish, self._flags, value.value))
         if check is None or not operands:
             self._body.append(statement)
-            if isinstance(value, ir.Expr) and value.op == "call":  # The callee changes the line.
+            if kind == "call":  # The callee changes the line.
                 self._line = None
         elif target.is_temp and target not in operands:
             self._body.append(statement)
@@ -282,9 +261,9 @@ class _Rewriter:
             mark_of_line=lambda _: None,
             inherited={},
             takes_flags=lambda _: False,
-            generators=None,
+            on_yield=None,
         )
-        return callee(function, self._settings.numba_options)
+        return callee(function, USER_FLAGS)
 
     def _rewrite_call(self, statement: Any) -> Any:
         """Make a call's arguments convert as in Python, and return any run-time check it needs."""
@@ -293,7 +272,7 @@ class _Rewriter:
         if settings.takes_flags(called) or call.func.name in self._arguments:  # A passed function.
             call.args = [self._flags, *call.args]
             return None
-        called = next((usual for it, usual in settings.usual_of.items() if it is called), called)
+        called = next((usual for it, usual in arithmetic.USUAL_OF.items() if it is called), called)
         is_math = getattr(called, "__module__", None) == "math"
         if is_math or called in (abs, round):
             call.args = [self._check(arithmetic.AS_NUMBER, argument) for argument in call.args]
@@ -353,6 +332,26 @@ def _may_raise(statement: Any) -> bool:
     return not isinstance(statement, ir.Jump | ir.Branch | ir.Return)
 
 
+def _as_pass(rewrite: Callable[[Any], None]) -> Any:
+    """Register a function of the compiler's state as one of numba's passes."""
+
+    @register_pass(mutates_CFG=True, analysis_only=False)
+    class Pass(FunctionPass):
+        _name = f"fastbandit_{rewrite.__name__}"
+
+        def __init__(self) -> None:
+            FunctionPass.__init__(self)
+
+        def run_pass(self, state: Any) -> bool:
+            rewrite(state)
+            return True
+
+    return Pass
+
+
+_FollowPython, _FollowNumPy = _as_pass(_follow_python), _as_pass(follow_numpy)
+
+
 class PythonicCompiler(CalleeCompiler):
     """The numba compiler for users' code. It adds checks so that results match Python's."""
 
@@ -363,6 +362,10 @@ class PythonicCompiler(CalleeCompiler):
         resolve_super(self.state.bc, self.state.func_id.func.settings.inherited)
         (pipeline,) = super().define_pipelines()
         pipeline.add_pass_after(_FollowPython, InlineClosureLikes)
-        pipeline.add_pass_after(FollowNumPy, InlineOverloads)
+        pipeline.add_pass_after(_FollowNumPy, InlineOverloads)
         pipeline.finalize()
         return [pipeline]
+
+
+# Users' code may allocate, and an index past the end of one of their arrays must raise.
+USER_FLAGS = {**ALLOCATING_FLAGS, "boundscheck": True, "pipeline_class": PythonicCompiler}

@@ -6,9 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import (
-    intrinsic,
     make_attribute_wrapper,
     models,
     overload,
@@ -17,7 +15,7 @@ from numba.extending import (
     register_model,
 )
 
-from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS
+from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS, operation
 
 
 def record_type(name: str, members: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -29,41 +27,34 @@ def record_type(name: str, members: Mapping[str, Any]) -> tuple[Any, Any]:
     kind: Any = type(name, (types.Type,), {})
     record = kind(name)
 
-    @register_model(kind)
-    class Model(models.StructModel):
-        def __init__(self, manager: Any, its_type: Any) -> None:
-            super().__init__(
-                manager, its_type, [(f"member{key}", it) for key, it in members.items()]
-            )
-
+    fields = [(f"member{key}", it) for key, it in members.items()]
+    register_model(kind)(lambda manager, its_type: models.StructModel(manager, its_type, fields))
     for member in members:
         make_attribute_wrapper(kind, f"member{member}", member)
 
-    def make(_context: Any, given: Any) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            made = context.get_constant_null(record)
-            values = cgutils.unpack_tuple(builder, arguments[0], len(given))
-            if context.enable_nrt:
-                context.nrt.incref(builder, given, arguments[0])
-            for at, (value, was, wanted) in enumerate(
-                zip(values, given, members.values(), strict=False)
-            ):
-                made = builder.insert_value(made, context.cast(builder, value, was, wanted), at)
-            return made
+    @operation(record)
+    def make(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        kinds, made = signature.args[0], context.get_constant_null(record)
+        if context.enable_nrt:
+            context.nrt.incref(builder, kinds, given)
+        for at, wanted in enumerate(members.values()):
+            value = context.cast(builder, builder.extract_value(given, at), kinds[at], wanted)
+            made = builder.insert_value(made, value, at)
+        return made
 
-        return record(given), generate
-
-    return record, intrinsic(make)
+    return record, make
 
 
-def _typer_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a numba overload that compiles `function` for any argument types."""
+def add_member(record: Any, name: str, member: Any, flags: Mapping[str, Any]) -> None:
+    """Give the struct type `record` a method or a property, compiled with these numba options."""
+    function: Any = member.fget if isinstance(member, property) else member
 
     def typer(*_: Any, **__: Any) -> Any:
         return function
 
-    typer.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-    return typer
+    vars(typer)["__signature__"] = inspect.signature(function)
+    register = overload_attribute if isinstance(member, property) else overload_method
+    register(type(record), name, strict=False, jit_options=dict(flags))(typer)
 
 
 def by_types(choose: Callable[..., Any]) -> Any:
@@ -77,28 +68,8 @@ def by_types(choose: Callable[..., Any]) -> Any:
     return function
 
 
-@intrinsic
-def present(_context: Any, value: Any) -> Any:
+@operation(lambda optional: optional.type(optional.type))
+def present(context: Any, builder: Any, signature: Any, value: Any) -> Any:
     """In compiled code, cast an Optional value that is known not to be None to its plain type."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        context.nrt.incref(builder, value.type, arguments[0])
-        return arguments[0]
-
-    return value.type(value.type), generate
-
-
-def add_method(
-    record: Any, name: str, function: Callable[..., Any], flags: Mapping[str, Any]
-) -> None:
-    """Let compiled code call `function` as the method `name` of the struct type `record`."""
-    overload_method(type(record), name, strict=False, jit_options=dict(flags))(_typer_of(function))
-
-
-def add_property(
-    record: Any, name: str, function: Callable[..., Any], flags: Mapping[str, Any]
-) -> None:
-    """Let compiled code read `function(self)` as the attribute `name` of the struct `record`."""
-    overload_attribute(type(record), name, strict=False, jit_options=dict(flags))(
-        _typer_of(function)
-    )
+    context.nrt.incref(builder, signature.return_type, value)
+    return value

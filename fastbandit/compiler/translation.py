@@ -2,44 +2,33 @@
 
 import dis
 import inspect
-import math
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
+import numba.cpython.hashing  # It defines symbols without which cached code on strings would abort.
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
+from fastbandit.compiler.arithmetic import EXACT_FUNCTIONS, QUICK_FUNCTIONS
 from fastbandit.compiler.bytecode import without_generator
 from fastbandit.compiler.code_reading import (
     LOADS_OF_ATTRIBUTES,
-    Code,
+    POWER,
+    UserCode,
     names_used_by,
     users_function,
     values_read_by,
 )
-from fastbandit.compiler.passes import FLAGS_NAME, Generators, PythonicCompiler, RewriteSettings
-from fastbandit.compiler.records import add_method, add_property, record_type
+from fastbandit.compiler.passes import FLAGS_NAME, USER_FLAGS, RewriteSettings
+from fastbandit.compiler.records import add_member, record_type
 from fastbandit.compiler.supervised import FLAGS, supervised_kernel
-from fastbandit.compiler.user_code import UserCode
-from fastbandit.kernels.runtime import elementary
-from fastbandit.kernels.runtime.compiler import (
-    ALLOCATING_FLAGS,
-    INLINE_FLAGS,
-    callee,
-    compiled_as,
-    inline,
-    with_globals,
-)
+from fastbandit.kernels.runtime.compiler import INLINE_FLAGS, callee, with_globals
 
 Entry = TypeVar("Entry")
-
-# Users' code may allocate, and an index past the end of one of their arrays must raise.
-USER_FLAGS = {**ALLOCATING_FLAGS, "boundscheck": True, "pipeline_class": PythonicCompiler}
 
 _UNCOMPILED = (
     "Write it in what numba supports, or run it as plain Python with compiled = False or "
@@ -50,52 +39,7 @@ _UNCHECKED = {"flat", "as_strided", "carray", "farray", "ctypes"}
 _LOADS_OF_FUNCTIONS = {"LOAD_GLOBAL", "LOAD_DEREF", *LOADS_OF_ATTRIBUTES}
 _ROUNDING_NAMES = {"int", "round", "floor", "ceil", "trunc"}
 
-_ENTRIES: dict[str, tuple[Any, Code]] = {}  # By digest, so code that has changed is compiled anew.
-
-
-def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Callable[..., Any]:
-    def stand_in(x: Any, base: Any = None) -> Any:
-        return usual(x) if base is None else usual(x, base)
-
-    def of_number(x: Any, base: Any = None) -> float:
-        return quick(float(x)) if base is None else quick(float(x)) / quick(float(base))
-
-    def of_array(x: Any, base: Any = None) -> Any:  # noqa: ARG001
-        return usual(x)
-
-    def choose(x: Any, base: Any = None) -> Any:  # noqa: ARG001
-        return of_array if isinstance(x, types.Array) else of_number
-
-    return compiled_as(choose)(stand_in)
-
-
-@inline
-def _log_of_libm(x: float) -> float:
-    return math.log(x)
-
-
-# Calls to the C library's log and exp would stop a loop vectorising, so rules use our own. Those
-# may differ in the last bit, so a function that rounds to integers keeps the C library's.
-# `_EXACT` only adds the argument `base`, which numba's `math.log` lacks.
-_QUICK = {
-    usual: _stand_in(usual, quick)
-    for usuals, quick in [
-        ((math.log, np.log), elementary.any_log),
-        ((math.exp, np.exp), elementary.any_exp),
-    ]
-    for usual in usuals
-}
-_EXACT = {math.log: _stand_in(math.log, _log_of_libm)}
-_USUAL_OF = {stand_in: usual for some in (_QUICK, _EXACT) for usual, stand_in in some.items()}
-
-
-def _has_powers(code: CodeType) -> bool:
-    return any(
-        it.argrepr in {"**", "**="} or it.argval == "pow" or (
-            isinstance(it.argval, CodeType) and _has_powers(it.argval)
-        )
-        for it in dis.get_instructions(code)
-    )  # fmt: skip
+_ENTRIES: dict[str, tuple[Any, UserCode]] = {}  # By digest, so changed code is compiled anew.
 
 
 class Translator:
@@ -108,7 +52,8 @@ class Translator:
             line sets. If it is None, a failed check raises, and a `Supervisor` names the line.
         stand_ins: Maps Python functions to the compiled ones to call instead. A replacement whose
             first parameter is named `flags` is also passed the pointer to the shared flags.
-        generators: How to compile `yield`, or None if the code may not contain one.
+        on_yield: The compiled function to call in place of `yield`, if the code may contain one.
+        on_return: The compiled function to call with the value that the method `play` returns.
     """
 
     def __init__(
@@ -117,14 +62,14 @@ class Translator:
         constants: Mapping[str, Any],
         mark_of_line: Callable[[int], int] | None = None,
         stand_ins: Mapping[Any, Any] | None = None,
-        generators: Generators | None = None,
+        on_yield: Any = None,
+        on_return: Any = None,
     ) -> None:
         self._code, self._constants, self._mark_of_line = code, constants, mark_of_line
-        self._stand_ins, self._generators = stand_ins or {}, generators
-        self._has_powers = any(_has_powers(it.__code__) for it in code.functions)
+        self._stand_ins, self._on_yield, self._on_return = stand_ins or {}, on_yield, on_return
         self._helpers: dict[FunctionType, Any] = {}
         self._path: list[FunctionType] = []
-        self.methods = {name: self._copy(it, is_method=True) for name, it in code.methods.items()}
+        self._methods = {it: self._copy(it, is_method=True) for it in code.methods.values()}
 
     def owner_type(self, digest: str, members: Mapping[str, Any]) -> tuple[Any, Any]:
         """The numba struct type for `self` in a user's compiled methods, and its constructor.
@@ -132,10 +77,10 @@ class Translator:
         The struct has the given `members`, followed by a pointer to the state for error reports.
         """
         record, make = record_type(f"{self._code.name}_{digest}", {**members, FLAGS_NAME: FLAGS})
-        for key, method in self.methods.items():
-            add_method(record, key, method, USER_FLAGS)
+        for key, method in self._code.methods.items():
+            add_member(record, key, self._methods[method], USER_FLAGS)
         for key, constant in self._constants.items():
-            add_property(record, key, _constant_getter(constant), INLINE_FLAGS)
+            add_member(record, key, _constant_property(constant), INLINE_FLAGS)
         return record, make
 
     def helper(self, value: Any) -> Any:
@@ -157,39 +102,38 @@ class Translator:
         """Compile or load the entry point that runs a user's code, with Ctrl-C and line numbers.
 
         `values` is a numba type, and `names` replaces globals of `body`. `parts` maps the user's
-        functions that `body` calls to their argument types. If compilation fails, each of those is
-        compiled alone, so that the TypeError can name the user's line.
+        functions that `body` calls to their own arguments' types. If compilation fails, each
+        is compiled alone, so that the TypeError can name the user's line.
         """
         for function, arguments in parts.items():
             try:
-                inspect.signature(function).bind(*arguments[function in self._helpers :])
+                inspect.signature(function).bind(*arguments)
             except TypeError:
-                count = len(arguments) - (function in self._helpers)
-                problem = f"it must take {count} arguments"
+                problem = f"it must take {len(arguments)} arguments"
                 raise TypeError(self._code.located(function.__code__, None, problem)) from None
         kernel = supervised_kernel(body, names, digest, on_disk)
         try:
             kernel.compile(types.int64(types.int64, values))
         except Exception as error:  # numba's message names our code, so find the user's line.
             for function, arguments in parts.items():
-                method = self.methods.get("play") if function not in self._helpers else None
-                alone = callee(method, USER_FLAGS) if method else self._helpers[function]
-                returned = self.returned_type(alone, function, arguments)
-                if isinstance(returned, types.NoneType | types.Optional) and not method:
+                returned = self.returned_type(function, arguments)
+                if isinstance(returned, types.NoneType | types.Optional) and not self._methods:
                     raise self.refusal(function, None, "it must always return a value") from None
             problem = f"what it returns is not of the right kind ({_reason(str(error))})"
             raise self.refusal(next(iter(parts)), None, problem) from error
         return kernel
 
-    def returned_type(self, compiled: Any, original: FunctionType, arguments: Any) -> Any:
+    def returned_type(self, function: FunctionType, arguments: tuple[Any, ...]) -> Any:
         """Compile one user's function alone, and return its result type, or raise a TypeError."""
+        if function in self._methods:
+            compiled: Any = callee(self._methods[function], USER_FLAGS)
+        else:
+            compiled, arguments = self._helpers[function], (FLAGS, *arguments)
         try:
             compiled.compile(arguments)
         except Exception as error:  # noqa: BLE001 - numba raises many kinds
-            function, line = _failing_line(
-                self._code, str(error), original, getattr(error, "loc", None)
-            )
-            raise self.refusal(function, line, _reason(str(error))) from None
+            place = _failing_line(self._code, error, function)
+            raise self.refusal(*place, _reason(str(error))) from None
         return compiled.overloads[arguments].signature.return_type
 
     def refusal(self, function: FunctionType, line: int | None, problem: str) -> TypeError:
@@ -204,7 +148,7 @@ class Translator:
         if self._mark_of_line is None:
             self._check_for_supervision(function)
         vectorises = self._mark_of_line and not names_used_by(function) & _ROUNDING_NAMES
-        stand_ins = {**(_QUICK if vectorises else _EXACT), **self._stand_ins}
+        stand_ins = {**(QUICK_FUNCTIONS if vectorises else EXACT_FUNCTIONS), **self._stand_ins}
         changes: dict[str, Any] = {}
         for path, value in values_read_by(function):
             scope = changes
@@ -216,7 +160,7 @@ class Translator:
         self._path.pop()
         copy = with_globals(function, changes)
         vars(copy)["settings"] = settings = self._settings(function, is_method)
-        if settings.generators:
+        if settings.on_yield:
             copy.__code__ = without_generator(copy.__code__)
         return copy
 
@@ -257,7 +201,6 @@ class Translator:
         if inherited and not is_method:
             problem = "a method that uses super() must be called on self, or through super()"
             raise self.refusal(function, None, problem)
-        generators = self._generators if inspect.isgeneratorfunction(function) else None
         return RewriteSettings(
             is_method=is_method,
             is_supervised=self._mark_of_line is None,
@@ -265,16 +208,14 @@ class Translator:
             constants=self._constants,
             inherited=inherited,
             takes_flags=takes_flags,
-            usual_of=_USUAL_OF,
-            has_powers=self._has_powers,
-            generators=generators,
-            is_outermost=generators is not None and code is generators.outermost.__code__,
-            numba_options=USER_FLAGS,
+            has_powers=self._code.has_operation(POWER),
+            on_yield=self._on_yield if inspect.isgeneratorfunction(function) else None,
+            on_return=self._on_return if function is self._code.methods.get("play") else None,
         )
 
 
-def _constant_getter(constant: Any) -> Callable[[Any], Any]:
-    return lambda _owner: constant
+def _constant_property(constant: Any) -> property:
+    return property(lambda _owner: constant)
 
 
 def compiled_once(
@@ -287,7 +228,7 @@ def compiled_once(
     """
     lines = [(it.co_name, line - it.co_firstlineno) for it, line in code.lines]
     # An object that cannot be hashed counts by its id, which stays unique as `_ENTRIES` holds it.
-    known = Code(None, {}, constants)
+    known = UserCode("", None, {}, constants)
     unread = [id(value) for value in code.opaque + known.opaque]
     digest = code.digest(key, known.digest(), lines, unread)
     with global_compiler_lock:
@@ -299,18 +240,16 @@ def compiled_once(
         return cast("Entry", _ENTRIES[digest][0])
 
 
-def _failing_line(
-    users: UserCode, message: str, method: FunctionType, place: Any
-) -> tuple[FunctionType, int | None]:
+def _failing_line(users: UserCode, error: Exception, method: FunctionType) -> tuple[Any, Any]:
     """The user's function and line number that a numba error message points to."""
-    for file, line in re.findall(r'File "(.*?)", line (\d+)', message):
+    for file, line in re.findall(r'File "(.*?)", line (\d+)', str(error)):
         for function in users.functions:
             code = function.__code__
             if code.co_filename.endswith(file.lstrip("./")) and any(
                 int(line) == its_line for *_, its_line in code.co_lines()
             ):
                 return function, int(line)
-    return method, getattr(place, "line", None)
+    return method, getattr(getattr(error, "loc", None), "line", None)
 
 
 def _reason(message: str) -> str:

@@ -1,5 +1,6 @@
 """`Algorithm`, the base class of all algorithms, and the functions by which the engine uses one."""
 
+import copy
 import inspect
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -7,13 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.compiler.code_reading import users_function
-from fastbandit.compiler.user_code import UserCode
+from fastbandit.compiler.code_reading import UserCode, users_function
 from fastbandit.contract import guarantees
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.play.in_python import MOST_TRIALS_IN_PYTHON, Trial, play_trials
 from fastbandit.contract.procedures import Batch, Goal, LoopProcedure, Procedure, RoundProcedure
-from fastbandit.contract.questions import BestK, Line, Question, has_a_line, with_control_as_index
+from fastbandit.contract.questions import BestK, Line, Question, has_a_line
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.protocol.items import ENDLESS
 from fastbandit.protocol.rounds import Play
@@ -277,7 +277,11 @@ def k_of(algorithm: Algorithm) -> int | None:
 def indexed(algorithm: object, n: int, names: tuple[str, ...] | None) -> Algorithm:
     """Return the algorithm with its control arm, if that is given by name, replaced by an index."""
     checked = checked_algorithm(algorithm)
-    return with_control_as_index(checked, n, names) if asks_for_a_line(checked) else checked
+    control: Any = getattr(checked, "control", None)
+    if asks_for_a_line(checked) and control is not None:
+        checked = copy.copy(checked)
+        object.__setattr__(checked, "control", checks.one_arm("control", control, n, names))
+    return checked
 
 
 def resolved(algorithm: Algorithm, n: int, rewards: RewardModel) -> Algorithm:

@@ -6,8 +6,6 @@ draws its own rewards.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -202,8 +200,6 @@ class LoopJob(NamedTuple):
     batch: Batch
     goal: Goal
     law: Law
-    redraws_sds: bool
-    """Whether each trial has its own standard deviations, stored with the reward distributions."""
     limits: Limits
     history: bool | None
     """Whether to record each round's arms and pulls. None records them only if rounds are few."""
@@ -214,24 +210,6 @@ class LoopJob(NamedTuple):
     def k(self) -> int:
         """How many arms to choose."""
         return self.goal.k
-
-    def outcomes(
-        self, chosen: Scores, pulls: Counts, rounds: Counts, status_codes: NDArray[np.uint8],
-        allocation: Counts, selected_at: Ids, log: Counts | None = None,
-        memory: Floats | None = None,
-    ) -> Outcomes:  # fmt: skip
-        """Collect a batch's results. `log` has a row of (trial, arms, pulls) for each round."""
-        history = None if log is None else _by_trial(log, pulls.size)
-        kept = allocation if self.allocation else None
-        ends = *self.batch.reported(chosen, self.goal), pulls, rounds, status_codes, history, kept
-        return Outcomes(*ends, selected_at=selected_at, memory=memory)
-
-
-def _by_trial(log: Counts, trials: int) -> list[tuple[RoundRecord, ...]]:
-    log = log[np.argsort(log[:, 0], kind="stable")]
-    records = list(map(cache(RoundRecord), log[:, 1].tolist(), log[:, 2].tolist()))
-    starts = np.searchsorted(log[:, 0], np.arange(trials + 1)).tolist()
-    return [tuple(records[start:stop]) for start, stop in pairwise(starts)]
 
 
 @dataclass(frozen=True)

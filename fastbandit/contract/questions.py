@@ -1,8 +1,7 @@
 """The two kinds of task: find the best k arms, or find every arm that beats a threshold."""
 
-import copy
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from fastbandit.statistics.rewards import LARGEST_REWARD, RewardModel
 LINE_FIELDS = "above", "control", "within"
 
 _SHORT_ROW = 32
-_Algorithm = TypeVar("_Algorithm")
 
 
 class BestK(NamedTuple):
@@ -94,15 +92,3 @@ Question = BestK | Line
 def has_a_line(algorithm: object) -> bool:
     """Whether an algorithm sets a threshold, by a field `above`, `control` or `within`."""
     return any(getattr(algorithm, name, None) is not None for name in LINE_FIELDS)
-
-
-def with_control_as_index(
-    algorithm: _Algorithm, n: int, names: tuple[str, ...] | None
-) -> _Algorithm:
-    """A copy of an algorithm with its `control` as an arm's index, or itself if it has none."""
-    control: Any = getattr(algorithm, "control", None)
-    if control is None:
-        return algorithm
-    indexed = copy.copy(algorithm)
-    object.__setattr__(indexed, "control", checks.one_arm("control", control, n, names))
-    return indexed

@@ -205,11 +205,9 @@ class LoopDriver(Driver):
         history, by_pull = options.history, self._procedure.pull_by_pull
         if history is None and by_pull is not None:
             history = not by_pull
-        outcomes = self._procedure.play(LoopJob(
-            batch=batch, goal=self._procedure.goal, law=source.law(), limits=options.limits,
-            redraws_sds=self.inputs.arms.redraws_sds, history=history,
-            allocation=options.allocation, helpers=helpers,
-        ))  # fmt: skip
+        goal, law = self._procedure.goal, source.law()
+        job = LoopJob(batch, goal, law, options.limits, history, options.allocation, helpers)
+        outcomes = self._procedure.play(job)
         wanted, least = (
             (_SECONDS_SIDE_BY_SIDE, _LEAST_SIDE_BY_SIDE)
             if self._procedure.side_by_side

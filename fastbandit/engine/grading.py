@@ -8,7 +8,7 @@ import numpy as np
 from fastbandit.contract.questions import Line, Question
 from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids
-from fastbandit.protocol.sets import NO_ARM
+from fastbandit.kernels.trials import NO_ARM
 
 _SLACK = 1e-12  # So that a gap of exactly epsilon, or a tie, is not misjudged by rounding.
 

@@ -12,7 +12,8 @@ from fastbandit.kernels.runtime.compiler import internal, kernel
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.sampling.words import word
-from fastbandit.protocol.limits import STATUS_CODES, Limits, Status
+from fastbandit.kernels.trials import FINISHED, PULL_LIMIT, ROUND_LIMIT
+from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Answer, RoundRequest, SeededRequest, Sweep
 from fastbandit.protocol.sets import Scores
 from fastbandit.protocol.streams import Purpose, substreams
@@ -125,7 +126,7 @@ class RoundRunner:
         self.request: SeededRequest | None = None
         self._procedure, self._batch, self._limits = procedure, batch, limits
         self._pulls, self._rounds = np.zeros((2, trials), dtype=np.int64)
-        self._status = np.full(trials, STATUS_CODES[Status.FINISHED], dtype=np.uint8)
+        self._status = np.full(trials, FINISHED, dtype=np.uint8)
         self._stopped = np.zeros(trials, dtype=bool)
         self._costs: list[RoundCost] | None = [] if history else None
         self._table = ArmTable(batch.everyone, batch.streams) if allocation else None
@@ -197,21 +198,21 @@ class RoundRunner:
         if self._answers:
             self._answers.note(np.where(self._stopped, 0, self._pulls + cost.pulls), self._guess)
         if self._limits.rounds is not None:
-            self._stop((cost.arms > 0) & (self._rounds >= self._limits.rounds), Status.ROUND_LIMIT)
+            self._stop((cost.arms > 0) & (self._rounds >= self._limits.rounds), ROUND_LIMIT)
         if self._limits.pulls is not None:
-            self._stop(cost.pulls > self._limits.pulls - self._pulls, Status.PULL_LIMIT)
+            self._stop(cost.pulls > self._limits.pulls - self._pulls, PULL_LIMIT)
         if has_too_many:
-            self._stop(cost.pulls == _TOO_MANY, Status.PULL_LIMIT)
+            self._stop(cost.pulls == _TOO_MANY, PULL_LIMIT)
         if self._guessed is not None:
             running = ~self._stopped
             sweeps = [sweep.where(running) for sweep in sweeps]
             both *= running
         return sweeps, cost
 
-    def _stop(self, trials: Flags, status: Status) -> None:
+    def _stop(self, trials: Flags, status: int) -> None:
         if np.count_nonzero(trials):
             trials = trials & ~self._stopped
-            self._status[trials] = STATUS_CODES[status]
+            self._status[trials] = status
             self._stopped = self._stopped | trials
             guess = self._guess(trials)
             self._guessed = guess if self._guessed is None else self._guessed | guess

@@ -20,9 +20,9 @@ from fastbandit.engine.evidence import (
     failure_sentence,
 )
 from fastbandit.engine.results import Result, Trials
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.protocol.helpers import Helpers
 from fastbandit.protocol.limits import STATUSES, Limits, Status
-from fastbandit.protocol.sets import NO_ARM
 from fastbandit.reporting.progress_bar import ProgressOption, progress_reporter
 
 _MOST_VALUES = 10**9  # In one array of results.

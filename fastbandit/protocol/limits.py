@@ -66,4 +66,4 @@ def _checked(checkpoints: object, max_pulls: int | None) -> tuple[int, ...]:
 
 
 STATUSES = tuple(Status)
-STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
+"""The status for each code that `kernels/trials.py` defines."""

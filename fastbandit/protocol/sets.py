@@ -20,6 +20,7 @@ from fastbandit.caching import cached_property
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.selection import ragged
 from fastbandit.kernels.selection import top as selection
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.protocol.helpers import map_on_threads, slices
 from fastbandit.protocol.streams import Purpose, substreams
 
@@ -27,8 +28,6 @@ PerTrial: TypeAlias = Array | float
 
 UNKNOWN = -np.inf
 """The score of an arm that has not been pulled. It ranks last, and users see it as NaN."""
-NO_ARM = -1
-"""The filler in an array of chosen arms, where fewer were chosen than it has room for."""
 
 _NO_SCORES = np.empty(0)
 _SAMPLE_SIZE = 1 << 14  # Its quantiles leave about 4% of a large set for one thread to rank.

@@ -1,5 +1,6 @@
 """Calls a user's algorithm from the simulation loop, compiled or not, and explains any failure."""
 
+import struct
 import sys
 from types import FrameType
 from typing import Any
@@ -39,15 +40,15 @@ class RuleCaller:
     def __init__(self, program: Program, lanes: Lanes, compiled: bool) -> None:
         self._program, self._lanes = program, lanes
         self._raised: BaseException | None = None
-        self._lane = 0
+        self._lane, self.fields = 0, b""
         if compiled:
             # Loading numba's compiler takes half a second, so only those who need it do.
             compiled_entry = load_module("fastbandit.rules.entry").compiled_entry
             variables, constants = program.code.fields()
             lanes.rule = compiled_entry(program, variables, constants)
-            for number, value in enumerate(variables.values()):
-                fields = lanes.real_fields if isinstance(value, float) else lanes.whole_fields
-                fields[number] = value
+            layout = "".join("d" if type(it) is float else "q" for it in variables.values())
+            self.fields = struct.pack(layout, *variables.values())
+            lanes.fields = np.frombuffer(self.fields, np.int64).ctypes.data
         else:  # Uncompiled code may read anything, so every arm's index is recomputed at each step.
             lanes.uses &= ~use.LOCAL_INDEX
             self._callback = C_FUNCTION(self._called_back)

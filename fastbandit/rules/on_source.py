@@ -8,12 +8,14 @@ from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Flags, Floats
 from fastbandit.kernels.sampling.sums import squares_between
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.rules.calling import RuleCaller
-from fastbandit.rules.engine import trials, use
-from fastbandit.rules.engine.lanes import NO_ARM, Lanes, clear
+from fastbandit.rules.engine import use
+from fastbandit.rules.engine.lanes import Lanes, clear
+from fastbandit.rules.engine.loops import score
 from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.engine.substeps import decide
 from fastbandit.rules.program import Program
@@ -96,7 +98,7 @@ class _SingleTrial:
         """Return the arms to which the rule gives the highest scores, with their sample means."""
         table, scores = self.table, np.zeros(self.table.arms.n)
         if self._lanes.t[0]:
-            if not trials.score(self._lanes, 0):
+            if not score(self._lanes, 0):
                 raise self._caller.failure()
             scores = np.where(table.withdrawn, UNKNOWN, self._lanes.spare[: scores.size])
         ranked = table.arms.scored(scores, table.streams)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.compiler.code_reading import Code, do_the_same, users_function
-from fastbandit.compiler.user_code import UserCode
+from fastbandit.compiler.code_reading import LOOP, UserCode, digest_of, do_the_same, users_function
 from fastbandit.contract.algorithm import is_built_in
 from fastbandit.contract.procedures import Batch, Goal
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED
@@ -76,7 +75,7 @@ class Program:
 
     def __init__(self, rule: Any, base: Any, goal: Goal, simulated: bool) -> None:
         if constants := rule.setup(goal.n):
-            if Code(None, {}, constants).digest() != Code(None, {}, rule.setup(goal.n)).digest():
+            if digest_of(constants) != digest_of(rule.setup(goal.n)):
                 raise TypeError(
                     f"{type(rule).__name__}.setup gives other numbers each time, which the seed "
                     "would not repeat; take random choices from state.random()"
@@ -107,6 +106,7 @@ class Program:
         self.code.methods = methods | self.code.methods
         self.code.refuse_other_randomness("state.random()")
         self.uses = 0 if self.in_rounds else use.LEADER
+        self.uses |= use.LOOPS if self.code.has_operation(LOOP) else 0
         for name in self.written:
             self.uses |= _USES_OF_METHODS.get(name, 0)
         for name in self.code.attributes:
@@ -116,7 +116,7 @@ class Program:
         if rule.pairs and goal.k > 1:
             self.uses |= use.PAIRS | use.RIVAL | _USES_OF_ATTRIBUTES["in_lead"]
         for name, (bit, allowed) in _LOCAL_METHODS.items():
-            read = Code(rule, {name: methods[name]}).attributes & vars(RuleState).keys()
+            read = self._read_by(name)
             self.uses |= use.POSTERIOR if "posterior_draw" in read else 0
             at_the_level = self.uses & use.BOUNDS and read & {"upper", "lower"}
             if read <= allowed and not (self.in_rounds or at_the_level):
@@ -139,6 +139,11 @@ class Program:
             raise TypeError(f"{self.name}.{name} must be a method {name}({', '.join(wanted)})")
         return method
 
+    def _read_by(self, name: str) -> set[str]:
+        """The members of the state that one method uses, directly or through what it calls."""
+        code = UserCode(self.name, self.rule, {name: self.code.methods[name]})
+        return code.attributes & vars(RuleState).keys()
+
     @property
     def memory_slots(self) -> int:
         """How many numbers of its own a user's algorithm reports for each trial: 0 if built in."""
@@ -148,8 +153,7 @@ class Program:
     @property
     def score_writes(self) -> bool:
         """Whether the algorithm's `score` method, which ranks the answer, changes stored state."""
-        read = Code(self.rule, {"score": self.code.methods["score"]}).attributes
-        return bool(read & {"set_arm_memory", "set_trial_memory"})
+        return bool(self._read_by("score") & {"set_arm_memory", "set_trial_memory"})
 
     def lanes_for(self, batch: Batch, stride: int) -> Lanes:
         """Return empty state for simulating `stride` trials side by side (one, on many arms)."""

@@ -1,6 +1,7 @@
 """Checks that a compiled rule computes what its Python does, to catch unknown compiler bugs.
 
-It compares a few arms of one trial, at steps 1, 2, 4, 8 and so on.
+It compares a few arms of one trial, at steps 1, 2, 4, 8 and so on. A check takes time in
+proportion to n, so on many arms it leaves out the early steps.
 """
 
 from collections.abc import Hashable
@@ -11,12 +12,13 @@ from fastbandit.kernels.runtime.types import Array
 from fastbandit.rules.calling import run_in_python
 from fastbandit.rules.engine import substeps, use
 from fastbandit.rules.engine.lanes import RIVAL_ROW, Lanes
+from fastbandit.rules.engine.loops import score
 from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.engine.substeps import C_FUNCTION, FAULT, address_of, call_from_python, decide
-from fastbandit.rules.engine.trials import score
 from fastbandit.rules.program import METHODS, Program
 
 _FEW_ARMS = 8
+_MANY_ARMS, _MANY_ARMS_FOR_A_LOOP, _FIRST_STEP_ON_MANY = 20_000, 200, 1 << 15
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-6, 1e-9
 _NEXT_STEPS: dict[Hashable, int] = {}  # A process checks each step of each setting once.
 
@@ -24,10 +26,13 @@ _NEXT_STEPS: dict[Hashable, int] = {}  # A process checks each step of each sett
 class SpotCheck:
     """Checks that a compiled algorithm gives the same results as its Python source."""
 
-    def __init__(self, program: Program, lanes: Lanes, kind: int) -> None:
+    def __init__(self, program: Program, lanes: Lanes, kind: int, fields: bytes) -> None:
         self._program, self._lanes = program, lanes
-        fields = lanes.whole_fields.tobytes(), lanes.real_settings.tobytes()
-        self._setting = kind, lanes.rule, lanes.n, lanes.k, lanes.gaussian, *fields
+        reals = lanes.real_settings.tobytes()
+        self._setting = kind, lanes.rule, lanes.n, lanes.k, lanes.gaussian, fields, reals
+        many = _MANY_ARMS_FOR_A_LOOP if lanes.uses & use.LOOPS else _MANY_ARMS
+        if lanes.n > many:
+            _NEXT_STEPS.setdefault(self._setting, max(_FIRST_STEP_ON_MANY, int(lanes.n)))
         self.is_new = self._setting not in _NEXT_STEPS
         self._error: BaseException | None = None
 
@@ -39,45 +44,46 @@ class SpotCheck:
         round = int(self._lanes.round[lane])
         if round < _NEXT_STEPS.get(self._setting, 0):
             return
-        self._copy, callback = self._empty_lanes(), C_FUNCTION(self._in_both_ways)
-        self._copy.take_trials(self._lanes, lane, 1)
-        self._copy.rule = address_of(callback)
-        if decide(plan_for(self._copy), self._copy) and self._program.uses & use.SCORE:
-            score(self._copy, 0)
+        ours, callback = self._lanes, C_FUNCTION(self._in_both_ways)
+        copy = self._copy = Lanes(ours.n, ours.uses, stride=1, rows=min(ours.rows, 1))
+        copy.k, copy.gaussian, copy.fields = ours.k, ours.gaussian, ours.fields
+        copy.real_settings, copy.rule = ours.real_settings, address_of(callback)
+        copy.take_trials(ours, lane, 1)
+        if decide(plan_for(copy), copy) and self._program.uses & use.SCORE:
+            score(copy, 0)
         if self._error is not None:
             raise self._error
         _NEXT_STEPS[self._setting] = 1 << round.bit_length()
 
-    def _empty_lanes(self) -> Lanes:
-        ours = self._lanes
-        lanes = Lanes(ours.n, ours.uses, stride=1, rows=min(ours.rows, 1))
-        lanes.k, lanes.gaussian, lanes.whole_fields = ours.k, ours.gaussian, ours.whole_fields
-        lanes.real_settings = ours.real_settings
-        return lanes
-
     def _in_both_ways(self, _address: int, _length: int, first: int, last: int) -> None:
         try:
-            twin = self._empty_lanes()
-            twin.memory[:] = self._copy.memory
-            call_from_python(self._lanes.rule, self._copy, first, last)
-            if not self._copy.flags & FAULT:  # The run itself will meet that, and report it.
-                self._compare(first, last, twin)
+            self._compare(first, last)
         except BaseException as error:  # noqa: BLE001 - it cannot pass through compiled code
             self._error, self._copy.flags = error, FAULT
 
-    def _compare(self, first: int, last: int, twin: Lanes) -> None:
-        compiled, name = _results_of_phase(self._copy), METHODS[twin.phase]
+    def _compare(self, first: int, last: int) -> None:
+        """Run the current phase compiled, undo its changes, and then run it in Python."""
+        lanes, name = self._copy, METHODS[self._copy.phase]
+        changed = [lanes.lane_counts, lanes.lane_numbers]
+        changed += [lanes.arm_memory] if lanes.uses & use.MEMORY else []
+        changed += [lanes.requested] if lanes.uses & use.ALLOCATE else []
+        before = [values.copy() for values in changed]
+        call_from_python(self._lanes.rule, lanes, first, last)
+        if lanes.flags & FAULT:  # The run itself will meet that, and report it.
+            return
+        compiled = {what: values.copy() for what, values in _results_of_phase(lanes).items()}
+        for values, old in zip(changed, before, strict=True):
+            values[:] = old
         try:
-            run_in_python(self._program, twin, first, last, _FEW_ARMS)
+            run_in_python(self._program, lanes, first, last, _FEW_ARMS)
         except Exception as error:
             raise self._mismatch(name, f"Python raises {error!r}") from error
-        for what, values in _results_of_phase(twin).items():
-            differs = ~np.isclose(
-                compiled[what], values, _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING, True
-            )
+        for what, pythons in _results_of_phase(lanes).items():
+            ours = compiled[what]
+            differs = ~np.isclose(ours, pythons, _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING, True)
             if differs.any():
-                ours, pythons = compiled[what][differs][0], values[differs][0]
-                said = f"{what} is {ours:.12g} compiled, but {pythons:.12g} in Python"
+                at = differs.argmax()
+                said = f"{what} is {ours[at]:.12g} compiled, but {pythons[at]:.12g} in Python"
                 raise self._mismatch("done" if what == "done" else name, said)
 
     def _mismatch(self, method: str, said: str) -> RuntimeError:

@@ -106,7 +106,7 @@ def test_the_mixture_behind_the_proved_threshold_holds_for_fractional_sums():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(SEQUENTIAL.keys() - {"ucb-e", "eb-tc", "batch-racing"}))
 def test_ties_end_at_the_default_limit(name, monkeypatch):
-    monkeypatch.setattr("fastbandit.contract.default_limits._LEAST_STEPS", 20_000)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._LEAST_STEPS", 20_000)
     algorithm = SEQUENTIAL[name](1)
     exact = type(algorithm)(
         **vars(algorithm) | ({"epsilon": 0} if "epsilon" in vars(algorithm) else {})

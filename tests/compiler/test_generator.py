@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastbandit.arms.compiled_functions import CompiledFamily
+from fastbandit.arms.compiled_functions import draw_instances
 from tests.laws import ALPHA, binomial_fit, evenness, same_law
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def each_law(rng, n):
 def drawn(family, rows, n):
     out = np.empty((rows, n))
     seeds = np.random.SeedSequence(0).generate_state(rows, np.uint64)
-    CompiledFamily(family)(seeds, out, None)
+    draw_instances(family, seeds, out, None)
     return out
 
 

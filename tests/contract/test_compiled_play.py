@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import fastbandit as fb
-from fastbandit.compiler import supervisor, translation
-from fastbandit.contract import default_limits
+from fastbandit.compiler import supervised, translation
+from fastbandit.contract import compiled_trials
 from tests.contract import plays
 from tests.contract.plays import Compiled, in_python
 from tests.helpers import python, rows
@@ -242,13 +242,13 @@ def test_overlapping_operands_and_sort_keys_give_the_results_of_python(fault, an
 
 
 def test_endless_requests_end_at_the_default_limit(monkeypatch):
-    monkeypatch.setattr(default_limits, "_STEPS_FOR_HARDNESS", 0)
+    monkeypatch.setattr(compiled_trials, "_STEPS_FOR_HARDNESS", 0)
     with pytest.warns(UserWarning, match="default limit of 1,000,000 rounds"):
         assert fb.run(Faulty(fault=20), ARMS).status == "round_limit"
 
 
 def test_an_endless_loop_warns_and_can_be_interrupted(monkeypatch):
-    monkeypatch.setattr(supervisor, "_SECONDS_WITHOUT_PROGRESS", 0)
+    monkeypatch.setattr(supervised, "_SECONDS_WITHOUT_PROGRESS", 0)
     with pytest.raises(UserWarning, match="made no request"):
         fb.run(Faulty(fault=19), ARMS)
     monkeypatch.undo()

@@ -93,7 +93,7 @@ def test_a_score_that_would_change_its_trial_is_refused():
 
 
 def test_no_default_limit_comes_before_a_checkpoint(monkeypatch):
-    monkeypatch.setattr("fastbandit.contract.default_limits._LEAST_STEPS", 10)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._LEAST_STEPS", 10)
     monkeypatch.setattr("fastbandit.algorithms.by_pull.built_in_play._PULLS_ON_TIES", 10)
     for algorithm in (fb.TopTwo(delta=1e-9), fb.LilUCB(delta=1e-9)):
         with pytest.warns(UserWarning, match="default limit"):

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastbandit.kernels.runtime import bits
+from fastbandit.kernels.runtime import intrinsics
 from fastbandit.kernels.selection import wide_tree
 
 
@@ -38,7 +38,9 @@ def test_the_winners_are_the_highest_leaves_in_order(n, sign):
 
 
 def test_each_way_finds_the_bit_after_so_many_others():
-    both = numba.njit(lambda word, i: (bits.bit_after(word, i), bits._bit_by_bit(word, i)))
+    both = numba.njit(
+        lambda word, i: (intrinsics.bit_after(word, i), intrinsics._bit_by_bit(word, i))
+    )
     for word in np.random.default_rng(0).integers(-(2**63), 2**63, 50).tolist():
         places = [place for place in range(64) if word >> place & 1]
         assert [both(word, i) for i in range(len(places) + 1)] == [(p, p) for p in [*places, 64]]

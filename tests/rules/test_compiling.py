@@ -40,6 +40,19 @@ def test_a_users_rule_is_compiled_once_for_all_processes_until_it_changes():
     assert run(20) == ["compiling", "22", "3"]
 
 
+@pytest.mark.slow
+def test_a_rule_that_hashes_strings_loads_from_the_disk():
+    code = """
+import fastbandit as fb
+class Mine(fb.Rule):
+    mode = "a"
+    def done(self, state):
+        return state.t >= 5 + (hash(self.mode) == state.t)
+print(fb.run(Mine(), fb.Bernoulli([0.2, 0.8]), rng=0).pulls)
+"""
+    assert python(code).split() == python(code).split() == ["5"]
+
+
 def test_only_a_terminal_or_a_notebook_is_told(capsys, monkeypatch):
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     announce_compiling()

@@ -124,7 +124,7 @@ def test_first_pulls_keep_to_limits_and_checkpoints(kind, monkeypatch):
     runs = fb.simulate(rule, arms, trials=300, rng=0, checkpoints=[239, 240], max_pulls=250)
     assert runs.regret_at[:, 0].any()
     assert not runs.regret_at[:, 1].any()
-    monkeypatch.setattr("fastbandit.contract.default_limits._LEAST_STEPS", 100)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._LEAST_STEPS", 100)
     rule = replace(rule, budget=0, first_pulls=10**9)  # The default limit counts from the opening.
     assert fb.run(rule, arms, rng=0).pulls == 3 * 10**9
 

@@ -122,7 +122,7 @@ def test_an_honest_run_on_the_papers_arms_needs_no_limit(kind):
 
 
 def test_the_default_limit_grows_with_the_hardness_of_each_trial(monkeypatch):
-    monkeypatch.setattr("fastbandit.contract.default_limits._LEAST_STEPS", 100)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._LEAST_STEPS", 100)
     endless = MyTopTwo(delta=1e-300)
     for gap, steps in [(0.5, 2000 * 2), (0.25, 2000 * 8), (1e-6, 100), (0, 100)]:
         with pytest.warns(UserWarning, match=f"default limit of {2 + steps:,} pulls"):

@@ -11,7 +11,7 @@ import pytest
 
 import fastbandit as fb
 from fastbandit.compiler import arithmetic, translation
-from fastbandit.compiler.user_code import UserCode
+from fastbandit.compiler.code_reading import UserCode
 from fastbandit.rules import spot_check
 from tests.helpers import SEQUENTIAL, rows
 from tests.rules.test_rules import ARMS, RULES
@@ -279,6 +279,36 @@ def test_the_spot_check_catches_a_planted_miscompilation(monkeypatch):
     for method in ("index", "choose"):
         with pytest.raises(RuntimeError, match=rf"Mine.{method} .* compiled, but .* in Python"):
             fb.simulate(Mine(method == "index"), TWO, trials=100, rng=0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "few", "many"),
+    [(fb.KLRacing(delta=0.1), 200, 201), (fb.UCBE(budget=10**6, a=2), 20_000, 20_001)],
+)
+def test_the_spot_check_skips_early_steps_only_on_many_arms(rule, few, many, monkeypatch):
+    checked, compare = set(), spot_check.SpotCheck._compare
+    monkeypatch.setattr(spot_check, "_NEXT_STEPS", {})
+
+    def noting(check, *ends):
+        checked.add((check._copy.n, check._copy.round[0] > 100))
+        compare(check, *ends)
+
+    monkeypatch.setattr(spot_check.SpotCheck, "_compare", noting)
+    for n in (few, many):
+        fb.run(rule, fb.instances.segment(n), rng=0, max_rounds=20)
+    assert checked == {(few, False)}
+    if isinstance(rule, fb.UCBE):
+        fb.run(rule, fb.instances.segment(many), rng=0, max_rounds=100_000)
+        assert (many, True) in checked
+
+
+def test_a_rule_may_read_any_number_of_fields():
+    values = {f"x{i}": [i, i / 2, i % 2 == 0][i % 3] for i in range(70)}
+    total = " + ".join(f"self.{name}" for name in values)
+    kind = defined(f"class Mine(fb.Rule):\n def done(self, state): return state.t >= {total}")
+    rule = kind["Mine"]()
+    vars(rule).update(values)
+    assert fb.run(rule, TWO, rng=0).pulls == math.ceil(sum(values.values()))
 
 
 BUILT_IN = [make(k) for name, make in SEQUENTIAL.items() for k in (1, 2)]

@@ -106,8 +106,8 @@ def test_a_bad_count(pulls, compiled):
 
 
 def test_a_rule_that_never_stops_ends_at_a_limit_and_says_so(monkeypatch):
-    monkeypatch.setattr("fastbandit.contract.default_limits._LEAST_ROUNDS", 1000)
-    monkeypatch.setattr("fastbandit.contract.default_limits._STEPS_FOR_HARDNESS", 0)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._LEAST_ROUNDS", 1000)
+    monkeypatch.setattr("fastbandit.contract.compiled_trials._STEPS_FOR_HARDNESS", 0)
     for pulls, status in [(1, "round_limit"), (2.0**53, "pull_limit"), (1e300, "pull_limit")]:
         with pytest.warns(
             UserWarning, match=r"FaultyInRounds.done .*default limit of 1,000 rounds"

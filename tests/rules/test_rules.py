@@ -67,7 +67,7 @@ def test_trials_in_play_move_to_other_threads_unchanged(rule, kind, trials, monk
     options = {"trials": trials, "rng": 1, "checkpoints": [20, 50], "max_pulls": 400}
     alone = fb.simulate(rule, ARMS[kind], workers=1, history=True, **options)
     looks, split, moved = itertools.count(), on_law._Loop._split, []
-    monkeypatch.setattr("fastbandit.rules.engine.trials.WORK_A_CALL", 1)
+    monkeypatch.setattr(on_law, "_WORK_A_CALL", 1)
     monkeypatch.setattr(
         helpers.Helpers, "seconds", property(lambda _: 1e-3 if next(looks) < 3 else 1.0)
     )

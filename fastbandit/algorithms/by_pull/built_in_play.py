@@ -14,7 +14,8 @@ from fastbandit import checks
 from fastbandit.contract.algorithm import FixedConfidence
 from fastbandit.contract.play.in_python import play_trials
 from fastbandit.contract.procedures import Batch, Goal, LoopJob, LoopProcedure, Outcomes, Procedure
-from fastbandit.protocol.limits import STATUS_CODES, Limits, Status
+from fastbandit.kernels.trials import PULL_LIMIT, ROUND_LIMIT
+from fastbandit.protocol.limits import Limits
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
@@ -71,9 +72,9 @@ class BuiltInPlay(FixedConfidence):
             limits = Limits(given.rounds if at_rounds else pulls, None, given.checkpoints)
         scale = _scale_of(job.batch.rewards)
         outcomes = play(job._replace(limits=limits), _limit=float(limits.pulls or 0), **scale)
-        at_limit = outcomes.status_codes == STATUS_CODES[Status.PULL_LIMIT]
+        at_limit = outcomes.status_codes == PULL_LIMIT
         if at_rounds:
-            outcomes.status_codes[at_limit] = STATUS_CODES[Status.ROUND_LIMIT]
+            outcomes.status_codes[at_limit] = ROUND_LIMIT
         elif given.pulls is None and at_limit.any():
             warnings.warn(
                 f"a trial had not stopped at the default limit of {pulls:,} pulls. If that is to "

@@ -79,8 +79,10 @@ def _extreme(state: RuleState, leading: bool, sign: int) -> int:
     """
     found, highest, tied = 0, -math.inf, 0
     for arm in range(state.n):
+        if state.arm_memory(arm) != _LIVE or state.in_lead(arm) != leading:
+            continue
         value = sign * (state.lower(arm, state.level) if leading else state.upper(arm, state.level))
-        if state.arm_memory(arm) == _LIVE and state.in_lead(arm) == leading and value >= highest:
+        if value >= highest:
             tied = tied + 1 if value == highest else 1
             if tied == 1 or tied * state.random() < 1:
                 found, highest = arm, value

@@ -78,7 +78,7 @@ class ConfidenceRule(FixedConfidence, Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("threshold", self.threshold, THRESHOLDS)
+        checks.known("threshold", self.threshold, THRESHOLDS)
 
     def _proviso(self) -> str | None:
         return None if self.threshold == "heuristic" else ""

@@ -44,7 +44,7 @@ class TopTwo(GLRRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("leader", self.leader, ["empirical", "thompson", "ucb"])
+        checks.known("leader", self.leader, ["empirical", "thompson", "ucb"])
 
     # A property picks each method, so that a variant computes only the statistics that it uses.
 

@@ -14,13 +14,14 @@ from fastbandit.contract.procedures import Batch, Goal
 from fastbandit.contract.questions import Line
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Ids
 from fastbandit.kernels.selection import ragged
-from fastbandit.protocol.rounds import Answer, Play, Ranking, RoundRequest, Sweep
+from fastbandit.protocol.rounds import Answer, Play, RoundRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
 from fastbandit.statistics.rewards import RewardModel
 
 MOST_TRIALS_IN_PYTHON = 1 << 7
+_NUMBERS = int, float, np.number
 
 NEEDS_BEST = (
     "a checkpoint grades the algorithm's own answer, so give that with each request, as in "
@@ -59,12 +60,15 @@ def play_trials(
         with _errors_prefixed(f"{name}.play yielded a bad request"):
             arms, pulls = _stacked_requests(requests, batch)
         wanted = pulls > 0
-        sweep = Sweep(arms.keep(wanted), pulls[wanted], by_arm=True)
+        pulled = (arms, pulls) if wanted.all() else (arms.keep(wanted), pulls[wanted])
         guess = _BestSoFar(requests, table, name, goal, batch, has_checkpoints)
-        (answer,) = yield RoundRequest([sweep], [guess])
+        (answer,) = yield RoundRequest([Sweep(*pulled, by_arm=True)], [guess])
         table.add(answer)
         sums = np.zeros(arms.entries)
-        sums[wanted & arms.spread(~answer.stopped)] = _in_own_units(answer, batch.rewards)
+        is_whole = answer.sums.entries == arms.entries
+        sums[... if is_whole else wanted & arms.spread(~answer.stopped)] = _in_own_units(
+            answer, batch.rewards
+        )
         offsets, stopped = arms.offsets.tolist(), answer.stopped.tolist()
         replies = {
             at: float(sums[offsets[at]])
@@ -97,25 +101,19 @@ class _BestSoFar(NamedTuple):
         wanted[list(given)] = 0
         if self.has_checkpoints and self.table.allocation()[wanted > 0].any():
             raise ValueError(f"{self.name}.play: {NEEDS_BEST}")
-        return own | best_means(self.table, self.goal, self.batch).top(wanted)
+        return own | top_means(self.table, self.goal, self.batch, wanted)
 
 
-def best_means(table: ArmTable, goal: Goal, batch: Batch) -> Ranking:
-    """Rank arms by sample mean, for a trial that a limit stopped before it gave its own answer."""
-    return _AboveTheLine(table, goal.question, batch) if isinstance(goal.question, Line) else table
+def top_means(table: ArmTable, goal: Goal, batch: Batch, counts: PerTrial) -> Scores:
+    """The arms with the top sample means, for a trial that was stopped before it gave an answer.
 
-
-class _AboveTheLine(NamedTuple):
-    """Ranks only the arms whose sample means exceed the question's threshold or control arm."""
-
-    table: ArmTable
-    line: Line
-    batch: Batch
-
-    def top(self, counts: PerTrial) -> Scores:
-        scores, rewards = self.table.means(), self.batch.rewards
+    If the goal has a threshold or a control arm, only the arms whose means exceed it count.
+    """
+    scores, rewards = table.means(), batch.rewards
+    if isinstance(goal.question, Line):
         means = rewards.units.from_standard(scores.values).reshape(scores.trials, -1)
-        return scores.keep((means > self.line.targets(means, rewards)).ravel()).top(counts)
+        scores = scores.keep((means > goal.question.targets(means, rewards)).ravel())
+    return scores.top(counts)
 
 
 @contextmanager
@@ -135,7 +133,7 @@ def _in_own_units(answer: Answer, rewards: RewardModel) -> Floats:
 
 
 def _is_one(arms: object) -> bool:
-    return isinstance(arms, int | float | np.number)
+    return isinstance(arms, _NUMBERS)
 
 
 def _are_indices(values: object) -> bool:

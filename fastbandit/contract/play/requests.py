@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.core.errors import TypingError
 
 from fastbandit import checks
@@ -13,15 +14,12 @@ from fastbandit.compiler.records import by_types, present
 from fastbandit.compiler.supervised import (
     RECORD,
     STOPPED,
-    allocating,
-    array_at,
+    InvalidValueError,
     count_iterations,
     floats_at,
     integers_at,
     rarely_called,
-    seldom,
 )
-from fastbandit.compiler.supervisor import InvalidValueError
 from fastbandit.contract.play.trials import (
     FLOAT_BYTES,
     NO_ANSWER,
@@ -31,9 +29,9 @@ from fastbandit.contract.play.trials import (
     trial_at,
 )
 from fastbandit.kernels.runtime.calls import call_kernel
-from fastbandit.kernels.runtime.compiler import inline
-from fastbandit.kernels.runtime.types import Counts, Word
-from fastbandit.kernels.sampling.words import word
+from fastbandit.kernels.runtime.compiler import allocating, inline, operation
+from fastbandit.kernels.runtime.intrinsics import array_at, array_over, seldom
+from fastbandit.kernels.selection.heap import is_below, sift_down
 
 _MOST_PULLS, _MOST_PULLS_OF_AN_ARM = checks.MOST_PULLS, checks.MOST_PULLS_OF_AN_ARM
 
@@ -50,6 +48,16 @@ def new_request(arms: Any, pulls: Any, best: Any = None) -> _Request:
     return _Request(arms, pulls, best)
 
 
+@operation(lambda *kinds: kinds[-1].instance_type[::1](*kinds))
+def _counted_array(
+    context: Any, builder: Any, signature: Any, address: Any, size: Any, references: Any, _: Any
+) -> Any:
+    """An array of the last argument's dtype, from the addresses of its items and its references."""
+    kind, owner = signature.return_type, builder.inttoptr(references, cgutils.voidptr_t)
+    data = builder.inttoptr(address, context.get_data_type(kind.dtype).as_pointer())
+    return array_over(context, builder, kind, data, [size], owner)
+
+
 @allocating
 def _new_array(address: int, size: int, dtype: Any) -> Any:
     """An uninitialised array. To save time, it reuses a preallocated buffer if one is free."""
@@ -58,29 +66,9 @@ def _new_array(address: int, size: int, dtype: Any) -> Any:
         references = trial.references + FLOAT_BYTES * spare
         if integers_at(references)[0] == 1:
             integers_at(references)[0] = 2
-            return array_at(trial.spares + FLOAT_BYTES * trial.n * spare, size, references, dtype)
+            items = trial.spares + FLOAT_BYTES * trial.n * spare
+            return _counted_array(items, size, references, dtype)
     return np.empty(size, dtype)
-
-
-@inline
-def _is_below(values: Any, tie_seed: Word, first: int, second: int) -> bool:
-    """Whether `values[first]` ranks below `values[second]`, with ties broken at random."""
-    ours, theirs = item_of(values, first), item_of(values, second)
-    if seldom(ours == theirs):
-        return bool(word(tie_seed, np.uint64(first)) < word(tie_seed, np.uint64(second)))
-    return ours < theirs
-
-
-@inline
-def _sift_down(values: Any, tie_seed: Word, heap: Counts, size: int, at: int, place: int) -> None:
-    """Sift the index `place` down from node `at`, in a min-heap of `size` indices into `values`."""
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        child += child + 1 < size and _is_below(values, tie_seed, heap[child + 1], heap[child])
-        if not _is_below(values, tie_seed, heap[child], place):
-            break
-        heap[at], at = heap[child], child
-    heap[at] = place
 
 
 @allocating
@@ -94,13 +82,13 @@ def top_k(flags: Any, values: Any, k: int, rng: Any) -> Any:
             raise ValueError("values must not be NaN")
     heap = _new_array(flags[RECORD], size, np.int64)
     for place in range(size - 1, -1, -1):
-        _sift_down(scores, tie_seed, heap, size, place, place)
+        sift_down(scores, None, tie_seed, heap, size, place, place)
     for place in range(size, len(scores)):
-        if _is_below(scores, tie_seed, heap[0], place):
-            _sift_down(scores, tie_seed, heap, size, 0, place)
+        if is_below(scores, None, tie_seed, heap[0], place):
+            sift_down(scores, None, tie_seed, heap, size, 0, place)
     for last in range(size - 1, 0, -1):
         place, heap[last] = heap[last], heap[0]
-        _sift_down(scores, tie_seed, heap, last, 0, place)
+        sift_down(scores, None, tie_seed, heap, last, 0, place)
     return heap
 
 
@@ -132,9 +120,6 @@ def _check_are_indices(arms: Any) -> None:
 def _set_answer(_trial: Any, arms: Any) -> Any:
     """Store the arms that a user's algorithm would choose now (one, several, or None)."""
 
-    def of_none(trial: Any, _arms: None) -> None:
-        trial.answer_size = NO_ANSWER
-
     def of_one(trial: Any, arm: int) -> None:
         integers_at(trial.answer)[0], trial.answer_size = _checked_arm(trial, trial.n, arm), 1
 
@@ -153,13 +138,9 @@ def _set_answer(_trial: Any, arms: Any) -> Any:
             _set_answer(trial, present(arms))
 
     if isinstance(arms, types.Optional | types.NoneType):
-        return of_none if arms is types.none else of_optional
+        return of_optional
     _check_are_indices(arms)
     return of_one if isinstance(arms, types.Number) else of_several
-
-
-def _is_sequence(kind: Any) -> bool:
-    return not isinstance(kind, types.Number | types.Boolean)
 
 
 @allocating
@@ -172,13 +153,8 @@ def finish(flags: Any, answer: Any) -> None:
 
 
 @rarely_called
-def _admit_round(address: int, arms: int, pulls: int) -> int:
-    return call_kernel(trial_at(address).admit_round, (address, arms, pulls))
-
-
-@rarely_called
-def _draw_ahead(address: int, arm: int) -> int:
-    return call_kernel(trial_at(address).draw_ahead, (address, arm))
+def _call_rarely(kernel: int, arguments: tuple[int, ...]) -> int:
+    return call_kernel(kernel, arguments)
 
 
 @allocating
@@ -189,7 +165,7 @@ def _is_admitted(flags: Any, arms: int, pulls: int, best: Any) -> bool:
         raise InvalidValueError("a request must pull at least one arm at least once")
     if seldom((pulls > trial.until_pulls - trial.pulls) | (trial.rounds >= trial.until_rounds)):
         _set_answer(trial, best)
-        if not _admit_round((flags[RECORD], arms, pulls)):
+        if not _call_rarely((trial.admit_round, (flags[RECORD], arms, pulls))):
             flags[STOPPED] = 1
             return False
     trial.pulls += pulls
@@ -201,7 +177,7 @@ def _is_admitted(flags: Any, arms: int, pulls: int, best: Any) -> bool:
 def _next_reward(address: int, arms: int, arm: int) -> float:
     record = arm_of(arms, arm)
     if seldom(record.next == record.end):
-        _draw_ahead((address, arm))
+        _call_rarely((trial_at(address).draw_ahead, (address, arm)))
     reward = floats_at(record.next)[0]
     record.next += FLOAT_BYTES
     record.sum += reward
@@ -228,7 +204,7 @@ def _pull_one_arm(flags: Any, request: _Request) -> float:
 def _pull_each_once(flags: Any, arms: Any, best: Any) -> Any:
     address, trial = flags[RECORD], trial_at(flags[RECORD])
     if not _is_admitted(flags, len(arms), len(arms), best):
-        return array_at(0, 0, 0, np.float64)
+        return array_at(floats_at(0), (0,))
     sums = _new_array(address, len(arms), np.float64)
     n, records, shift = trial.n, trial.arms, trial.shift
     listing = trial.progress = trial.progress + 1
@@ -252,7 +228,7 @@ def _pull_in_bulk(flags: Any, arms: Any, counts: Any, best: Any) -> Any:
         fits = (pulls <= _MOST_PULLS_OF_AN_ARM) & (cost <= _MOST_PULLS - pulls)
         pulled, cost = pulled + (pulls > 0), cost + pulls if fits else _MOST_PULLS
     if not _is_admitted(flags, pulled, cost, best):
-        return array_at(0, 0, 0, np.float64)
+        return array_at(floats_at(0), (0,))
     call_kernel(trial.draw_round, (address, len(arms)))
     sums = _new_array(address, len(arms), np.float64)
     for i in range(len(arms)):
@@ -289,9 +265,10 @@ def send(_flags: Any, yielded: Any) -> Any:
 
     if getattr(yielded, "instance_class", None) is _Request:
         _check_are_indices(yielded[0])
-        if not _is_sequence(yielded[0]):
+        if isinstance(yielded[0], types.Number):
             return _pull_one_arm
-        return _pull_arms if _is_sequence(yielded[1]) else _pull_arms_equally
+        is_one_count = isinstance(yielded[1], types.Number | types.Boolean)
+        return _pull_arms_equally if is_one_count else _pull_arms
     if isinstance(yielded, types.Optional) and isinstance(yielded.type, types.BaseTuple):
         return lambda _flags, returned: returned
     if yielded is types.none:

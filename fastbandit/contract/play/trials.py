@@ -4,20 +4,23 @@ These kernels are compiled once, and every user's `play` calls them by address. 
 frequent step, reading a reward from an arm's buffer, is compiled into the `play` itself.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numpy.typing import NDArray
 
-from fastbandit.compiler.supervised import address_as, array_at, floats_at, integers_at
-from fastbandit.compiler.supervisor import SUPERVISION, InvalidValueError
+from fastbandit.compiler.supervised import (
+    SUPERVISION,
+    InvalidValueError,
+    address_as,
+    floats_at,
+    integers_at,
+)
 from fastbandit.contract.play.in_python import NEEDS_BEST
 from fastbandit.kernels.runtime.calls import call_python
 from fastbandit.kernels.runtime.compiler import inline, kernel
-from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
-from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
+from fastbandit.kernels.runtime.intrinsics import BLOCK, array_at, block_of
 from fastbandit.kernels.sampling.single_pulls import (
     SIMULATOR,
     Law,
@@ -26,21 +29,24 @@ from fastbandit.kernels.sampling.single_pulls import (
     pull_word,
 )
 from fastbandit.kernels.sampling.sums import draw_sums
+from fastbandit.kernels.trials import NO_ARM, PULL_LIMIT, ROUND_LIMIT, TrialBatch
 
 TRIAL = np.dtype(
     [
         *SUPERVISION,
         # Fixed for the batch. Adding `shift` to a stored reward restores the user's units.
-        ("n", "i8"), ("k", "i8"), ("shift", "f8"), ("most_ahead", "i8"),
+        ("n", "i8"), ("k", "i8"), ("sign", "f8"), ("shift", "f8"), ("most_ahead", "i8"),
         # The current trial. A round past `until_pulls` or `until_rounds` must call `admit_round`.
-        ("number", "i8"), ("seed", "i8"), ("pulls", "i8"), ("rounds", "i8"), ("checkpoint", "i8"),
-        ("until_pulls", "i8"), ("until_rounds", "i8"), ("answer_size", "i8"),
+        ("number", "i8"), ("seed", "i8"), ("pull_stream", "i8"), ("pulls", "i8"), ("rounds", "i8"),
+        ("checkpoint", "i8"), ("until_pulls", "i8"), ("until_rounds", "i8"), ("answer_size", "i8"),
         # The history's rows that are in use, or -1 if none is kept.
         ("logged", "i8"),
         # The addresses of the spare arrays, and of their counts of references, which are 1 if free.
         ("spares", "i8"), ("references", "i8"),
-        # The addresses of the `Job`, of arrays with an item for each arm, and of `rng`'s normals.
-        ("job", "i8"), ("arms", "i8"), ("ahead", "i8"), ("answer", "i8"),
+        # The addresses of the `TrialBatch`, the `Law`, and each trial's sum of rewards of each arm.
+        ("batch", "i8"), ("law", "i8"), ("arm_sums", "i8"),
+        # The addresses of arrays with an item for each arm, and of `rng`'s normals.
+        ("arms", "i8"), ("ahead", "i8"), ("answer", "i8"),
         ("round_arms", "i8"), ("round_pulls", "i8"), ("normals", "i8"),
         # The addresses of this module's compiled functions of the same names.
         ("next_trial", "i8"), ("admit_round", "i8"), ("draw_ahead", "i8"), ("draw_round", "i8"),
@@ -59,8 +65,7 @@ or answer that had this arm, to detect repeats.
 
 ARM_BYTES, FLOAT_BYTES = ARM.itemsize, 8
 SPARE_ARRAYS = 4  # Allocating a small array would take longer than a whole round.
-NO_ARM, NO_ANSWER = -1, -2
-FINISHED, PULL_LIMIT, ROUND_LIMIT = range(3)  # As in `STATUS_CODES`.
+NO_ANSWER = -2
 
 # An arm's buffer is refilled with about as many rewards as it has used so far. A user's simulator
 # may be slow, so it draws only an eighth of that.
@@ -68,41 +73,19 @@ _SIMULATOR_SHIFT = 3
 _LEAST_AHEAD = 8
 
 
-class Job(NamedTuple):
-    """The input and output arrays for a batch of trials of a user's compiled algorithm."""
-
-    law: Law
-    sign: float
-    pull_streams: Words
-    seeds: Words
-    limits: Counts
-    """The limits (most pulls, most rounds): one row for all trials, or one row for each."""
-    checkpoints: Counts
-    selected: Ids
-    """(trials, checkpoints + 1, most arms) the chosen arms at given pull counts and at the end."""
-    pulls: Counts
-    rounds: Counts
-    status: NDArray[np.uint8]
-    arm_pulls: Floats
-    arm_sums: Floats
-    log: Counts
-    """The history, with a row of (trial, number of arms, number of pulls) for each round."""
-
-
-_FLOATS, _TABLE, _WORDS = types.float64[::1], types.float64[:, ::1], types.uint64[::1]
-_COUNTS, _COUNT_TABLE = types.int64[::1], types.int64[:, ::1]
-_JOB = types.NamedTuple(
+_COUNTS, _COUNT_TABLE, _TABLE = types.int64[::1], types.int64[:, ::1], types.float64[:, ::1]
+_BATCH = types.NamedTuple(
     [
-        numba.typeof(Law(0, np.empty((0, 0)))), types.float64, _WORDS, _WORDS, _COUNT_TABLE,
-        _COUNTS, types.int32[:, :, ::1], _COUNTS, _COUNTS, types.uint8[::1], _TABLE, _TABLE,
-        _COUNT_TABLE,
+        _COUNTS, _COUNTS, _COUNT_TABLE, _COUNTS, types.int32[:, :, ::1], _TABLE, _TABLE,
+        _COUNTS, _COUNTS, types.uint8[::1], _COUNT_TABLE, _COUNT_TABLE,
     ],
-    Job,
+    TrialBatch,
 )  # fmt: skip
-JOB_BYTES = 4096
+STORED_BYTES = 2048  # Enough for a `TrialBatch` or a `Law`.
 
 trial_at, _arm_at = address_as(numba.from_dtype(TRIAL)), address_as(numba.from_dtype(ARM))
-_job_at = address_as(types.CPointer(_JOB))
+_batch_at = address_as(types.CPointer(_BATCH))
+_law_at = address_as(types.CPointer(numba.typeof(Law(0, np.empty((0, 0))))))
 
 
 @inline
@@ -127,27 +110,28 @@ def note_listed(trial: Any, arms: int, arm: int, listing: int) -> None:
 
 
 @kernel
-def store_job(job: Job, address: int) -> None:
-    """Copy a batch's array references to an address. The caller must keep the arrays alive."""
-    _job_at(address)[0] = job
+def store_batch(address: int, batch: TrialBatch, law: Law) -> None:
+    """Copy array references to where a trial's record points. The caller keeps the arrays alive."""
+    trial = trial_at(address)
+    _batch_at(trial.batch)[0], _law_at(trial.law)[0] = batch, law
 
 
 @inline
-def _limits_of(job: Job, trial: Any) -> tuple[int, int]:
-    row = min(trial.number, job.limits.shape[0] - 1)
-    return job.limits[row, 0], job.limits[row, 1]
+def _limits_of(batch: TrialBatch, trial: Any) -> tuple[int, int]:
+    row = min(trial.number, batch.limits.shape[0] - 1)
+    return batch.limits[row, 0], batch.limits[row, 1]
 
 
 @inline
-def _set_next_stop(job: Job, trial: Any) -> None:
-    most_pulls, most_rounds = _limits_of(job, trial)
-    if trial.checkpoint < job.checkpoints.size:
-        most_pulls = min(most_pulls, job.checkpoints[trial.checkpoint])
+def _set_next_stop(batch: TrialBatch, trial: Any) -> None:
+    most_pulls, most_rounds = _limits_of(batch, trial)
+    if trial.checkpoint < batch.checkpoints.size:
+        most_pulls = min(most_pulls, batch.checkpoints[trial.checkpoint])
     trial.until_pulls, trial.until_rounds = most_pulls, most_rounds if trial.logged < 0 else 0
 
 
 @inline
-def _keep_answer(job: Job, trial: Any, place: int) -> None:
+def _keep_answer(batch: TrialBatch, trial: Any, place: int) -> None:
     """Validate the arms that an algorithm would choose now, and store them as answer `place`."""
     size, answer = trial.answer_size, integers_at(trial.answer)
     if size != NO_ANSWER and trial.k and size != trial.k:
@@ -156,30 +140,32 @@ def _keep_answer(job: Job, trial: Any, place: int) -> None:
     trial.progress += 1
     for i in range(size):
         note_listed(trial, trial.arms, answer[i], trial.progress)
-    for i in range(job.selected.shape[2]):
-        job.selected[trial.number, place, i] = answer[i] if i < size else NO_ARM
+    for i in range(batch.selected.shape[2]):
+        batch.selected[trial.number, place, i] = answer[i] if i < size else NO_ARM
     if size == NO_ANSWER:
-        job.selected[trial.number, place, 0] = NO_ANSWER
+        batch.selected[trial.number, place, 0] = NO_ANSWER
 
 
 @kernel
 def next_trial(address: int) -> int:
     """Store the finished trial's results, and start the next. Return 1, or 0 if none is left."""
     trial = trial_at(address)
-    job, number = _job_at(trial.job)[0], trial.number
+    batch, number = _batch_at(trial.batch)[0], trial.number
     if number >= 0:
-        for place in range(trial.checkpoint, job.checkpoints.size + 1):
-            _keep_answer(job, trial, place)
-        job.pulls[number], job.rounds[number] = trial.pulls, trial.rounds
+        for place in range(trial.checkpoint, batch.checkpoints.size + 1):
+            _keep_answer(batch, trial, place)
+        batch.pulls[number], batch.rounds[number] = trial.pulls, trial.rounds
         for arm in range(trial.n):
             record = arm_of(trial.arms, arm)
-            job.arm_pulls[number, arm], job.arm_sums[number, arm] = _pulls_of(record), record.sum
+            batch.allocation[number, arm] = _pulls_of(record)
+            floats_at(trial.arm_sums)[number * trial.n + arm] = record.sum
             record.sum, record.drawn, record.next = 0.0, 0, record.end
     trial.number = number + 1
-    if trial.number == job.seeds.size:
+    if trial.number == batch.streams.size:
         return 0
-    trial.seed, trial.pulls, trial.rounds, trial.checkpoint = job.seeds[trial.number], 0, 0, 0
-    _set_next_stop(job, trial)
+    trial.seed, trial.pull_stream = batch.streams[number + 1], batch.pull_streams[number + 1]
+    trial.pulls = trial.rounds = trial.checkpoint = 0
+    _set_next_stop(batch, trial)
     return 1
 
 
@@ -187,26 +173,26 @@ def next_trial(address: int) -> int:
 def admit_round(address: int, arms: int, pulls: int) -> int:
     """Before a round, record its size and any interim answer. Return 0 if it exceeds a limit."""
     trial = trial_at(address)
-    job = _job_at(trial.job)[0]
-    most_pulls, most_rounds = _limits_of(job, trial)
+    batch = _batch_at(trial.batch)[0]
+    most_pulls, most_rounds = _limits_of(batch, trial)
     is_forbidden = trial.rounds >= most_rounds or pulls > most_pulls - trial.pulls
-    while trial.checkpoint < job.checkpoints.size and (
-        is_forbidden or pulls > job.checkpoints[trial.checkpoint] - trial.pulls
+    while trial.checkpoint < batch.checkpoints.size and (
+        is_forbidden or pulls > batch.checkpoints[trial.checkpoint] - trial.pulls
     ):
         if trial.answer_size == NO_ANSWER and trial.pulls:
             raise InvalidValueError(NEEDS_BEST)
-        _keep_answer(job, trial, trial.checkpoint)
+        _keep_answer(batch, trial, trial.checkpoint)
         trial.checkpoint += 1
     if is_forbidden:
-        job.status[trial.number] = ROUND_LIMIT if trial.rounds >= most_rounds else PULL_LIMIT
+        batch.status[trial.number] = ROUND_LIMIT if trial.rounds >= most_rounds else PULL_LIMIT
         return 0
-    if trial.logged == job.log.shape[0]:
+    if trial.logged == batch.log.shape[0]:
         call_python(trial.supervisor, "empty_log", (trial.logged,))
     if trial.logged >= 0:
         row = trial.logged
-        job.log[row, 0], job.log[row, 1], job.log[row, 2] = trial.number, arms, pulls
+        batch.log[row, 0], batch.log[row, 1], batch.log[row, 2] = trial.number, arms, pulls
         trial.logged += 1
-    _set_next_stop(job, trial)
+    _set_next_stop(batch, trial)
     return 1
 
 
@@ -214,13 +200,13 @@ def admit_round(address: int, arms: int, pulls: int) -> int:
 def draw_ahead(address: int, arm: int) -> int:
     """Refill an arm's buffer of single rewards, which are drawn before the algorithm needs them."""
     trial = trial_at(address)
-    job, record = _job_at(trial.job)[0], arm_of(trial.arms, arm)
-    first, row = record.drawn, min(trial.number, job.law.means.shape[0] - 1)
-    wanted = 1 + (first >> _SIMULATOR_SHIFT) if job.law.kind == SIMULATOR else first + _LEAST_AHEAD
+    law, record = _law_at(trial.law)[0], arm_of(trial.arms, arm)
+    first, row = record.drawn, min(trial.number, law.means.shape[0] - 1)
+    wanted = 1 + (first >> _SIMULATOR_SHIFT) if law.kind == SIMULATOR else first + _LEAST_AHEAD
     start = trial.ahead + FLOAT_BYTES * arm * trial.most_ahead
-    rewards = array_at(start, min(trial.most_ahead, wanted), 0, np.float64)
-    draw_pulls(job.law, row, job.pull_streams[trial.number], arm, first, rewards)
-    for i in range(rewards.size if job.sign < 0 else 0):
+    rewards = array_at(floats_at(start), (min(trial.most_ahead, wanted),))
+    draw_pulls(law, row, np.uint64(trial.pull_stream), arm, first, rewards)
+    for i in range(rewards.size if trial.sign < 0 else 0):
         rewards[i] = -rewards[i]
     record.drawn = first + rewards.size
     record.next, record.end = start, start + FLOAT_BYTES * rewards.size
@@ -231,27 +217,27 @@ def draw_ahead(address: int, arm: int) -> int:
 def draw_round(address: int, size: int) -> int:
     """Draw the reward sums for the `size` arms that a round requests, in place of their counts."""
     trial = trial_at(address)
-    job, arms, counts = _job_at(trial.job)[0], integers_at(trial.round_arms), trial.round_pulls
+    law, arms, counts = _law_at(trial.law)[0], integers_at(trial.round_arms), trial.round_pulls
     words, entries, rows = block_of(np.uint64), block_of(np.int64), block_of(np.int64)
     lane_arms, means, pulls = block_of(np.int64), block_of(np.float64), block_of(np.float64)
-    sums, stream = block_of(np.float64), job.pull_streams[trial.number]
-    row, entry = min(trial.number, job.law.means.shape[0] - 1), 0
+    sums, stream = block_of(np.float64), np.uint64(trial.pull_stream)
+    row, entry = min(trial.number, law.means.shape[0] - 1), 0
     while entry < size:
         lanes = 0
         while entry < size and lanes < BLOCK:
             arm, count = arms[entry], floats_at(counts)[entry]
             entries[lanes], lane_arms[lanes], rows[lanes] = entry, arm, row
             words[lanes] = _pulls_of(arm_of(trial.arms, arm))
-            means[lanes], pulls[lanes] = job.law.means[row, arm], count
+            means[lanes], pulls[lanes] = law.means[row, arm], count
             entry, lanes = entry + 1, lanes + (count > 0)
         for i in range(lanes):
             words[i] = pull_word(stream, lane_arms[i], int(np.int64(words[i])))
         if lanes:
             block = PullBlock(words, lane_arms, means, pulls, sums[:lanes], sums[:0])
-            draw_sums(job.law, rows, block)
+            draw_sums(law, rows, block)
         for i in range(lanes):
             record = arm_of(trial.arms, lane_arms[i])
             record.drawn, record.next = _pulls_of(record) + int(pulls[i]), record.end
-            record.sum += job.sign * sums[i]
-            floats_at(counts)[entries[i]] = job.sign * sums[i] + trial.shift * pulls[i]
+            record.sum += trial.sign * sums[i]
+            floats_at(counts)[entries[i]] = trial.sign * sums[i] + trial.shift * pulls[i]
     return 0

@@ -99,6 +99,11 @@ def inline(function: Function) -> Function:
     return callee(function, INLINE_FLAGS)
 
 
+def allocating(function: Callable[..., Any]) -> Any:
+    """Compile a function that is inlined into its compiled callers, and may allocate arrays."""
+    return callee(function, ALLOCATING_FLAGS)
+
+
 def reduction(function: Function) -> Function:
     """Compile an inlined function whose sums and products may be reordered, so they vectorise."""
     flags = {**INLINE_FLAGS, "fastmath": {"reassoc", "contract"}}
@@ -170,8 +175,25 @@ def machine_code(generator: Callable[..., Any], in_python: Callable[..., Any]) -
     return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(generator)
 
 
+def operation(signature_for: Callable[..., Any], in_python: Any = NotImplemented) -> Any:
+    """Decorate `emit(context, builder, signature, *values)`, which emits an operation's LLVM code.
+
+    `signature_for` gets the arguments' numba types, and returns the signature, or None to refuse.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def typer(_context: Any, *kinds: Any) -> Any:
+            signature = signature_for(*kinds)
+            return signature and (signature, lambda *given: emit(*given[:3], *given[3]))
+
+        vars(typer)["__signature__"] = inspect.signature(functools.partial(emit, None, None))
+        return machine_code(typer, in_python)
+
+    return define
+
+
 def instruction(signature: Any, in_python: Any = NotImplemented) -> Callable[..., Any]:
-    """A decorator that turns a function emitting LLVM code into an operation for compiled code."""
+    """Decorate `emit(builder, *values)`, which emits an operation that has only one signature."""
 
     def define(emit: Callable[..., Any]) -> Any:
         def typer(*_: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Low-level operations that numba lacks: bit casts, fused multiply-add and arrays on the stack."""
+"""Low-level operations that numba lacks: bit masks, fused multiply-add, arrays on the stack."""
 
 import math
 from fractions import Fraction
@@ -10,12 +10,19 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from fastbandit.kernels.runtime.compiler import instruction, machine_code
+from fastbandit.kernels.runtime.compiler import (
+    JIT_DISABLED,
+    has_feature,
+    inline,
+    instruction,
+    operation,
+)
 
 BLOCK = 256
 """How many items a kernel handles at a time: enough to vectorise, few enough for the L1 cache."""
 
 LANE_NUMBERS = np.arange(BLOCK, dtype=np.uint64)
+_WHOLE = ir.IntType(64)
 
 
 @instruction(types.float64(types.uint64), lambda bits: np.uint64(bits).view(np.float64))
@@ -27,7 +34,7 @@ def float_from_bits(builder: Any, bits: Any) -> Any:
 @instruction(types.uint64(types.float64), lambda value: np.float64(value).view(np.uint64))
 def bits_of_float(builder: Any, value: Any) -> Any:
     """The unsigned integer that has the same 64 bits as a float64."""
-    return builder.bitcast(value, ir.IntType(64))
+    return builder.bitcast(value, _WHOLE)
 
 
 def _fma_in_python(a: float, b: float, c: float) -> float:
@@ -40,6 +47,51 @@ def _fma_in_python(a: float, b: float, c: float) -> float:
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Fused multiply-add: `a * b + c`, rounded only once."""
     return builder.fma(a, b, c)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of the LLVM intrinsic `name`, which returns the LLVM type `result`."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@instruction(types.boolean(types.boolean), bool)
+def seldom(builder: Any, condition: Any) -> Any:
+    """Return `condition`, and tell the optimiser that it is nearly always false."""
+    return call_llvm(builder, "llvm.expect.i1", condition.type, condition, condition.type(0))
+
+
+@instruction(types.int64(types.int64), lambda bits: (int(bits) % 2**64).bit_count())
+def bit_count(builder: Any, bits: Any) -> Any:
+    """The number of bits that are set in a 64-bit integer."""
+    return builder.ctpop(bits)
+
+
+@instruction(types.int64(types.int64), lambda bits: bit_count(~int(bits) & int(bits) - 1))
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set in a 64-bit integer, or 64 if none is set."""
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@instruction(types.int64(types.int64, types.int64))
+def _deposited(builder: Any, bits: Any, mask: Any) -> Any:
+    return call_llvm(builder, "llvm.x86.bmi.pdep.64", _WHOLE, bits, mask)
+
+
+@inline
+def _in_one_instruction(bits: int, skipped: int) -> int:
+    return int(lowest_bit(_deposited(1 << (skipped & 63), bits)))
+
+
+@inline
+def _bit_by_bit(bits: int, skipped: int) -> int:
+    for _ in range(skipped & 63):
+        bits &= bits - 1
+    return int(lowest_bit(bits))
+
+
+bit_after = _in_one_instruction if has_feature("bmi2") and not JIT_DISABLED else _bit_by_bit
+"""`bit_after(bits, skipped)` is the position of the set bit with `skipped` set bits below it."""
 
 
 def array_over(
@@ -55,42 +107,44 @@ def array_over(
     return array._getvalue()  # noqa: SLF001 - how numba's own intrinsics return an array
 
 
-def _block_of(_context: Any, dtype: Any) -> Any:
-    kind = types.Array(dtype.instance_type, 1, "C")
-
-    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), size=BLOCK)
-        data.align = 64
-        return array_over(context, builder, kind, data, [context.get_constant(types.intp, BLOCK)])
-
-    return kind(dtype), generate
+@operation(lambda dtype: dtype.instance_type[::1](dtype), lambda dtype: np.zeros(BLOCK, dtype))
+def block_of(context: Any, builder: Any, signature: Any, _dtype: Any) -> Any:
+    """An uninitialised array of `BLOCK` items, on the stack. Never return it."""
+    kind = signature.return_type
+    data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), size=BLOCK)
+    data.align = 64
+    return array_over(context, builder, kind, data, [_WHOLE(BLOCK)])
 
 
-def _row_slice(_context: Any, array: Any, _row: Any, _start: Any, _size: Any) -> Any:
-    kind = types.Array(array.dtype, 1, "C")
+@operation(
+    lambda array, *_: array.dtype[::1](array, types.int64, types.int64, types.int64),
+    lambda array, row, start, size: array[row, start:][:size],
+)
+def row_slice(
+    context: Any, builder: Any, signature: Any, array: Any, row: Any, start: Any, size: Any
+) -> Any:
+    """`array[row, start:start + size]`, without checks."""
+    whole = context.make_array(signature.args[0])(context, builder, array)
+    offset = builder.add(builder.mul(row, builder.extract_value(whole.shape, 1)), start)
+    data = builder.gep(whole.data, [offset])
+    return array_over(context, builder, signature.return_type, data, [size])
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        whole = context.make_array(array)(context, builder, arguments[0])
-        row, start, size = arguments[1:]
-        offset = builder.add(builder.mul(row, builder.extract_value(whole.shape, 1)), start)
-        return array_over(context, builder, kind, builder.gep(whole.data, [offset]), [size])
 
-    return kind(array, types.int64, types.int64, types.int64), generate
-
-
-def _array_at(_context: Any, pointer: Any, shape: Any) -> Any:
+def _array_signature(pointer: Any, shape: Any) -> Any:
     kind = types.Array(pointer.dtype, len(shape), "C")
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        sizes = cgutils.unpack_tuple(builder, arguments[1])
-        return array_over(context, builder, kind, arguments[0], sizes)
-
-    return kind(pointer, types.UniTuple(types.int64, len(shape))), generate
+    return kind(pointer, types.UniTuple(types.int64, len(shape)))
 
 
 def _array_in_python(row: Any, shape: tuple[int, ...]) -> Any:
     strides = (shape[-1] * row.itemsize, row.itemsize)[-len(shape) :]
     return np.lib.stride_tricks.as_strided(row, shape, strides)
+
+
+@operation(_array_signature, _array_in_python)
+def array_at(context: Any, builder: Any, signature: Any, pointer: Any, shape: Any) -> Any:
+    """The array of one or two dimensions that starts at a pointer."""
+    sizes = cgutils.unpack_tuple(builder, shape)
+    return array_over(context, builder, signature.return_type, pointer, sizes)
 
 
 def interleave() -> None:
@@ -100,7 +154,7 @@ def interleave() -> None:
     """
 
 
-def _hint_to_interleave(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+def _hint_to_interleave(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
     hint = builder.module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(4)])
     loop = builder.module.add_metadata([hint, f"loop {len(builder.module.metadata)}"])
     loop.operands = loop, hint  # LLVM wants a loop's node to start with itself.
@@ -112,18 +166,8 @@ def _hint_to_interleave(context: Any, builder: Any, _signature: Any, _arguments:
         return jump
 
     builder.branch = branch_with_hint
-    return context.get_dummy_value()
 
 
 # Unlike an intrinsic, this can also be called from Python, where rules run uncompiled.
 type_callable(interleave)(lambda _context: lambda: types.none)
 lower_builtin(interleave)(_hint_to_interleave)
-
-array_at = machine_code(_array_at, _array_in_python)
-"""`array_at(pointer, shape)` is the array of one or two dimensions that starts at a pointer."""
-
-row_slice = machine_code(_row_slice, lambda array, row, start, size: array[row, start:][:size])
-"""`row_slice(array, row, start, size)` is `array[row, start:start + size]`, without checks."""
-
-block_of = machine_code(_block_of, lambda dtype: np.zeros(BLOCK, dtype))
-"""`block_of(dtype)` is an uninitialised stack array of `BLOCK` items. Never return it."""

@@ -16,23 +16,20 @@ def _clocks() -> Any:
     return np.array([time.thread_time(), time.perf_counter()])
 
 
-class _CompilerTime(event.Listener):
+class _CompilerTime(threading.local, event.Listener):
     """Adds up, for each thread, the time that numba spends compiling or loading cached code."""
 
-    def __init__(self) -> None:
-        self.thread = threading.local()
+    depth, seconds = 0, 0.0
 
     def on_start(self, _event: Any) -> None:
-        state = self.thread.__dict__
-        state["depth"] = state.get("depth", 0) + 1
-        if state["depth"] == 1:
-            state["since"] = _clocks()
+        self.depth += 1
+        if self.depth == 1:
+            self._since = _clocks()
 
     def on_end(self, _event: Any) -> None:
-        state = self.thread.__dict__
-        state["depth"] = max(state.get("depth", 0) - 1, 0)
-        if state["depth"] == 0 and "since" in state:
-            state["seconds"] = state.get("seconds", 0.0) + _clocks() - state.pop("since")
+        if self.depth == 1:
+            self.seconds += _clocks() - self._since
+        self.depth = max(self.depth - 1, 0)
 
 
 _COMPILER_TIME = _CompilerTime()
@@ -43,15 +40,11 @@ class WorkStopwatch:
     """Measures the time that this thread works, leaving out the time that numba compiles."""
 
     def __init__(self) -> None:
-        self._start = self._now()
-
-    @staticmethod
-    def _now() -> Any:
-        return _clocks() - getattr(_COMPILER_TIME.thread, "seconds", 0.0)
+        self._start = _clocks() - _COMPILER_TIME.seconds
 
     def seconds(self) -> float:
         """CPU seconds since the start, or wall-clock seconds if too few for the CPU clock."""
-        processor, passed = self._now() - self._start
+        processor, passed = _clocks() - _COMPILER_TIME.seconds - self._start
         return float(
             passed if passed < 4 * _COARSE_TICK or processor <= 0 else min(processor, passed)
         )

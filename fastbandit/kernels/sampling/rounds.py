@@ -10,7 +10,7 @@ from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.binomial import draw_block
 from fastbandit.kernels.sampling.normal import fill_normals
-from fastbandit.kernels.sampling.single_pulls import Law
+from fastbandit.kernels.sampling.single_pulls import Law, PullBlock, run_simulator
 from fastbandit.kernels.sampling.words import fill_words, half_word, word
 from fastbandit.kernels.selection.ragged import members, owner
 
@@ -158,3 +158,17 @@ def draw_categorical_sums(draws: Draws, law: Law, start: int, stop: int) -> None
                 entries[kept], places[kept], left[kept] = entries[i], place, rest
                 kept += 1
         busy = kept
+
+
+@kernel
+def draw_simulated_sums(draws: Draws, law: Law, use_total: bool, first: int, stop: int) -> None:
+    """Draw reward sums with a user's simulator: whole sums if `use_total`, else pull by pull."""
+    words, lane_arms, arms = block_of(np.uint64), block_of(np.uint64), block_of(np.int64)
+    pulls, means, squares = block_of(np.float64), block_of(np.float64), block_of(np.float64)
+    while first < stop:
+        last = load_block(draws, law.means, range(first, stop), lane_arms, words, pulls, means)
+        for i in range(last - first):
+            arms[i] = lane_arms[i]
+        wanted = squares[: 0 if use_total else last - first]  # Only single pulls give squares.
+        run_simulator(law, PullBlock(words, arms, means, pulls, draws.sums[first:last], wanted))
+        first = last

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, internal
-from fastbandit.kernels.runtime.types import Floats, Ids, Word
+from fastbandit.kernels.runtime.intrinsics import seldom
+from fastbandit.kernels.runtime.types import Array, Floats, Ids, Word
 from fastbandit.kernels.sampling.words import word
 from fastbandit.kernels.selection.packing import count
 
@@ -13,38 +14,45 @@ _BLOCK = 32  # Most blocks have no new high, which one comparison of vectors sho
 
 
 @inline
-def _is_below(values: Floats, arms: Ids, stream: Word, first: int, second: int) -> bool:
-    if values[first] != values[second]:
-        return values[first] < values[second]
+def is_below(values: Array, arms: Ids | None, stream: Word, first: int, second: int) -> bool:
+    """Whether `values[first]` ranks below `values[second]`. Ties fall by a seeded draw per arm.
+
+    `arms` has the arm of each value, or is None if a value's position is its arm.
+    """
+    ours, theirs = values[np.uint64(first)], values[np.uint64(second)]
+    if not seldom(ours == theirs):
+        return ours < theirs
+    if arms is None:
+        return bool(word(stream, np.uint64(first)) < word(stream, np.uint64(second)))
     return bool(word(stream, np.uint64(arms[first])) < word(stream, np.uint64(arms[second])))
 
 
-@internal
-def _sink(values: Floats, arms: Ids, stream: Word, heap: Ids, at: int) -> None:
-    while 2 * at + 1 < heap.size:
+@inline
+def sift_down(
+    values: Array, arms: Ids | None, stream: Word, heap: Array, size: int, at: int, place: int
+) -> None:
+    """Put the position `place` at or below node `at`, in a min-heap of `size` positions."""
+    while 2 * at + 1 < size:
         child = 2 * at + 1
-        if child + 1 < heap.size and _is_below(values, arms, stream, heap[child + 1], heap[child]):
-            child += 1
-        if not _is_below(values, arms, stream, heap[child], heap[at]):
+        child += child + 1 < size and is_below(values, arms, stream, heap[child + 1], heap[child])
+        if not is_below(values, arms, stream, heap[child], place):
             break
-        heap[at], heap[child], at = heap[child], heap[at], child
+        heap[at], at = heap[child], child
+    heap[at] = place
 
 
 @internal
 def find_highest(values: Floats, arms: Ids, stream: Word, heap: Ids) -> None:
     """Fill a min-heap with the highest values' positions. Ties fall by a seeded draw per arm."""
-    for i in range(heap.size):
-        heap[i] = i
-    for i in range(heap.size // 2, -1, -1):
-        _sink(values, arms, stream, heap, i)
+    for i in range(heap.size - 1, -1, -1):
+        sift_down(values, arms, stream, heap, heap.size, i, i)
     least, tie_word = values[heap[0]], word(stream, np.uint64(arms[heap[0]]))
     for start in range(heap.size, values.size, _BLOCK):
         block = values[start : start + _BLOCK]
         for i in range(start, start + block.size if count(block, ">=", least) else 0):
             value = values[np.uint64(i)]
             if value > least or (value == least and word(stream, np.uint64(arms[i])) > tie_word):
-                heap[0] = i
-                _sink(values, arms, stream, heap, 0)
+                sift_down(values, arms, stream, heap, heap.size, 0, i)
                 least, tie_word = values[heap[0]], word(stream, np.uint64(arms[heap[0]]))
 
 

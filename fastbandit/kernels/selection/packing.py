@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastbandit.kernels.runtime.compiler import has_feature, machine_code
+from fastbandit.kernels.runtime.intrinsics import call_llvm
 from fastbandit.kernels.runtime.types import Array, Floats
 
 _LLVM_WITH_COMPRESS = range(20, 23)  # The operation is experimental, so its form may change.
@@ -24,11 +25,6 @@ _SIZE = ir.IntType(64)
 _MASK = ir.VectorType(ir.IntType(1), _LANES)
 _MASK_BITS = ir.IntType(_LANES)
 _BYTE_ALIGNED = ir.IntType(32)(1)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _suffix(vector: Any) -> str:
@@ -52,7 +48,7 @@ def _load(builder: Any, array: Any, at: Any, mask: Any) -> Any:
     vector = ir.VectorType(array.data.type.pointee, _LANES)
     address = builder.gep(array.data, [at])
     name = f"llvm.masked.load.{_suffix(vector)}.p0"
-    return _call(builder, name, vector, address, _BYTE_ALIGNED, mask, vector(None))
+    return call_llvm(builder, name, vector, address, _BYTE_ALIGNED, mask, vector(None))
 
 
 @contextmanager
@@ -83,9 +79,9 @@ def _pack_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> 
         vector, kept = _load(builder, items, at, passing), builder.load(total)
         kind = vector.type
         compress = f"llvm.experimental.vector.compress.{_suffix(kind)}"
-        packed = _call(builder, compress, kind, vector, passing, kind(ir.Undefined))
+        packed = call_llvm(builder, compress, kind, vector, passing, kind(ir.Undefined))
         more = _least(builder, _lanes_set(builder, passing), builder.sub(out.nitems, kept))
-        _call(
+        call_llvm(
             builder, f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), packed,
             builder.gep(out.data, [kept]), _BYTE_ALIGNED, _first_lanes(builder, more),
         )  # fmt: skip

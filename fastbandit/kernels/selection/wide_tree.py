@@ -11,8 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastbandit.kernels.runtime.bits import bit_after, bit_count, lowest_bit
-from fastbandit.kernels.runtime.compiler import has_feature, inline, machine_code
+from fastbandit.kernels.runtime.compiler import has_feature, inline, operation
+from fastbandit.kernels.runtime.intrinsics import bit_after, bit_count, lowest_bit
 from fastbandit.kernels.runtime.types import Counts, Floats
 
 WIDTH = 16
@@ -20,6 +20,7 @@ ROOT = 1
 _SHIFT, _LAST_CHILD, _CHILDREN = 4, WIDTH - 1, 2**WIDTH - 1
 _LANES = 8 if has_feature("avx512f") else 4
 _VECTOR, _SIZE = ir.VectorType(ir.DoubleType(), _LANES), ir.IntType(64)
+_FOUND = types.Tuple((types.float64, types.int64))
 
 
 class Tree(NamedTuple):
@@ -57,42 +58,36 @@ def _shuffled(builder: Any, vector: Any, places: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), _LANES)(places))
 
 
-def _highest_in_vectors(_context: Any, values: Any, _start: Any, _sign: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def higher(a: Any, b: Any) -> Any:  # It is b if a is NaN.
-            return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
-        array, start, sign = arguments
-        data = context.make_array(values)(context, builder, array).data
-        signs = _shuffled(
-            builder, builder.insert_element(_VECTOR(None), sign, _SIZE(0)), [0] * _LANES
-        )
-        first = builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
-        addresses = [builder.gep(first, [_SIZE(i)]) for i in range(WIDTH // _LANES)]
-        vectors = [builder.fmul(builder.load(address, align=8), signs) for address in addresses]
-        highest, bits = _VECTOR([-np.inf] * _LANES), _SIZE(0)
-        for vector in vectors:
-            highest = higher(vector, highest)
-        for turn in range(_LANES.bit_length() - 1):  # Until every lane has met every other.
-            swapped = _shuffled(builder, highest, [lane ^ 1 << turn for lane in range(_LANES)])
-            highest = higher(swapped, highest)
-        for i, vector in enumerate(vectors):
-            equal = builder.bitcast(builder.fcmp_ordered("==", vector, highest), ir.IntType(_LANES))
-            bits = builder.or_(bits, builder.shl(builder.zext(equal, _SIZE), _SIZE(i * _LANES)))
-        found = builder.extract_element(highest, _SIZE(0)), bits
-        return context.make_tuple(builder, signature.return_type, found)
-
-    return types.Tuple((types.float64, types.int64))(values, types.int64, types.float64), generate
-
-
 def _highest_in_python(values: Floats, start: int, sign: float) -> tuple[float, int]:
     group = sign * values[start : start + WIDTH]
     highest = np.fmax.reduce(group, initial=-np.inf)
     return highest, sum(1 << int(place) for place in np.flatnonzero(group == highest))
 
 
-_highest_of = machine_code(_highest_in_vectors, _highest_in_python)
-"""Returns the maximum of 16 values times `sign`, and a bit mask of those that equal it."""
+@operation(lambda values, *_: _FOUND(values, types.int64, types.float64), _highest_in_python)
+def _highest_of(
+    context: Any, builder: Any, signature: Any, values: Any, start: Any, sign: Any
+) -> Any:
+    """Return the maximum of 16 values times `sign`, and a bit mask of those that equal it."""
+
+    def higher(a: Any, b: Any) -> Any:  # It is b if a is NaN.
+        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+    data = context.make_array(signature.args[0])(context, builder, values).data
+    signs = _shuffled(builder, builder.insert_element(_VECTOR(None), sign, _SIZE(0)), [0] * _LANES)
+    first = builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
+    addresses = [builder.gep(first, [_SIZE(i)]) for i in range(WIDTH // _LANES)]
+    vectors = [builder.fmul(builder.load(address, align=8), signs) for address in addresses]
+    highest, bits = _VECTOR([-np.inf] * _LANES), _SIZE(0)
+    for vector in vectors:
+        highest = higher(vector, highest)
+    for turn in range(_LANES.bit_length() - 1):  # Until every lane has met every other.
+        swapped = _shuffled(builder, highest, [lane ^ 1 << turn for lane in range(_LANES)])
+        highest = higher(swapped, highest)
+    for i, vector in enumerate(vectors):
+        equal = builder.bitcast(builder.fcmp_ordered("==", vector, highest), ir.IntType(_LANES))
+        bits = builder.or_(bits, builder.shl(builder.zext(equal, _SIZE), _SIZE(i * _LANES)))
+    return context.make_tuple(builder, _FOUND, (builder.extract_element(highest, _SIZE(0)), bits))
 
 
 @inline

@@ -16,8 +16,9 @@ from fastbandit.kernels.sampling.normal import normal
 from fastbandit.kernels.sampling.single_pulls import Law, PullBlock, pull_word, reward_of
 from fastbandit.kernels.sampling.sums import draw_sums
 from fastbandit.kernels.sampling.words import uniform
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.rules.engine import use
-from fastbandit.rules.engine.lanes import NO_ARM, Lanes, add_pulls, add_squares, place
+from fastbandit.rules.engine.lanes import Lanes, add_pulls, add_squares, place
 
 
 class _Requests(NamedTuple):

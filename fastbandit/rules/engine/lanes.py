@@ -6,20 +6,23 @@ from numba import float64, int64
 from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
 from fastbandit.kernels.sampling.sums import squares_between
+from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection import wide_tree
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.rules.engine import by, use
 from fastbandit.rules.engine.record import Record, Table
 
-MOST_LANES = MOST_FIELDS = JOURNAL_SIZE = 64
+MOST_LANES = JOURNAL_SIZE = 64
 ARMS_A_PASS = 4  # Over the lanes, so that a running best stays in registers for a while.
 ARM_SLOTS, TRIAL_SLOTS = 4, 8
-NO_ARM, NOTHING_SEEN = -1, -(2**62)
+NOTHING_SEEN = -(2**62)
 
 COST_ROW, RIVAL_ROW = range(2)
 """The two kinds of cached comparison with the leading arm: likelihood ratios, challenger scores."""
 
 # Where each purpose's words start in a trial's stream.
 UNIFORM_WORDS, POSTERIOR_WORDS, TIE_WORDS, PAIR_TIE_WORDS = (it << 60 for it in (1, 2, 3, 6))
+_RANKING_SHIFT = 60  # `by.COST` draws no ties, and leaves its words to `PAIR_TIE_WORDS`.
 
 
 class Lanes(Record):
@@ -44,8 +47,7 @@ class Lanes(Record):
     span: float = real_settings.entry()
     per_span: float = real_settings.entry()
     shared_sd: float = real_settings.entry()  # 0 if the arms' sds differ.
-    whole_fields: Counts = whole_settings.entries(MOST_FIELDS)  # What the rule reads from `self`.
-    real_fields: Floats = real_settings.entries(MOST_FIELDS)
+    fields: int = whole_settings.entry()  # The address of what the rule reads from `self`.
     stride: int = whole_settings.entry()  # The lanes that there is room for.
     length: int = whole_settings.entry()  # The length of a column.
     carried: Counts = whole_settings.entries(16)  # The `columns` that last from step to step.
@@ -181,23 +183,6 @@ def copy(values: Array, out: Array, start: int, size: int) -> None:
 
 
 @inline
-def runs_of(lanes: Lanes) -> tuple[int, int, int]:
-    """Return (end, step, width) for looping over a flat (arm, trial) array in contiguous pieces.
-
-    A piece holds one arm's value in each trial or, if only one trial runs, some of its arms.
-    """
-    if lanes.uses & use.ACROSS_ARMS:
-        return lanes.n, MOST_LANES, MOST_LANES
-    return lanes.n * lanes.stride, lanes.stride, lanes.active
-
-
-@inline
-def lane_in_run(lanes: Lanes, i: int) -> int:
-    """Return the slot of the trial that owns item i of a contiguous piece of a per-arm array."""
-    return 0 if lanes.uses & use.ACROSS_ARMS else i
-
-
-@inline
 def note_all_changed(lanes: Lanes) -> None:
     """Mark all cached per-arm values as out of date, so that each is recomputed."""
     lanes.changes += 2 * JOURNAL_SIZE
@@ -243,3 +228,15 @@ def add_squares(lanes: Lanes, entry: int, pulls: float, total: float, squares: f
     """Add new pulls' squared deviations to an arm's total. Call this before `add_pulls`."""
     between = squares_between(lanes.pulls[entry], lanes.means[entry], pulls, total)
     lanes.squares[entry] += squares + between
+
+
+@inline
+def first_tie_word(ranking: int) -> int:
+    """Return where the random numbers that break a ranking's ties start, in a trial's sequence."""
+    return TIE_WORDS + (ranking << _RANKING_SHIFT)
+
+
+@inline
+def tie_to_take(stream: int, index: int, tied: float) -> int:
+    """Return the position, from 0, of a uniformly drawn winner among `tied` arms."""
+    return int(np.int32(uniform(word(np.uint64(stream), np.uint64(index))) * tied))

@@ -16,8 +16,9 @@ from numba import types
 from fastbandit.kernels.runtime.compiler import compiled_as, portable
 from fastbandit.kernels.runtime.intrinsics import BLOCK, interleave
 from fastbandit.kernels.runtime.types import Counts
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.rules.engine import substeps, use
-from fastbandit.rules.engine.lanes import COST_ROW, MOST_LANES, NO_ARM, RIVAL_ROW, Lanes
+from fastbandit.rules.engine.lanes import COST_ROW, MOST_LANES, RIVAL_ROW, Lanes
 from fastbandit.rules.engine.substeps import FAULT
 from fastbandit.rules.state import NOT_FOR_AN_ARM, RuleState, Shared, index_below, require
 

@@ -5,16 +5,14 @@ the C function that runs a *phase*: one of the algorithm's own methods, for many
 """
 
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
 from fastbandit.caching import cached_property
-from fastbandit.kernels.runtime import compiler
-from fastbandit.kernels.runtime.compiler import JIT_DISABLED, c_function, inline, scalar
+from fastbandit.kernels.runtime.compiler import JIT_DISABLED, c_function, inline, operation, scalar
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.rules.engine import use
 from fastbandit.rules.engine.lanes import Lanes
@@ -51,16 +49,13 @@ def call_from_python(address: int, lanes: Lanes, a: int, b: int) -> None:
         C_FUNCTION(int(address))(lanes.address, lanes.column_length, int(a), int(b))
 
 
-def _call_at(_context: Any, _address: Any, lanes: Any, _a: Any, _b: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        function = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(builder.inttoptr(values[0], function.as_pointer()), values[1:])
-        return context.get_dummy_value()
-
-    return types.none(types.int64, lanes, types.int64, types.int64), generate
-
-
-call_at = compiler.machine_code(_call_at, call_from_python)
+@operation(lambda *_: types.none(types.int64, *C_SIGNATURE[0]), call_from_python)
+def call_at(
+    _: Any, builder: Any, _signature: Any, address: Any, lanes: Any, a: Any, b: Any
+) -> None:
+    """Call the C function at an address, which is a substep or the rule's."""
+    function = ir.FunctionType(ir.VoidType(), [lanes.type, a.type, b.type])
+    builder.call(builder.inttoptr(address, function.as_pointer()), [lanes, a, b])
 
 
 class Substep:
@@ -79,11 +74,6 @@ class Substep:
 
 
 Call: TypeAlias = tuple[Substep, int, int]
-
-
-def as_plan(calls: Iterable[Call]) -> Counts:
-    """Return a list of compiled calls as an array of (function address, argument, argument)."""
-    return np.array([(substep.address, a, b) for substep, a, b in calls], dtype=np.int64)
 
 
 @scalar

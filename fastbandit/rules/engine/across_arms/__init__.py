@@ -1,1 +1,0 @@
-"""The parts of an algorithm's step for many arms: one trial runs, vectorised over its arms."""
