@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument
 
 from fastbandit import checks
 from fastbandit.arms.reading import read_names
 from fastbandit.cli import options
 from fastbandit.cli.output import notify, print_facts, print_json
 from fastbandit.contract.algorithm import most_pulls
-from fastbandit.contract.guarantees import NO_GUARANTEE
+from fastbandit.contract.guarantees import NO_GUARANTEE, rounded_up
 from fastbandit.engine.evidence import GapTable
 from fastbandit.experiment import result_tables
 from fastbandit.experiment.arm_list import exact_sum
@@ -50,9 +50,7 @@ Example:
 """
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment's file.")]
-Against = Annotated[
-    str | None, Option(metavar="NAME", help="Take the gaps over this arm, such as the incumbent.")
-]
+Against = Annotated[str | None, "Take the gaps over this arm, such as the incumbent.", "NAME"]
 
 
 def create(
@@ -64,9 +62,7 @@ def create(
     arm_columns: options.ArmColumns = None,
     items: Annotated[str | None, "How many items all arms share, or a file of their ids."] = None,
     item_column: options.ItemColumn = None,
-    earlier: Annotated[
-        Path | None, Option(metavar="FILE", help="Older results, to guide the first pulls.")
-    ] = None,
+    earlier: Annotated[Path | None, "Older results, to guide the first pulls.", "FILE"] = None,
     running_totals: Annotated[bool, "Each earlier row is an arm's total so far."] = False,
     binary: Annotated[bool, "Each reward is 0 or 1."] = False,
     bounds: options.Bounds = None,
@@ -313,7 +309,7 @@ def _show(
     with file.transaction():
         assessment = Assessment(file)
         progress, ending = assessment.progress(), file.result and file.result.about["status"]
-    name, evidence = file.settings.algorithm["name"], assessment.evidence
+    name, evidence = file.settings.algorithm["name"], assessment.run_evidence
     if json:
         ends = {"status": ending, "gaps": progress.gaps(against)}
         print_json({"algorithm": name, **progress.to_dict(), **ends, **(more or {})})
@@ -336,7 +332,7 @@ def _show(
             lines["guarantee at the end"] = progress.guarantee
         if has_gaps and not evidence.withheld:
             promise = assessment.promise_now()
-            lines["certified epsilon"] = f"{progress.certified_epsilon:.3g}"
+            lines["certified epsilon"] = f"{rounded_up(progress.certified_epsilon):g}"
             lines["if stopped now"] = _NO_PROMISE_YET if promise == NO_GUARANTEE else promise
     if progress.labels:
         earlier = ["..."] if len(progress.labels) > _LABELS_SHOWN else []
@@ -371,7 +367,7 @@ def _save_picture(file: OpenFile, path: Path, against: str | None) -> None:
     from fastbandit.reporting.plots import draw_gaps  # noqa: PLC0415 - needs the extra
 
     with file.transaction():
-        evidence = Assessment(file).evidence
+        evidence = Assessment(file).run_evidence
     if evidence.withheld:
         raise ValueError(f"there are no intervals to draw. {evidence.withheld}")
     table, shown, n = evidence.table(against), gap_display.ARMS_DRAWN, file.settings.n

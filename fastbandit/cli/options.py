@@ -1,7 +1,7 @@
 """The command-line options that several commands share, and how a parameter becomes an option.
 
 A parameter of a command is annotated with its type and its help, as in `Annotated[int, "Help."]`.
-Its flag is its own name, unless flags follow the help. For anything more, it has a Typer `Option`.
+After the help may come flags to replace its own name, and a name in capitals for its value.
 """
 
 import csv
@@ -14,8 +14,7 @@ from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-import typer
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 from fastbandit.algorithms import catalogue
 from fastbandit.arms import synthetic
@@ -35,7 +34,7 @@ def _count(text: str | int) -> int:
     except ValueError:
         if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(text)) and float(text) % 1 == 0:
             return int(float(text))
-        raise typer.BadParameter(f"{text!r} is not a whole number") from None
+        raise BadParameter(f"{text!r} is not a whole number") from None
 
 
 Seed = Annotated[int | None, "The random seed. By default a new one."]
@@ -43,8 +42,7 @@ Workers = Annotated[int | None, "The most threads. By default, all cores."]
 Json = Annotated[bool, "Print JSON instead of a table."]
 Minimize = Annotated[bool, "The lowest means are the best."]
 ArmsArgument = Annotated[
-    str,
-    typer.Argument(metavar="ARMS", help="A table of arms, or uniform:N, normal:N or segment:N."),
+    str, Argument(metavar="ARMS", help="A table of arms, or uniform:N, normal:N or segment:N.")
 ]
 ItemColumn = Annotated[list[str] | None, "The column of the items' ids. Can be repeated."]
 Repeats = Annotated[
@@ -52,9 +50,7 @@ Repeats = Annotated[
 ]
 Wide = Annotated[bool, "The table has a column for each arm."]
 ArmColumns = Annotated[str | None, "The columns of a wide table that are arms, as oak,elm."]
-Bounds = Annotated[
-    tuple[float, float] | None, Option(metavar="LOW HIGH", help="The range of one pull's reward.")
-]
+Bounds = Annotated[tuple[float, float] | None, "The range of one pull's reward.", "LOW HIGH"]
 
 
 def _algorithms_by_question() -> str:
@@ -89,7 +85,7 @@ class QuestionOptions:
 class AlgorithmOptions(QuestionOptions):
     """The options that name an algorithm and set its parameters."""
 
-    algorithm: Annotated[str, Option(metavar="NAME", help=_algorithms_by_question())]
+    algorithm: Annotated[str, _algorithms_by_question(), "NAME"]
     schedule: Annotated[str | None, "racing: an arm's total pulls after each round, as 50,400."] = (
         None
     )
@@ -139,8 +135,7 @@ class ResultColumns:
         "The column of users, each of whom is one pull; * if rows are independent.",
     ] = None
     where: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN=VALUE", help="Keep only these rows; * keeps all. Can be repeated."),
+        list[str] | None, "Keep only these rows; * keeps all. Can be repeated.", "COLUMN=VALUE"
     ] = None
     grades: Annotated[
         str | None, "The reward for each text in a cell, as C=1,I=0. N= reads N as blank."
@@ -215,10 +210,11 @@ def _rewards_of(text: str | None, option: str) -> dict[str, float | None] | None
 
 def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
     """Return a command's parameter, with a Typer option in place of any plain text of help."""
-    kind, about, *flags = get_args(parameter.annotation)
+    kind, about, *words = get_args(parameter.annotation)
     if isinstance(about, str):
-        flags = flags or [f"--{parameter.name.replace('_', '-')}"]
-        about = Option(*flags, help=about)
+        flags = [word for word in words if word.startswith("-")]
+        about = Option(*flags or [f"--{parameter.name.replace('_', '-')}"], help=about)
+        about.metavar = next(filter(str.isupper, words), None)
         if kind in (int, int | None):
             about.parser, about.metavar = _count, "N"
     return parameter.replace(annotation=Annotated[kind, about], kind=parameter.KEYWORD_ONLY)

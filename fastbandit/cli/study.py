@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from fastbandit import checks
 from fastbandit.cli import options
@@ -24,9 +24,7 @@ Example:
   fastbandit study report scaling
 """
 
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
-]
+Scheduler = Annotated[str | None, "A Dask scheduler to send the work to.", "ADDRESS"]
 Afresh = Annotated[bool, "Restart stored cells whose algorithm has changed."]
 
 
@@ -79,8 +77,7 @@ def report(
 def leaderboard(
     out: Annotated[Path, "The folder for results. Running again resumes it."],
     entrants: Annotated[
-        list[str] | None,
-        Option("--with", metavar="MODULE:CLASS", help="Add your own algorithm. Can be repeated."),
+        list[str] | None, "Add your own algorithm. Can be repeated.", "--with", "MODULE:CLASS"
     ] = None,
     scheduler: Scheduler = None,
     workers: options.Workers = None,
@@ -108,9 +105,7 @@ def leaderboard(
 
 def reproduce(
     out: Annotated[Path, "The folder for the pictures and CSV files."],
-    only: Annotated[
-        list[str] | None, Option(metavar="PAPER", help="jin, garivier-kaufmann, audibert or jun.")
-    ] = None,
+    only: Annotated[list[str] | None, "jin, garivier-kaufmann, audibert or jun.", "PAPER"] = None,
     full: Annotated[bool, "More trials; takes about 15 minutes."] = False,
     seed: Annotated[int, "The random seed."] = 0,
     workers: options.Workers = None,
@@ -123,8 +118,7 @@ def reproduce(
       fastbandit reproduce --out paper
     """  # noqa: D301
     checks.require_extra("study")
-    from fastbandit.paper.experiments import PAPERS
-    from fastbandit.paper.tables import Reproduction
+    from fastbandit.paper.experiments import PAPERS, Reproduction
 
     chosen = [PAPERS[checks.known("paper", name, PAPERS)] for name in dict.fromkeys(only or PAPERS)]
     job = Reproduction(out, full, checks.seed(seed), worker_count(workers))

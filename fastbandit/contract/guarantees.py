@@ -57,7 +57,8 @@ def rounded_up(epsilon: float) -> float:
     return float(Context(3, ROUND_CEILING).create_decimal(repr(float(epsilon))))
 
 
-def _likely(delta: float, claim: str) -> str:
+def likely(delta: float, claim: str) -> str:
+    """The sentence that a `claim` holds with probability at least 1 - `delta`."""
     confidence = f"{1 - delta:.12g}" if delta >= 1e-6 else f"1 - {delta:g}"
     return f"With probability at least {confidence}, {claim}."
 
@@ -70,7 +71,7 @@ def by_rank(k: int, epsilon: float, delta: float, proviso: str = "") -> str:
         claim = f"the chosen mean is within {epsilon:g} of the best"
     else:
         claim = f"the i-th best chosen mean is within {epsilon:g} of the i-th best, for every i"
-    return _likely(delta, f"{claim}, provided that {proviso}" if proviso else claim)
+    return likely(delta, f"{claim}, provided that {proviso}" if proviso else claim)
 
 
 def under_drift(k: int, epsilon: float, delta: float) -> str:
@@ -78,7 +79,7 @@ def under_drift(k: int, epsilon: float, delta: float) -> str:
     if epsilon == 0:
         return by_rank(k, 0, delta, "the arms kept their order from round to round")
     best = "the best arm" if k == 1 else f"one of the best {k} that was left out"
-    return _likely(
+    return likely(
         delta,
         f"no chosen arm was more than {epsilon:g} behind {best} in every round, provided that the "
         "arms kept their order. In some rounds it may have been further behind",
@@ -95,7 +96,7 @@ def near_the_kth(k: int, epsilon: float, delta: float) -> str:
     """The guarantee that no chosen mean is more than epsilon below the k-th best mean."""
     if k == 1 or epsilon == 0:
         return by_rank(k, epsilon, delta)
-    return _likely(delta, f"no chosen mean is more than {epsilon:g} below the k-th best (k = {k})")
+    return likely(delta, f"no chosen mean is more than {epsilon:g} below the k-th best (k = {k})")
 
 
 def beats_the_line(above: float | None, epsilon: float, delta: float) -> str:
@@ -104,7 +105,7 @@ def beats_the_line(above: float | None, epsilon: float, delta: float) -> str:
     claim = (
         f"every chosen arm beats {line}, and no arm that beats it{by * bool(epsilon)} is left out"
     )
-    return _likely(delta, claim)
+    return likely(delta, claim)
 
 
 def check_budget(budget: int, n: int, k: int, least: int) -> None:

@@ -24,6 +24,7 @@ OUT, IN_PLAY, LEADING, CHOSEN, WITHDRAWN, CONTROL = range(STATES.size)
 _MOST_PAIRS = 5 * 10**6  # The most pairs of a leader and a rival that are compared.
 _MEANS_SHARE = 0.1  # The share of delta for each end of the interval on a lift's denominator.
 _ARMS_NAMED = 10
+_ALL_HOLD = "all the confidence intervals hold together"
 
 
 def chance_or_none(delta: object) -> float | None:
@@ -223,7 +224,7 @@ class RunEvidence:
         if cut_ends:
             ends = " or ".join(f"{end:+g}" if end else "0" for end in cut_ends)
             meaning.append(f"An end at exactly {ends} is the limit that the guarantee sets.")
-        meaning.insert(0, _confidence(chance * self.finder.delta))
+        meaning.insert(0, guarantees.likely(min(chance * self.finder.delta, 1.0), _ALL_HOLD))
         groups = np.array([2, 1, 0, 0, 3, 2])[self.states]  # The chosen come first.
         order = np.lexsort((-rewards.sign * gaps.estimate, groups))
         ordered = {name: column[order] for name, column in columns.items()}
@@ -242,12 +243,6 @@ class RunEvidence:
         else:
             return f"Keep the control, {self.name_of(question.control)}."
         return f"{listed or 'No arm'} {'beat' if self.chosen.size > 1 else 'beats'} {line}."
-
-
-def _confidence(chance: float) -> str:
-    """A sentence on the intervals' joint confidence, given the probability that any one misses."""
-    level = f"1 - {chance:g}" if chance < 1e-6 else f"{max(1 - chance, 0):.10g}"
-    return f"With probability at least {level}, all the confidence intervals hold together."
 
 
 def _lifts(gaps: Gaps, mean: float, least: float, most: float) -> Floats:

@@ -1,5 +1,6 @@
 """An experiment's arms: the names or indices that users give them, and batches of their totals."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel
 
 _LONGEST_NAME = 32_766  # The characters in a spreadsheet's cell, less one for an apostrophe.
+_INVALID = re.compile("[\0\ud800-\udfff]")  # NUL, and the surrogates that UTF-8 cannot encode.
 
 
 class ArmTotals(NamedTuple):
@@ -82,23 +84,17 @@ class _Indices(np.ndarray[Any, Any]):
 
 def check_names(names: tuple[str, ...], of: str = "arm") -> None:
     """Refuse an arm's or item's name that is too long for a spreadsheet's cell, or is invalid."""
-
-    def fault_of(text: str) -> str | None:
-        if "\0" in text:
-            return "has a NUL character"
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            return "is not valid Unicode"
-        return None
-
-    if fault_of("".join(names)) or max(map(len, names)) > _LONGEST_NAME:
-        for arm, name in enumerate(names):
-            too_long = len(name) > _LONGEST_NAME and f"has over {_LONGEST_NAME:,} characters"
-            if fault := fault_of(name) or too_long:
-                raise ValueError(
-                    f"the name of {of} {arm} {fault}, so no CSV sheet can hold it: {name!r:.60}"
-                )
+    if max(map(len, names)) <= _LONGEST_NAME and not _INVALID.search("".join(names)):
+        return
+    for at, name in enumerate(names):
+        if invalid := _INVALID.search(name):
+            fault = "has a NUL character" if invalid[0] == "\0" else "is not valid Unicode"
+        elif len(name) > _LONGEST_NAME:
+            fault = f"has over {_LONGEST_NAME:,} characters"
+        else:
+            continue
+        problem = f"the name of {of} {at} {fault}"
+        raise ValueError(f"{problem}, so no CSV sheet can hold it: {name!r:.60}")
 
 
 class ArmList:
@@ -134,11 +130,13 @@ class ArmList:
 
     def indices(self, arms: Any) -> Ids:
         """Return the indices of arms that a user gave by name or by index, or raise if unclear."""
-        arms = (
-            list(arms) if hasattr(arms, "__iter__") and not hasattr(arms, "__getitem__") else arms
-        )
+        if hasattr(arms, "__iter__") and not hasattr(arms, "__getitem__"):
+            arms = list(arms)
         if _are_names(arms):
-            return np.array([self._named(name) for name in arms], dtype=np.int32)
+            try:
+                return np.array([self._index_of[name] for name in arms], dtype=np.int32)
+            except KeyError as unknown:
+                raise ValueError(f"no arm is named {str(unknown.args[0])!r:.80}") from None
         if self._has_numbers_for_names and not isinstance(arms, _Indices):
             given = checks.wholes("arms", arms, 0, 2**53 - 1).astype(np.int64).tolist()
             named = [self._index_of.get(str(number), -1) for number in given]
@@ -155,11 +153,6 @@ class ArmList:
         tidy = unicodedata.normalize("NFC", cell.strip())
         spellings = cell, cell.removeprefix("'"), tidy, tidy.removeprefix("'")
         return next((self._index_of[text] for text in spellings if text in self._index_of), -1)
-
-    def _named(self, name: str) -> int:
-        if name not in self._index_of:
-            raise ValueError(f"no arm is named {str(name)!r:.80}")
-        return self._index_of[name]
 
     def batch(self, arms: Any, pulls: Any, sums: Any, rewards: RewardModel) -> ArmTotals:
         """Check the arms, pulls and sums given to `tell`, and add them up by arm."""

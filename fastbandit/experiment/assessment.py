@@ -14,17 +14,7 @@ from fastbandit.contract.certificates import AGAINST_A_LINE
 from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.contract.procedures import RoundRecord
 from fastbandit.contract.questions import Line
-from fastbandit.engine.evidence import (
-    CHOSEN,
-    CONTROL,
-    LEADING,
-    STATES,
-    USUAL_DELTA,
-    WITHDRAWN,
-    GapFinder,
-    RunEvidence,
-    failure_sentence,
-)
+from fastbandit.engine import evidence
 from fastbandit.engine.results import HasGaps, Result
 from fastbandit.experiment.arm_list import ArmList, ArmTotals, exact_sum
 from fastbandit.experiment.state import ExperimentState
@@ -34,6 +24,9 @@ from fastbandit.protocol.sets import UNKNOWN, ArmSets
 from fastbandit.protocol.streams import trial_streams
 from fastbandit.statistics.diagnostics import OffPlan
 from fastbandit.statistics.gaps import Reference
+from fastbandit.statistics.intervals import AnytimeBounds, ItemBounds, MeanBounds
+
+_ON_DRIFTING_GAPS = " It assumes that no such average can move between 0 or less and more than 0."
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +78,7 @@ class Progress(HasGaps):
     `failed` counts the rewards that were substituted for failed calls. With `PairwiseRacing`, a
     column `beaten` has the fraction gathered so far of the evidence needed to rule each arm out.
     """
-    _evidence: RunEvidence | None = field(default=None, repr=False)
+    _evidence: evidence.RunEvidence | None = field(default=None, repr=False)
 
     def report(self, path: str | os.PathLike[str], to: str | int | None = None) -> Path:
         """Write an HTML page on the unfinished experiment to `path`, and return that path.
@@ -113,6 +106,19 @@ def off_plan_sentence(arm_list: ArmList, round: int, off_plan: OffPlan) -> str:
     )
 
 
+def _unsteady_sentence(state: ExperimentState) -> str | None:
+    """Return a sentence that says which arm's mean first changed between rounds, or else None."""
+    in_the_open_round = state.steadiness.unsteady_arm(*ArmTotals.of_all(state.open))
+    round, arm = state.unsteady or (state.round, in_the_open_round)
+    if arm is None:
+        return None
+    return (
+        f"The rewards of {state.arm_list.call(arm)} up to round {round} contradict its earlier "
+        "ones, so the arms are not steady: a mean has changed. Any confidence interval or "
+        "guarantee that assumes constant means is withheld."
+    )
+
+
 class Assessment:
     """Computes an experiment's best arms, confidence intervals and guarantee from its state.
 
@@ -122,16 +128,22 @@ class Assessment:
     def __init__(self, state: ExperimentState) -> None:
         self._state, self._arm_list, self._spec = state, state.arm_list, state.decision.spec
         n, self._rewards = state.settings.n, state.settings.rewards
-        self.delta = self._spec.delta or USUAL_DELTA
+        self.delta = self._spec.delta or evidence.USUAL_DELTA
         self._everyone = ArmSets.shared(n, np.arange(n, dtype=np.int32), 1)
         self._ties = trial_streams(state.settings.seed, range(1))
-        self._totals, self._unsteady = state.evidence, state.first_contradiction()
+        if self._rewards.items:  # The first scores of an open round may be a biased sample.
+            self._totals = state.closed
+            self._bounds: MeanBounds = ItemBounds(n, self._rewards, self.delta)
+        else:
+            self._totals = state.closed.plus(state.open)
+            self._bounds = AnytimeBounds.simultaneous(n, self._rewards, self.delta)
+        self._unsteady = _unsteady_sentence(state)
         self._pools_rounds = self._spec.certificate.pools_rounds
         self._means = self._totals.means()
         self._failed = state.failures(self._totals.pulls.astype(np.int64))
         self._promise = guarantees.Promise(self._spec.k, self._spec.epsilon, self.delta)
         observed, question = state.observed(self.delta), self._spec.question
-        self._finder = GapFinder(observed, question, self.delta)
+        self._finder = evidence.GapFinder(observed, question, self.delta)
         certificate, any_withdrawn = self._spec.certificate, bool(state.withdrawn.any())
         certificate.align_gaps(observed, question, state.settings.earlier, state.last_tested)
         self._own_bounds = certificate.own_bounds(self._promise, n, self._rewards, any_withdrawn)
@@ -168,7 +180,7 @@ class Assessment:
         return arms[np.argsort(-self._rewards.sign * values[arms], kind="stable")]
 
     def _certified_by_means(self) -> _Certified:
-        lower, upper = (self._own_bounds or self._state.bounds(self.delta)).turned(*self._totals)
+        lower, upper = (self._own_bounds or self._bounds).turned(*self._totals)
         upper[self._state.withdrawn] = -np.inf
         leaders = self.best if self.best.size else self._best_first(self._top(lower), self._means)
         bar, rival = lower[leaders].min(), np.delete(upper, leaders).max(initial=-np.inf)
@@ -227,17 +239,6 @@ class Assessment:
             arms, estimates = np.append(arms[~lost], more), np.append(estimates[~lost], means[more])
         return arms, np.where(self._totals.pulls[arms] > 0, estimates, np.nan)
 
-    def unsteady(self) -> str | None:
-        """Return a sentence that says which arm's mean has changed between rounds, or else None."""
-        if self._unsteady is None:
-            return None
-        round, arm = self._unsteady
-        return (
-            f"The rewards of {self._arm_list.call(arm)} up to round {round} contradict its earlier "
-            "ones, so the arms are not steady: a mean has changed. Any confidence interval or "
-            "guarantee that assumes constant means is withheld."
-        )
-
     def promise_now(self) -> str:
         """Return the guarantee, in words, for the best arms if the experiment stops now."""
         widest = self._rewards.span if math.isfinite(self._rewards.worst) else math.inf
@@ -248,17 +249,17 @@ class Assessment:
             promise = guarantees.beats_the_line(line.above, epsilon, self.delta)
         else:
             promise = guarantees.by_rank(self._spec.k, epsilon, self.delta)
-        on_days = "" if self._rewards.items else f" {self._finder.observed.meaning}"
+        promise += self._rewards.proviso
+        if not self._rewards.items:
+            promise += f" {self._finder.observed.meaning}"
         if self._unsteady and self._spec.certificate is AGAINST_A_LINE:
-            on_days += (
-                " It assumes that no such average can move between 0 or less and more than 0."
-            )
-        return self._with_provisos(promise + self._rewards.proviso + on_days, self.evidence.failed)
+            promise += _ON_DRIFTING_GAPS
+        return self._with_provisos(promise, self.run_evidence.failed)
 
     def _with_provisos(self, promise: str, failed: Counts | None, on_withdrawals: str = "") -> str:
         if promise == NO_GUARANTEE:
             return promise
-        promise += failure_sentence(failed, self._arm_list.names)
+        promise += evidence.failure_sentence(failed, self._arm_list.names)
         if any(file.get("by_user") and file["label"] for file in self._state.files):
             promise += " One pull is one user, with their mean in the first table that had them."
         if self._state.withdrawn.any():
@@ -290,46 +291,37 @@ class Assessment:
         self._state.catch_up()
 
     @cached_property
-    def _states(self) -> Array:
-        state, line = self._state, self._spec.line
-        states = self._in_play.astype(np.int8)
-        states[self.best] = CHOSEN if state.done or (line and not self._spec.opaque) else LEADING
-        states[state.withdrawn] = WITHDRAWN
-        if line and line.control is not None:
-            states[line.control] = CONTROL
-        return states
-
-    @cached_property
-    def evidence(self) -> RunEvidence:
+    def run_evidence(self) -> evidence.RunEvidence:
         """The experiment's data, from which its confidence intervals, report and plot are made."""
-        withheld, result = self.unsteady() if self._pools_rounds else None, self._state.result
-        return RunEvidence(
-            self._finder, self._arm_list.names, self.best, self._states, withheld,
-            guarantee=result.about["guarantee"] if result else NO_GUARANTEE,
-            failed=self._state.failures(self._finder.observed.pulls),
-        )  # fmt: skip
+        state, finder = self._state, self._finder
+        are_chosen = state.done or (self._spec.line and not self._spec.opaque)
+        states = self._in_play.astype(np.int8)
+        states[self.best] = evidence.CHOSEN if are_chosen else evidence.LEADING
+        states[state.withdrawn] = evidence.WITHDRAWN
+        if finder.control is not None:
+            states[finder.control] = evidence.CONTROL
+        withheld = self._unsteady if self._pools_rounds else None
+        guarantee = state.result.about["guarantee"] if state.result else NO_GUARANTEE
+        names, failed = self._arm_list.names, state.failures(finder.observed.pulls)
+        return evidence.RunEvidence(finder, names, self.best, states, withheld, guarantee, failed)
 
     def _table(self) -> dict[str, Array]:
-        state, names, earlier = self._state, self._arm_list.names, self._state.settings.earlier
-        states, (lower, upper) = self._states, state.bounds(self.delta).of(*self._totals)
+        state, names, states = self._state, self._arm_list.names, self.run_evidence.states
+        labels = np.arange(states.size) if names is None else np.array(names, dtype=object)
+        table = {"name": labels, "pulls": self._totals.pulls.astype(np.int64)}
+        if self._failed is not None:
+            table["failed"] = self._failed
+        if state.settings.earlier is not None:
+            table["earlier"] = state.settings.earlier.pulls.astype(np.int64)
+            table["pulls"] += table["earlier"]
+        lower, upper = self._bounds.of(*self._totals)
         if self._unsteady:
             lower[:] = upper[:] = np.nan
-        counts = {"pulls": self._totals.pulls.astype(np.int64)}
-        if self._failed is not None:
-            counts["failed"] = self._failed
-        if earlier is not None:
-            counts["earlier"] = earlier.pulls.astype(np.int64)
-            counts["pulls"] += counts["earlier"]
-        beaten = {}
+        table |= {"mean": self._means, "lower": lower, "upper": upper}
         if self._spec.certificate.shows_beaten:
-            known = state.decision.beaten
-            shares = np.ones(states.size) if known is None else known
-            beaten["beaten"] = np.where(states < LEADING, shares, np.nan)
-        return {
-            "name": np.arange(states.size) if names is None else np.array(names, dtype=object),
-            **counts, "mean": self._means, "lower": lower, "upper": upper, **beaten,
-            "state": STATES[states],
-        }  # fmt: skip
+            shares = 1.0 if state.decision.beaten is None else state.decision.beaten
+            table["beaten"] = np.where(states < evidence.LEADING, shares, np.nan)
+        return table | {"state": evidence.STATES[states]}
 
     def progress(self) -> Progress:
         """Return the `Progress` record that `Experiment.progress` gives to the user."""
@@ -349,9 +341,9 @@ class Assessment:
             guarantee=state.result.about["guarantee"] if state.result else self._guarantee(None),
             certified_epsilon=self.certified_epsilon,
             delta=self.delta,
-            unsteady=self.unsteady(),
+            unsteady=self._unsteady,
             table=self._table(),
-            _evidence=self.evidence,
+            _evidence=self.run_evidence,
         )
 
     def result(self) -> Result:
@@ -374,5 +366,5 @@ class Assessment:
             guarantee=state.result.about["guarantee"],
             table=self._table(),
             _scores=state.scores(),
-            _evidence=self.evidence,
+            _evidence=self.run_evidence,
         )

@@ -6,14 +6,8 @@ import numpy as np
 
 from fastbandit.experiment.arm_list import NO_PULLS, ArmTotals
 from fastbandit.experiment.file import ExperimentFile
-from fastbandit.experiment.result_tables import (
-    CountingFlags,
-    Receipt,
-    ResultTable,
-    TableInput,
-    cell_keys,
-)
-from fastbandit.experiment.store import fingerprint
+from fastbandit.experiment.result_tables import CountingFlags, Receipt, ResultTable, TableInput
+from fastbandit.experiment.store import fingerprint, text_keys
 from fastbandit.kernels.runtime.types import Counts, Flags, Words
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.tables.cells import is_missing
@@ -198,9 +192,8 @@ class TableCounter:
             for told in with_ids:  # Pulls that were told without ids may be in this table.
                 old = ArmTotals.from_arrays(self._file.store.attachment(told["rows"]))
                 np.subtract.at(had.pulls, old.arms, old.totals.pulls)
-            self._refuse_unless_new(
-                [it for it in self._file.files if it.get("id_columns") != columns], had
-            )
+            others = [told for told in self._file.files if told.get("id_columns") != columns]
+            self._refuse_unless_new(others, had)
 
         is_new = np.ones(keys.size, dtype=bool)
         for told in with_ids:
@@ -236,9 +229,8 @@ class TableCounter:
         file, label = self._file, told["label"]
         rows = ArmTotals.from_arrays(file.store.attachment(told["rows"]))
         moved = rows.arms[places] != now.arms
-        changed = np.count_nonzero(
-            moved | np.any(now.totals.minus(rows.totals.take(places)), axis=0)
-        )
+        has_other_totals = np.any(now.totals.minus(rows.totals.take(places)), axis=0)
+        changed = np.count_nonzero(moved | has_other_totals)
         if is_plain and moved.any():
             raise ValueError(
                 f"{self._name} has ids that belonged to other arms before, so they may start again "
@@ -297,7 +289,7 @@ class TableCounter:
     def _late_part(self, increase: ArmTotals, round: int, since_start: bool) -> ArmTotals:
         """Return the part of an `increase` in cumulative counts that is from earlier rounds."""
         file, n = self._file, self._file.arm_list.n
-        had = self._all_so_far(not since_start).minus(file.open).plus(file.late.of_every_arm(n))
+        had = self._all_so_far(not since_start).minus(file.open).plus(file.late)
         more = self._results.merged_before(round, self._every_row).of_every_arm(n).minus(had)
         (pulls, sums), whole = more.take(increase.arms), increase.totals
         rest = whole.minus(Totals(pulls, sums))
@@ -376,7 +368,7 @@ class _Users:
         """For each column of user ids: each row's hash, and the rows of new and returning users."""
         for at in results.user_columns:
             ids, name = ids_in(table, at), normalised(table.header[at])
-            keys = cell_keys(ids)
+            keys = text_keys(ids.texts)
             order, returns = np.argsort(keys), np.zeros(keys.size, dtype=bool)
             in_order = keys[order]
             for stored in (told["users"] for told in files):  # A column may have been renamed.

@@ -12,7 +12,6 @@ from fastbandit.contract.guarantees import NO_GUARANTEE
 from fastbandit.experiment.arm_list import NO_PULLS, ArmTotals
 from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.player import Player
-from fastbandit.experiment.settings import algorithm_for
 from fastbandit.experiment.state import ExperimentState
 from fastbandit.experiment.store import fingerprint
 from fastbandit.kernels.runtime.types import Counts, Floats
@@ -77,7 +76,7 @@ class ExperimentFile(ExperimentState):
         if kept and kept.rounds == len(self.history) and kept.settings is self.settings:
             return kept
         name, stored = self.settings.algorithm["name"], self.settings.algorithm["revision"]
-        if (algorithm := algorithm_for(self.settings, self.given_algorithm)) is None:
+        if (algorithm := self.settings.built_in_or(self.given_algorithm)) is None:
             raise self._cannot_go_on(
                 f"it runs {name!r}, which is not built into this fastbandit. If it is your own, "
                 "open the file in Python with Experiment.open(path, algorithm=...)"
@@ -112,12 +111,10 @@ class ExperimentFile(ExperimentState):
     def rewards_with(self, bounds: object) -> RewardModel:
         """Return the reward model with these new `bounds`. Only binary rewards may be changed."""
         with self.transaction():
-            now = self.settings.rewards
+            n, now = self.settings.n, self.settings.rewards
         if bounds is None:
             return now
-        declared = reward_model(
-            self.settings.n, bounds=bounds, minimize=now.minimize, items=now.items
-        )
+        declared = reward_model(n, bounds=bounds, minimize=now.minimize, items=now.items)
         if not isinstance(now, Binary) and arguments_of(declared) != arguments_of(now):
             raise ValueError("this experiment's rewards were declared already, and cannot change")
         return declared
@@ -163,9 +160,8 @@ class ExperimentFile(ExperimentState):
         wanted = np.where(asked[places] == batch.arms, pulls[places], 0) if asked.size else 0
         pending = wanted - self.open.pulls[batch.arms]
         is_of_a_stream = batch.pulls == 1 and np.max(wanted) > 1
-        return bool(
-            (pending > 0).any() and (batch.totals.pulls >= pending).all() and not is_of_a_stream
-        )
+        has_them_all = (pending > 0).any() and (batch.totals.pulls >= pending).all()
+        return bool(has_them_all and not is_of_a_stream)
 
     def store_batch(
         self, round: int, batch: ArmTotals, label: str, late: ArmTotals = NO_PULLS
@@ -241,7 +237,7 @@ class ExperimentFile(ExperimentState):
             if not np.array_equal(answer, served.totals.sums):
                 store.add_record("answer", {"sums": answer})
         if self.late_parts:
-            store.add_record("late", self.late.arrays())
+            store.add_record("late", ArmTotals.of_all(self.late).arrays())
         unsteady_arm = self.steadiness.unsteady_arm(*served)
         store.add_record(
             "round", served.arrays(), forced=forced, unsteady_arm=unsteady_arm, off_plan=off_plan

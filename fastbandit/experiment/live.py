@@ -30,7 +30,7 @@ from fastbandit.experiment.file import OpenRequest
 from fastbandit.experiment.on_items import ItemFile, checked_items
 from fastbandit.experiment.on_pulls import PullFile
 from fastbandit.experiment.result_tables import TableInput, read_pulls
-from fastbandit.experiment.settings import Settings, check_is_the_stored_one, described
+from fastbandit.experiment.settings import Settings, described
 from fastbandit.experiment.state import AlreadyDoneError
 from fastbandit.experiment.store import MOST_ARMS, Store, exclusive_run
 from fastbandit.kernels.runtime.types import Counts
@@ -249,7 +249,7 @@ class Experiment:
                     "this experiment's arms share their items, so it needs each reward: tell it a "
                     "table with the columns name, item and reward"
                 )
-            return self._file.tell_sums(round, (arms, pulls, sums), label, bounds)
+            return self._file.tell_sums(round, [arms, pulls, sums], label, bounds)
         if table is None or any(given) or isinstance(table, str | os.PathLike):
             raise TypeError("tell needs round, arms, pulls and sums, or else a DataFrame")
         options = ReadOptions(
@@ -412,9 +412,7 @@ def _checked_earlier(earlier: Any, arm_list: ArmList, rewards: RewardModel) -> T
     if not isinstance(earlier, tuple | list) or len(earlier) != 2:
         raise TypeError(f"earlier must be a pair (pulls, sums), got {earlier!r:.80}")
     everyone = np.arange(arm_list.n)
-    pulls, sums = (
-        checks.aligned("earlier", column, everyone, arm_list.names) for column in earlier
-    )
+    pulls, sums = (checks.aligned("earlier", it, everyone, arm_list.names) for it in earlier)
     return arm_list.merged(everyone, pulls, sums, rewards).totals
 
 
@@ -435,7 +433,7 @@ def _open_store(store: Store, algorithm: Algorithm | None) -> OpenFile:
     file_type = PullFile if settings.rewards.items is None else ItemFile
     file = file_type(store, settings, ArmList(settings.n, names), algorithm)
     if algorithm is not None:
-        check_is_the_stored_one(algorithm, settings, store.name)
+        settings.check_algorithm(algorithm, store.name)
         migration.complete(file, algorithm)
     with file.transaction():  # This checks every record, so a damaged file is refused at once.
         return file

@@ -21,13 +21,7 @@ from fastbandit.experiment.arm_list import ArmList, ArmTotals
 from fastbandit.experiment.assessment import Assessment
 from fastbandit.experiment.file import ExperimentFile
 from fastbandit.experiment.player import NO_ARMS, NO_MEANS, Player
-from fastbandit.experiment.settings import (
-    AlgorithmSpec,
-    Decision,
-    Settings,
-    algorithm_for,
-    check_is_the_stored_one,
-)
+from fastbandit.experiment.settings import AlgorithmSpec, Decision, Settings
 from fastbandit.experiment.store import FORMAT_VERSION, TABLES, Store, fingerprint
 from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.statistics.divergences import kl_upper
@@ -123,12 +117,12 @@ def _from_tables(store: Store, old_tables: list[str], given: Algorithm | None) -
         "totals_since_start": any(store.batches_labelled("totals-")),
     })  # fmt: skip
     if given is not None:
-        check_is_the_stored_one(given, settings, store.name)
+        settings.check_algorithm(given, store.name)
     for statement in _NEW_TABLES:
         store.execute(statement)
     store.write_settings(settings.to_json(), names)
 
-    algorithm = algorithm_for(settings, given)
+    algorithm = settings.built_in_or(given)
     file = ExperimentFile(store, settings, ArmList(settings.n, names), given)
     _copy_rounds(file, algorithm, "events" in old_tables, is_format_1)
     for _, label, log in list(store.batches_labelled("rows-")):  # Old logs kept no ids or times.
@@ -142,9 +136,8 @@ def _from_tables(store: Store, old_tables: list[str], given: Algorithm | None) -
 
 
 def _of_round(store: Store, table: str, round: int, *names: str) -> dict[str, Array] | None:
-    row = store.first_row(
-        f"SELECT checksum, {', '.join(names)} FROM {table} WHERE round = ?", round
-    )
+    columns = ", ".join(names)
+    row = store.first_row(f"SELECT checksum, {columns} FROM {table} WHERE round = ?", round)
     return None if row is None else store.decoded(round, row, *names)
 
 
@@ -225,9 +218,8 @@ def _recover(file: ExperimentFile, algorithm: Algorithm) -> None:
     player = _OldPlayer(algorithm, settings, file.round)
     decision = was._replace(spec=_spec(settings, algorithm))
     if (settings.algorithm["name"] in _RULES and file.history) or _is_racing(settings):
-        decision = (
-            decision._replace(**_best_so_far(file, algorithm.k)) if file.history else decision
-        )
+        if file.history:
+            decision = decision._replace(**_best_so_far(file, algorithm.k))
     elif not player.spec.takes_any_pulls:
         if player.catch_up(file) is not None:
             return

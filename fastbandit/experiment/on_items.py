@@ -11,32 +11,21 @@ import numpy as np
 
 from fastbandit import checks
 from fastbandit.arms.item_list import ItemNames, count_of, is_label, spelling
-from fastbandit.arms.known_scores import KnownScores, Scored, read_failed
+from fastbandit.arms.known_scores import KnownScores, Scored
 from fastbandit.arms.scoring import Call, Scorer, ScoringRound
 from fastbandit.arms.source import ScoreTable
-from fastbandit.caching import cached_property
 from fastbandit.experiment.arm_list import ArmTotals, check_names
 from fastbandit.experiment.file import ExperimentFile, OpenRequest
 from fastbandit.experiment.player import Player
-from fastbandit.experiment.result_tables import (
-    ITEM_SHEET_COLUMNS,
-    Receipt,
-    ResultTable,
-    TableInput,
-    read_indices,
-)
+from fastbandit.experiment.result_tables import Receipt, TableInput, read_scores
 from fastbandit.experiment.settings import Decision
 from fastbandit.experiment.state import ExperimentState
 from fastbandit.experiment.store import Record
 from fastbandit.kernels.runtime.types import Counts, Flags, Ids
-from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.items import MOST_ITEMS, ItemAnswer, Shuffle
+from fastbandit.protocol.rounds import FlatRequest
 from fastbandit.protocol.streams import trial_streams
 from fastbandit.statistics.gaps import ItemScores, Observed
-from fastbandit.statistics.intervals import ItemBounds, MeanBounds
-from fastbandit.tables.columns import USUAL_NAMES
-from fastbandit.tables.paired import ITEM_NAMES, find_items, refuse_different_items
-from fastbandit.tables.table import Table
 
 _ROUNDING = 1e-14  # A spreadsheet keeps 15 digits.
 
@@ -73,15 +62,15 @@ class _ItemPlayer(Player):
     """
 
     def _start(self, **changes: Any) -> None:
-        super()._start(**changes)
         self._shuffle = Shuffle(int(self.settings.rewards.items or 0), self._batch.streams)
         self._used, self._stop = np.zeros(self.settings.n, dtype=np.int64), 0
-        self._take_items()
+        super()._start(**changes)
 
-    def _take_items(self) -> None:
-        if self._asked is not None:
-            self._places = self._shuffle.next_of_one(self._asked.pulls[0]).astype(np.int64)
+    def _next_request(self) -> FlatRequest | None:
+        if (asked := super()._next_request()) is not None:
+            self._places = self._shuffle.next_of_one(asked.pulls[0]).astype(np.int64)
             self._stop += self._places.size
+        return asked
 
     def catch_up(self, state: ExperimentState) -> None:
         assert isinstance(state, ItemFile)
@@ -93,11 +82,9 @@ class _ItemPlayer(Player):
         while (asked := self._asked) and not self._lacking(asked.arms).any():
             table = state.known.look_up(asked.arms[:, None], self._places).T
             table[:, (self._used[asked.arms] < self._stop) | np.isnan(table).any(axis=0)] = np.nan
-            self._runner.answer(
-                [ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)]
-            )
+            answer = ItemAnswer.of_one(asked.seeded, table - self.settings.rewards.offset)
+            self._runner.answer([answer])
             self._asked = self._next_request()
-            self._take_items()
 
     def _lacking(self, arms: Counts) -> Counts:
         return np.maximum(self._stop - self._used[arms], 0) * ~self._withdrawn[arms]
@@ -107,9 +94,8 @@ class _ItemPlayer(Player):
         if decision.status is not None:
             return decision
         pulls = self._lacking(decision.arms)
-        return decision._replace(
-            arms=decision.arms[pulls > 0], pulls=pulls[pulls > 0], places=self._places
-        )
+        arms, pulls = decision.arms[pulls > 0], pulls[pulls > 0]
+        return decision._replace(arms=arms, pulls=pulls, places=self._places)
 
 
 class ItemFile(ExperimentFile):
@@ -123,13 +109,9 @@ class ItemFile(ExperimentFile):
     can_be_forced = False
     player_type: ClassVar[type[Player]] = _ItemPlayer
 
-    @cached_property
-    def items(self) -> ItemNames:
-        """The number of the experiment's items, and their labels."""
-        return ItemNames(int(self.settings.rewards.items or 0), self.settings.item_labels)
-
     def _reset(self) -> None:
         super()._reset()
+        self.items = ItemNames(int(self.settings.rewards.items or 0), self.settings.item_labels)
         self.known = KnownScores()
         self.withdrawals = 0
         """The number of rounds in which the user has withdrawn at least one arm."""
@@ -142,15 +124,6 @@ class ItemFile(ExperimentFile):
     def _first_items(self, count: int) -> Ids:
         streams = trial_streams(self.settings.seed, range(1))
         return Shuffle(self.items.count, streams).next_of_one(count)
-
-    @property
-    def evidence(self) -> Totals:
-        """Each arm's pulls and sum in finished rounds, as early results may be a biased sample."""
-        return self.closed
-
-    def bounds(self, delta: float) -> MeanBounds:
-        """Return simultaneous confidence bounds on the arms' means over the whole set of items."""
-        return ItemBounds(self.settings.n, self.settings.rewards, delta)
 
     def observed(self, _delta: float) -> Observed:
         """Return each arm's scores in the shuffled order, up to the first item that it lacks."""
@@ -197,13 +170,6 @@ class ItemFile(ExperimentFile):
         found: Flags = (arms[entries] == scored.arms) & (self._open_places[at] == scored.places)
         return found & is_late_enough
 
-    def label_of(self, arm: int, place: int) -> str | None:
-        """Return the label of this round's batch of results that has this arm and item, or None."""
-        for label, batch in self._batches.items():
-            if ((batch.arms == arm) & (batch.places == place)).any():
-                return label
-        return None
-
     def _apply(self, record: Record) -> None:
         kind = record.about["kind"]
         if kind == "round":
@@ -230,7 +196,7 @@ class ItemFile(ExperimentFile):
         if any(given.flags):
             raise ValueError("each arm and item counts once, so give no flag for how to count rows")
         self.rewards_with(given.bounds)
-        scored = self._read_scored(given)
+        scored = read_scores(given, self, self.items)
         with self.transaction(write=True):
             new = self._new_among(scored)
             if given.round is not None and checks.whole("round", given.round, 1) > self.round:
@@ -275,37 +241,12 @@ class ItemFile(ExperimentFile):
         if not (changed := ~is_new & ~np.isclose(told, scored.rewards, _ROUNDING, 0)).any():
             return scored.take(is_new)
         at = int(changed.argmax())
-        label = self.label_of(scored.arms[at], scored.places[at])
-        (item,) = self.items.at(scored.places[[at]])
-        way_out = f"To correct it, retract {label} first" if label else "Its round is closed"
+        (item,), way_out = self.items.at(scored.places[[at]]), "Its round is closed"
+        for label, batch in self._batches.items():
+            if ((batch.arms == scored.arms[at]) & (batch.places == scored.places[at])).any():
+                way_out = f"To correct it, retract {label} first"
         raise ValueError(
             f"{self.arm_list.call(scored.arms[at])} was told a reward of {told[at]:.15g} on the "
             f"item {item!r:.60} before, not {scored.rewards[at]:.15g}. {way_out}. Nothing was "
             "recorded"
         )
-
-    def _read_scored(self, given: TableInput) -> Scored:
-        """Read a table of arms' rewards on items. An exact repeat of a score counts once."""
-        items, settings = self.items, self.settings
-        table = Table(given.source, given.options, [*USUAL_NAMES, *ITEM_SHEET_COLUMNS, *ITEM_NAMES])
-        index_at = table.like(["item_index"])
-        item_at = table.like(ITEM_NAMES, given.options.item_column)
-        of_items = [at for at in (index_at, item_at) if at is not None]
-        results = ResultTable(table, self.arm_list, settings.rewards, of_items)
-        if not results.row_is_a_pull:
-            raise ValueError(
-                f"{table.name} needs a name, an item and a reward in each row; {table.listing()}"
-            )
-        results.refuse_foreign_sheets(settings.token)
-        read = [*results.read_columns, results.round_at, results.sheet_at]
-        if not of_items:
-            of_items = [item_at := find_items(table, read)]
-        labels = items.labels or range(items.count)
-        places = read_indices(table, "item", labels, items.place_of, index_at, item_at)
-        ones, rewards = results.totals
-        rewards = settings.rewards.clipped(rewards, ones)
-        scored = Scored(results.arms, places, rewards, read_failed(table))
-        if given.options.repeats:
-            refuse_different_items(table, of_items[0], places, results.arms, [*read, *of_items])
-            return scored.means_of_repeats()
-        return scored.once_each(table, results.summed_at, np.arange(len(table)))

@@ -1,6 +1,5 @@
 """An experiment on independent pulls, whose results are each arm's pulls and sum of rewards."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,7 @@ class PullFile(ExperimentFile):
             self._declare(results.rewards)
             return TableCounter(self, results, given).record()
 
-    def tell_sums(
-        self, round: int, columns: Sequence[Any], label: str | None, bounds: object
-    ) -> str:
+    def tell_sums(self, round: int, columns: list[Any], label: str | None, bounds: object) -> str:
         """Record the arms, pulls and sums in `columns` as one batch, and return its label."""
         with self.transaction(write=True):
             (arms, pulls, sums), rewards = columns, self.rewards_with(bounds)
@@ -129,9 +126,7 @@ class PullFile(ExperimentFile):
 def _sums_in(returned: Any, request: OpenRequest, names: tuple[str, ...] | None) -> Floats:
     """Return the sums from a user's `pull` in the request's order, with NaN for missing ones."""
     if (labels := checks.labels_of(returned)) and len(labels) < request.arms.size:
-        asked = (
-            request.names if request.names and isinstance(labels[0], str) else request.arms.tolist()
-        )
-        returned = dict.fromkeys(asked) | dict(returned)
+        names_asked = request.names if isinstance(labels[0], str) else None
+        returned = dict.fromkeys(names_asked or request.arms.tolist()) | dict(returned)
     listed = checks.aligned("sums", returned, request.arms, names)
     return checks.numbers_or_nan("sums", listed, request.arms.size)

@@ -42,11 +42,9 @@ class Player:
         self._withdrawn = np.zeros(settings.n, dtype=bool)
         self._of_this_round: dict[str, dict[str, Array]] = {}
         """The stored arrays that have been read for the round being replayed, by kind of record."""
-        batch = single_batch(settings.n, settings.rewards, settings.seed)
+        trial = vars(single_batch(settings.n, settings.rewards, settings.seed))
         self._procedure = procedure
-        self._batch = LiveBatch(
-            **vars(batch), rounds_played=rounds_played, earlier=settings.earlier
-        )
+        self._batch = LiveBatch(**trial, rounds_played=rounds_played, earlier=settings.earlier)
         self._start()
 
     def _start(self, **changes: Any) -> None:
@@ -121,10 +119,8 @@ class Player:
             return Decision(spec, status, NO_ARMS, NO_ARMS, *chosen, nobody)
         has_replayed = self.rounds > self._rounds_skipped
         best, estimates = _unpadded(*runner.best_so_far()) if has_replayed else (NO_ARMS, NO_MEANS)
-        return Decision(
-            spec=self.spec, status=None, arms=asked.arms, pulls=asked.pulls, best=best,
-            estimates=estimates, in_play=runner.in_play(), beaten=runner.share_beaten(),
-        )  # fmt: skip
+        in_play, beaten = runner.in_play(), runner.share_beaten()
+        return Decision(self.spec, None, asked.arms, asked.pulls, best, estimates, in_play, beaten)
 
 
 def _unpadded(arms: Array, estimates: Array) -> tuple[Array, Array]:

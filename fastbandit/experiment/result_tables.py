@@ -8,24 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbandit.arms.item_list import ItemNames
+from fastbandit.arms.known_scores import Scored, read_failed
 from fastbandit.experiment.arm_list import NO_PULLS, ArmList, ArmTotals
-from fastbandit.experiment.store import fingerprint
+from fastbandit.experiment.state import ExperimentState
+from fastbandit.experiment.store import fingerprint, text_keys
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.reporting.text import shielded
 from fastbandit.statistics.rewards import Binary, RewardModel, reward_model
-from fastbandit.tables.cells import Column
-from fastbandit.tables.columns import (
-    USUAL_NAMES,
-    find_names,
-    find_shape,
-    holds_times,
-    refuse_mixed_rows,
-    refuse_rounded_ids,
-    refuse_second_outcome,
-)
+from fastbandit.tables import columns
 from fastbandit.tables.layout import normalised
 from fastbandit.tables.numbers import Kind, is_number
+from fastbandit.tables.paired import ITEM_NAMES, find_items, refuse_different_items
 from fastbandit.tables.summary_rows import CountSeries, sums_and_pulls
 from fastbandit.tables.table import ReadOptions, Table, TableSource
 from fastbandit.tables.users import columns_of_users, refuse_repeated_users, rewards_by_user
@@ -82,7 +77,7 @@ class ResultTable:
         self, table: Table, arm_list: ArmList, rewards: RewardModel, ids: list[int]
     ) -> None:
         self.table, self.arm_list, self.rewards = table, arm_list, rewards
-        shape = find_shape(table)
+        shape = columns.find_shape(table)
         if shape.mean is not None:
             raise ValueError(
                 f"{table.name} needs pulls and sums, or a reward for each pull; {table.listing()}"
@@ -93,11 +88,11 @@ class ResultTable:
         """The index of the column "sheet" if the `ask` command wrote this table, or else None."""
         taken = [*shape.columns, *ids, self.round_at, sheet_at, index_at]
         not_names = [at for at in taken if at not in ids or rewards.items]  # An id may name arms.
-        name_at = find_names(table, shape, not_names, needed=index_at is None)
+        name_at = columns.find_names(table, shape, not_names, needed=index_at is None)
         self.arm_columns = [at for at in (index_at, name_at) if at is not None]
         self.read_columns = [*shape.columns, *self.arm_columns]
         arm_at, settled = self.arm_columns[0], [*taken, name_at]
-        refuse_second_outcome(table, shape, settled)
+        columns.refuse_second_outcome(table, shape, settled)
         table.skip_blanks(shape.columns, None)
 
         index_of = arm_list.index_in_cell if arm_list.names else None
@@ -107,7 +102,7 @@ class ResultTable:
         """The pulls and the sum of rewards in each row of the table."""
         self._refuse_impossible_rows()
         names = arm_list.names or range(arm_list.n)
-        self.arms = read_indices(table, "arm", names, index_of, index_at, name_at)
+        self.arms = _read_indices(table, "arm", names, index_of, index_at, name_at)
         self.user_columns: list[int] = []
         """The columns of user ids: the one given as `user_column`, or any named like "user_id"."""
         if rewards.items is None:  # An id that takes several columns may repeat a user.
@@ -116,7 +111,8 @@ class ResultTable:
             if self.is_by_user or pulls.max() == 1:
                 self.user_columns = columns_of_users(table, not_users)
         if self.sheet_at is None:
-            refuse_mixed_rows(table, self.arms, settled, self.row_is_a_pull or self.is_by_user)
+            are_pulls = self.row_is_a_pull or self.is_by_user
+            columns.refuse_mixed_rows(table, self.arms, settled, are_pulls)
         table.note_reading(np.unique(self.arms).size, {"arms": [arm_at], **shape.roles})
         if table.user_at is not None:
             self._reduce_to_users(table.user_at)
@@ -228,9 +224,9 @@ class ResultTable:
 
     def time_keys(self) -> Words:
         """Return a digest of each distinct time, date or round number in the table."""
-        table = self.table
-        columns = [table.columns[at] for at in self._unread_columns() if holds_times(table, at)]
-        keys = [cell_keys(column.take(~column.blank)) for column in columns]
+        table, unread = self.table, self._unread_columns()
+        times = [table.columns[at] for at in unread if columns.holds_times(table, at)]
+        keys = [text_keys(column.take(~column.blank).texts) for column in times]
         return np.unique(np.concatenate([np.empty(0, np.uint64), *keys]))
 
     def plain_id_column(self) -> list[str]:
@@ -251,27 +247,45 @@ class ResultTable:
             column = table.columns[at]
             if column.blank.any():
                 raise table.error(int(column.blank.argmax()), at, "the id is missing")
-            refuse_rounded_ids(table, at, column.codes, column.texts)
-            keys = keys * _MIXER + cell_keys(column)[column.codes]
+            columns.refuse_rounded_ids(table, at, column.codes, column.texts)
+            keys = keys * _MIXER + text_keys(column.texts)[column.codes]
         return keys
 
 
 def read_pulls(given: TableInput, arm_list: ArmList, rewards: RewardModel) -> ResultTable:
     """Read a table of an experiment's independent pulls, which may be a sheet that `ask` wrote."""
-    table = Table(given.source, given.options, [*USUAL_NAMES, *SHEET_COLUMNS])
+    table = Table(given.source, given.options, [*columns.USUAL_NAMES, *SHEET_COLUMNS])
     return ResultTable(table, arm_list, rewards, [*map(table.named, given.flags.id_columns)])
 
 
-def cell_keys(column: Column) -> Words:
-    """Return a 64-bit digest of each distinct cell of a table's column."""
-    digests = [
-        hashlib.blake2b(text.strip().encode(errors="replace"), digest_size=8).digest()
-        for text in column.texts
-    ]
-    return np.frombuffer(b"".join(digests), "<u8")
+def read_scores(given: TableInput, state: ExperimentState, items: ItemNames) -> Scored:
+    """Read a table of arms' rewards on items. An exact repeat of a score counts once."""
+    usual_names = [*columns.USUAL_NAMES, *ITEM_SHEET_COLUMNS, *ITEM_NAMES]
+    table, settings = Table(given.source, given.options, usual_names), state.settings
+    index_at = table.like(["item_index"])
+    item_at = table.like(ITEM_NAMES, given.options.item_column)
+    of_items = [at for at in (index_at, item_at) if at is not None]
+    results = ResultTable(table, state.arm_list, settings.rewards, of_items)
+    if not results.row_is_a_pull:
+        raise ValueError(
+            f"{table.name} needs a name, an item and a reward in each row; {table.listing()}"
+        )
+    results.refuse_foreign_sheets(settings.token)
+    read = [*results.read_columns, results.round_at, results.sheet_at]
+    if not of_items:
+        of_items = [item_at := find_items(table, read)]
+    labels = items.labels or range(items.count)
+    places = _read_indices(table, "item", labels, items.place_of, index_at, item_at)
+    ones, rewards = results.totals
+    rewards = settings.rewards.clipped(rewards, ones)
+    scored = Scored(results.arms, places, rewards, read_failed(table))
+    if given.options.repeats:
+        refuse_different_items(table, of_items[0], places, results.arms, [*read, *of_items])
+        return scored.means_of_repeats()
+    return scored.once_each(table, results.summed_at, np.arange(len(table)))
 
 
-def read_indices(
+def _read_indices(
     table: Table, of: str, names: Sequence[object], index_of: Callable[[str], int] | None,
     index_at: int | None, name_at: int | None,
 ) -> Counts:  # fmt: skip
@@ -287,7 +301,7 @@ def read_indices(
     found = cells.mapped(by_name, np.int64) if by_name else table.numbers(at, Kind.COUNT)
     if (unknown := (found < 0) | (found >= len(names))).any():
         row = int(unknown.argmax())
-        refuse_rounded_ids(table, at, cells.codes, cells.texts)
+        columns.refuse_rounded_ids(table, at, cells.codes, cells.texts)
         raise table.error(row, at, f"there is no {of} {cells.cell(row)!r:.80}")
     indices = found.astype(np.int64, copy=False)
     if index_of and index_at is not None and name_at is not None:

@@ -45,35 +45,33 @@ class Settings(NamedTuple):
         rewards = reward_model(stored["n"], **stored["rewards"])
         return Settings(**stored)._replace(rewards=rewards, earlier=earlier)
 
+    def built_in_or(self, given: Algorithm | None) -> Algorithm | None:
+        """Build the built-in algorithm that these settings name, or else return `given`."""
+        name, parameters = self.algorithm["name"], self.algorithm["parameters"]
+        return catalogue.build(name, parameters) if name in catalogue.CATALOGUE else given
+
+    def check_algorithm(self, given: object, file: str) -> None:
+        """Raise ValueError if an algorithm's name or parameters differ from the stored ones.
+
+        A field that the user has since added to their algorithm is accepted if it has its default.
+        """
+        algorithm, stored = checked_algorithm(given), dict(self.algorithm)
+        stored["parameters"] = catalogue.defaults_of(algorithm) | stored["parameters"]
+        parameters = catalogue.parameters_of(algorithm)
+        if stored["name"] in catalogue.CATALOGUE:  # Unset parameters take their stored values.
+            unset = [name for name, value in parameters.items() if value is None]
+            parameters |= {name: stored["parameters"].get(name) for name in unset}
+        for key, value in {"name": catalogue.name_of(algorithm), "parameters": parameters}.items():
+            if stored[key] != value:
+                raise ValueError(
+                    f"{file} was made with the algorithm's {key} {stored[key]!r}, not {value!r}"
+                )
+
 
 def described(algorithm: Algorithm) -> dict[str, Any]:
     """Return an algorithm's name, parameters and revision, as an experiment's file stores them."""
     name, parameters = catalogue.name_of(algorithm), catalogue.parameters_of(algorithm)
     return {"name": name, "parameters": parameters, "revision": algorithm.revision}
-
-
-def check_is_the_stored_one(given: object, settings: Settings, file: str) -> None:
-    """Raise ValueError if an algorithm's name or parameters differ from an experiment's own.
-
-    A field that the user has since added to their algorithm is accepted if it has its default.
-    """
-    algorithm, stored = checked_algorithm(given), dict(settings.algorithm)
-    stored["parameters"] = catalogue.defaults_of(algorithm) | stored["parameters"]
-    parameters = catalogue.parameters_of(algorithm)
-    if stored["name"] in catalogue.CATALOGUE:  # Unset parameters take their stored values.
-        unset = [name for name, value in parameters.items() if value is None]
-        parameters |= {name: stored["parameters"].get(name) for name in unset}
-    for key, value in {"name": catalogue.name_of(algorithm), "parameters": parameters}.items():
-        if stored[key] != value:
-            raise ValueError(
-                f"{file} was made with the algorithm's {key} {stored[key]!r}, not {value!r}"
-            )
-
-
-def algorithm_for(settings: Settings, given: Algorithm | None) -> Algorithm | None:
-    """Build the built-in algorithm that an experiment's settings name, or else return `given`."""
-    name, parameters = settings.algorithm["name"], settings.algorithm["parameters"]
-    return catalogue.build(name, parameters) if name in catalogue.CATALOGUE else given
 
 
 class AlgorithmSpec(NamedTuple):

@@ -17,7 +17,6 @@ from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.diagnostics import OffPlan, Steadiness
 from fastbandit.statistics.gaps import Observed, RoundTotals
-from fastbandit.statistics.intervals import AnytimeBounds, MeanBounds
 from fastbandit.statistics.rewards import reward_model
 
 
@@ -94,12 +93,12 @@ class ExperimentState:
         return self.result is not None or self.decision.status is not None
 
     @property
-    def late(self) -> ArmTotals:
+    def late(self) -> Totals:
         """The pulls and sums that were recorded in the open round, but made in earlier rounds."""
         totals = Totals.zeros(self.settings.n)
         for part in self.late_parts.values():
             totals.add_at(*part)
-        return ArmTotals.of_all(totals)
+        return totals
 
     def requested(self) -> Counts:
         """Return the pulls that the open round requests of each of its arms, or 0 if withdrawn."""
@@ -115,16 +114,7 @@ class ExperimentState:
         return self._without_late(self.open).pulls[self.decision.arms].astype(np.int64)
 
     def _without_late(self, totals: Totals) -> Totals:
-        return totals.minus(self.late.of_every_arm(self.settings.n)) if self.late_parts else totals
-
-    @property
-    def evidence(self) -> Totals:
-        """The arms' pulls and sums from which confidence intervals are computed: all rounds'."""
-        return self.closed.plus(self.open)
-
-    def bounds(self, delta: float) -> MeanBounds:
-        """Return confidence bounds on all arms' means, which hold together at all sample sizes."""
-        return AnytimeBounds.simultaneous(self.settings.n, self.settings.rewards, delta)
+        return totals.minus(self.late) if self.late_parts else totals
 
     def observed(self, delta: float) -> Observed:
         """Return the data for comparing arms: finished rounds, and the current one if pooled."""
@@ -138,11 +128,6 @@ class ExperimentState:
 
     def scores(self) -> ScoreTable | None:
         """Return a function that tabulates all arms' scores by item, or None without items."""
-
-    def first_contradiction(self) -> tuple[int, int] | None:
-        """Return the first round in which an arm's mean was seen to change, and that arm."""
-        arm = self.steadiness.unsteady_arm(*ArmTotals.of_all(self.open))
-        return self.unsteady or (None if arm is None else (self.round, arm))
 
     def require_open(self) -> None:
         """Raise `AlreadyDoneError` if the experiment has finished or has been stopped."""
@@ -194,11 +179,10 @@ class ExperimentState:
                 self.withdrawn[arrays["arms"]] = True
                 self.lost_an_arm_in_play |= about["in_play"]
             case "retraction":
-                self.files = [file for file in self.files if file["label"] != about["label"]]
-                self.late_parts.pop(about["label"], None)
-                self.completing_batches = {
-                    key: it for key, it in self.completing_batches.items() if it != about["label"]
-                }
+                label, completing = about["label"], self.completing_batches.items()
+                self.files = [file for file in self.files if file["label"] != label]
+                self.late_parts.pop(label, None)
+                self.completing_batches = {key: it for key, it in completing if it != label}
                 self._empty_the_open_round()
             case "late batch":
                 self.late_parts[about["label"]] = ArmTotals.from_arrays(arrays)

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, Self
@@ -16,8 +16,7 @@ from urllib.parse import quote
 import numpy as np
 
 from fastbandit.experiment.arm_list import ArmTotals
-from fastbandit.kernels.runtime.types import Array
-from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.kernels.runtime.types import Array, Words
 
 FORMAT_VERSION = 5
 MOST_ARMS = 4 * 10**7  # A batch takes 20 bytes an arm, and SQLite allows a row 10^9 bytes.
@@ -73,6 +72,13 @@ def fingerprint(round: int, batch: ArmTotals) -> str:
     return checksum(round, *_blobs(batch.arrays()))
 
 
+def text_keys(texts: Iterable[str]) -> Words:
+    """Return a 64-bit digest of each text, such as an id, to compare later tables' cells with."""
+    contents = (text.strip().encode(errors="replace") for text in texts)
+    digests = [hashlib.blake2b(content, digest_size=8).digest() for content in contents]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def _exists_already(path: object) -> FileExistsError:
     return FileExistsError(f"{path} exists already; open it, or choose another name")
 
@@ -115,13 +121,11 @@ class Store:
     def create(cls, path: str | os.PathLike[str] | None) -> Self:
         """Create an empty file for an experiment, or reuse one whose creation was interrupted."""
         if path is not None:
-            try:
-                Path(path).touch(exist_ok=False)
-            except FileExistsError:
-                if not Path(path).is_file() or (
-                    Path(path).stat().st_size and not Path(f"{os.fspath(path)}-journal").exists()
-                ):
-                    raise _exists_already(path) from None
+            file, journal = Path(path), Path(f"{os.fspath(path)}-journal")
+            with suppress(FileExistsError):
+                file.touch(exist_ok=False)
+            if not file.is_file() or (file.stat().st_size and not journal.exists()):
+                raise _exists_already(path)
         return cls(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -261,9 +265,8 @@ class Store:
             raise self.damaged("its tables are not those of an experiment")
         if self.first_row("PRAGMA integrity_check(1)") != ("ok",):
             raise self.damaged("it fails SQLite's integrity check")
-        row = self.first_row(
-            "SELECT settings.content, names.content, checksum FROM settings, names"
-        )
+        query = "SELECT settings.content, names.content, checksum FROM settings, names"
+        row = self.first_row(query)
         if row is None or checksum(*row[:2]) != row[2]:
             raise self.damaged("its settings fail their checksum")
         self._identity, names = row[2], json.loads(row[1])
@@ -348,11 +351,10 @@ class Store:
         return self._batches("round = ? AND id > ?", round, after)
 
     def _batches(self, condition: str, *values: object) -> Iterator[tuple[int, str, ArmTotals]]:
-        query = "SELECT id, label, round, checksum, arms, pulls, sums FROM batches WHERE"
-        for id, label, round, *row in self.execute(
-            f"{query} {condition} AND NOT retracted ORDER BY id", *values
-        ):
-            arrays = self.decoded(round, row, "arms", *Totals._fields)
+        columns = "id, label, round, checksum, arms, pulls, sums"
+        query = f"SELECT {columns} FROM batches WHERE {condition} AND NOT retracted ORDER BY id"
+        for id, label, round, *row in self.execute(query, *values):
+            arrays = self.decoded(round, row, "arms", "pulls", "sums")
             yield id, label, ArmTotals.from_arrays(arrays)
 
     def retract(self, label: str) -> None:

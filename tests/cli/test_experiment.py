@@ -250,3 +250,14 @@ def test_an_experiment_is_never_created_without_the_note_of_its_earlier_file(cli
         assert "the disk is full" in cli(create, status={1, 2}).err
     cli(create)
     assert "Left out 2 row(s)" in cli("experiment tell e.db pilot.csv").out
+
+
+def test_status_never_shows_less_than_the_certified_epsilon(cli):
+    algorithm = fb.AnytimeRacing(epsilon=0.01, delta=0.1)
+    experiment = fb.Experiment.create("e.db", algorithm, 2, rng=0, binary=True)
+    for day in range(10):
+        experiment.tell(round=1, arms=[0, 1], pulls=[100, 100], sums=[50, 49], label=f"day {day}")
+        printed = cli("experiment status e.db").out
+        shown = printed.partition("certified epsilon")[2].split()[0]
+        assert float(shown) >= experiment.progress().certified_epsilon
+        assert f"within {shown} " in printed

@@ -8,6 +8,8 @@ import pytest
 from scipy import stats
 
 import fastbandit as fb
+from fastbandit.contract.certificates import ON_INTERVALS
+from fastbandit.contract.guarantees import Promise
 from fastbandit.statistics import intervals
 from fastbandit.statistics.rewards import UNIT_INTERVAL
 from tests.helpers import PAC, ROUND_BASED, facts, served_off_plan, world
@@ -149,7 +151,7 @@ def broken_promises(trials=150):
             None, fb.AnytimeRacing(epsilon=0.0005, delta=0.5), 2, rng=seed, binary=True
         )
         pulls, sums = np.zeros(2, dtype=int), np.zeros(2)
-        bounds = intervals.AnytimeBounds.for_top(1, 2, UNIT_INTERVAL, 0.0005, 0.5)
+        bounds = ON_INTERVALS.own_bounds(Promise(1, 0.0005, 0.5), 2, UNIT_INTERVAL, False)
         for _ in range(200):  # It looks far more often than it reports.
             estimates = sums / np.maximum(pulls, 1)
             more = (1 + pulls.min() // 20) * np.where(estimates == estimates.max(), 2, 1)
