@@ -137,6 +137,9 @@ class Table:
             cells = read_frame(source, self.name, paths)
         self.header, self.columns, self._lines = cells.header, cells.columns, cells.lines
         self.label_columns = cells.label_columns
+        self._titled: dict[str, list[int]] = {}
+        for at in range(len(self.header)):
+            self._titled.setdefault(self.title(at), []).append(at)
         self.options, self._format = options, cells._replace(columns=[])
         self._decimal_mark: str | None = None
         if not len(self):
@@ -212,7 +215,7 @@ class Table:
             name = self._join(name)
         if not isinstance(name, str):
             raise TypeError(f"a column must be given by its name, got {name!r}")
-        exact = [at for at, title in enumerate(self.header) if name in {title, self.title(at)}]
+        exact = self._titled.get(name, [])
         found = exact[0] if len(exact) == 1 else self.like([name])
         if found is None:
             raise ValueError(f"{self.name} has no column {name!r}; {self.listing()}")
@@ -227,6 +230,7 @@ class Table:
             if (blank := self.columns[at].blank).any():
                 raise self.error(int(blank.argmax()), at, "the name is missing")
         cells = [self.columns[at].mapped(_as_part, object) for at in parts]
+        self._titled[name] = [len(self.header)]
         self.header, self.joined_parts = [*self.header, name], self.joined_parts + parts
         self.columns.append(ColumnBuilder(map("/".join, zip(*cells, strict=True))).built())
         return name
