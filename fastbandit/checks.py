@@ -75,14 +75,6 @@ def failure_chance(value: object, high: float, ends: str) -> float:
         raise
 
 
-def choice(name: str, value: object, options: Sequence[str]) -> str:
-    """Return the argument `name`, or raise an error unless its value is one of `options`."""
-    if isinstance(value, str) and value in options:
-        return value
-    error = ValueError if isinstance(value, str) else TypeError
-    raise error(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
-
-
 def known(what: str, name: object, options: Iterable[str]) -> str:
     """Return `name` if it is one of `options`. Otherwise raise, and suggest a similar one."""
     options = list(options)

@@ -31,7 +31,7 @@ BAD_VALUES = [
     (lambda: fb.Oracle(2, print, bounds=(1, 1)), "low < high"),
     (lambda: fb.instances.uniform(10**8 + 1), "to 100,000,000"),
     (lambda: fb.instances.segment(3, k=4), "k must be .* 1 to 3, got 4"),
-    (lambda: fb.instances.Redrawn("segment", 3), "'uniform', 'normal'"),
+    (lambda: fb.instances.Redrawn("segment", 3), "uniform, normal"),
     (lambda: delta_e(k=0), "k must be .* got 0"),
     (lambda: delta_e(k=1.5), "k must be a whole number .* got 1.5"),
     (lambda: fb.run(delta_e(k=4), ARMS), "k must be .* 1 to 3, got 4"),
