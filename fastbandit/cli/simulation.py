@@ -136,11 +136,11 @@ def _print_command(
     cost: fb.Cost, instance: Arms, reading: options.ArmsOptions, minimize: bool
 ) -> None:
     """Print the `experiment create` command that runs a compared algorithm on real arms."""
-    flags = [
-        f"--{key}" + ("" if value is True else f" {_as_flag(value)}")
-        for key, value in parameters_of(cost.algorithm).items()
-        if value is not None and value is not False
-    ]
+    flags = []
+    for key, value in parameters_of(cost.algorithm).items():
+        if value is not None and value is not False:
+            text = ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))
+            flags.append(f"--{key}" if value is True else f"--{key} {text}")
     declaration, assumed = _declared_rewards(instance, reading)
     flags += [*filter(None, [declaration]), *["--minimize"] * minimize]
     inputs = "--arms NAMES" + " --items ITEMS" * reading.paired
@@ -151,10 +151,6 @@ def _print_command(
     if reading.paired:
         print("ITEMS is a file that lists the items' ids, or else their number.")
     print(f"The command declares that {assumed}. Change that if it is not so.")
-
-
-def _as_flag(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))
 
 
 def _declared_rewards(instance: Arms, reading: options.ArmsOptions) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """An experiment's arms: the names or indices that users give them, and batches of their totals."""
 
-import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.statistics.rewards import RewardModel
 
 _LONGEST_NAME = 32_766  # The characters in a spreadsheet's cell, less one for an apostrophe.
-_INVALID = re.compile("[\0\ud800-\udfff]")  # NUL, and the surrogates that UTF-8 cannot encode.
 
 
 class ArmTotals(NamedTuple):
@@ -84,17 +82,18 @@ class _Indices(np.ndarray[Any, Any]):
 
 def check_names(names: tuple[str, ...], of: str = "arm") -> None:
     """Refuse an arm's or item's name that is too long for a spreadsheet's cell, or is invalid."""
-    if max(map(len, names)) <= _LONGEST_NAME and not _INVALID.search("".join(names)):
-        return
-    for at, name in enumerate(names):
-        if invalid := _INVALID.search(name):
-            fault = "has a NUL character" if invalid[0] == "\0" else "is not valid Unicode"
-        elif len(name) > _LONGEST_NAME:
-            fault = f"has over {_LONGEST_NAME:,} characters"
-        else:
-            continue
-        problem = f"the name of {of} {at} {fault}"
-        raise ValueError(f"{problem}, so no CSV sheet can hold it: {name!r:.60}")
+
+    def fault_of(text: str) -> str | None:
+        if text.encode(errors="ignore").decode() != text:
+            return "is not valid Unicode"
+        return "has a NUL character" if "\0" in text else None
+
+    if fault_of("".join(names)) or max(map(len, names)) > _LONGEST_NAME:
+        for at, name in enumerate(names):
+            too_long = len(name) > _LONGEST_NAME and f"has over {_LONGEST_NAME:,} characters"
+            if fault := fault_of(name) or too_long:
+                problem = f"the name of {of} {at} {fault}"
+                raise ValueError(f"{problem}, so no CSV sheet can hold it: {name!r:.60}")
 
 
 class ArmList:

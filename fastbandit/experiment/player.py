@@ -17,9 +17,10 @@ from fastbandit.experiment.settings import AlgorithmSpec, Decision, Settings
 from fastbandit.experiment.state import ExperimentState
 from fastbandit.kernels.runtime.types import Array
 from fastbandit.kernels.statistics.totals import Totals
+from fastbandit.kernels.trials import NO_ARM
 from fastbandit.protocol.limits import STATUSES, Limits
 from fastbandit.protocol.rounds import Answer, FlatRequest, Sweep
-from fastbandit.protocol.sets import NO_ARM, ArmSets
+from fastbandit.protocol.sets import ArmSets
 
 NO_ARMS, NO_MEANS = np.empty(0, dtype=np.int64), np.empty(0)
 
