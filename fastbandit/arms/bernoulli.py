@@ -11,7 +11,7 @@ from fastbandit.arms.lazy_plans import plan_for_fixed
 from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.single_pulls import BERNOULLI, Law
+from fastbandit.kernels.sampling.laws import BERNOULLI, Law
 from fastbandit.statistics.rewards import BINARY
 
 

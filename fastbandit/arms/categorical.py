@@ -11,7 +11,7 @@ from fastbandit.arms.known import KnownArms
 from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Array, Floats, Words
-from fastbandit.kernels.sampling.single_pulls import CATEGORICAL, Law
+from fastbandit.kernels.sampling.laws import CATEGORICAL, Law
 from fastbandit.protocol.sets import offsets_of
 from fastbandit.statistics.rewards import Bounded
 

@@ -10,32 +10,24 @@ import numpy as np
 from numba import types
 
 from fastbandit.arms.simulator import ROUNDING
-from fastbandit.compiler import distributions
+from fastbandit.compiler import distributions, supervised
 from fastbandit.compiler.arithmetic import is_number
 from fastbandit.compiler.code_reading import UserCode, users_function
 from fastbandit.compiler.generator import RNG, as_array, item_of, new_rng
 from fastbandit.compiler.records import by_types
-from fastbandit.compiler.supervised import (
-    RECORD,
-    SUPERVISION,
-    InvalidValueError,
-    Supervisor,
-    address_as,
-    check_in_if_due,
-    count_iterations,
-    new_integers,
-)
+from fastbandit.compiler.supervised import RECORD, InvalidValueError, Supervisor
 from fastbandit.compiler.translation import Translator, compiled_once
 from fastbandit.kernels.runtime.calls import kernel_address
 from fastbandit.kernels.runtime.compiler import inline, reduction
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.single_pulls import PullBlock
+from fastbandit.kernels.sampling.laws import PullBlock
 
 _SETTINGS = np.dtype(
-    [*SUPERVISION, ("low", "f8"), ("high", "f8"), ("offset", "f8"), ("pulls", "f8")], align=True
+    [*supervised.SUPERVISION, ("low", "f8"), ("high", "f8"), ("offset", "f8"), ("pulls", "f8")],
+    align=True,
 )
-_settings_at = address_as(numba.from_dtype(_SETTINGS))
+_settings_at = supervised.address_as(numba.from_dtype(_SETTINGS))
 _BLOCK = types.NamedTuple(
     [types.uint64[::1], types.int64[::1], *[types.float64[::1]] * 4], PullBlock
 )
@@ -80,11 +72,12 @@ def _sums_of(settings: Any, rewards: Floats, mean: float) -> tuple[float, float,
 
 def _draw_block(flags: Any, block: PullBlock) -> None:
     words, arms, means, counts, sums, squares = block
-    settings, state, rewards = _settings_at(flags[RECORD]), new_integers(), block_of(np.float64)
+    settings, rewards = _settings_at(flags[RECORD]), block_of(np.float64)
+    state = supervised.new_integers()
     rng = new_rng((state,))
     settings.progress += 1
     if settings.progress % _BLOCKS_BETWEEN_CHECK_INS == 0:
-        check_in_if_due((flags[RECORD], 0))
+        supervised.check_in_if_due((flags[RECORD], 0))
     offset, is_once_each = settings.offset, True
     for i in range(sums.size):
         is_once_each &= counts[i] == 1
@@ -114,7 +107,7 @@ def _draw_block(flags: Any, block: PullBlock) -> None:
                     _within_bounds(settings, rewards[j], 1.0)
                 total, deviations = total + more, deviations + more_deviations
                 settings.progress += 1
-                count_iterations(flags, size)
+                supervised.count_iterations(flags, size)
             deviations = max(deviations - (total - pulls * means[i]) ** 2 / pulls, 0.0)
         sums[i] = total
         if squares.size:
@@ -182,13 +175,13 @@ def _store(drawn: Any, _means: Any, _sds: Any) -> Any:
 
 
 def _draw_instances(flags: Any, values: tuple[Words, Floats, Floats]) -> None:
-    (seeds, means, sds), state = values, new_integers()
+    (seeds, means, sds), state = values, supervised.new_integers()
     for row in range(seeds.size):
         distributions.start(state, seeds[row], 0)
         drawn = _family(flags, new_rng((state,)), means.shape[1])
         _store(drawn, means[row], sds[min(row, len(sds) - 1)])
         _settings_at(flags[RECORD]).progress += 1
-        count_iterations(flags, means.shape[1])
+        supervised.count_iterations(flags, means.shape[1])
 
 
 def draw_instances(family: Any, seeds: Words, means: Floats, sds: Floats | None) -> None:

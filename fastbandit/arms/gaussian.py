@@ -14,7 +14,7 @@ from fastbandit.arms.lazy_plans import plan_for_gaussian
 from fastbandit.arms.simulated import SimulatedSource
 from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Words
-from fastbandit.kernels.sampling.single_pulls import GAUSSIAN, Law
+from fastbandit.kernels.sampling.laws import GAUSSIAN, Law
 from fastbandit.statistics.rewards import LARGEST_REWARD, Normal, offset_for
 
 WIDEST_SPREAD = 2.0**40  # In sds. Further apart, a double would have few digits left for noise.

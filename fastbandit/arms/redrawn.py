@@ -20,7 +20,7 @@ from fastbandit.caching import cached_property
 from fastbandit.compiler.code_reading import users_function
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.types import Floats, Words
-from fastbandit.kernels.sampling.single_pulls import BERNOULLI, GAUSSIAN, Law
+from fastbandit.kernels.sampling.laws import BERNOULLI, GAUSSIAN, Law
 from fastbandit.protocol.streams import Purpose, substreams, trial_streams
 from fastbandit.statistics.rewards import BINARY, LARGEST_REWARD, Normal, RewardModel
 

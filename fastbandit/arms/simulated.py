@@ -9,8 +9,8 @@ from fastbandit.arms.lazy_plans import Demand, Plan
 from fastbandit.arms.source import Resources, Source
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Words
 from fastbandit.kernels.sampling import lazy, rounds
+from fastbandit.kernels.sampling.laws import BERNOULLI, CATEGORICAL, GAUSSIAN, Law
 from fastbandit.kernels.sampling.rounds import draw_simulated_sums
-from fastbandit.kernels.sampling.single_pulls import BERNOULLI, CATEGORICAL, GAUSSIAN, Law
 from fastbandit.protocol.helpers import map_on_threads, slices
 from fastbandit.protocol.rounds import Answer, Query, SeededRequest, Sweep
 from fastbandit.protocol.sets import ArmSets, PerTrial, Scores, offsets_of

@@ -15,7 +15,7 @@ from fastbandit.arms.source import Resources, Source
 from fastbandit.compiler.code_reading import UserCode, digest_of, users_function
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
-from fastbandit.kernels.sampling.single_pulls import SIMULATOR, Law
+from fastbandit.kernels.sampling.laws import SIMULATOR, Law
 from fastbandit.protocol.rounds import Sweep
 from fastbandit.protocol.sets import ArmSets
 from fastbandit.protocol.streams import trial_streams
@@ -98,6 +98,7 @@ class RewardFunctions:
         self, n: int, draw: Draw, total: Total | None, bounds: object, sd: object, compiled: object
     ) -> None:
         self.draw, self.total, self.compiled = draw, total, checks.flag("compiled", compiled)
+        self._given: dict[str, Any] = {"draw": draw} | ({} if total is None else {"total": total})
         for name, function in self._given.items():
             if not callable(function):
                 raise TypeError(f"{name} must be a function, got {function!r:.80}")
@@ -117,10 +118,6 @@ class RewardFunctions:
             self.range = rewards.low, rewards.high
         self._checked_digest: str | None = None
         self._kernel: Any = None
-
-    @property
-    def _given(self) -> dict[str, Any]:
-        return {"draw": self.draw} | ({} if self.total is None else {"total": self.total})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kernel": None}

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastbandit.kernels.runtime.types import Array, Counts, Floats, Words
-from fastbandit.kernels.sampling.single_pulls import Law
-from fastbandit.kernels.sampling.sums import draw_next_sums
+from fastbandit.kernels.sampling.laws import Law, draw_next_sums
 from fastbandit.protocol.rounds import Answer, SeededRequest, Sweep
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.gaps import ItemScores, Observed

@@ -17,8 +17,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastbandit.compiler.records import by_types
 from fastbandit.kernels.runtime import elementary
-from fastbandit.kernels.runtime.compiler import compiled_as, inline, operation
+from fastbandit.kernels.runtime.compiler import inline, operation
 from fastbandit.kernels.runtime.intrinsics import call_llvm
 
 LARGEST_WHOLE = 9.2e18  # Far enough below 2^63 that adding small constants cannot overflow.
@@ -116,10 +117,8 @@ def _overflows(instruction: str) -> Any:
             pair = getattr(builder, f"s{instruction[1:]}_with_overflow")(a.whole, b.whole)
             whole, wraps = (builder.extract_value(pair, part) for part in range(2))
             most = int(LARGEST_WHOLE)
-            is_large = builder.icmp_unsigned(
-                ">", builder.add(whole, whole.type(most)), whole.type(2 * most)
-            )
-            return builder.or_(wraps, is_large)
+            shifted = builder.add(whole, whole.type(most))
+            return builder.or_(wraps, builder.icmp_unsigned(">", shifted, whole.type(2 * most)))
         exact = getattr(builder, instruction)(a.value, b.value)
         return _Double(builder, exact).reaches(LARGEST_WHOLE)
 
@@ -240,9 +239,6 @@ EXTREMES = {max: _extreme(">"), min: _extreme("<")}
 
 
 def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Callable[..., Any]:
-    def stand_in(x: Any, base: Any = None) -> Any:
-        return usual(x) if base is None else usual(x, base)
-
     def of_number(x: Any, base: Any = None) -> float:
         return quick(float(x)) if base is None else quick(float(x)) / quick(float(base))
 
@@ -252,7 +248,7 @@ def _stand_in(usual: Callable[..., Any], quick: Callable[[float], float]) -> Cal
     def choose(x: Any, base: Any = None) -> Any:  # noqa: ARG001
         return of_array if isinstance(x, types.Array) else of_number
 
-    return compiled_as(choose)(stand_in)
+    return by_types(choose)
 
 
 @inline

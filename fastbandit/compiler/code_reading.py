@@ -106,9 +106,7 @@ def _is_identified_by_name(value: object) -> bool:
     name, home = getattr(value, "__name__", None), _module_of(value)
     is_known = _package_of(value) in _LIBRARIES or home == _COMPILED_TOOLS
     homes = [builtins, math, np, sys.modules.get(home) if is_known else None]
-    return isinstance(name, str) and any(
-        getattr(it, "__dict__", {}).get(name) is value for it in homes
-    )
+    return isinstance(name, str) and any(it and vars(it).get(name) is value for it in homes)
 
 
 def do_the_same(first: FunctionType, second: FunctionType) -> bool:
@@ -137,12 +135,10 @@ def values_read_by(function: FunctionType) -> Iterator[tuple[tuple[str, ...], An
         scope = enclosed if path[0] in enclosed else function.__globals__
         if path[0] in scope and path[0] != "__class__":
             value, length = scope[path[0]], 1
-            while (
-                isinstance(value, ModuleType | type)
-                and path[length:]
-                and hasattr(value, path[length])
-            ):
-                value, length = getattr(value, path[length]), length + 1
+            for name in path[1:]:
+                if not (isinstance(value, ModuleType | type) and hasattr(value, name)):
+                    break
+                value, length = getattr(value, name), length + 1
             yield path[:length], value
 
 
@@ -210,9 +206,8 @@ class UserCode:
         self.attributes |= names.attributes
         defaults = function.__defaults__, function.__kwdefaults__
         self._described += [names.instructions, self._describe(defaults)]
-        self._described += [
-            self._describe(it) for _, it in values_read_by(function) if callable(it)
-        ]
+        called = [value for _, value in values_read_by(function) if callable(value)]
+        self._described += map(self._describe, called)
         kind, lineage = _enclosed_by(function).get("__class__"), type(self.owner).__mro__
         members = ChainMap(*(getattr(it, "__dict__", {}) for it in (self.owner, *lineage)))
         for name in sorted((names.attributes - self.methods.keys()) & set(members)):
@@ -245,9 +240,8 @@ class UserCode:
         if isinstance(value, np.ndarray) and value.dtype != object:
             return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if function := users_function(value):
-            if _package_of(function) == "fastbandit" and (
-                not self._with_ours or _is_identified_by_name(function)
-            ):
+            is_ours = _package_of(function) == "fastbandit"
+            if is_ours and (not self._with_ours or _is_identified_by_name(function)):
                 return function.__name__
             if function not in self.functions:
                 self.functions.append(function)
@@ -317,13 +311,10 @@ class UserCode:
         constants: dict[str, Any] = {}
         for name in sorted(self.attributes - self.methods.keys()):
             value: Any = getattr(self.owner, name, self)
+            is_whole = isinstance(value, int | np.integer) and abs(int(value)) < 2**63
             if isinstance(value, bool | np.bool_):
                 variables[name] = bool(value)
-            elif (
-                isinstance(value, int | np.integer)
-                and name not in reals
-                and abs(int(value)) < 2**63
-            ):
+            elif is_whole and name not in reals:
                 variables[name] = int(value)
             elif isinstance(value, numbers.Real):
                 variables[name] = float(value)

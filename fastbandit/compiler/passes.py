@@ -86,9 +86,8 @@ def _as_returned(_flags: Any, value: Any) -> Any:
 @by_types
 def _unwrapped(sent: Any) -> Any:
     """Give a compiled `yield` its value, taking a `yield from`'s result out of its 1-tuple."""
-    return (
-        (lambda sent: present(sent)[0]) if isinstance(sent, types.Optional) else lambda sent: sent
-    )
+    is_wrapped = isinstance(sent, types.Optional)
+    return (lambda sent: present(sent)[0]) if is_wrapped else lambda sent: sent
 
 
 class _Rewriter:
@@ -109,11 +108,9 @@ class _Rewriter:
 
     def rewrite(self) -> None:
         unset = self._read_before_set()
-        first = self._new(ir.Arg(self._arguments[0], 0, self._loc))
-        is_method = self._settings.is_method
-        self._flags = (
-            self._new(ir.Expr.getattr(first, FLAGS_NAME, self._loc)) if is_method else first
-        )
+        self._flags = self._new(ir.Arg(self._arguments[0], 0, self._loc))
+        if self._settings.is_method:
+            self._flags = self._new(ir.Expr.getattr(self._flags, FLAGS_NAME, self._loc))
         iterations = self._constant(0)
         is_set = {name: self._constant(False) for name in sorted(unset) if "$" not in name}
         opening, loops = self._body, self._graph.loops()
@@ -124,9 +121,7 @@ class _Rewriter:
                 self._note_line()
                 self._new(self._call(count_iterations, self._flags, self._constant(1)))
             elif label in loops and not any(block.find_exprs("iternext")):  # It is no `for` loop.
-                self._body.append(
-                    ir.Assign(self._call(_count_iteration, iterations), iterations, self._loc)
-                )
+                self._assign(iterations, self._call(_count_iteration, iterations))
             for statement in block.body:
                 self._loc = statement.loc
                 if self._settings.is_supervised and _may_raise(statement):
@@ -137,8 +132,7 @@ class _Rewriter:
                         self._check(arithmetic.IS_FALSE, *[is_set[variable.name]] * 3)
                 self._rewrite(statement)
                 if target is not None and target.name in is_set:
-                    truth = ir.Const(True, self._loc)
-                    self._body.append(ir.Assign(truth, is_set[target.name], self._loc))
+                    self._assign(is_set[target.name], ir.Const(True, self._loc))
             self._block.body = self._body
 
     def _note_line(self) -> None:
@@ -165,7 +159,7 @@ class _Rewriter:
         nothing = self._new(ir.Expr.cast(self._constant(None), self._loc))
         self._body.append(ir.Return(nothing, self._loc))
         self._block, self._body = self._blocks[go_on], []
-        self._body.append(ir.Assign(self._call(_unwrapped, sent), statement.target, self._loc))
+        self._assign(statement.target, self._call(_unwrapped, sent))
 
     def _read_before_set(self) -> set[str]:
         """The local variables that may be read before they are assigned, on some path."""
@@ -179,10 +173,12 @@ class _Rewriter:
                     pending.append(before)
         return set(live[self._graph.entry_point()])
 
-    def _new(self, value: Any) -> Any:
-        variable = self._scope.redefine("$added", self._loc)
+    def _assign(self, variable: Any, value: Any) -> Any:
         self._body.append(ir.Assign(value, variable, self._loc))
         return variable
+
+    def _new(self, value: Any) -> Any:
+        return self._assign(self._scope.redefine("$added", self._loc), value)
 
     def _constant(self, value: Any) -> Any:
         return self._new(ir.Const(value, self._loc))
@@ -250,7 +246,7 @@ class _Rewriter:
         else:  # The target may be an operand, so it is set only after the check.
             result = self._new(statement.value)
             self._check(check, result, operands[0], operands[-1])
-            self._body.append(ir.Assign(result, target, self._loc))
+            self._assign(target, result)
 
     def _inner(self, definition: Any) -> Any:
         """Compile a lambda that a user's code passes as an argument, so its failed checks raise."""

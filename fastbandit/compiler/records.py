@@ -5,15 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from numba import types
-from numba.extending import (
-    make_attribute_wrapper,
-    models,
-    overload,
-    overload_attribute,
-    overload_method,
-    register_model,
-)
+from numba import extending, types
+from numba.extending import overload_attribute, overload_method
 
 from fastbandit.kernels.runtime.compiler import ALLOCATING_FLAGS, operation
 
@@ -28,9 +21,9 @@ def record_type(name: str, members: Mapping[str, Any]) -> tuple[Any, Any]:
     record = kind(name)
 
     fields = [(f"member{key}", it) for key, it in members.items()]
-    register_model(kind)(lambda manager, its_type: models.StructModel(manager, its_type, fields))
+    extending.register_model(kind)(functools.partial(extending.models.StructModel, members=fields))
     for member in members:
-        make_attribute_wrapper(kind, f"member{member}", member)
+        extending.make_attribute_wrapper(kind, f"member{member}", member)
 
     @operation(record)
     def make(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -64,7 +57,7 @@ def by_types(choose: Callable[..., Any]) -> Any:
     def function(*_: Any) -> Any:
         raise NotImplementedError
 
-    overload(function, jit_options=dict(ALLOCATING_FLAGS), strict=False)(choose)
+    extending.overload(function, jit_options=dict(ALLOCATING_FLAGS), strict=False)(choose)
     return function
 
 

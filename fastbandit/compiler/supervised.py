@@ -17,16 +17,9 @@ from numba import types
 from numba.core import cgutils
 
 from fastbandit.compiler.code_reading import UserCode
+from fastbandit.kernels.runtime import compiler
 from fastbandit.kernels.runtime.calls import call_function, call_python
-from fastbandit.kernels.runtime.compiler import (
-    allocating,
-    attach_cache,
-    inline,
-    instruction,
-    internal,
-    operation,
-    with_globals,
-)
+from fastbandit.kernels.runtime.compiler import inline, instruction, operation, with_globals
 from fastbandit.kernels.runtime.intrinsics import call_llvm, seldom
 from fastbandit.kernels.runtime.pipelines import EntryCompiler
 
@@ -108,7 +101,7 @@ def rarely_called(function: Callable[..., Any]) -> Any:
     It preserves every register. An ordinary call overwrites the floating-point registers, so a loop
     that contained one, however rarely run, would have to keep its values in memory.
     """
-    dispatcher: Any = internal(function)
+    dispatcher: Any = compiler.internal(function)
 
     def compiled_for(arguments: Any) -> Any:
         kinds = tuple(map(types.unliteral, arguments))
@@ -247,11 +240,12 @@ def supervised_kernel(
     It is called as `f(supervisor_address, values)`, and runs `body(flags, values)`. `names`
     replaces globals of `body`. `digest`, the disk cache's key, must change with their code.
     """
-    entry = with_globals(_entry, {"_run_body": _explaining(allocating(with_globals(body, names)))})
+    compiled = compiler.allocating(with_globals(body, names))
+    entry = with_globals(_entry, {"_run_body": _explaining(compiled)})
     entry.__qualname__ = f"users_{digest}"  # Code from the disk must not share a symbol's name.
     dispatcher = numba.njit(
         entry, nogil=True, _nrt=False, no_cfunc_wrapper=True, pipeline_class=EntryCompiler
     )
     if on_disk:
-        attach_cache(dispatcher, body)
+        compiler.attach_cache(dispatcher, body)
     return dispatcher

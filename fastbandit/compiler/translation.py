@@ -13,16 +13,10 @@ import numba.cpython.hashing  # It defines symbols without which cached code on 
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
+from fastbandit.compiler import code_reading
 from fastbandit.compiler.arithmetic import EXACT_FUNCTIONS, QUICK_FUNCTIONS
 from fastbandit.compiler.bytecode import without_generator
-from fastbandit.compiler.code_reading import (
-    LOADS_OF_ATTRIBUTES,
-    POWER,
-    UserCode,
-    names_used_by,
-    users_function,
-    values_read_by,
-)
+from fastbandit.compiler.code_reading import UserCode, users_function, values_read_by
 from fastbandit.compiler.passes import FLAGS_NAME, USER_FLAGS, RewriteSettings
 from fastbandit.compiler.records import add_member, record_type
 from fastbandit.compiler.supervised import FLAGS, supervised_kernel
@@ -36,7 +30,7 @@ _UNCOMPILED = (
 )
 _NUMBAS_PREAMBLE = re.compile(r"Failed in \w+ mode|During:|File |[-\s]*$|\x1b")
 _UNCHECKED = {"flat", "as_strided", "carray", "farray", "ctypes"}
-_LOADS_OF_FUNCTIONS = {"LOAD_GLOBAL", "LOAD_DEREF", *LOADS_OF_ATTRIBUTES}
+_LOADS_OF_FUNCTIONS = {"LOAD_GLOBAL", "LOAD_DEREF", *code_reading.LOADS_OF_ATTRIBUTES}
 _ROUNDING_NAMES = {"int", "round", "floor", "ceil", "trunc"}
 
 _ENTRIES: dict[str, tuple[Any, UserCode]] = {}  # By digest, so changed code is compiled anew.
@@ -147,7 +141,8 @@ class Translator:
         self._path.append(function)
         if self._mark_of_line is None:
             self._check_for_supervision(function)
-        vectorises = self._mark_of_line and not names_used_by(function) & _ROUNDING_NAMES
+        rounds = code_reading.names_used_by(function) & _ROUNDING_NAMES
+        vectorises = self._mark_of_line and not rounds
         stand_ins = {**(QUICK_FUNCTIONS if vectorises else EXACT_FUNCTIONS), **self._stand_ins}
         changes: dict[str, Any] = {}
         for path, value in values_read_by(function):
@@ -175,7 +170,7 @@ class Translator:
             name, line = instruction.opname, getattr(instruction.positions, "lineno", 0) or line
             if name == "PUSH_EXC_INFO":
                 raise self.refusal(function, line, "`try` and `with` are not supported")
-            if name in LOADS_OF_ATTRIBUTES and instruction.argval in _UNCHECKED:
+            if name in code_reading.LOADS_OF_ATTRIBUTES and instruction.argval in _UNCHECKED:
                 raise self.refusal(
                     function, line, f"indices are not checked in {instruction.argval}"
                 )
@@ -208,7 +203,7 @@ class Translator:
             constants=self._constants,
             inherited=inherited,
             takes_flags=takes_flags,
-            has_powers=self._code.has_operation(POWER),
+            has_powers=self._code.has_operation(code_reading.POWER),
             on_yield=self._on_yield if inspect.isgeneratorfunction(function) else None,
             on_return=self._on_return if function is self._code.methods.get("play") else None,
         )
@@ -245,9 +240,7 @@ def _failing_line(users: UserCode, error: Exception, method: FunctionType) -> tu
     for file, line in re.findall(r'File "(.*?)", line (\d+)', str(error)):
         for function in users.functions:
             code = function.__code__
-            if code.co_filename.endswith(file.lstrip("./")) and any(
-                int(line) == its_line for *_, its_line in code.co_lines()
-            ):
+            if code.co_filename.endswith(file.lstrip("./")) and (code, int(line)) in users.lines:
                 return function, int(line)
     return method, getattr(getattr(error, "loc", None), "line", None)
 

@@ -11,7 +11,7 @@ from fastbandit import checks
 from fastbandit.compiler.code_reading import UserCode, users_function
 from fastbandit.contract import guarantees
 from fastbandit.contract.guarantees import NO_GUARANTEE
-from fastbandit.contract.play.in_python import MOST_TRIALS_IN_PYTHON, Trial, play_trials
+from fastbandit.contract.play.in_python import Trial, play_trials
 from fastbandit.contract.procedures import Batch, Goal, LoopProcedure, Procedure, RoundProcedure
 from fastbandit.contract.questions import BestK, Line, Question, has_a_line
 from fastbandit.kernels.runtime.compiler import JIT_DISABLED, load_module
@@ -20,7 +20,7 @@ from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
-_MOST_COMPILED_TRIALS = 1 << 13
+_MOST_COMPILED, _MOST_IN_PYTHON = 1 << 13, 1 << 7  # Trials in one batch.
 _MAY_BE_OVERRIDDEN = {"compiled", "revision", "_abc_impl"}
 
 
@@ -136,17 +136,11 @@ class Algorithm:
             # This import takes half a second, so it is put off until it is needed.
             module = load_module("fastbandit.contract.play.compiled")
             loop = module.CompiledPlay(UserCode(name, self, {"play": method}))
-            return LoopProcedure(
-                goal, loop, _MOST_COMPILED_TRIALS, pull_by_pull=None, side_by_side=False
-            )
+            return LoopProcedure(goal, loop, _MOST_COMPILED, pull_by_pull=None, side_by_side=False)
         play = partial(play_trials, self.play, name, goal)
         at_checkpoints = partial(play, has_checkpoints=True)
         return RoundProcedure(
-            goal,
-            play,
-            opaque=True,
-            most_trials=MOST_TRIALS_IN_PYTHON,
-            play_at_checkpoints=at_checkpoints,
+            goal, play, opaque=True, most_trials=_MOST_IN_PYTHON, play_at_checkpoints=at_checkpoints
         )
 
     @property

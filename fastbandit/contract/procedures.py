@@ -15,7 +15,7 @@ from fastbandit.caching import cached_property
 from fastbandit.contract.certificates import AS_ASKED, Certificate
 from fastbandit.contract.questions import BestK, Question
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
-from fastbandit.kernels.sampling.single_pulls import Law
+from fastbandit.kernels.sampling.laws import Law
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.helpers import Helpers
 from fastbandit.protocol.limits import Limits

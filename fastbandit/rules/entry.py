@@ -8,13 +8,8 @@ from numba import types
 from fastbandit.compiler.records import add_member, record_type
 from fastbandit.compiler.supervised import address_as, on_stack
 from fastbandit.compiler.translation import Translator, compiled_once
-from fastbandit.kernels.runtime.compiler import (
-    INLINE_FLAGS,
-    allocating,
-    c_function,
-    inline,
-    with_globals,
-)
+from fastbandit.kernels.runtime import compiler
+from fastbandit.kernels.runtime.compiler import allocating, inline, with_globals
 from fastbandit.kernels.runtime.intrinsics import BLOCK
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.rules.engine.lanes import Lanes
@@ -41,7 +36,7 @@ _STATE_INTERNALS = _STATE_MEMBERS.keys() | {
 _STATE, _make_state = record_type("RuleState", _STATE_MEMBERS)
 for _name, _member in vars(RuleState).items():
     if isinstance(_member, property | FunctionType) and not _name.startswith("__"):
-        add_member(_STATE, _name, _member, INLINE_FLAGS)
+        add_member(_STATE, _name, _member, compiler.INLINE_FLAGS)
 
 
 @inline
@@ -73,7 +68,7 @@ def _compile_entry(digest: str, new_rule: Any, kinds: Any, uses: int, on_disk: b
     stored = types.Tuple([types.int64 if it == types.boolean else it for it in kinds])
     names = {"_new_rule": new_rule, "_fields_at": address_as(types.CPointer(stored))}
     entry = with_globals(_entry, {"run_phase": runner, **names})
-    return c_function(entry, C_SIGNATURE, f"users_{digest}", on_disk, allocates=True)
+    return compiler.c_function(entry, C_SIGNATURE, f"users_{digest}", on_disk, allocates=True)
 
 
 def _mark_of_line(place: int) -> int:

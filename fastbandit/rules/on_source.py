@@ -1,12 +1,10 @@
 """Plays an algorithm that is written as a `Rule` on real arms, requesting a round at a time."""
 
-from collections import Counter
-
 import numpy as np
 
 from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.types import Flags, Floats
-from fastbandit.kernels.sampling.sums import squares_between
+from fastbandit.kernels.sampling.laws import squares_between
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.kernels.trials import NO_ARM
 from fastbandit.protocol.rounds import Play, RoundRequest, Sweep
@@ -14,7 +12,7 @@ from fastbandit.protocol.sets import UNKNOWN, ArmSets, PerTrial, Scores
 from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.rules.calling import RuleCaller
 from fastbandit.rules.engine import use
-from fastbandit.rules.engine.lanes import Lanes, clear
+from fastbandit.rules.engine.lanes import clear
 from fastbandit.rules.engine.loops import score
 from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.engine.substeps import decide
@@ -88,11 +86,18 @@ class _SingleTrial:
 
     def next_pulls(self) -> dict[int, float]:
         """Return the pulls of each arm that the rule requests next, or {} if it is done."""
-        if not decide(self._plan, self._lanes):
+        lanes = self._lanes
+        if not decide(self._plan, lanes):
             raise self._caller.failure()
-        if self._lanes.done[0]:
+        if lanes.done[0]:
             return {}
-        return _take_requests(self._lanes) if self._program.in_rounds else _choices(self._lanes)
+        if not self._program.in_rounds:
+            choices = int(lanes.choice[0]), int(lanes.second_choice[0])
+            return {arm: choices.count(arm) for arm in choices if arm != NO_ARM}
+        arms = lanes.requested_arms[: lanes.requests[0]]
+        pulls = dict(zip(arms.tolist(), lanes.requested[arms].tolist(), strict=True))
+        lanes.requested[arms] = lanes.requests[0] = lanes.pulls_requested[0] = 0
+        return pulls
 
     def top(self, counts: PerTrial) -> Scores:
         """Return the arms to which the rule gives the highest scores, with their sample means."""
@@ -104,18 +109,6 @@ class _SingleTrial:
         ranked = table.arms.scored(scores, table.streams)
         ranked = ranked.keep(scores > 0) if self._program.goal.any_size else ranked
         return table.means(of=ranked.top(counts))
-
-
-def _choices(lanes: Lanes) -> dict[int, float]:
-    arms = int(lanes.choice[0]), int(lanes.second_choice[0])
-    return dict(Counter(arm for arm in arms if arm != NO_ARM))
-
-
-def _take_requests(lanes: Lanes) -> dict[int, float]:
-    arms = lanes.requested_arms[: lanes.requests[0]]
-    pulls = dict(zip(arms.tolist(), lanes.requested[arms].tolist(), strict=True))
-    lanes.requested[arms] = lanes.requests[0] = lanes.pulls_requested[0] = 0
-    return pulls
 
 
 def play_on_source(program: Program, batch: Batch) -> Play[Scores]:

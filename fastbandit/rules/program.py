@@ -74,22 +74,21 @@ class Program:
     """A user's algorithm analysed for one problem: what it reads, and how it will be vectorised."""
 
     def __init__(self, rule: Any, base: Any, goal: Goal, simulated: bool) -> None:
+        self.goal, self.name = goal, type(rule).__name__
         if constants := rule.setup(goal.n):
             if digest_of(constants) != digest_of(rule.setup(goal.n)):
                 raise TypeError(
-                    f"{type(rule).__name__}.setup gives other numbers each time, which the seed "
+                    f"{self.name}.setup gives other numbers each time, which the seed "
                     "would not repeat; take random choices from state.random()"
                 )
             rule = copy.copy(rule)
             vars(rule).update(constants)
         if goal.any_size:  # The engine asks for scores, and takes the arms whose score is not 0.
             if type(rule).score is not base.score:
-                raise TypeError(
-                    f"{type(rule).__name__} has both score and chosen, but takes only one"
-                )
+                raise TypeError(f"{self.name} has both score and chosen, but takes only one")
             rule = copy.copy(rule)
             vars(rule)["score"] = rule.chosen
-        self.rule, self.goal, self.name = rule, goal, type(rule).__name__
+        self.rule = rule
         methods = {name: self._method(name) for name in ["done", *METHODS.values()]}
         self.written = {
             name: method for name, method in methods.items() if method is not getattr(base, name)

@@ -116,10 +116,6 @@ class Rule(Algorithm):
             return LoopProcedure(
                 goal, play, _MOST_TRIALS, not program.in_rounds, program.memory_slots
             )
-        play_rounds, certificate = (
-            partial(play_on_source, program),
-            AS_ASKED if program.in_rounds else PULL_BY_PULL,
-        )
-        return RoundProcedure(
-            goal, play_rounds, opaque=True, most_trials=1, certificate=certificate
-        )
+        rounds = partial(play_on_source, program)
+        certificate = AS_ASKED if program.in_rounds else PULL_BY_PULL
+        return RoundProcedure(goal, rounds, opaque=True, most_trials=1, certificate=certificate)

@@ -10,15 +10,9 @@ from fastbandit.kernels.runtime.intrinsics import bits_of_float
 from fastbandit.kernels.runtime.types import Counts, Floats
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.statistics import divergences, posterior
-from fastbandit.rules.engine import by, use
+from fastbandit.rules.engine import by, substeps, use
 from fastbandit.rules.engine.lanes import ARM_SLOTS, TRIAL_SLOTS, UNIFORM_WORDS, Lanes
-from fastbandit.rules.engine.substeps import (
-    DRAWS_TAKEN,
-    DREW_OTHER,
-    DREW_OWN,
-    FAULT,
-    READ_OTHER_ARM,
-)
+from fastbandit.rules.engine.substeps import FAULT
 
 NOT_FOR_AN_ARM = -(2**62)
 
@@ -31,6 +25,7 @@ _NOT_COMPUTED = (
     "state.{0} in one of the rule's methods"
 )
 _SDS_DIFFER = "the arms' sds differ, so write state.kl(x, y, arm)"
+_BAD_SHAPES = "beta's shapes must be finite and above 0, got {}"
 _ONLY_SUMS = (
     "the variance of arm {} is not known, as only the sum of several rewards was reported. Pull "
     "an arm once a round if the rule needs its variance"
@@ -201,9 +196,9 @@ class RuleState:
         step, and is shared by the calls for all arms. No call of a method gets the same draw twice.
         """
         if self._ready & use.FOR_AN_ARM:
-            kind = DREW_OWN if arm == self._this_arm else DREW_OTHER
-            is_first = self._shared.flags[DRAWS_TAKEN] & kind == 0
-            self._shared.flags[DRAWS_TAKEN] |= kind
+            kind = substeps.DREW_OWN if arm == self._this_arm else substeps.DREW_OTHER
+            is_first = self._shared.flags[substeps.DRAWS_TAKEN] & kind == 0
+            self._shared.flags[substeps.DRAWS_TAKEN] |= kind
             if is_first:
                 self._need(use.POSTERIOR, "posterior_draw")
                 return self._value(self._lanes.posterior, arm)
@@ -212,9 +207,8 @@ class RuleState:
         if self.gaussian:
             return float(posterior.normal_posterior(stream, index, mean, sd, pulls))
         successes = pulls * self._chance(mean)
-        return self._shared.worst + self._shared.span * float(
-            posterior.beta(stream, index, 1 + successes, 1 + pulls - successes)
-        )
+        chance = float(posterior.beta(stream, index, 1 + successes, 1 + pulls - successes))
+        return self._shared.worst + self._shared.span * chance
 
     def optimal_share(self, arm: int) -> float:
         """Return an arm's optimal share of pulls for finding the best arm, at the sample means."""
@@ -249,9 +243,8 @@ class RuleState:
             return 0.0
         if self.gaussian:
             lead = self.mean(a) - self.mean(b) + epsilon
-            return float(
-                divergences.gaussian_cost(n_a, self.sd(a) ** 2, n_b, self.sd(b) ** 2, lead)
-            )
+            v_a, v_b = self.sd(a) ** 2, self.sd(b) ** 2
+            return float(divergences.gaussian_cost(n_a, v_a, n_b, v_b, lead))
         p_a, p_b = self._chance(self.mean(a)), self._chance(self.mean(b))
         return float(divergences.pair_cost(n_a, p_a, n_b, p_b, epsilon * self._shared.per_span))
 
@@ -279,9 +272,7 @@ class RuleState:
     def beta(self, a: float, b: float) -> float:
         """Return a random draw from Beta(a, b). Both shapes must be finite and above 0."""
         least, is_valid = min(a, b), (a > 0) & (b > 0) & (a + b < math.inf)
-        require(
-            self._shared.flags, is_valid, "beta's shapes must be finite and above 0, got {}", least
-        )
+        require(self._shared.flags, is_valid, _BAD_SHAPES, least)
         stream, index = self._next_word("beta")
         return float(posterior.any_beta(stream, index, a * 1.0, b * 1.0)) if is_valid else 0.0
 
@@ -352,7 +343,8 @@ class RuleState:
         """Flag that a per-arm method has read an arm other than its own or the leading one."""
         leader = self._lanes.leader[self._lane]
         is_leader = (self._ready & use.LEADER != 0) & (arm == leader)
-        self._shared.flags[0] |= 0 if is_leader | (arm == self._this_arm) else READ_OTHER_ARM
+        is_other = not (is_leader | (arm == self._this_arm))
+        self._shared.flags[0] |= substeps.READ_OTHER_ARM if is_other else 0
 
     def _chance(self, mean: float) -> float:
         return min(max((mean - self._shared.worst) * self._shared.per_span, 0.0), 1.0)

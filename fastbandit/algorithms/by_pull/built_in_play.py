@@ -65,10 +65,9 @@ class BuiltInPlay(FixedConfidence):
         default = max(self._limit_on_ties(job) or self._default_limit, given.last_checkpoint)
         pulls = min(default if given.pulls is None else given.pulls, checks.MOST_PULLS_OF_AN_ARM)
         limits = given._replace(pulls=pulls)
-        at_rounds = (
-            self._counts_pulls_as_rounds and given.rounds is not None and given.rounds <= pulls
-        )
-        if self._counts_pulls_as_rounds:
+        as_rounds = self._counts_pulls_as_rounds
+        at_rounds = as_rounds and given.rounds is not None and given.rounds <= pulls
+        if as_rounds:
             limits = Limits(given.rounds if at_rounds else pulls, None, given.checkpoints)
         scale = _scale_of(job.batch.rewards)
         outcomes = play(job._replace(limits=limits), _limit=float(limits.pulls or 0), **scale)
@@ -81,9 +80,7 @@ class BuiltInPlay(FixedConfidence):
                 "be expected, as on tied arms, set max_pulls",
                 stacklevel=2,
             )
-        return (
-            replace(outcomes, rounds=outcomes.pulls) if self._counts_pulls_as_rounds else outcomes
-        )
+        return replace(outcomes, rounds=outcomes.pulls) if as_rounds else outcomes
 
     def _limit_on_ties(self, job: LoopJob) -> int | None:
         """A low limit on pulls if the k-th best mean ties with the next at epsilon = 0, or None."""

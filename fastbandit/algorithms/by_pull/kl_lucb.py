@@ -30,7 +30,8 @@ class KLLUCB(KLBoundsRule):
         """Return this step's β: an arm's bounds are the q with pulls * kl(mean, q) = β."""
         if self.threshold == "heuristic":
             return stopping.heuristic_threshold(max(state.t, 1), self.delta)
-        return stopping.exploration_rate(state.t, state.n, self.delta)
+        z = math.log(405.5 * state.n / self.delta) + 1.1 * math.log(max(state.t, 1))
+        return z + math.log(z)
 
     def index(self, state: RuleState, arm: int) -> float:
         """Return minus the lower confidence bound of an arm in the empirical top k, else -inf."""

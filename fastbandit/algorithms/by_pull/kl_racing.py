@@ -33,13 +33,13 @@ class KLRacing(KLBoundsRule):
         """Return this round's β: an arm's bounds are the q with pulls * kl(mean, q) = β."""
         if self.threshold == "heuristic":
             return stopping.heuristic_threshold(max(state.t, 1), self.delta)
-        return stopping.racing_rate(state.round, state.n, self.delta)
+        # The paper's Theorem 1.
+        return math.log(11.1 * state.n / self.delta) + 1.1 * math.log(max(state.round, 1))
 
     def index(self, state: RuleState, arm: int) -> float:
         """Return an undecided arm's mean, +inf for an accepted arm, or -inf for a rejected one."""
-        return (
-            state.mean(arm) if state.arm_memory(arm) == _LIVE else state.arm_memory(arm) * math.inf
-        )
+        verdict = state.arm_memory(arm)
+        return state.mean(arm) if verdict == _LIVE else verdict * math.inf
 
     def score(self, state: RuleState, arm: int) -> float:
         """Rank arms for the answer: accepted arms first, then undecided ones by sample mean."""

@@ -55,17 +55,6 @@ def gaussian_glr_threshold(t: int, constant: float) -> float:
     return constant + 4 * math.log(4 + math.log(t / 2))
 
 
-def exploration_rate(t: int, n: int, delta: float) -> float:
-    """Return the limit on pulls * kl that sets KL-LUCB's confidence bounds after t pulls."""
-    z = math.log(405.5 * n / delta) + 1.1 * math.log(max(t, 1))
-    return z + math.log(z)
-
-
-def racing_rate(rounds: int, n: int, delta: float) -> float:
-    """Return the limit on pulls * kl that sets KL-Racing's confidence bounds (its Theorem 1)."""
-    return math.log(11.1 * n / delta) + 1.1 * math.log(max(rounds, 1))
-
-
 class ConfidenceRule(FixedConfidence, Rule):
     """The base of fixed-confidence rules whose stopping `threshold` is proved or heuristic."""
 

@@ -82,9 +82,8 @@ class TopTwo(GLRRule):
         return -state.cost(state.leader, arm) - math.log(state.pulls(arm))
 
     def _minus_cost_with_bonuses(self, state: RuleState, arm: int) -> float:
-        return -state.cost(state.leader, arm) - math.log(
-            state.pulls(arm) * state.pulls(state.leader)
-        )
+        both = state.pulls(arm) * state.pulls(state.leader)
+        return -state.cost(state.leader, arm) - math.log(both)
 
     def _by_coin(self, state: RuleState) -> int:
         return state.leader if state.random() < 0.5 else state.rival

@@ -8,16 +8,10 @@ import numba
 import numpy as np
 from numba import types
 
-from fastbandit.compiler import distributions
+from fastbandit.compiler import distributions, supervised
 from fastbandit.compiler.code_reading import UserCode
 from fastbandit.compiler.generator import RNG, as_array, new_rng
-from fastbandit.compiler.supervised import (
-    RECORD,
-    STOPPED,
-    Supervisor,
-    count_iterations,
-    new_integers,
-)
+from fastbandit.compiler.supervised import RECORD, STOPPED, Supervisor
 from fastbandit.compiler.translation import Translator, compiled_once
 from fastbandit.contract.compiled_trials import empty_batch, outcomes_of, warn_of_default_limit
 from fastbandit.contract.play import requests, tools, trials
@@ -41,7 +35,7 @@ _new_self: Any = None  # Replaced in each algorithm's copy of `_play_trials`.
 
 
 def _play_trials(flags: Any, fields: Any) -> None:
-    algorithm, state = _new_self((*fields, flags)), new_integers()
+    algorithm, state = _new_self((*fields, flags)), supervised.new_integers()
     trial = trial_at(flags[RECORD])
     normals = trial.normals
     if not normals:  # Never true, but LLVM can then drop the code for a missing buffer.
@@ -50,7 +44,7 @@ def _play_trials(flags: Any, fields: Any) -> None:
         distributions.start(state, trial.seed, normals)
         flags[STOPPED] = 0
         algorithm.play(trial.n, new_rng((state,)))
-        count_iterations(flags, 1)
+        supervised.count_iterations(flags, 1)
 
 
 @allocating

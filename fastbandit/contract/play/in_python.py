@@ -20,7 +20,6 @@ from fastbandit.protocol.streams import Purpose, substreams
 from fastbandit.statistics.arm_table import ArmTable
 from fastbandit.statistics.rewards import RewardModel
 
-MOST_TRIALS_IN_PYTHON = 1 << 7
 _NUMBERS = int, float, np.number
 
 NEEDS_BEST = (

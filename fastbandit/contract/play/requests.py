@@ -8,26 +8,13 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 
 from fastbandit import checks
+from fastbandit.compiler import supervised
 from fastbandit.compiler.distributions import next_word
 from fastbandit.compiler.generator import as_array, item_of
 from fastbandit.compiler.records import by_types, present
-from fastbandit.compiler.supervised import (
-    RECORD,
-    STOPPED,
-    InvalidValueError,
-    count_iterations,
-    floats_at,
-    integers_at,
-    rarely_called,
-)
-from fastbandit.contract.play.trials import (
-    FLOAT_BYTES,
-    NO_ANSWER,
-    SPARE_ARRAYS,
-    arm_of,
-    note_listed,
-    trial_at,
-)
+from fastbandit.compiler.supervised import RECORD, InvalidValueError, floats_at, integers_at
+from fastbandit.contract.play import trials
+from fastbandit.contract.play.trials import FLOAT_BYTES, NO_ANSWER, trial_at
 from fastbandit.kernels.runtime.calls import call_kernel
 from fastbandit.kernels.runtime.compiler import allocating, inline, operation
 from fastbandit.kernels.runtime.intrinsics import array_at, array_over, seldom
@@ -62,7 +49,7 @@ def _counted_array(
 def _new_array(address: int, size: int, dtype: Any) -> Any:
     """An uninitialised array. To save time, it reuses a preallocated buffer if one is free."""
     trial = trial_at(address)
-    for spare in range(SPARE_ARRAYS if size <= trial.n else 0):
+    for spare in range(trials.SPARE_ARRAYS if size <= trial.n else 0):
         references = trial.references + FLOAT_BYTES * spare
         if integers_at(references)[0] == 1:
             integers_at(references)[0] = 2
@@ -152,7 +139,7 @@ def finish(flags: Any, answer: Any) -> None:
         raise InvalidValueError("it must return the indices of its chosen arms, got None")
 
 
-@rarely_called
+@supervised.rarely_called
 def _call_rarely(kernel: int, arguments: tuple[int, ...]) -> int:
     return call_kernel(kernel, arguments)
 
@@ -166,7 +153,7 @@ def _is_admitted(flags: Any, arms: int, pulls: int, best: Any) -> bool:
     if seldom((pulls > trial.until_pulls - trial.pulls) | (trial.rounds >= trial.until_rounds)):
         _set_answer(trial, best)
         if not _call_rarely((trial.admit_round, (flags[RECORD], arms, pulls))):
-            flags[STOPPED] = 1
+            flags[supervised.STOPPED] = 1
             return False
     trial.pulls += pulls
     trial.rounds += 1
@@ -175,7 +162,7 @@ def _is_admitted(flags: Any, arms: int, pulls: int, best: Any) -> bool:
 
 @inline
 def _next_reward(address: int, arms: int, arm: int) -> float:
-    record = arm_of(arms, arm)
+    record = trials.arm_of(arms, arm)
     if seldom(record.next == record.end):
         _call_rarely((trial_at(address).draw_ahead, (address, arm)))
     reward = floats_at(record.next)[0]
@@ -189,9 +176,8 @@ def _pull_one_arm(flags: Any, request: _Request) -> float:
     trial = trial_at(address)
     arm, pulls = _checked_arm(trial, trial.n, request.arms), _checked_pulls(trial, request.pulls)
     trial.progress += 1
-    if not _is_admitted(
-        flags, 1, pulls if pulls <= _MOST_PULLS_OF_AN_ARM else _MOST_PULLS, request.best
-    ):
+    cost = pulls if pulls <= _MOST_PULLS_OF_AN_ARM else _MOST_PULLS
+    if not _is_admitted(flags, 1, cost, request.best):
         return 0.0
     if pulls == 1:
         return _next_reward(address, trial.arms, arm) + trial.shift
@@ -210,7 +196,7 @@ def _pull_each_once(flags: Any, arms: Any, best: Any) -> Any:
     listing = trial.progress = trial.progress + 1
     for i in range(len(arms)):
         arm = _checked_arm(trial, n, item_of(arms, i))
-        note_listed(trial, records, arm, listing)
+        trials.note_listed(trial, records, arm, listing)
         sums[np.uint64(i)] = _next_reward(address, records, arm) + shift
     return sums
 
@@ -223,7 +209,7 @@ def _pull_in_bulk(flags: Any, arms: Any, counts: Any, best: Any) -> Any:
     for i in range(len(arms)):
         arm = _checked_arm(trial, trial.n, item_of(arms, i))
         pulls = _checked_pulls(trial, item_of(counts, i))
-        note_listed(trial, trial.arms, arm, trial.progress)
+        trials.note_listed(trial, trial.arms, arm, trial.progress)
         integers_at(trial.round_arms)[i], floats_at(trial.round_pulls)[i] = arm, pulls
         fits = (pulls <= _MOST_PULLS_OF_AN_ARM) & (cost <= _MOST_PULLS - pulls)
         pulled, cost = pulled + (pulls > 0), cost + pulls if fits else _MOST_PULLS
@@ -238,7 +224,7 @@ def _pull_in_bulk(flags: Any, arms: Any, counts: Any, best: Any) -> Any:
 
 def _pull_arms_equally(flags: Any, request: _Request) -> Any:
     arms = as_array(request.arms)
-    count_iterations(flags, len(arms))
+    supervised.count_iterations(flags, len(arms))
     if request.pulls == 1:
         return _pull_each_once(flags, arms, request.best)
     return _pull_in_bulk(flags, arms, request.pulls, request.best)
@@ -246,7 +232,7 @@ def _pull_arms_equally(flags: Any, request: _Request) -> Any:
 
 def _pull_arms(flags: Any, request: _Request) -> Any:
     arms = as_array(request.arms)
-    count_iterations(flags, len(arms))
+    supervised.count_iterations(flags, len(arms))
     if len(request.pulls) != len(arms):
         raise InvalidValueError("pulls must be one number, or one for each of the arms")
     return _pull_in_bulk(flags, arms, as_array(request.pulls), request.best)
@@ -260,7 +246,7 @@ def send(_flags: Any, yielded: Any) -> Any:
     """
 
     def of_nothing(flags: Any, _yielded: None) -> None:
-        if not flags[STOPPED]:
+        if not supervised.is_stopped(flags):
             raise InvalidValueError("it must yield a fastbandit.Request(arms, pulls), got None")
 
     if getattr(yielded, "instance_class", None) is _Request:

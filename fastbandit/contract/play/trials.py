@@ -10,30 +10,19 @@ import numba
 import numpy as np
 from numba import types
 
-from fastbandit.compiler.supervised import (
-    SUPERVISION,
-    InvalidValueError,
-    address_as,
-    floats_at,
-    integers_at,
-)
+from fastbandit.compiler import supervised
+from fastbandit.compiler.supervised import InvalidValueError, floats_at, integers_at
 from fastbandit.contract.play.in_python import NEEDS_BEST
 from fastbandit.kernels.runtime.calls import call_python
 from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, array_at, block_of
-from fastbandit.kernels.sampling.single_pulls import (
-    SIMULATOR,
-    Law,
-    PullBlock,
-    draw_pulls,
-    pull_word,
-)
-from fastbandit.kernels.sampling.sums import draw_sums
+from fastbandit.kernels.sampling import laws
+from fastbandit.kernels.sampling.laws import Law, PullBlock
 from fastbandit.kernels.trials import NO_ARM, PULL_LIMIT, ROUND_LIMIT, TrialBatch
 
 TRIAL = np.dtype(
     [
-        *SUPERVISION,
+        *supervised.SUPERVISION,
         # Fixed for the batch. Adding `shift` to a stored reward restores the user's units.
         ("n", "i8"), ("k", "i8"), ("sign", "f8"), ("shift", "f8"), ("most_ahead", "i8"),
         # The current trial. A round past `until_pulls` or `until_rounds` must call `admit_round`.
@@ -83,9 +72,10 @@ _BATCH = types.NamedTuple(
 )  # fmt: skip
 STORED_BYTES = 2048  # Enough for a `TrialBatch` or a `Law`.
 
-trial_at, _arm_at = address_as(numba.from_dtype(TRIAL)), address_as(numba.from_dtype(ARM))
-_batch_at = address_as(types.CPointer(_BATCH))
-_law_at = address_as(types.CPointer(numba.typeof(Law(0, np.empty((0, 0))))))
+trial_at = supervised.address_as(numba.from_dtype(TRIAL))
+_arm_at = supervised.address_as(numba.from_dtype(ARM))
+_batch_at = supervised.address_as(types.CPointer(_BATCH))
+_law_at = supervised.address_as(types.CPointer(numba.typeof(Law(0, np.empty((0, 0))))))
 
 
 @inline
@@ -202,10 +192,10 @@ def draw_ahead(address: int, arm: int) -> int:
     trial = trial_at(address)
     law, record = _law_at(trial.law)[0], arm_of(trial.arms, arm)
     first, row = record.drawn, min(trial.number, law.means.shape[0] - 1)
-    wanted = 1 + (first >> _SIMULATOR_SHIFT) if law.kind == SIMULATOR else first + _LEAST_AHEAD
+    wanted = 1 + (first >> _SIMULATOR_SHIFT) if law.kind == laws.SIMULATOR else first + _LEAST_AHEAD
     start = trial.ahead + FLOAT_BYTES * arm * trial.most_ahead
     rewards = array_at(floats_at(start), (min(trial.most_ahead, wanted),))
-    draw_pulls(law, row, np.uint64(trial.pull_stream), arm, first, rewards)
+    laws.draw_pulls(law, row, np.uint64(trial.pull_stream), arm, first, rewards)
     for i in range(rewards.size if trial.sign < 0 else 0):
         rewards[i] = -rewards[i]
     record.drawn = first + rewards.size
@@ -231,10 +221,10 @@ def draw_round(address: int, size: int) -> int:
             means[lanes], pulls[lanes] = law.means[row, arm], count
             entry, lanes = entry + 1, lanes + (count > 0)
         for i in range(lanes):
-            words[i] = pull_word(stream, lane_arms[i], int(np.int64(words[i])))
+            words[i] = laws.pull_word(stream, lane_arms[i], int(np.int64(words[i])))
         if lanes:
             block = PullBlock(words, lane_arms, means, pulls, sums[:lanes], sums[:0])
-            draw_sums(law, rows, block)
+            laws.draw_sums(law, rows, block)
         for i in range(lanes):
             record = arm_of(trial.arms, lane_arms[i])
             record.drawn, record.next = _pulls_of(record) + int(pulls[i]), record.end

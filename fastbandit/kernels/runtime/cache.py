@@ -29,9 +29,8 @@ _CHANGED_INTERFACE = AttributeError, TypeError  # If numba's internals change, s
 def _fingerprint(folder: Path) -> bytes:
     """Hash numba's and NumPy's versions, and the source in `kernels`, `compiler` and `folder`."""
     digest = hashlib.sha256(f"{numba.__version__} {np.__version__}".encode())
-    for source in sorted(
-        {it for part in (_KERNELS, _COMPILER, folder) for it in part.rglob("*.py")}
-    ):
+    sources = {it for part in (_KERNELS, _COMPILER, folder) for it in part.rglob("*.py")}
+    for source in sorted(sources):
         digest.update(source.read_bytes())
     return digest.digest()
 

@@ -106,8 +106,7 @@ def allocating(function: Callable[..., Any]) -> Any:
 
 def reduction(function: Function) -> Function:
     """Compile an inlined function whose sums and products may be reordered, so they vectorise."""
-    flags = {**INLINE_FLAGS, "fastmath": {"reassoc", "contract"}}
-    return callee(function, flags)
+    return callee(function, {**INLINE_FLAGS, "fastmath": {"reassoc", "contract"}})
 
 
 def view(function: Function) -> Function:

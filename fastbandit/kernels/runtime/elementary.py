@@ -113,9 +113,8 @@ def log_of_ratio(a: float, b: float) -> float:
     It needs one division, since the difference of their bit patterns gives the power of 2 that
     brings b near a.
     """
-    biased = (
-        bits_of_float(a) + _BITS_OF_ONE + _HALF_A_DOUBLING - bits_of_float(b)
-    ) >> _MANTISSA_BITS
+    difference = bits_of_float(a) + _BITS_OF_ONE + _HALF_A_DOUBLING - bits_of_float(b)
+    biased = difference >> _MANTISSA_BITS
     doublings = float_from_bits(_BITS_OF_INTEGER_GRID | biased) - (_INTEGER_GRID + _EXPONENT_BIAS)
     near_a = b * float_from_bits(biased << _MANTISSA_BITS)
     return fma(doublings, _LN2, 2.0 * _short_atanh((a - near_a) / (a + near_a)))
@@ -133,9 +132,8 @@ def any_log(x: float) -> float:
     """The natural logarithm of any float, with C's results for 0, negatives, infinity and NaN."""
     tiny = x < _LEAST_NORMAL
     doublings, z = _split(x * 2.0**_SUBNORMAL_DOUBLINGS if tiny else x)
-    usual = fma(
-        doublings - _SUBNORMAL_DOUBLINGS if tiny else doublings, _LN2, 2.0 * _short_atanh(z)
-    )
+    doublings = doublings - _SUBNORMAL_DOUBLINGS if tiny else doublings
+    usual = fma(doublings, _LN2, 2.0 * _short_atanh(z))
     special = -math.inf if x == 0 else math.inf if x > 0 else math.nan
     return usual if (x > 0) & (x < math.inf) else special
 

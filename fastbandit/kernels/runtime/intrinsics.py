@@ -10,13 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from fastbandit.kernels.runtime.compiler import (
-    JIT_DISABLED,
-    has_feature,
-    inline,
-    instruction,
-    operation,
-)
+from fastbandit.kernels.runtime import compiler
+from fastbandit.kernels.runtime.compiler import inline, instruction, operation
 
 BLOCK = 256
 """How many items a kernel handles at a time: enough to vectorise, few enough for the L1 cache."""
@@ -90,7 +85,8 @@ def _bit_by_bit(bits: int, skipped: int) -> int:
     return int(lowest_bit(bits))
 
 
-bit_after = _in_one_instruction if has_feature("bmi2") and not JIT_DISABLED else _bit_by_bit
+_CAN_DEPOSIT = compiler.has_feature("bmi2") and not compiler.JIT_DISABLED
+bit_after = _in_one_instruction if _CAN_DEPOSIT else _bit_by_bit
 """`bit_after(bits, skipped)` is the position of the set bit with `skipped` set bits below it."""
 
 

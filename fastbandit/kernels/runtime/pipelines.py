@@ -107,12 +107,8 @@ class _EntryLibrary(_CFunctionLibrary):
         self._final_module.link_in(counting)
         super()._optimize_final_module()
         # LLVM would turn a running maximum into a branch, which random numbers keep mispredicted.
-        text = re.sub(
-            r"(= select i1 [^!\n]*)$",
-            r"\1, !unpredictable !{}",
-            str(self._final_module),
-            flags=re.M,
-        )
+        selects = re.compile(r"(= select i1 [^!\n]*)$", re.MULTILINE)
+        text = selects.sub(r"\1, !unpredictable !{}", str(self._final_module))
         name, self._final_module = self._final_module.name, binding.parse_assembly(text)
         self._final_module.name = name
 

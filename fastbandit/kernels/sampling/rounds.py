@@ -9,8 +9,8 @@ from fastbandit.kernels.runtime.compiler import inline, internal, kernel
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of
 from fastbandit.kernels.runtime.types import Counts, Floats, Ids, Words
 from fastbandit.kernels.sampling.binomial import draw_block
+from fastbandit.kernels.sampling.laws import Law, PullBlock, run_simulator
 from fastbandit.kernels.sampling.normal import fill_normals
-from fastbandit.kernels.sampling.single_pulls import Law, PullBlock, run_simulator
 from fastbandit.kernels.sampling.words import fill_words, half_word, word
 from fastbandit.kernels.selection.ragged import members, owner
 

@@ -54,9 +54,8 @@ def _logit_step(logit: float, p: float, target: float, halley: bool) -> float:
     slope, curve = max(odds - p * (1.0 + odds), _TINY), odds  # Times (1 + odds), and its square.
     if not halley:
         return excess * (1.0 + odds) / slope
-    return (
-        excess * (1.0 + odds) * slope / max(slope * slope - excess * curve / 2, slope * slope / 2)
-    )
+    corrected = max(slope * slope - excess * curve / 2, slope * slope / 2)
+    return excess * (1.0 + odds) * slope / corrected
 
 
 @scalar
@@ -177,11 +176,8 @@ def quick_kl_upper(p: float, level: float) -> float:
     """Return the q > p with kl(p, q) = level, or NaN if two Newton steps do not find it."""
     variance = p * (1.0 - p)
     first = math.sqrt(2.0 * variance * level)
-    q = (
-        p
-        + first
-        + level * (2 / 3 * (1.0 - 2.0 * p) + (1.0 - 13.0 * variance) * level / (9 * first))
-    )
+    second = 2 / 3 * (1.0 - 2.0 * p) + (1.0 - 13.0 * variance) * level / (9 * first)
+    q = p + first + level * second
     distance = step = 0.0
     for _ in range(2):
         distance = min(q - p, 1.0 - q)

@@ -170,10 +170,9 @@ def find_pulls(table: Floats, is_gaussian: bool, epsilon: float, best: int, pull
     least = np.inf
     for arm in range(n):
         if arm != best:
-            to_best, to_own, _ = _pair_terms(
-                table, is_gaussian, epsilon, best, arm, table[RATIOS, arm]
-            )
-            least = min(least, to_best + table[RATIOS, arm] * to_own)
+            x = table[RATIOS, arm]
+            to_best, to_own, _ = _pair_terms(table, is_gaussian, epsilon, best, arm, x)
+            least = min(least, to_best + x * to_own)
     total = 0.0
     for arm in range(n):
         pulls[arm] = table[RATIOS, arm] / least

@@ -5,21 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastbandit.kernels.runtime import intrinsics
 from fastbandit.kernels.runtime.compiler import inline
-from fastbandit.kernels.runtime.intrinsics import (
-    array_at,
-    bit_after,
-    bit_count,
-    block_of,
-    interleave,
-)
+from fastbandit.kernels.runtime.intrinsics import bit_after, bit_count, block_of, interleave
 from fastbandit.kernels.runtime.types import Counts
 from fastbandit.kernels.statistics import divergences
 from fastbandit.kernels.statistics.divergences import as_chance
 from fastbandit.kernels.statistics.optimal_shares import Problems, solve
 from fastbandit.rules.engine import by, substeps
 from fastbandit.rules.engine.lanes import (
-    ARMS_A_PASS,
     COST_ROW,
     RIVAL_ROW,
     Lanes,
@@ -31,6 +25,7 @@ from fastbandit.rules.engine.lanes import (
 from fastbandit.rules.engine.substeps import Call, Substep, ask_for_each_trial, ask_rule
 
 _ARMS_A_WORD = 64
+_ARMS_A_PASS = 4  # Over the lanes, so that a running best stays in registers for a while.
 _LANES_A_VECTOR_IS_WORTH = 12  # With a tie in fewer lanes than one in so many, they go one by one.
 
 # For the optimal shares.
@@ -97,10 +92,10 @@ def _pick_highest(lanes: Lanes, ranking: int, rank: int) -> None:
     highest, tied, winner = block_of(np.float64), block_of(np.int64), block_of(np.int64)
     for lane in range(active):
         highest[lane], tied[lane] = -math.inf, 0
-    for first in range(0, n, ARMS_A_PASS):
+    for first in range(0, n, _ARMS_A_PASS):
         for lane in range(active):
             best = highest[lane]
-            for step in range(ARMS_A_PASS):
+            for step in range(_ARMS_A_PASS):
                 value = values[min(first + step, n - 1) * stride + lane]
                 best = value if value > best else best  # NaN never wins.
             highest[lane] = best
@@ -110,10 +105,10 @@ def _pick_highest(lanes: Lanes, ranking: int, rank: int) -> None:
     for start in range(0, n, _ARMS_A_WORD):
         for lane in range(active):
             bits[lane] = 0
-        for first in range(start, min(start + _ARMS_A_WORD, n), ARMS_A_PASS):
+        for first in range(start, min(start + _ARMS_A_WORD, n), _ARMS_A_PASS):
             for lane in range(active):
                 found = bits[lane]
-                for step in range(ARMS_A_PASS):
+                for step in range(_ARMS_A_PASS):
                     arm = min(first + step, n - 1)
                     is_highest = values[arm * stride + lane] == highest[lane]
                     found |= np.int64(1) << (arm - start) if is_highest else 0
@@ -215,10 +210,10 @@ def update_glr(lanes: Lanes, rank: int, _: int) -> None:
     costs, in_top = lanes.leader_rows[COST_ROW], lanes.is_leading[by.MEAN]
     for lane in range(active):
         least[lane] = math.inf if rank == lanes.k - 1 else lanes.glr[lane]
-    for first in range(0, n, ARMS_A_PASS):
+    for first in range(0, n, _ARMS_A_PASS):
         for lane in range(active):
             lowest = least[lane]
-            for step in range(ARMS_A_PASS):
+            for step in range(_ARMS_A_PASS):
                 entry = min(first + step, n - 1) * stride + lane
                 cost = costs[entry] + (0.0 if in_top[entry] == 0 else math.inf)
                 lowest = cost if cost < lowest else lowest
@@ -239,10 +234,11 @@ def find_optimal_shares(lanes: Lanes, _a: int, _b: int) -> None:
         for lane in range(active):
             tied[lane] += 1.0 if means[start + lane] == best[lane] else 0.0
             ratios[start + lane] = ratios[start + lane] or 1.0
-    table, going = array_at(lanes.columns[0], (_COLUMNS, lanes.length)), block_of(np.float64)
+    table = intrinsics.array_at(lanes.columns[0], (_COLUMNS, lanes.length))
+    going = block_of(np.float64)
     problems = Problems(_ROWS, n, stride, lanes.gaussian != 0, 0.0, lanes.worst, lanes.per_span)
     for first in range(0, active, _GROUP):  # Each starts from its last step's answer.
-        leaders = array_at(lanes.leader, (active,))[first : first + _GROUP]
+        leaders = intrinsics.array_at(lanes.leader, (active,))[first : first + _GROUP]
         for i in range(leaders.size):
             going[i] = tied[first + i] == 1
         solve(table, problems, first, leaders, going[: leaders.size], going[:0], _TOLERANCE)

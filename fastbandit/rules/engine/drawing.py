@@ -11,10 +11,9 @@ import numpy as np
 from fastbandit.kernels.runtime.compiler import inline, internal
 from fastbandit.kernels.runtime.intrinsics import BLOCK, block_of, interleave
 from fastbandit.kernels.runtime.types import Counts, Floats, Word, Words
-from fastbandit.kernels.sampling import single_pulls
+from fastbandit.kernels.sampling import laws
+from fastbandit.kernels.sampling.laws import Law, PullBlock, pull_word, reward_of
 from fastbandit.kernels.sampling.normal import normal
-from fastbandit.kernels.sampling.single_pulls import Law, PullBlock, pull_word, reward_of
-from fastbandit.kernels.sampling.sums import draw_sums
 from fastbandit.kernels.sampling.words import uniform
 from fastbandit.kernels.trials import NO_ARM
 from fastbandit.rules.engine import use
@@ -43,11 +42,11 @@ def _draw_block(law: Law, lanes: Lanes, requests: _Requests, size: int, several:
     with_squares = size if lanes.uses & use.VARIANCE else 0
     block = PullBlock(words, arms, means, pulls, sums[:size], squares[:with_squares])
     if several is not None:  # numba settles this by type, and so saves compiling `draw_sums`.
-        draw_sums(law, rows, block)
-    elif law.kind == single_pulls.SIMULATOR:
-        single_pulls.run_simulator(law, block)
+        laws.draw_sums(law, rows, block)
+    elif law.kind == laws.SIMULATOR:
+        laws.run_simulator(law, block)
     else:
-        single_pulls.fill_noise(law, words, block.sums)
+        laws.fill_noise(law, words, block.sums)
         for i in range(size):
             sums[i], squares[i] = reward_of(law, rows[i], arms[i], sums[i]), 0.0
     for i in range(with_squares):
@@ -96,7 +95,7 @@ def _simulate(law: Law, words: Words, arms: Counts, means: Floats, rewards: Floa
             if start < stop:
                 out = rewards[start:stop]
                 block = PullBlock(words[start:], arms[start:], means[start:], ones, out, out[:0])
-                single_pulls.run_simulator(law, block)
+                laws.run_simulator(law, block)
             start = stop + 1
 
 
@@ -115,13 +114,13 @@ def pull_in_each_lane(law: Law, lanes: Lanes, arms: Counts) -> None:
         words[lane] = pull_word(np.uint64(lanes.pull_stream[lane]), arms[lane], int(counts[lane]))
         interleave()
 
-    if law.kind == single_pulls.BERNOULLI:  # `reward_of` without its branches, so it vectorises.
+    if law.kind == laws.BERNOULLI:  # `reward_of` without its branches, so it vectorises.
         for lane in range(active):
             draws[lane] = 1.0 if uniform(words[lane]) < true_means[lane] else 0.0
-    elif law.kind == single_pulls.SIMULATOR:
+    elif law.kind == laws.SIMULATOR:
         _simulate(law, words, arms, true_means, draws[:active])
     else:
-        single_pulls.fill_noise(law, words, draws[:active])
+        laws.fill_noise(law, words, draws[:active])
         for lane in range(active):
             draws[lane] = reward_of(law, lanes.law_row[lane], max(arms[lane], 0), draws[lane])
 
@@ -149,13 +148,13 @@ def _word_after(lanes: Lanes, arm: int, more_pulls: int) -> Word:
 @inline
 def _noise_after(law: Law, lanes: Lanes, arm: int, more_pulls: int) -> float:
     bits = _word_after(lanes, arm, more_pulls)
-    return normal(bits) if law.kind == single_pulls.GAUSSIAN else uniform(bits)
+    return normal(bits) if law.kind == laws.GAUSSIAN else uniform(bits)
 
 
 @inline
 def pull_in_one_lane(law: Law, lanes: Lanes, arm: int) -> None:
     """Pull an arm of the one running trial, and draw the noise of its next pull in advance."""
-    if law.kind == single_pulls.SIMULATOR:  # Its pulls may be slow, so none is drawn ahead.
+    if law.kind == laws.SIMULATOR:  # Its pulls may be slow, so none is drawn ahead.
         arms, words, rewards = block_of(np.int64), block_of(np.uint64), block_of(np.float64)
         arms[0], words[0] = arm, _word_after(lanes, arm, 0)
         _simulate(law, words, arms, law.means[lanes.law_row[0]][arm:], rewards[:1])

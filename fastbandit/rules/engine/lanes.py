@@ -5,7 +5,7 @@ from numba import float64, int64
 
 from fastbandit.kernels.runtime.compiler import inline, scalar
 from fastbandit.kernels.runtime.types import Array, Counts, Floats
-from fastbandit.kernels.sampling.sums import squares_between
+from fastbandit.kernels.sampling.laws import squares_between
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection import wide_tree
 from fastbandit.kernels.trials import NO_ARM
@@ -13,7 +13,6 @@ from fastbandit.rules.engine import by, use
 from fastbandit.rules.engine.record import Record, Table
 
 MOST_LANES = JOURNAL_SIZE = 64
-ARMS_A_PASS = 4  # Over the lanes, so that a running best stays in registers for a while.
 ARM_SLOTS, TRIAL_SLOTS = 4, 8
 NOTHING_SEEN = -(2**62)
 

@@ -12,17 +12,11 @@ import numpy as np
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, scalar
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Counts, Ids
-from fastbandit.kernels.sampling.single_pulls import Law, sd_of
+from fastbandit.kernels.sampling.laws import Law, sd_of
 from fastbandit.kernels.selection import wide_tree
 from fastbandit.kernels.trials import FINISHED, NO_ARM, PULL_LIMIT, ROUND_LIMIT, TrialBatch
-from fastbandit.rules.engine import by, use
+from fastbandit.rules.engine import by, drawing, use
 from fastbandit.rules.engine.across_arms import draw_winner, note_pull, tree_of
-from fastbandit.rules.engine.drawing import (
-    draw_opening,
-    draw_requests,
-    pull_in_each_lane,
-    pull_in_one_lane,
-)
 from fastbandit.rules.engine.lanes import MOST_LANES, Lanes, clear, move, note_all_changed, place
 from fastbandit.rules.engine.substeps import SCORE_PHASE, ask_rule, decide
 
@@ -184,7 +178,7 @@ def _fill_lanes(law: Law, batch: TrialBatch, lanes: Lanes, first_pulls: int | No
             continue
         status = _pass_checkpoints(batch, lanes, lane, opening)
         if status == RUNNING:
-            draw_opening(law, lanes, lane, first_pulls)
+            drawing.draw_opening(law, lanes, lane, first_pulls)
             lanes.t[lane], lanes.round[lane] = opening, 1
             _log_round(batch.log, lanes, lane, lanes.n, opening)
         else:
@@ -229,9 +223,9 @@ def play_across_trials(
                     first[lane] = lanes.choice[lane]
                     second[lane] = lanes.second_choice[lane]
                     spent[lane] = pulls
-        pull_in_each_lane(law, lanes, first)
+        drawing.pull_in_each_lane(law, lanes, first)
         if any_second:
-            pull_in_each_lane(law, lanes, second)
+            drawing.pull_in_each_lane(law, lanes, second)
             lanes.uses &= ~use.LOCAL_INDEX
         _count_rounds(lanes, spent)
         for lane in range(active if batch.log.size else 0):
@@ -274,7 +268,7 @@ def play_across_arms(
                 continue
         for earlier in range(pulls):
             arm = second if earlier else first
-            pull_in_one_lane(law, lanes, arm)
+            drawing.pull_in_one_lane(law, lanes, arm)
             note_pull(lanes, arm)
         lanes.t[lane] += pulls
         lanes.round[lane] += 1
@@ -320,7 +314,7 @@ def play_rounds(
                 statuses[lane] = _pass_checkpoints(batch, lanes, lane, cost)
             pulls[lane] = cost if statuses[lane] == RUNNING else 0
             _log_round(batch.log, lanes, lane, lanes.requests[lane], pulls[lane])
-        draw_requests(law, lanes, pulls)
+        drawing.draw_requests(law, lanes, pulls)
         _count_rounds(lanes, pulls)
         note_all_changed(lanes)
         if not _finish_ended(batch, lanes, statuses):

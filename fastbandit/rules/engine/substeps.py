@@ -17,9 +17,8 @@ from fastbandit.kernels.runtime.types import Counts
 from fastbandit.rules.engine import use
 from fastbandit.rules.engine.lanes import Lanes
 
-INDEX_PHASE, REFRESH_PHASE, RIVAL_PHASE, SCORE_PHASE, CHOOSE_PHASE, ALLOCATE_PHASE, LEVEL_PHASE = (
-    range(1, 8)
-)
+INDEX_PHASE, REFRESH_PHASE, RIVAL_PHASE, SCORE_PHASE = range(1, 5)
+CHOOSE_PHASE, ALLOCATE_PHASE, LEVEL_PHASE = range(5, 8)
 """Codes for which of an algorithm's methods to call. Choosing and allocating first call `done`."""
 
 FAULT, READ_OTHER_ARM = 1, 2
