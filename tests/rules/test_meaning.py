@@ -302,6 +302,14 @@ def test_the_spot_check_skips_early_steps_only_on_many_arms(rule, few, many, mon
         assert (many, True) in checked
 
 
+def test_a_rule_may_take_the_logarithm_of_an_array():
+    class Mine(fb.Rule):
+        def done(self, state):
+            return state.t > np.log(np.exp(np.full(3, 2.5))).sum()
+
+    assert fb.run(Mine(), TWO, rng=0).pulls == 8
+
+
 def test_a_rule_may_read_any_number_of_fields():
     values = {f"x{i}": [i, i / 2, i % 2 == 0][i % 3] for i in range(70)}
     total = " + ".join(f"self.{name}" for name in values)
