@@ -1,25 +1,119 @@
 """Runs the experiments of four published papers again, and compares the results with theirs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from matplotlib.figure import Figure
+from scipy.special import stdtrit
 
 import fastbandit as fb
 from fastbandit.arms.published import AUDIBERT_BUBECK_MUNOS, GARIVIER_KAUFMANN
 from fastbandit.arms.redrawn import by_name
-from fastbandit.paper.tables import NAMES, Estimate, Reproduction, mean_of, ratio_of, verdict
-from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots
+from fastbandit.kernels.runtime.types import Array
+from fastbandit.reporting.plots import Axis, Panel, Series, draw, draw_dots, draw_table
 from fastbandit.reporting.progress_bar import with_progress
-from fastbandit.reporting.text import aligned
+from fastbandit.reporting.text import aligned, csv_bytes
 
+Record: TypeAlias = dict[str, Any]
 _Published: TypeAlias = tuple[float | None, ...]
 """A paper's figure for each of three families of arms, or None where it has none."""
 
 _DELTA = 0.1
 _UNPUBLISHED = None, None, None
+_NAMES = {"instance": "instance", "algorithm": "algorithm"}
+_DIFFERS = "DIFFERS"
+_DOTS_PER_INCH = 150
+_STANDARD_ERRORS = 1.96  # For a 95% confidence interval.
+
+
+class Estimate(NamedTuple):
+    """A measured value with its 95% confidence interval. It formats as "2.0 (1.9 to 2.1)"."""
+
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, style: str) -> str:
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
+
+
+def mean_of(samples: Array) -> Estimate:
+    """The mean of two or more independent counts, with Student's t interval."""
+    mean, size = float(samples.mean()), len(samples)
+    half = float(stdtrit(size - 1, 0.975) * samples.std(ddof=1) / math.sqrt(size))
+    return Estimate(mean, max(mean - half, 0.0), mean + half)
+
+
+def ratio_of(first: Array, second: Array) -> Estimate:
+    """The ratio of two independent sample means, with a 95% interval by the delta method."""
+    ratio = float(first.mean() / second.mean())
+    variance = sum(it.var(ddof=1) / it.size / it.mean() ** 2 for it in (first, second))
+    factor = math.exp(_STANDARD_ERRORS * math.sqrt(variance))
+    return Estimate(ratio, ratio / factor, ratio * factor)
+
+
+def verdict(agrees: bool | None) -> str:
+    """The word for whether a result agrees with the published one. None means unpublished."""
+    return "not in the paper" if agrees is None else "agrees" if agrees else _DIFFERS
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """The options of `fastbandit reproduce`, and the tables that it has made so far."""
+
+    out: Path
+    full: bool
+    seed: int
+    workers: int
+    printed: dict[str, str] = field(default_factory=dict)
+    """Each table as text, by the name of its files."""
+    records: dict[str, list[Record]] = field(default_factory=dict)
+    """The rows of each CSV file, by the file's name."""
+
+    def simulate(
+        self, algorithm: fb.Algorithm, arms: fb.Arms, trials: int, batch: int = 0
+    ) -> fb.Trials:
+        """Simulate so many trials. Trials with another `batch` number are independent of these."""
+        numbers = range(batch * trials, (batch + 1) * trials)
+        return fb.simulate(algorithm, arms, trials=numbers, rng=self.seed, workers=self.workers)
+
+    def save(self, name: str, figure: Figure, records: list[Record]) -> None:
+        """Write NAME.png, and NAME.csv with three columns for each `Estimate` in the records."""
+        self.records[name] = [dict(_flat(record)) for record in records]
+        figure.savefig(self.out / f"{name}.png", dpi=_DOTS_PER_INCH)
+        (self.out / f"{name}.csv").write_bytes(csv_bytes(self.records[name]))
+
+    def save_table(
+        self, name: str, title: str, columns: Mapping[str, str], records: list[Record]
+    ) -> None:
+        """Save reproduced results as a table, ending with trials and agreement with the paper.
+
+        `columns` has a record's key and its format for each other heading, as in "pulls:.2e".
+        """
+        columns = {**columns, "trials": "trials:,", "verdict": "verdict"}
+        fields = [column.partition(":") for column in columns.values()]
+        rows = [list(columns)] + [
+            ["" if it.get(key) is None else format(it[key], style) for key, _, style in fields]
+            for it in records
+        ]
+        self.printed[name] = f"{title}\n{aligned(rows)}"
+        differing = [record["verdict"] == _DIFFERS for record in records]
+        self.save(name, draw_table(title, rows, differing), records)
+
+
+def _flat(record: Record) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, Estimate):
+            yield from zip([key, f"{key}_low", f"{key}_high"], value, strict=True)
+        else:
+            yield key, value
+
 
 # Jin, Shi, Xiao and Chen (NeurIPS 2019)
 
@@ -74,11 +168,11 @@ def pac_experiments(job: Reproduction) -> None:
                     "errors": errors, "verdict": verdict(agrees),
                 })  # fmt: skip
             panels.append(Panel(family.capitalize(), series))
-        title = f"Figure {number}. Pulls for k = {k}, n = {_JIN_ARMS:,} and δ = {_DELTA}"
-        figure = draw(panels, Axis("ε"), Axis("mean pulls", log=True), title)
+        figure = draw(panels, Axis("ε"), Axis("mean pulls", log=True))
+        figure.suptitle(f"Figure {number}. Pulls for k = {k}, n = {_JIN_ARMS:,} and δ = {_DELTA}")
         job.save(f"figure{number}", figure, points)
     title = "Table 4. Rounds, averaged over ε = 0.01 to 0.1."
-    columns = {"k": "k", **NAMES, "paper": "paper_rounds:g", "here (95% CI)": "rounds:.2f"}
+    columns = {"k": "k", **_NAMES, "paper": "paper_rounds:g", "here (95% CI)": "rounds:.2f"}
     job.save_table("table4", f"{title} Agrees: within {_PAC_ROUNDS_TOLERANCE}.", columns, table)
 
 
@@ -118,7 +212,7 @@ def _sample_size(algorithm: fb.Algorithm, family: str, full: bool) -> tuple[int,
     return (0 if family == "uniform" and not full else 4), 2  # On Uniform, over a minute.
 
 
-def _exact_record(job: Reproduction, family: str, label: str) -> dict[str, Any]:
+def _exact_record(job: Reproduction, family: str, label: str) -> Record:
     """Simulate a row of Jin et al.'s Table 5. Its intervals treat each instance as one sample."""
     at, rng = _EXACT_FAMILIES.index(family), np.random.default_rng(job.seed)
     algorithm, published_rounds, published_pulls = _EXACT_ALGORITHMS[label]
@@ -144,7 +238,7 @@ def _exact_record(job: Reproduction, family: str, label: str) -> dict[str, Any]:
 def exact_experiments(job: Reproduction) -> None:
     """Redo Jin et al.'s Table 5: the mean rounds and pulls needed to find the exact best arm."""
     rows = with_progress([*product(_EXACT_FAMILIES, _EXACT_ALGORITHMS)])
-    columns = NAMES | {"paper rounds": "paper_rounds", "rounds": "rounds:.3g"}
+    columns = _NAMES | {"paper rounds": "paper_rounds", "rounds": "rounds:.3g"}
     columns |= {"paper pulls": "paper_pulls:.1e", "pulls (95% CI)": "pulls:.2e"}
     title = (
         f"Table 5. The exact best arm. Agrees: within {_PULLS_TOLERANCE:.0%} in pulls and "
@@ -183,7 +277,7 @@ def garivier_kaufmann(job: Reproduction) -> None:
             "pulls": pulls, "error_rate": runs.summary()["error_rate"], "trials": trials,
             "verdict": verdict(abs(pulls.value / paper - 1) <= _TOLERANCE),
         })  # fmt: skip
-    columns = NAMES | {"lower bound": "lower_bound:,.0f", "paper pulls": "paper_pulls:,"}
+    columns = _NAMES | {"lower bound": "lower_bound:,.0f", "paper pulls": "paper_pulls:,"}
     columns |= {"pulls (95% CI)": "pulls:,.0f", "error rate": "error_rate:.2g"}
     title = f"Garivier and Kaufmann's Table 1, at δ = {_DELTA}. Agrees: within {_TOLERANCE:.0%}."
     job.save_table("garivier-kaufmann", title, columns, records)

@@ -114,8 +114,6 @@ class Axis(NamedTuple):
     label: str
     log: bool = False
     from_zero: bool = False
-    categories: Sequence[str] = ()
-    """Tick labels for the positions 0, 1, 2 and so on, if the axis is not numeric."""
 
 
 class Panel(NamedTuple):
@@ -180,7 +178,7 @@ def _draw_series(axes: Axes, series: Series, log: bool, sideways: bool = False) 
         plot(places[cut], tops[cut], "x", color="black", ms=11, ls="", zorder=3, label=_CUT_SHORT)
 
 
-def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
+def draw(panels: Sequence[Panel], x: Axis, y: Axis) -> Figure:
     """A grid of line plots above one legend. Panels whose values overlap share their y-axis."""
     heights = [[value for series in panel.series for value in series.y] for panel in panels]
     lows, highs, log = [*map(min, heights)], [*map(max, heights)], _can_be_log(y, panels)
@@ -196,8 +194,6 @@ def draw(panels: Sequence[Panel], x: Axis, y: Axis, title: str = "") -> Figure:
             top = max(highs) or 1
             axes.set_ylim(-0.03 * top, max(axes.get_ylim()[1], 1.05 * top))
     add_legend(figure, _PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows + _LINE_INCHES / 2)
-    if title:
-        figure.suptitle(literal(title))
     return figure
 
 
@@ -229,9 +225,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: Axis, log: bool) -> None:
     ticks = sorted({value for series in panel.series for value in series.x})
     if x.log and ticks and ticks[0] > 0:
         _make_logarithmic(axes.xaxis)
-    if x.categories:
-        axes.set_xticks(range(len(x.categories)), [*map(literal, x.categories)])
-    elif _have_room(ticks, axes.xaxis) and any(it.joined and it.marked for it in panel.series):
+    if _have_room(ticks, axes.xaxis) and any(it.joined and it.marked for it in panel.series):
         axes.set_xticks(ticks, [_tick(value, ticks[0]) for value in ticks])
         axes.set_xticks([], minor=True)
 

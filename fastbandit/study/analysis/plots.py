@@ -268,9 +268,11 @@ class Plots:
             for at, series in enumerate(panel.series):  # The dots for one arm stand side by side.
                 shift = 0.5 * ((at + 0.5) / len(panel.series) - 0.5)
                 panel.series[at] = series._replace(x=[arm + shift for arm in range(len(series.y))])
-        most = max(row["n"] for row in rows)
-        arms = Axis("arm", categories=[*map(str, range(most))] if most <= _MOST_ARMS_NAMED else ())
-        return draw(panels, arms, Axis("share of the pulls", from_zero=True))
+        figure = draw(panels, Axis("arm"), Axis("share of the pulls", from_zero=True))
+        if (most := max(row["n"] for row in rows)) <= _MOST_ARMS_NAMED:
+            for axes in figure.axes:
+                axes.set_xticks(range(most))
+        return figure
 
 
 def _reference_line(rows: Rows, y: str, x: str, places: list[Any]) -> Series | None:
