@@ -21,7 +21,7 @@ delta = 0.1
 
 def cells(tmp_path, text, encoding="utf-8"):
     (tmp_path / "s.toml").write_text(text, encoding)
-    return read_spec(tmp_path / "s.toml").cells
+    return list(read_spec(tmp_path / "s.toml").cells)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

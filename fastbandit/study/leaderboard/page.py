@@ -22,17 +22,16 @@ from fastbandit.study.analysis.results import stored_summary
 from fastbandit.study.analysis.tables import flattened
 from fastbandit.study.leaderboard.ranking import PROVED, UNPROVED, Entry, Ranking
 from fastbandit.study.leaderboard.tracks import MEDIANS_TO_THE_CAP, SEED, VERSION, cells_of, tracks
-from fastbandit.study.running.runs import run_cells
+from fastbandit.study.running.runs import run_spec
+from fastbandit.study.running.spec import Spec
 from fastbandit.study.running.users_algorithms import Finder
 from fastbandit.study.storage.folder import Folder, Manifest
 
 _PICTURED = "top-k", "many"
 _PICTURE_INCHES = 5.4, 4.2
 _MARKER_PIXELS = 5
-_SHIFTS = sorted(
-    product((7, -7, 24, -24), (0, 7, -7, 15, -15, 24, -24, 34, -34)),
-    key=lambda it: abs(it[0]) + abs(it[1]),
-)
+_SIDEWAYS, _UPWARDS = (7, -7, 24, -24), (0, 7, -7, 15, -15, 24, -24, 34, -34)  # In points.
+_SHIFTS = sorted(product(_SIDEWAYS, _UPWARDS), key=lambda it: abs(it[0]) + abs(it[1]))
 _ABOUT_THE_PICTURES = (
     "Each round is a wait for results, so fewer rounds and fewer pulls are both better. The "
     "frontier joins the algorithms with a guarantee that no other such algorithm beats in both. A "
@@ -66,8 +65,8 @@ def run_leaderboard(
                 f"{kind.__name__} needs a field delta or a field budget, to have a place on the "
                 "leaderboard"
             )
-    spec = f"# The fastbandit leaderboard, version {VERSION}"
-    manifest, summary = stored_summary(run_cells(trials, SEED, spec, out, executor, True, afresh))
+    spec = Spec(trials, SEED, f"# The fastbandit leaderboard, version {VERSION}")
+    manifest, summary = stored_summary(run_spec(spec, out, executor, True, afresh))
     rankings, folder = [Ranking(track, summary) for track in every_track], Folder(out)
     folder.write("leaderboard.csv", csv_bytes(records_of(rankings)))
     pictured = {it.track.title: it for it in rankings if it.track.key in _PICTURED}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbandit.algorithms.catalogue import name_of, parameters_of
+from fastbandit.algorithms.catalogue import defaults_of, name_of, parameters_of
 from fastbandit.arms.base import Arms, info_of
 from fastbandit.caching import cached_property
 from fastbandit.comparison.bound import LowerBound, bound_if_any
@@ -95,9 +95,8 @@ class Cell:
 
     def driver(self) -> Driver:
         """The engine object that simulates this algorithm on these arms, and sizes its batches."""
-        inputs = checked_inputs(
-            self.algorithm, self.instance.arms, self.instance.minimize, simulated=True
-        )
+        instance = self.instance
+        inputs = checked_inputs(self.algorithm, instance.arms, instance.minimize, simulated=True)
         return driver_for(inputs, Options(0, self.limits))
 
     def __str__(self) -> str:
@@ -143,9 +142,29 @@ class Cell:
             return {"time": bound.time, "weights": bound.weights.tolist() if few else None}
         return None
 
-    @cached_property
-    def id(self) -> str:
-        """A hash of the algorithm and arms. It starts with "c", so no spreadsheet sees a number."""
-        settings = [self.record[key] for key in ("algorithm", "parameters", "instance")]
-        settings += filter(None, [self.record["conditions"]])
-        return "c" + hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:15]
+
+class CellIds:
+    """Finds a cell's id, given the records of the cells that a study has stored, by their ids."""
+
+    def __init__(self, stored: Mapping[str, dict[str, Any]]) -> None:
+        self._ids = {_key(record, record["parameters"]): id for id, record in stored.items()}
+        self._field_lists: dict[str, set[frozenset[str]]] = defaultdict(set)
+        for record in stored.values():
+            self._field_lists[record["algorithm"]].add(frozenset(record["parameters"]))
+
+    def id_of(self, cell: Cell) -> str:
+        """The cell's stored id, even if its algorithm has gained a field. If it is new, a hash."""
+        record, defaults = cell.record, defaults_of(cell.algorithm)
+        for fields in sorted(self._field_lists[record["algorithm"]], key=len, reverse=True):
+            gained = defaults.keys() - fields
+            known = {name: it for name, it in record["parameters"].items() if name not in gained}
+            if id := self._ids.get(_key(record, known)):
+                return id
+        # The "c" keeps a spreadsheet from seeing a number.
+        return "c" + hashlib.sha256(_key(record, record["parameters"]).encode()).hexdigest()[:15]
+
+
+def _key(record: dict[str, Any], parameters: dict[str, Any]) -> str:
+    conditions = [record["conditions"]] if record["conditions"] else []
+    settings = [record["algorithm"], parameters, record["instance"], *conditions]
+    return json.dumps(settings, sort_keys=True)

@@ -5,10 +5,8 @@ import os
 import platform
 import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import distributed
@@ -63,16 +61,6 @@ def _play_on_sent_arms(task: bytes, plugin: str) -> tuple[bytes, PartSummary]:
     return play_packed_part(task, distributed.get_worker().plugins[plugin].arms)
 
 
-def _despite_lost_workers(call: Callable[[], object]) -> None:
-    """Retry a call to all Dask workers, which fails until the scheduler notices a dead one."""
-    for _ in range(_TRIES - 1):
-        with suppress(OSError):
-            call()
-            return
-        time.sleep(_SECONDS_BETWEEN_TRIES)
-    call()
-
-
 class Cluster(Workers):
     """The workers of a Dask client. `options` are keywords for `Client.get_executor`."""
 
@@ -93,9 +81,14 @@ class Cluster(Workers):
         """Start a task on the cluster, first sending its arms to the workers if they are new."""
         if instance not in self._plugins:
             self._plugins[instance] = name = f"fastbandit-{uuid.uuid4().hex}"
-            _despite_lost_workers(
-                partial(self._client.register_plugin, _ArmsPlugin(instance.arms), name=name)
-            )
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    self._client.register_plugin(_ArmsPlugin(instance.arms), name=name)
+                    break
+                except OSError:  # This fails until the scheduler notices that a worker has died.
+                    if not tries_left:
+                        raise
+                    time.sleep(_SECONDS_BETWEEN_TRIES)
         part = packed(task, instance, with_arms=False)
         return self._executor.submit(_play_on_sent_arms, part, self._plugins[instance])
 

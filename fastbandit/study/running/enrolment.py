@@ -2,7 +2,7 @@
 
 import platform
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain, count
 from typing import Any
@@ -12,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastbandit.algorithms.catalogue import defaults_of
 from fastbandit.reporting.text import abridged
-from fastbandit.study.running.cells import Cell, Instance
+from fastbandit.study.running.cells import Cell, CellIds, Instance
+from fastbandit.study.running.spec import Spec
 from fastbandit.study.running.workers import Workers
 from fastbandit.study.storage.folder import Folder, Manifest, StoredPart
-from fastbandit.study.storage.migration import StoredIds
 from fastbandit.study.storage.parts import PartSummary, Task
 from fastbandit.version import STREAM_REVISION, __version__
 
@@ -31,79 +30,65 @@ _MOST_TRIALS, _MOST_SELECTED = 1 << 19, 1 << 22  # These two bound the memory of
 class Backlog:
     """The trials that one algorithm on one instance still lacks, split into one-second tasks."""
 
-    def __init__(self, id: str, cell: Cell, seed: int, trials: int, done: list[range]) -> None:
-        self.id, self.cell, self._seed, self.trials = id, cell, seed, trials
+    def __init__(self, cell: Cell, whole: Task, done: list[range]) -> None:
+        self.cell, self.whole, trials = cell, whole, len(whole.trials)
         starts = [0, *(stored.stop for stored in done)]
         stops = [*(min(stored.start, trials) for stored in done), trials]
         self._gaps = deque(filter(None, map(range, starts, stops)))
         self.unstarted = sum(map(len, self._gaps))
         self.done = trials - self.unstarted
-        self._timed_trials, self._timed_seconds = 0, 0.0
+        self.seconds_a_trial = 0.0
+        """The processor time of one trial in the latest task, or 0 until a task has finished."""
         driver, n = cell.driver(), len(cell.instance.arms)
-        self._fewest = driver.trials_at_once
+        width = (cell.record["k"] or n) + len(cell.limits.checkpoints)
+        self._fewest, self._most = driver.trials_at_once, min(_MOST_TRIALS, _MOST_SELECTED // width)
         self._size = 1 if driver.has_slow_trials else min(_FIRST_PART_ARMS // n, 10_000)
-
-    @property
-    def seconds_a_trial(self) -> float | None:
-        """The processor time of one trial in this run, or None until a task has finished."""
-        return self._timed_seconds / self._timed_trials if self._timed_trials else None
 
     def next_task(self, slots: int) -> Task:
         """Take the next trials. Tasks shrink near the end, to keep all `slots` workers busy."""
-        record = self.cell.record
-        width = (record["k"] or record["n"]) + len(self.cell.limits.checkpoints)
-        size = min(self._size, _MOST_TRIALS, _MOST_SELECTED // width)
+        size = min(self._size, self._most)
         size = max(min(size, max(self.unstarted // slots, size // 8)), self._fewest)
         gap = self._gaps.popleft()
         if len(gap) > size:
             self._gaps.appendleft(gap[size:])
         self.unstarted -= len(gap[:size])
-        return Task(
-            self.id, record, self.cell.algorithm, self._seed, gap[:size], self.trials // slots
-        )
+        share = len(self.whole.trials) // slots
+        return self.whole._replace(trials=gap[:size], trials_a_worker=share)
 
     def finish(self, totals: PartSummary) -> None:
         """Count a finished task's trials, and size the next task by the time that they took."""
         self.done += totals.trials
-        self._timed_trials += totals.trials
-        self._timed_seconds += totals.seconds
-        fitting = _SECONDS_A_PART * totals.trials / max(totals.seconds, 1e-6)
+        self.seconds_a_trial = max(totals.seconds, 1e-6) / totals.trials
+        fitting = _SECONDS_A_PART / self.seconds_a_trial
         self._size = int(min(fitting, _GROWTH * max(totals.trials, self._size)))
 
 
-def enrol(
-    folder: Folder,
-    cells: Mapping[Cell, int],
-    seed: int,
-    spec: str | None,
-    afresh: bool,
-    workers: Workers,
-) -> list[Backlog]:
+def enrol(folder: Folder, spec: Spec, afresh: bool, workers: Workers) -> list[Backlog]:
     """Add cells (each one algorithm on one instance) to a study's manifest, with trial counts.
 
     Returns each cell's missing trials. Raises ValueError, and changes nothing, if a stored cell was
     played with other code or settings and `afresh` is false.
     """
-    parts, manifest = folder.parts(), folder.manifest_or_new(seed)
-    if manifest.seed != seed:
-        raise _not_to_be_mixed(folder, f"the seed {manifest.seed}, not {seed}")
-    _note_run(manifest, spec)
-    stored_ids, enrolled, replaced = StoredIds(manifest.cells), {}, []
-    for cell, trials in zip(_relabelled(manifest, list(cells)), cells.values(), strict=True):
+    parts = folder.parts()
+    manifest = folder.manifest() if folder.manifest_file.exists() else Manifest(seed=spec.seed)
+    if manifest.seed != spec.seed:
+        raise _not_to_be_mixed(folder, f"the seed {manifest.seed}, not {spec.seed}")
+    _note_run(manifest, spec.text)
+    ids, enrolled, replaced = CellIds(manifest.cells), {}, []
+    for cell, trials in zip(_relabelled(manifest, spec.cells), spec.cells.values(), strict=True):
         label, digest = cell.instance.label, cell.instance.digest
         if manifest.instances.setdefault(label, digest) != digest:
             raise _not_to_be_mixed(folder, f"other means or other code for the arms {label!r}")
-        id = stored_ids.id_of(cell.record, defaults_of(cell.algorithm)) or cell.id
-        if id in enrolled:
+        if (id := ids.id_of(cell)) in enrolled:
             continue
-        old, done = manifest.cells.get(id, {}), _merged_ranges(part.trials for part in parts[id])
+        old, done = manifest.cells.get(id, {}), [part.trials for part in parts[id]]
         planned = max(trials, old.get("trials", 0))
         record: dict[str, Any] = cell.record | {"trials": planned, "makers": []}
+        whole = Task(id, cell.record, cell.algorithm, cell.limits, spec.seed, range(trials))
         if old and done:
-            conflict, last = _conflict(cell.record, old), parts[id][-1]
+            conflict = _conflict(cell.record, old)
             if conflict is None and cell.record["code"]:
-                task = Task(id, cell.record, cell.algorithm, seed, _to_repeat(last, old))
-                conflict = _conflict_in_play(task, cell.instance, last, workers)
+                conflict = _conflict_in_play(whole, cell.instance, parts[id][-1], old, workers)
             if conflict is None:
                 record |= {key: old[key] for key in ("parameters", "resolved", "makers")}
             elif afresh:
@@ -116,10 +101,10 @@ def enrol(
                     "Python), which moves their old trials to the folder 'replaced'. To keep both, "
                     "give the new algorithm another name, or use another folder"
                 )
-        if not done or done[0].start > 0 or done[0].stop < trials:
-            _note_maker(record["makers"], done)
         manifest.cells[id] = record
-        enrolled[id] = Backlog(id, cell, seed, trials, done)
+        enrolled[id] = Backlog(cell, whole, done)
+        if enrolled[id].unstarted:
+            _note_maker(record["makers"], done)
     for id in replaced:
         folder.set_aside(id, parts[id])
     folder.write_manifest(manifest)
@@ -133,7 +118,7 @@ def _not_to_be_mixed(folder: Folder, difference: str) -> ValueError:
     )
 
 
-def _note_run(manifest: Manifest, spec: str | None) -> None:
+def _note_run(manifest: Manifest, text: str | None) -> None:
     """Add the study file's text, the libraries' versions and the platform to the manifest."""
     environment = {
         "fastbandit": __version__,
@@ -142,18 +127,10 @@ def _note_run(manifest: Manifest, spec: str | None) -> None:
         "numba": numba.__version__,
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    if spec is not None and spec not in manifest.specs:
-        manifest.specs.append(spec)
+    if text is not None and text not in manifest.specs:
+        manifest.specs.append(text)
     if environment not in manifest.environments:
         manifest.environments.append(environment)
-
-
-def _merged_ranges(parts: Iterable[range]) -> list[range]:
-    joined: list[range] = []
-    for part in parts:
-        start = joined.pop().start if joined and joined[-1].stop == part.start else part.start
-        joined.append(range(start, part.stop))
-    return joined
 
 
 def _note_maker(makers: list[dict[str, Any]], done: list[range]) -> None:
@@ -181,25 +158,18 @@ def _conflict(now: dict[str, Any], old: dict[str, Any]) -> str | None:
     return None
 
 
-def _to_repeat(part: StoredPart, old: dict[str, Any]) -> range:
-    """The first trials in a stored file, to rerun as a check. Empty if seeding has changed."""
-    _, trials, summary = part
-    makers = [
-        maker
-        for maker in old["makers"]
-        if not any(start <= trials.start < stop for start, stop in maker["after"])
-    ]
-    fitting = int(_SECONDS_TO_REPEAT * summary.trials / max(summary.seconds, 1e-9))
-    is_comparable = makers and makers[-1]["stream_revision"] == STREAM_REVISION
-    return trials[: min(max(fitting, _FEWEST_REPEATS), _MOST_REPEATS) if is_comparable else 0]
-
-
 def _conflict_in_play(
-    task: Task, instance: Instance, stored: StoredPart, workers: Workers
+    whole: Task, instance: Instance, stored: StoredPart, old: dict[str, Any], workers: Workers
 ) -> str | None:
-    """Play some stored trials again, and say so if they end differently. Otherwise None."""
+    """Play a stored file's first trials again, and say so if they end differently. Else None."""
+    revision = None  # Of the random stream that the file's trials were drawn from.
+    for maker in old["makers"]:
+        if not any(start <= stored.trials.start < stop for start, stop in maker["after"]):
+            revision = maker["stream_revision"]
+    fitting = int(_SECONDS_TO_REPEAT * len(stored.trials) / max(stored.totals.seconds, 1e-9))
+    task = whole._replace(trials=stored.trials[: min(max(fitting, _FEWEST_REPEATS), _MOST_REPEATS)])
     # A part that fails here will fail the cell too, if the cell has more trials to play.
-    if not task.trials or (again := workers.submit(task, instance)).exception():
+    if revision != STREAM_REVISION or (again := workers.submit(task, instance)).exception():
         return None
 
     def outcomes(source: object) -> Any:
@@ -211,7 +181,7 @@ def _conflict_in_play(
     return "code or data that have changed since, as its stored trials now end in another way"
 
 
-def _relabelled(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[Cell]:
+def _relabelled(manifest: Manifest, cells: Collection[Cell]) -> Iterator[Cell]:
     """Yield a study's simulations, giving arms that its folder already has their stored label.
 
     Other arms keep their own label, which is numbered if it was generated and is already taken. Two
@@ -236,10 +206,9 @@ def _relabelled(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[Cell]:
     for instance in dict.fromkeys(cell.instance for cell in cells):
         label, is_generated = instance.label, instance.label_is_generated
         if label not in manifest.instances or (is_generated and not fits(instance, label)):
-            numbered = (
-                (f"{instance.label} ({number})" for number in count(2)) if is_generated else ()
-            )
-            choices = chain(labels_by_digest[instance.digest], [label], numbered)
+            numbered = (f"{instance.label} ({number})" for number in count(2))
+            stored = labels_by_digest[instance.digest]
+            choices = chain(stored, [label], numbered if is_generated else ())
             label = next((choice for choice in choices if fits(instance, choice)), label)
         if label in taken and not fits(instance, label):
             raise ValueError(f"different arms share the label {label!r}")

@@ -84,7 +84,7 @@ def run(
     trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
     seed = checks.whole("seed", seed, 0)
     afresh = checks.flag("afresh", afresh)
-    return run_cells(dict.fromkeys(cells, trials), seed, None, out, executor, progress, afresh)
+    return run_spec(Spec(dict.fromkeys(cells, trials), seed), out, executor, progress, afresh)
 
 
 def _workers_of(executor: object) -> Workers:
@@ -107,24 +107,10 @@ def run_spec(
     progress: ProgressOption,
     afresh: bool,
 ) -> Results:
-    """Simulate the trials that a study file asks for."""
-    cells = dict.fromkeys(spec.cells, spec.trials)
-    return run_cells(cells, spec.seed, spec.text, out, executor, progress, afresh)
-
-
-def run_cells(
-    cells: Mapping[Cell, int],
-    seed: int,
-    spec: str | None,
-    out: str | os.PathLike[str],
-    executor: object,
-    progress: ProgressOption,
-    afresh: bool,
-) -> Results:
-    """Simulate each algorithm and instance in `cells`. Finished trials are kept after any error."""
+    """Simulate the trials of `spec` that the folder `out` lacks. An error loses no stored ones."""
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
     with closing(_workers_of(executor)) as workers, folder.locked(), reporter as report:
-        backlogs = enrol(folder, cells, seed, spec, afresh, workers)
+        backlogs = enrol(folder, spec, afresh, workers)
         try:
             with HeldInterrupt() as interrupt:
                 failures = _play_backlogs(backlogs, workers, folder, report, interrupt)
@@ -184,7 +170,7 @@ def _play_backlogs(
                     failures.setdefault(backlog.cell, error)
                 else:
                     content, totals = future.result()
-                    folder.write_part(backlog.id, trials, content)
+                    folder.write_part(backlog.whole.cell, trials, content)
                     backlog.finish(totals)
     finally:
         for future in pending:
@@ -193,8 +179,8 @@ def _play_backlogs(
 
 def _report(backlogs: list[Backlog], report: Reporter) -> None:
     """Report a study's progress, weighting trials by their cost so that the time left is right."""
-    usual = max((backlog.seconds_a_trial or 0 for backlog in backlogs), default=0) or 1.0
+    usual = max(backlog.seconds_a_trial for backlog in backlogs) or 1.0
     costs = np.array([backlog.seconds_a_trial or usual for backlog in backlogs])
     done = [backlog.done for backlog in backlogs]
-    planned = [backlog.trials for backlog in backlogs]
+    planned = [len(backlog.whole.trials) for backlog in backlogs]
     report(sum(done), sum(planned), float(costs @ done / (costs @ planned)))

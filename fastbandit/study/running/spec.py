@@ -23,12 +23,12 @@ _KEYS_AT_THE_TOP = "seed", "trials", "max_pulls", "max_rounds", "checkpoints"
 
 
 class Spec(NamedTuple):
-    """A parsed study file: its algorithms on their instances, number of trials, seed and text."""
+    """What one run of a study is asked to play, whether by a study file or by `study.run`."""
 
-    cells: list[Cell]
-    trials: int
+    cells: dict[Cell, int]
+    """The number of trials for each algorithm on each instance."""
     seed: int
-    text: str
+    text: str | None = None
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def read_spec(path: Path) -> Spec:
                     if (key := repr([settings, k])) not in made:
                         made[key] = _instance(dict(settings), k, sweeps_sd, path.parent, seed)
                     cells.append(Cell(algorithm, made[key], limits))
-    return Spec(cells, trials, seed, text)
+    return Spec(dict.fromkeys(cells, trials), seed, text)
 
 
 def _tables(spec: Mapping[str, Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:

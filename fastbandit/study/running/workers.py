@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import threading
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
 import cloudpickle
 
@@ -24,10 +24,8 @@ def _code_of(arms: Arms) -> list[str]:
 
 def packed(task: Task, instance: Instance, with_arms: bool) -> bytes:
     """Pickle a task (a range of trials) for another process, with any user's code that it needs."""
-    arms = instance.arms if with_arms else None
-    return bytes(
-        cloudpickle.dumps((task, arms, _code_of(instance.arms), sys.implementation.cache_tag))
-    )
+    arms, python = instance.arms if with_arms else None, sys.implementation.cache_tag
+    return bytes(cloudpickle.dumps((task, arms, _code_of(instance.arms), python)))
 
 
 def play_packed_part(part: bytes, arms: Arms | None = None) -> tuple[bytes, PartSummary]:
@@ -72,15 +70,12 @@ class Threads(Workers):
     def __init__(self, executor: ThreadPoolExecutor | None) -> None:
         super().__init__(executor or ThreadPoolExecutor(worker_count(None)))
         self._owns_executor = executor is None
-        self._cancelled, self._lock = threading.Event(), threading.Lock()
-        self._running: set[Future[tuple[bytes, PartSummary]]] = set()
+        self._cancelled, self._task_ended = threading.Event(), threading.Condition()
         self._in_users_python: set[int] = set()
 
     def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
         """Start a task on a thread. Its future gives a Parquet file of trials, and their totals."""
-        self._running = {part for part in self._running if not part.done()}
-        self._running.add(future := self._executor.submit(self._play, task, instance.arms))
-        return future
+        return self._executor.submit(self._play, task, instance.arms)
 
     def _play(self, task: Task, arms: Arms) -> tuple[bytes, PartSummary]:
         has_play = type(task.algorithm).play is not Algorithm.play
@@ -89,17 +84,16 @@ class Threads(Workers):
         try:
             return play_part(task, arms, self._cancelled)
         finally:
-            with self._lock:
+            with self._task_ended:
                 self._in_users_python.discard(threading.get_ident())
+                self._task_ended.notify()
 
     def close(self) -> None:
         """Cancel all tasks at their next round, and interrupt any stuck in a user's code."""
         self._cancelled.set()
         if self._owns_executor:
             self._executor.shutdown(wait=False)
-        wait([part for part in self._running if not part.cancel()], _SECONDS_TO_STOP)
-        with self._lock:
-            for thread in self._in_users_python:
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread), ctypes.py_object(CancelledError)
-                )
+        with self._task_ended:
+            self._task_ended.wait_for(lambda: not self._in_users_python, _SECONDS_TO_STOP)
+            for thread in map(ctypes.c_ulong, self._in_users_python):
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(CancelledError))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -25,18 +25,14 @@ _FORMAT, _FORMAT_VERSION = "fastbandit-study", 5
 _ROWS_AT_A_TIME = 1 << 15
 _PART = re.compile(r"([0-9a-f]{16})-(\d+)-(\d+)\.parquet")
 
-
-class Distribution(NamedTuple):
-    """The distinct values of a column of trials, ascending, and how many trials had each."""
-
-    values: Counts
-    counts: Array
+Distribution: TypeAlias = tuple[Counts, Array]
+"""The distinct values of a column of trials, ascending, and how many trials had each."""
 
 
 def _merged(distributions: Sequence[Distribution]) -> Distribution:
     values, counts = map(np.concatenate, zip(*distributions, strict=True))
     distinct, places = np.unique(values, return_inverse=True)
-    return Distribution(distinct, np.bincount(places, counts))
+    return distinct, np.bincount(places, counts)
 
 
 @contextmanager
@@ -44,10 +40,9 @@ def _reading(part: Path) -> Iterator[None]:
     """Turn a failure to read a Parquet file into a ValueError that says what to do."""
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(
-            f"cannot read {part} ({error}); delete it, and run the study again"
-        ) from None
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        advice = "delete it, and run the study again"
+        raise ValueError(f"{part} is damaged or foreign; {advice} ({error})") from None
 
 
 class StoredPart(NamedTuple):
@@ -91,8 +86,8 @@ class StoredCell:
         found: dict[str, list[Distribution]] = {"pulls": [], "rounds": []}
         for columns in self.columns(*found):
             for name, so_far in found.items():
-                so_far.append(Distribution(*np.unique(columns[name], return_counts=True)))
-                if sum(later.values.size for later in so_far[1:]) > so_far[0].values.size:
+                so_far.append(np.unique(columns[name], return_counts=True))
+                if sum(values.size for values, _ in so_far[1:]) > so_far[0][0].size:
                     so_far[:] = [_merged(so_far)]
         return {name: _merged(parts) for name, parts in found.items()}
 
@@ -144,14 +139,14 @@ class Folder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._manifest = self.path / "manifest.json"
+        self.manifest_file = self.path / "manifest.json"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the study's folder if need be, and keep other runs out until the block ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         visible = any(not file.name.startswith(".") for file in self.path.iterdir())
-        if visible and not self._manifest.exists():
+        if visible and not self.manifest_file.exists():
             raise ValueError(
                 f"{self.path} holds other files than a study's; choose an empty folder"
             )
@@ -191,16 +186,12 @@ class Folder:
         """List the Parquet files of trials for each simulation's id, reading only metadata."""
         found: dict[str, list[StoredPart]] = defaultdict(list)
         for file in sorted(self.path.glob("trials/[!._]*.parquet")):
-            name = _PART.fullmatch(file.name)
-            try:
+            with _reading(file):
                 footer = json.loads(pq.read_metadata(file).metadata[SUMMARY_KEY])
                 totals = PartSummary(*(footer[key] for key in PartSummary._fields))
-            except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
-                name = None
-            if name is None or int(name[3]) - int(name[2]) != totals.trials:
-                raise ValueError(
-                    f"{file} is damaged or foreign; delete it, and run the study again"
-                )
+                name = _PART.fullmatch(file.name)
+                if name is None or int(name[3]) - int(name[2]) != totals.trials:
+                    raise ValueError("its name does not fit its trials")
             earlier = found[name[1]]
             if earlier and earlier[-1].trials.stop > int(name[2]):
                 raise ValueError(f"{file} repeats trials of another part; delete it")
@@ -217,7 +208,7 @@ class Folder:
     def manifest(self) -> Manifest:
         """Read `manifest.json`, in any format up to this release's."""
         try:
-            stored = json.loads(self._manifest.read_bytes())
+            stored = json.loads(self.manifest_file.read_bytes())
             version = stored["version"] if stored["format"] == _FORMAT else None
             if version in range(1, _FORMAT_VERSION):
                 stored = migration.migrated(stored)
@@ -228,15 +219,11 @@ class Folder:
         except (ValueError, TypeError, KeyError, AttributeError):
             version = None
         if version is None:
-            raise ValueError(f"{self._manifest} is damaged, or is not a study's manifest")
+            raise ValueError(f"{self.manifest_file} is damaged, or is not a study's manifest")
         raise ValueError(
             f"{self.path} has format {version}, and this fastbandit reads up to format "
             f"{_FORMAT_VERSION}; upgrade fastbandit"
         )
-
-    def manifest_or_new(self, seed: int) -> Manifest:
-        """The study's manifest, or an empty one with this seed if the folder has none yet."""
-        return self.manifest() if self._manifest.exists() else Manifest(seed=seed)
 
     def read(self) -> tuple[Manifest, dict[str, StoredCell]]:
         """Read the study's manifest and its stored simulations by id, even during a run."""
@@ -252,4 +239,4 @@ class Folder:
                     content = migration.migrated_part(file, record["k"])
                 self.write(file.relative_to(self.path), content)
         stored = {"format": _FORMAT, **vars(manifest), "version": _FORMAT_VERSION}
-        self.write(self._manifest.name, json.dumps(stored, indent=2).encode() + b"\n")
+        self.write(self.manifest_file.name, json.dumps(stored, indent=2).encode() + b"\n")

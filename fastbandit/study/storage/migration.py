@@ -6,8 +6,6 @@ cost, precision, the indices of arms that an algorithm names, and the length of 
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -84,27 +82,3 @@ def migrated_part(part: Path, k: int | None) -> bytes:
         column = pa.array(added[name])
         table = table.append_column(pa.field(name, column.type, nullable=False), column)
     return parquet_bytes(table, footers_of(part, k))
-
-
-class StoredIds:
-    """Finds a simulation's id in a study's manifest, even if its algorithm has gained a field."""
-
-    def __init__(self, cells: Mapping[str, dict[str, Any]]) -> None:
-        self._ids = {_key(record, record["parameters"]): id for id, record in cells.items()}
-        self._field_lists: dict[str, set[frozenset[str]]] = defaultdict(set)
-        for record in cells.values():
-            self._field_lists[record["algorithm"]].add(frozenset(record["parameters"]))
-
-    def id_of(self, record: dict[str, Any], defaults: Container[str]) -> str | None:
-        """The stored id for a simulation's settings, or None. `defaults` may have new fields."""
-        for fields in sorted(self._field_lists[record["algorithm"]], key=len, reverse=True):
-            given = record["parameters"].items()
-            known = {name: value for name, value in given if name in fields or name not in defaults}
-            if id := self._ids.get(_key(record, known)):
-                return id
-        return None
-
-
-def _key(record: dict[str, Any], parameters: dict[str, Any]) -> str:
-    settings = [record["algorithm"], parameters, record["instance"], record["conditions"]]
-    return json.dumps(settings, sort_keys=True)

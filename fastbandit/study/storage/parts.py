@@ -57,6 +57,7 @@ class Task(NamedTuple):
     cell: str
     record: dict[str, Any]
     algorithm: Algorithm
+    limits: Limits
     seed: int
     trials: range
     trials_a_worker: int = 0
@@ -68,18 +69,13 @@ def play_part(
     task: Task, arms: Arms, cancelled: threading.Event | None = None
 ) -> tuple[bytes, PartSummary]:
     """Simulate a task's trials on a worker. Return them as a Parquet file, with their totals."""
-    record = task.record
+    record, limits, seed = task.record, task.limits, task.seed
     if task.stream_revision != STREAM_REVISION or record["revision"] != task.algorithm.revision:
         raise RuntimeError("a worker has another release of fastbandit, which gives other numbers")
-    stopwatch = WorkStopwatch()
-    inputs = checked_inputs(
-        task.algorithm, arms, record["conditions"].get("minimize", False), simulated=True
-    )
-    limits = Limits.checked(
-        *map(record["conditions"].get, ["max_pulls", "max_rounds", "checkpoints"])
-    )
+    stopwatch, minimize = WorkStopwatch(), "minimize" in record["conditions"]
+    inputs = checked_inputs(task.algorithm, arms, minimize, simulated=True)
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
-    options = Options(task.seed, limits, allocation=shares, trials_a_worker=task.trials_a_worker)
+    options = Options(seed, limits, allocation=shares, trials_a_worker=task.trials_a_worker)
     trials = play_graded(driver_for(inputs, options), task.trials, 1, lambda *_: None, cancelled)
     totals = PartSummary(
         seconds=stopwatch.seconds(),
@@ -115,9 +111,8 @@ def _lists(items: Array, sizes: Counts) -> Any:
 def _categories(codes: Array, texts: list[str]) -> Any:
     encoded = [text.encode(errors="replace") for text in texts]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    words = pa.StringArray.from_buffers(
-        len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))
-    )
+    buffers = pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))
+    words = pa.StringArray.from_buffers(len(texts), *buffers)
     return pa.DictionaryArray.from_arrays(_arrow(codes), words, safe=False)
 
 
