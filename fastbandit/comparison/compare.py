@@ -187,8 +187,7 @@ def compare(
     if left_out := [f"{it.label} ({excesses[it.algorithm]})" for it in tried if it not in costs]:
         notes.append(f"Not listed, as they exceed the limits: {', '.join(left_out)}.")
     if racing is not None:
-        bound = bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize)
-        if bound is not None:
+        if bound := bound_if_any(arms, racing.k, racing.epsilon, racing.delta, minimize):
             notes.insert(0, f"Lower bound: {bound}.")
         if are_alike and rounds != 1:
             notes.append("These means are all equal. Unequal means usually cost less.")
@@ -219,21 +218,18 @@ def fitted_racing(racing: Racing, simulate: Callable[..., Trials], trials: int) 
     The cost can have several minima, and the lowest may be narrow. So this tries a fine grid of
     sizes on a few trials each, and gives more trials to fewer sizes in each pass.
     """
-
-    def cost(size: int, share: float) -> float:
-        numbers = range(_FIRST_TRIAL, _FIRST_TRIAL + max(int(share * trials), _FEWEST_TRIALS))
-        return float(simulate(replace(racing, schedule=[size]), trials=numbers).pulls.mean())
-
     history = simulate(racing, trials=range(_FIRST_TRIAL, _FIRST_TRIAL + 1), history=True).history
     assert history is not None
     arms, pulls = history[0][0]
     steps = (pulls / arms * 2 ** (step / _STEPS_A_DOUBLING) for step in _STEPS)
     sizes = sorted({min(math.ceil(size), 1 << 40) for size in steps})
     for share, kept in _STAGES:
+        numbers = range(_FIRST_TRIAL, _FIRST_TRIAL + max(int(share * trials), _FEWEST_TRIALS))
         costs: dict[int, float] = {}
         for size in sizes:
             if arms * size < min(costs.values(), default=math.inf):  # Else this round costs more.
-                costs[size] = cost(size, share)
+                runs = simulate(replace(racing, schedule=[size]), trials=numbers)
+                costs[size] = runs.pulls.mean()
         sizes = sorted(costs, key=costs.__getitem__)[:kept]
     return replace(racing, schedule=sizes)
 

@@ -14,19 +14,16 @@ _Item = TypeVar("_Item")
 class Reporter(Protocol):
     """A function to call with the items done, the total, and optionally the share of work done."""
 
-    def __call__(self, done: int, total: int, share: float | None = None) -> object: ...  # noqa: D102
+    def __call__(self, done: int, total: int, share: float | None = None, /) -> object: ...  # noqa: D102
 
 
 def progress_reporter(progress: ProgressOption, unit: str) -> AbstractContextManager[Reporter]:
     """A context manager that gives a progress callback: a terminal bar, or the user's function."""
-    if not callable(progress) and checks.flag("progress", progress) and _is_terminal_or_notebook():
+    if callable(progress):
+        return nullcontext(lambda done, total, _share=None: progress(done, total))
+    if checks.flag("progress", progress) and _is_terminal_or_notebook():
         return _bar(unit)
-
-    def report(done: int, total: int, share: float | None = None) -> None:  # noqa: ARG001
-        if callable(progress):
-            progress(done, total)
-
-    return nullcontext(report)
+    return nullcontext(lambda *_: None)
 
 
 def with_progress(

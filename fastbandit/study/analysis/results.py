@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Where = Mapping[str, Any] | None
+WhichCell = str | Algorithm | Mapping[str, Any]
 
 
 class Results:
@@ -65,13 +66,7 @@ class Results:
         rows = flattened(self.summary(by_instance=by_instance))
         return {name: [row.get(name) for row in rows] for name in (rows[0] if rows else ())}
 
-    def difference(
-        self,
-        a: str | Algorithm | Mapping[str, Any],
-        b: str | Algorithm | Mapping[str, Any],
-        *,
-        where: Where = None,
-    ) -> dict[str, Any]:
+    def difference(self, a: WhichCell, b: WhichCell, *, where: Where = None) -> dict[str, Any]:
         """Compare two cells (each one algorithm on one set of arms): `a` minus `b`, trial by trial.
 
         Args:

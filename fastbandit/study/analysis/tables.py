@@ -64,7 +64,7 @@ def _if_stored(figure: float | None) -> str:
     return "not stored" if figure is None else f"{figure:.3g}"
 
 
-_SYMBOLS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$", "k": "$k$"}
+_HEADINGS = {"instance": "Arms", "delta": r"$\delta$", "epsilon": r"$\varepsilon$", "k": "$k$"}
 _SPECIAL = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
@@ -72,23 +72,18 @@ _SPECIAL = {
 }  # fmt: skip
 _PLAIN_BELOW = 1e7
 _GREEK_NAME = re.compile(r"GREEK (SMALL|CAPITAL) LETTER (?:FINAL )?(\w+)")
-_GREEK = {
-    "ε": r"\varepsilon",
-    "λ": r"\lambda",
-    "Λ": r"\Lambda",
-    "\N{GREEK SMALL LETTER OMICRON}": "o",
-}
+_GREEK = {"epsilon": r"\varepsilon", "lamda": r"\lambda", "Lamda": r"\Lambda", "omicron": "o"}
 # LaTeX has no commands for the Greek capitals that look like Latin ones.
-_GREEK |= {
-    a: rf"\mathrm{{{b}}}" for a, b in zip("αβεζηικμνορτχ".upper(), "ABEZHIKMNOPTX", strict=True)
-}
+_LIKE_LATIN = dict(zip("αβεζηικμνορτχ".upper(), "ABEZHIKMNOPTX", strict=True))
 
 
 def _escaped_character(character: str) -> str:
     letter = unicodedata.normalize("NFKD", character)[0]  # Without an accent, and micro as mu.
+    if letter in _LIKE_LATIN:
+        return rf"$\mathrm{{{_LIKE_LATIN[letter]}}}$"
     if greek := _GREEK_NAME.fullmatch(unicodedata.name(letter, "")):
-        command = "\\" + (greek[2].lower() if greek[1] == "SMALL" else greek[2].title())
-        return f"${_GREEK.get(letter, command)}$"
+        name = greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
+        return "$" + _GREEK.get(name, "\\" + name) + "$"
     return _SPECIAL.get(character, character)
 
 
@@ -143,9 +138,7 @@ def latex_table(rows: Rows) -> str:
         figures["Precision"] = lambda row: f"${row['precision_mean']:.3f}$"
     if any(row["unfinished"] for row in rows):
         figures["Unfinished"] = lambda row: rf"${100 * row['unfinished'] / row['trials']:.3g}\%$"
-    header = [
-        _SYMBOLS.get(name, "Arms" if name == "instance" else _escaped(name)) for name in groups
-    ]
+    header = [_HEADINGS.get(name, _escaped(name)) for name in groups]
     columns, variants = "l" * (len(groups) + 1) + "r" * len(figures), rows.variants()
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     lines.append(" & ".join([*header, "Algorithm", *figures]) + r" \\")

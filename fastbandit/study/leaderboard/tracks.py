@@ -1,7 +1,7 @@
 """The leaderboard's problems and algorithms. A change to any problem needs a new `VERSION`."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -54,9 +54,8 @@ class Track(NamedTuple):
 
 
 def _problem(
-    track: str, name: str, means: Sequence[float] | Floats, limits: Limits, sd: float | None = None,
-    **question: Any,
-) -> Problem:  # fmt: skip
+    track: str, name: str, means: Sequence[float] | Floats, sd: float | None = None, **question: Any
+) -> Problem:
     """A problem on these means in a random order, which is the same with any version of NumPy."""
     label = f"{track}: {name}"
     order = fb.instances.uniform(len(means), rng=zlib.crc32(label.encode())).means.argsort()
@@ -64,31 +63,27 @@ def _problem(
     arms = fb.Bernoulli(placed) if sd is None else fb.Gaussian(placed, sd)
     instance = Instance(label, label, arms, info_of(arms).attributes)
     hints = {"batch-racing": {"batch": _PULLS_AN_ARM_IN_A_BATCH * len(arms)}}
+    budget, rounds = question.get("budget"), question.get("rounds", _MOST_ROUNDS)
+    limits = Limits(pulls=budget) if budget else Limits(rounds=rounds)
     return Problem(name, instance, question, limits, hints)
 
 
 def _paper_families(track: str, n: int, epsilon: float, **more: Any) -> list[Problem]:
-    limits = Limits(rounds=more.get("rounds", _MOST_ROUNDS))
-    question = {"epsilon": epsilon, "delta": DELTA, **more}
-    uniform, normal = (
-        make(n, rng=SEED).means for make in (fb.instances.uniform, fb.instances.normal)
-    )
-    families = {
-        "Uniform": uniform,
-        "Normal": normal,
-        "Segment": fb.instances.segment(n, k=more.get("k", 1)).means,
-    }
-    clicks = 0.01 + 0.07 * uniform**4
+    problem: Callable[..., Problem] = partial(_problem, track, epsilon=epsilon, delta=DELTA, **more)
+    uniform = fb.instances.uniform(n, rng=SEED).means
+    normal = fb.instances.normal(n, rng=SEED).means
     return [
-        *(_problem(track, name, means, limits, **question) for name, means in families.items()),
-        _problem(track, "Click rates", clicks, limits, **question | {"epsilon": epsilon / 2}),
-        _problem(track, "Gaussian", normal, limits, 0.5, **question),
+        problem("Uniform", uniform),
+        problem("Normal", normal),
+        problem("Segment", fb.instances.segment(n, k=more.get("k", 1)).means),
+        problem("Click rates", 0.01 + 0.07 * uniform**4, epsilon=epsilon / 2),
+        problem("Gaussian", normal, sd=0.5),
     ]
 
 
 def _exact() -> list[Problem]:
-    limits, (mu1, mu2) = Limits(rounds=_MOST_ROUNDS), GARIVIER_KAUFMANN.values()
-    problem = partial(_problem, "exact", limits=limits, delta=DELTA)
+    mu1, mu2 = GARIVIER_KAUFMANN.values()
+    problem = partial(_problem, "exact", delta=DELTA)
     return [
         problem("mu1", mu1),
         problem("mu2", mu2),
@@ -101,10 +96,8 @@ def _exact() -> list[Problem]:
 
 def _budgets() -> list[Problem]:
     def problem(name: str, setup: BudgetExperiment, sd: float | None = None) -> Problem:
-        made = _problem("budget", name, setup.means, Limits(setup.budget), sd, budget=setup.budget)
-        return made._replace(
-            hints={"ucb-e": {"a": _UCB_E_EXPLORATION * setup.budget / setup.hardness}}
-        )
+        hints = {"ucb-e": {"a": _UCB_E_EXPLORATION * setup.budget / setup.hardness}}
+        return _problem("budget", name, setup.means, sd, budget=setup.budget)._replace(hints=hints)
 
     return [
         *(problem(f"Experiment {number}", it) for number, it in AUDIBERT_BUBECK_MUNOS.items()),
