@@ -93,6 +93,19 @@ def test_a_change_that_no_reading_can_see_is_caught_by_playing_again(mine, monke
     assert mine(source, "--afresh") == 42
 
 
+def test_only_trials_of_the_present_random_stream_are_played_again(mine, monkeypatch):
+    source = "import os\n" + MINE.replace("return 20", "return int(os.getenv('PULLS'))")
+    monkeypatch.setenv("PULLS", "20")
+    mine(source)
+    monkeypatch.setattr("fastbandit.study.running.enrolment.STREAM_REVISION", 99)
+    monkeypatch.setenv("PULLS", "21")
+    assert mine(source) == 40
+    Path("work/s.toml").write_text(SPEC.replace("trials = 3", "trials = 6"))
+    assert mine(source) == 41
+    monkeypatch.setenv("PULLS", "22")
+    assert "stored trials now end in another way" in mine(source, status=2)
+
+
 def test_a_memo_that_fills_as_it_plays_is_no_edit(tmp_path):
     names = {"__name__": "__main__"}
     exec(MINE.replace("    return 20", "    MEMO[0] = 20\n    return MEMO[0]") + "MEMO = {}", names)

@@ -246,7 +246,12 @@ def test_foreign_newer_and_damaged_folders_are_explained(tmp_path):
         (out / "manifest.json").write_text(content)
         with pytest.raises(ValueError, match=message):
             study.load(out)
-    min((out / "trials").iterdir()).write_bytes(b"PAR1")
+    part = min((out / "trials").iterdir())
+    copy = shutil.copy(part, part.with_name(f"copy of {part.name}"))
+    with pytest.raises(ValueError, match=r"damaged or foreign.*its name does not fit"):
+        study.load(out)
+    copy.unlink()
+    part.write_bytes(b"PAR1")
     with pytest.raises(ValueError, match="damaged or foreign; delete it"):
         study.load(out)
 

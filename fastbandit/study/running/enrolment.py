@@ -28,7 +28,7 @@ _MOST_TRIALS, _MOST_SELECTED = 1 << 19, 1 << 22  # These two bound the memory of
 
 
 class Backlog:
-    """The trials that one algorithm on one instance still lacks, split into one-second tasks."""
+    """The trials of the task `whole` that a study still lacks, split into one-second tasks."""
 
     def __init__(self, cell: Cell, whole: Task, done: list[range]) -> None:
         self.cell, self.whole, trials = cell, whole, len(whole.trials)

@@ -70,7 +70,7 @@ class Threads(Workers):
     def __init__(self, executor: ThreadPoolExecutor | None) -> None:
         super().__init__(executor or ThreadPoolExecutor(worker_count(None)))
         self._owns_executor = executor is None
-        self._cancelled, self._task_ended = threading.Event(), threading.Condition()
+        self._cancelled, self._lock = threading.Event(), threading.Condition()
         self._in_users_python: set[int] = set()
 
     def submit(self, task: Task, instance: Instance) -> Future[tuple[bytes, PartSummary]]:
@@ -80,20 +80,21 @@ class Threads(Workers):
     def _play(self, task: Task, arms: Arms) -> tuple[bytes, PartSummary]:
         has_play = type(task.algorithm).play is not Algorithm.play
         if task.record["code"] and (has_play or not task.algorithm.compiled):
-            self._in_users_python.add(threading.get_ident())
+            with self._lock:
+                self._in_users_python.add(threading.get_ident())
         try:
             return play_part(task, arms, self._cancelled)
         finally:
-            with self._task_ended:
+            with self._lock:
                 self._in_users_python.discard(threading.get_ident())
-                self._task_ended.notify()
+                self._lock.notify()
 
     def close(self) -> None:
         """Cancel all tasks at their next round, and interrupt any stuck in a user's code."""
         self._cancelled.set()
         if self._owns_executor:
             self._executor.shutdown(wait=False)
-        with self._task_ended:
-            self._task_ended.wait_for(lambda: not self._in_users_python, _SECONDS_TO_STOP)
+        with self._lock:
+            self._lock.wait_for(lambda: not self._in_users_python, _SECONDS_TO_STOP)
             for thread in map(ctypes.c_ulong, self._in_users_python):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(CancelledError))
