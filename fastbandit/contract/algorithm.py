@@ -1,9 +1,10 @@
 """`Algorithm`, the base class of all algorithms, and the functions by which the engine uses one."""
 
 import copy
+import dataclasses
 import inspect
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
 from fastbandit.statistics.rewards import RewardModel
 
-_MOST_COMPILED, _MOST_IN_PYTHON = 1 << 13, 1 << 7  # Trials in one batch.
+_MOST_COMPILED_TRIALS, _MOST_TRIALS_IN_PYTHON = 1 << 13, 1 << 7  # In one batch.
+_LARGEST = {"k": checks.MOST_ARMS, "rounds": checks.MOST_PLANNED_ROUNDS}
 _MAY_BE_OVERRIDDEN = {"compiled", "revision", "_abc_impl"}
 
 
@@ -136,12 +138,11 @@ class Algorithm:
             # This import takes half a second, so it is put off until it is needed.
             module = load_module("fastbandit.contract.play.compiled")
             loop = module.CompiledPlay(UserCode(name, self, {"play": method}))
-            return LoopProcedure(goal, loop, _MOST_COMPILED, pull_by_pull=None, side_by_side=False)
+            return LoopProcedure(
+                goal, loop, _MOST_COMPILED_TRIALS, pull_by_pull=None, side_by_side=False
+            )
         play = partial(play_trials, self.play, name, goal)
-        at_checkpoints = partial(play, has_checkpoints=True)
-        return RoundProcedure(
-            goal, play, opaque=True, most_trials=_MOST_IN_PYTHON, play_at_checkpoints=at_checkpoints
-        )
+        return RoundProcedure(goal, play, opaque=True, most_trials=_MOST_TRIALS_IN_PYTHON)
 
     @property
     def _tolerance(self) -> float:
@@ -192,7 +193,22 @@ def _choose_everyone(batch: Batch) -> Play[Scores]:
     return batch.everyone.unscored(batch.streams)
 
 
-class FixedConfidence(Algorithm):
+class BuiltIn(Algorithm):
+    """Base of built-in algorithms. It checks the fields k and rounds, and every flag and choice."""
+
+    def __post_init__(self) -> None:
+        kind = next(filter(is_built_in, type(self).__mro__))  # A user's own fields are left alone.
+        for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+            name, value = field.name, getattr(self, field.name)
+            if name in _LARGEST and not (value is None and field.default is None):
+                self._store(**{name: checks.whole(name, value, 1, _LARGEST[name])})
+            elif field.type is bool:
+                self._store(**{name: checks.flag(name, value)})
+            elif get_origin(field.type) is Literal:
+                checks.known(name, value, get_args(field.type))
+
+
+class FixedConfidence(BuiltIn):
     """Base of built-in algorithms that err with probability ≤ delta. It validates their fields."""
 
     if TYPE_CHECKING:
@@ -204,10 +220,8 @@ class FixedConfidence(Algorithm):
     """Whether delta must be below 1/4, as the proofs of Jin et al. (2019) require."""
 
     def __post_init__(self) -> None:
-        given = vars(self)
-        if "k" in given:
-            self._store(k=guarantees.checked_k(self.k))
-        if "epsilon" in given:
+        super().__post_init__()
+        if "epsilon" in (given := vars(self)):
             ends = "[)" if self._may_be_exact else "()"
             self._store(epsilon=checks.real("epsilon", given["epsilon"], 0, ends=ends))
         self._store(delta=guarantees.checked_delta(self.delta, self._delta_below_a_quarter))
@@ -226,7 +240,7 @@ class FixedConfidence(Algorithm):
         return ""
 
 
-class RoundAlgorithm(Algorithm):
+class RoundAlgorithm(BuiltIn):
     """Base of built-in algorithms that advance a batch of trials together, round by round."""
 
     _needs_scale: ClassVar[bool] = False

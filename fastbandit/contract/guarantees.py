@@ -17,24 +17,13 @@ class Promise(NamedTuple):
     delta: float
 
 
-def checked_k(k: object) -> int:
-    """Validate k, the number of arms to choose, before the number of arms is known."""
-    return checks.whole("k", k, 1, checks.MOST_ARMS)
-
-
-def checked_rounds(rounds: object) -> int:
-    """Validate an algorithm's `rounds`, the number of rounds that it plans for."""
-    return checks.whole("rounds", rounds, 1, checks.MOST_PLANNED_ROUNDS)
-
-
-def checked_capacity(capacity: object, fill: object, least: int) -> dict[str, object]:
-    """Validate `capacity` (most pulls in a round) and `fill` (use them all). Return a dict."""
-    fill = checks.flag("fill", fill)
+def checked_capacity(capacity: object, fill: bool, least: int) -> int | None:
+    """Validate `capacity`, the most pulls in a round, which `fill` says to use in full."""
     if capacity is not None:
-        capacity = checks.whole("capacity", capacity, least, checks.MOST_PULLS_OF_AN_ARM)
-    elif fill:
+        return checks.whole("capacity", capacity, least, checks.MOST_PULLS_OF_AN_ARM)
+    if fill:
         raise ValueError("fill needs a capacity: the pulls to ask for in each round")
-    return {"capacity": capacity, "fill": fill}
+    return None
 
 
 def check_capacity_on_items(capacity: int | None, n: int, rewards: RewardModel) -> None:

@@ -71,6 +71,8 @@ class Batch:
     everyone: ArmSets
     rewards: RewardModel
     streams: Words
+    has_checkpoints: bool = field(default=False, kw_only=True)
+    """Whether the best arms so far will be graded at some numbers of pulls."""
 
     @property
     def n(self) -> int:
@@ -190,8 +192,6 @@ class RoundProcedure:
     most_trials: int = 1 << 17
     """The most trials in one batch. A long job of quick trials may have eight times as many."""
     certificate: Certificate = AS_ASKED
-    play_at_checkpoints: Callable[[Batch], Play[Scores]] | None = None
-    """A variant of a user's algorithm that must name its best arms so far in every request."""
 
 
 class LoopJob(NamedTuple):

@@ -3,7 +3,6 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -79,8 +78,7 @@ class Options(NamedTuple):
     threads: int = 1
     """How many threads one batch of trials may use."""
     history: bool | None = False
-    """Whether to record each trial's rounds. None records them unless each round is a single
-    pull."""
+    """Whether to record each trial's rounds. None records them unless each is a single pull."""
     allocation: bool = False
     trials_a_worker: int = 0
     """About how many trials each worker plays in the whole job. Many allow larger batches."""
@@ -111,18 +109,20 @@ class Driver(ABC):
 
     def play(self, trials: range, helpers: Helpers) -> tuple[Outcomes, Source]:
         """Play these trials to their end. Return how they went, and the source of their rewards."""
-        streams = trial_streams(self.options.seed, trials)
+        options = self.options
+        streams = trial_streams(options.seed, trials)
         everyone = ArmSets.shared(self._every_arm.size, self._every_arm, len(trials))
         resources = Resources(self._threads, self.inputs.plans, trials, helpers.check_in)
         source = self.inputs.arms.source(streams, resources)
         rewards = self.inputs.rewards
         if self._has_own_scale:
             rewards = Normal(sd=source.law().sds, minimize=rewards.minimize)
-        batch = (Batch if self.inputs.arms.simulated else RealBatch)(everyone, rewards, streams)
+        kind = Batch if self.inputs.arms.simulated else RealBatch
+        batch = kind(everyone, rewards, streams, has_checkpoints=bool(options.limits.checkpoints))
         started = time.thread_time()
         outcomes = self._play(batch, source, helpers)
         trials_a_second = len(trials) / max(time.thread_time() - started, 1e-4)
-        if (work := self.options.trials_a_worker) >= trials_a_second * _SECONDS_A_LONG_JOB:
+        if (work := options.trials_a_worker) >= trials_a_second * _SECONDS_A_LONG_JOB:
             seconds = max(_SECONDS_A_LONG_BATCH, _SECONDS_A_LONG_ROUND * outcomes.rounds[0])
             by_time = int(trials_a_second * seconds)
             self.long_batch_size = min(self._most_if_long, by_time, work // _LEAST_LONG_BATCHES)
@@ -149,9 +149,6 @@ class RoundDriver(Driver):
 
     def __init__(self, procedure: RoundProcedure, inputs: CheckedInputs, options: Options) -> None:
         super().__init__(inputs, options)
-        self._is_play = procedure.play_at_checkpoints is not None
-        if procedure.play_at_checkpoints and options.limits.checkpoints:
-            procedure = replace(procedure, play=procedure.play_at_checkpoints)
         self._procedure, self.has_slow_trials = procedure, procedure.opaque
         self.gains_from_threads &= not procedure.opaque  # Python holds the interpreter's lock.
 
@@ -164,7 +161,7 @@ class RoundDriver(Driver):
     def _play(self, batch: Batch, source: Source, helpers: Helpers) -> Outcomes:
         options, widest = self.options, 0
         history = options.history is not False
-        if self._is_play and self.inputs.arms.compiled:
+        if self._procedure.opaque and self.inputs.arms.compiled:
             source = NumberedSource(source.law(), batch.streams, batch.n)
         elif self.inputs.arms.redraws_sds and not self._has_own_scale:
             batch = OwnSdsBatch(**vars(batch), sds=source.law().sds.reshape(-1, batch.n))
@@ -208,11 +205,9 @@ class LoopDriver(Driver):
         goal, law = self._procedure.goal, source.law()
         job = LoopJob(batch, goal, law, options.limits, history, options.allocation, helpers)
         outcomes = self._procedure.play(job)
-        wanted, least = (
-            (_SECONDS_SIDE_BY_SIDE, _LEAST_SIDE_BY_SIDE)
-            if self._procedure.side_by_side
-            else (_SECONDS_IN_TURN, 1)
-        )
+        wanted, least = _SECONDS_IN_TURN, 1
+        if self._procedure.side_by_side:
+            wanted, least = _SECONDS_SIDE_BY_SIDE, _LEAST_SIDE_BY_SIDE
         seconds = max(time.perf_counter() - started, wanted / _LOOP_GROWTH)
         self.batch_size = min(max(int(batch.everyone.trials * wanted / seconds), least), self._most)
         return outcomes

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -156,3 +157,23 @@ def test_epsilon_and_estimates_are_in_the_rewards_units(name):
     assert scaled.selected.tolist() == plain.selected.tolist() == [1, 3][: algorithm.k]
     assert scaled.history == plain.history
     np.testing.assert_allclose(scaled.estimates, 4 * plain.estimates - 1)
+
+
+@pytest.mark.parametrize("name", sorted(EVERY.keys() - {"own"}))
+def test_every_count_flag_and_choice_is_checked(name):
+    algorithm = EVERY[name](1)
+    kinds, bad = typing.get_type_hints(type(algorithm)), {"k": 0, "rounds": 1001}
+    for field in dataclasses.fields(algorithm):
+        is_choice = typing.get_origin(kinds[field.name]) is typing.Literal
+        if is_choice or kinds[field.name] is bool or field.name in bad:
+            with pytest.raises((TypeError, ValueError), match=field.name):
+                dataclasses.replace(algorithm, **{field.name: bad.get(field.name, "other")})
+
+
+def test_a_subclass_may_give_its_own_fields_any_values():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Mine(fb.DeltaElimination):
+        rounds: int = 5000
+        verbose: bool = 1
+
+    assert Mine(epsilon=0.1, delta=0.1).rounds == 5000

@@ -51,7 +51,7 @@ class BuiltInPlay(FixedConfidence):
             play = partial(self._play_batch, procedure.play)
             return replace(procedure, goal=goal, play=play, pull_by_pull=True)
         in_python = partial(self._play_in_python, goal)  # For a debugger.
-        return replace(procedure, goal=goal, play=in_python, play_at_checkpoints=in_python)
+        return replace(procedure, goal=goal, play=in_python)
 
     def _play_in_python(self, goal: Goal, batch: Batch) -> Play[Scores]:
         scaled = copy.copy(self)

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.algorithms.by_pull.built_in_play import BuiltInPlay
 from fastbandit.algorithms.by_pull.tournament import best_other, empty_tournament, enter, winner
 from fastbandit.contract.play.in_python import Trial
@@ -45,10 +44,6 @@ class LilUCB(BuiltInPlay):
 
     _default_limit = 10**10
     _counts_pulls_as_rounds = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._store(heuristic=checks.flag("heuristic", self.heuristic))
 
     def _proviso(self) -> str | None:
         return None if self.heuristic else ""

@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.contract.algorithm import FixedConfidence
 from fastbandit.kernels.runtime.compiler import load_module
 from fastbandit.rules.rule import Rule
 from fastbandit.rules.state import RuleState
-
-THRESHOLDS = ("proved", "heuristic")
 
 _GRID = 1 - np.geomspace(1e-4, 0.5, 2001)[:-1]  # Any point of (1/2, 1) gives a valid threshold.
 
@@ -64,10 +61,6 @@ class ConfidenceRule(FixedConfidence, Rule):
         threshold: str
 
     _may_be_exact = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.known("threshold", self.threshold, THRESHOLDS)
 
     def _proviso(self) -> str | None:
         return None if self.threshold == "heuristic" else ""

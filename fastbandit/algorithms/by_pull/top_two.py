@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from fastbandit import checks
 from fastbandit.algorithms.by_pull.stopping import GLRRule
 from fastbandit.rules.state import RuleState
 
@@ -41,10 +40,6 @@ class TopTwo(GLRRule):
 
     revision: ClassVar[int] = 2
     pairs: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.known("leader", self.leader, ["empirical", "thompson", "ucb"])
 
     # A property picks each method, so that a variant computes only the statistics that it uses.
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import ClassVar, Literal
 
-from fastbandit import checks
 from fastbandit.algorithms.elimination.delta_elimination import delta_elimination
 from fastbandit.algorithms.halving.median_elimination import median_elimination
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
@@ -41,11 +40,6 @@ class ExponentialGap(FixedConfidence, RoundAlgorithm):
     subroutine: Literal["delta-elimination", "median-elimination"] = "delta-elimination"
     constants: Literal["proved", "authors"] = "proved"
     _delta_below_a_quarter = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.known("subroutine", self.subroutine, ["delta-elimination", "median-elimination"])
-        checks.known("constants", self.constants, ["proved", "authors"])
 
     def _proviso(self) -> str | None:
         return None if (self.constants, self.subroutine) == ("authors", "delta-elimination") else ""

@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from fastbandit import checks
 from fastbandit.algorithms.elimination.delta_elimination import share_of
-from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Guess, Play, RoundRequest, Sweep, pull
@@ -44,11 +42,6 @@ class RoundLimitedElimination(FixedConfidence, RoundAlgorithm):
     rounds: int
     constants: Literal["proved", "authors"] = "proved"
     _delta_below_a_quarter = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._store(rounds=guarantees.checked_rounds(self.rounds))
-        checks.known("constants", self.constants, ["proved", "authors"])
 
     def _proviso(self) -> str | None:
         return None if self.constants == "authors" else ""

@@ -23,10 +23,8 @@ class FixedBudget(RoundAlgorithm):
     _takes_shared_items: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        self._store(
-            k=guarantees.checked_k(self.k),
-            budget=checks.whole("budget", self.budget, 1, checks.MOST_PULLS),
-        )
+        super().__post_init__()
+        self._store(budget=checks.whole("budget", self.budget, 1, checks.MOST_PULLS))
 
     def _spend(self, batch: Batch) -> Play[Scores]:
         """Play the rounds as if items never ran out. A round pulls all its arms equally often."""

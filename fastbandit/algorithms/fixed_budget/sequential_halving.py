@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fastbandit import checks
 from fastbandit.algorithms.fixed_budget.budget import FixedBudget
 from fastbandit.algorithms.halving.loops import follow, follow_pooled
-from fastbandit.contract import guarantees
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
 from fastbandit.protocol.sets import Scores
@@ -38,13 +36,6 @@ class SequentialHalving(FixedBudget):
 
     rounds: int | None = None
     pooled: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._store(
-            rounds=None if self.rounds is None else guarantees.checked_rounds(self.rounds),
-            pooled=checks.flag("pooled", self.pooled),
-        )
 
     def _rounds_for(self, n: int) -> int:
         return self.rounds or max(1, ((n - 1) // self.k).bit_length())

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from fastbandit import checks
 from fastbandit.algorithms.halving.loops import follow
-from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.procedures import Batch
 from fastbandit.protocol.rounds import Play
@@ -43,9 +42,7 @@ class AggressiveElimination(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(
-            gap=checks.real("gap", self.gap, 0), rounds=guarantees.checked_rounds(self.rounds)
-        )
+        self._store(gap=checks.real("gap", self.gap, 0))
 
     def _proviso(self) -> str | None:
         return f"the gap after rank {self.k} is at least {self.gap:g}"

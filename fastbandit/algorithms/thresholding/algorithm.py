@@ -85,13 +85,11 @@ class Thresholding(FixedConfidence, RoundAlgorithm):
             raise ValueError("Thresholding needs either above, a number, or control, an arm")
         if self.above is not None:
             self._store(above=checks.real("above", self.above, -math.inf))
-        if self.rounds is not None:
-            self._store(rounds=guarantees.checked_rounds(self.rounds))
         if self.rounds and self.capacity is not None:
             raise ValueError(
                 "give rounds or capacity, not both: the last round takes all items left"
             )
-        self._store(**guarantees.checked_capacity(self.capacity, self.fill, least=2))
+        self._store(capacity=guarantees.checked_capacity(self.capacity, self.fill, least=2))
 
     @property
     def guarantee(self) -> str:

@@ -32,9 +32,8 @@ Trial: TypeAlias = Generator[Request, Any, ArrayLike]
 
 
 def play_trials(
-    play: Callable[[int, np.random.Generator], Trial], name: str, goal: Goal, batch: Batch,
-    has_checkpoints: bool = False,
-) -> Play[Scores]:  # fmt: skip
+    play: Callable[[int, np.random.Generator], Trial], name: str, goal: Goal, batch: Batch
+) -> Play[Scores]:
     """Run one `play` generator for each trial of a batch, joining their requests in each round.
 
     It returns each trial's chosen arms, with their sample means over all pulls. `name` is the
@@ -60,7 +59,7 @@ def play_trials(
             arms, pulls = _stacked_requests(requests, batch)
         wanted = pulls > 0
         pulled = (arms, pulls) if wanted.all() else (arms.keep(wanted), pulls[wanted])
-        guess = _BestSoFar(requests, table, name, goal, batch, has_checkpoints)
+        guess = _BestSoFar(requests, table, name, goal, batch)
         (answer,) = yield RoundRequest([Sweep(*pulled, by_arm=True)], [guess])
         table.add(answer)
         sums = np.zeros(arms.entries)
@@ -88,7 +87,6 @@ class _BestSoFar(NamedTuple):
     name: str
     goal: Goal
     batch: Batch
-    has_checkpoints: bool
 
     def top(self, counts: PerTrial) -> Scores:
         wanted = self.batch.everyone.per_trial(counts).astype(np.int64)
@@ -98,7 +96,7 @@ class _BestSoFar(NamedTuple):
         with _errors_prefixed(f"{self.name}.play yielded a bad best"):
             own = self.table.means(of=_stacked_answers(given, self.goal, self.batch))
         wanted[list(given)] = 0
-        if self.has_checkpoints and self.table.allocation()[wanted > 0].any():
+        if self.batch.has_checkpoints and self.table.allocation()[wanted > 0].any():
             raise ValueError(f"{self.name}.play: {NEEDS_BEST}")
         return own | top_means(self.table, self.goal, self.batch, wanted)
 

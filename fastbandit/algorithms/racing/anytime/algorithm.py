@@ -58,7 +58,7 @@ class AnytimeRacing(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(capacity=checked_capacity(self.capacity, fill=False, least=1)["capacity"])
+        self._store(capacity=checked_capacity(self.capacity, fill=False, least=1))
 
     def _procedure(self, goal: Goal, compiled: bool) -> Procedure:  # noqa: ARG002
         return RoundProcedure(goal, self._play_batch, certificate=ON_INTERVALS)

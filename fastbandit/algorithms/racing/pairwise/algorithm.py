@@ -69,7 +69,9 @@ class PairwiseRacing(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(**guarantees.checked_capacity(self.capacity, self.fill, least=self.k + 1))
+        self._store(
+            capacity=guarantees.checked_capacity(self.capacity, self.fill, least=self.k + 1)
+        )
 
     def _play_batch(self, batch: Batch) -> Play[Scores]:
         options = RoundOptions(capacity=self.capacity, fill=self.fill)

@@ -63,8 +63,6 @@ class Racing(FixedConfidence, RoundAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.rounds is not None:
-            self._store(rounds=guarantees.checked_rounds(self.rounds))
         if self.rounds and self.epsilon == 0:
             raise ValueError("rounds needs epsilon > 0: no fixed number of rounds can be exact")
         if self.schedule is not None:
