@@ -169,15 +169,11 @@ def portable(function: Function) -> Function:
     return compiled_as(lambda *_: function)(function)
 
 
-def machine_code(generator: Callable[..., Any], in_python: Callable[..., Any]) -> Any:
-    """Define an operation that emits LLVM code. The function `in_python` runs if numba is off."""
-    return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(generator)
-
-
 def operation(signature_for: Callable[..., Any], in_python: Any = NotImplemented) -> Any:
     """Decorate `emit(context, builder, signature, *values)`, which emits an operation's LLVM code.
 
     `signature_for` gets the arguments' numba types, and returns the signature, or None to refuse.
+    The function `in_python` takes the operation's place if numba is off.
     """
 
     def define(emit: Callable[..., Any]) -> Any:
@@ -186,7 +182,7 @@ def operation(signature_for: Callable[..., Any], in_python: Any = NotImplemented
             return signature and (signature, lambda *given: emit(*given[:3], *given[3]))
 
         vars(typer)["__signature__"] = inspect.signature(functools.partial(emit, None, None))
-        return machine_code(typer, in_python)
+        return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(typer)
 
     return define
 
@@ -199,6 +195,6 @@ def instruction(signature: Any, in_python: Any = NotImplemented) -> Callable[...
             return signature, lambda _context, builder, _types, values: emit(builder, *values)
 
         vars(typer)["__signature__"] = inspect.signature(emit)
-        return machine_code(typer, in_python)
+        return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(typer)
 
     return define

@@ -15,11 +15,13 @@ from llvmlite.binding import llvm_version_info
 from numba import types
 from numba.core import cgutils
 
-from fastbandit.kernels.runtime.compiler import has_feature, machine_code
+from fastbandit.kernels.runtime.compiler import has_feature, operation
 from fastbandit.kernels.runtime.intrinsics import call_llvm
 from fastbandit.kernels.runtime.types import Array, Floats
 
 _LLVM_WITH_COMPRESS = range(20, 23)  # The operation is experimental, so its form may change.
+_CAN_PACK = has_feature("avx512f") and llvm_version_info[0] in _LLVM_WITH_COMPRESS
+_RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "==": operator.eq}
 _LANES = 8
 _SIZE = ir.IntType(64)
 _MASK = ir.VectorType(ir.IntType(1), _LANES)
@@ -63,19 +65,9 @@ def _each_vector(builder: Any, keys: Any, relation: str, bar: Any) -> Iterator[t
         yield at, builder.and_(passing, inside)
 
 
-def _count_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
-    keys, total = context.make_array(kinds[0])(context, builder, arguments[0]), _counter(builder)
-    with _each_vector(builder, keys, kinds[1].literal_value, arguments[2]) as (_, passing):
-        builder.store(builder.add(builder.load(total), _lanes_set(builder, passing)), total)
-    return builder.load(total)
-
-
-def _pack_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
-    items, keys, out = (
-        context.make_array(kinds[i])(context, builder, arguments[i]) for i in (0, 1, 4)
-    )
-    total = _counter(builder)
-    with _each_vector(builder, keys, kinds[2].literal_value, arguments[3]) as (at, passing):
+def _pack_in_vectors(builder: Any, items: Any, keys: Any, relation: str, bar: Any, out: Any) -> Any:
+    total = cgutils.alloca_once_value(builder, _SIZE(0))
+    with _each_vector(builder, keys, relation, bar) as (at, passing):
         vector, kept = _load(builder, items, at, passing), builder.load(total)
         kind = vector.type
         compress = f"llvm.experimental.vector.compress.{_suffix(kind)}"
@@ -89,61 +81,45 @@ def _pack_in_vectors(context: Any, builder: Any, kinds: Any, arguments: Any) -> 
     return builder.load(total)
 
 
-def _count_one_by_one(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
-    keys, total = context.make_array(kinds[0])(context, builder, arguments[0]), _counter(builder)
-    with cgutils.for_range(builder, keys.nitems) as loop:
-        passed = _passes(builder, keys, loop.index, kinds[1], arguments[2])
-        builder.store(builder.add(builder.load(total), passed), total)
-    return builder.load(total)
-
-
-def _pack_one_by_one(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
-    items, keys, out = (
-        context.make_array(kinds[i])(context, builder, arguments[i]) for i in (0, 1, 4)
-    )
-    total = _counter(builder)
+def _pack_one_by_one(builder: Any, items: Any, keys: Any, relation: str, bar: Any, out: Any) -> Any:
+    total = cgutils.alloca_once_value(builder, _SIZE(0))
     with cgutils.for_range(builder, keys.nitems) as loop:
         kept = builder.load(total)
         with builder.if_then(builder.icmp_signed("==", kept, out.nitems), likely=False):
             loop.do_break()
-        passed = _passes(builder, keys, loop.index, kinds[2], arguments[3])
+        passed = _passes(builder, keys, loop.index, relation, bar)
         item = builder.load(builder.gep(items.data, [loop.index]))
         builder.store(item, builder.gep(out.data, [kept]))  # The next may replace it.
         builder.store(builder.add(kept, passed), total)
     return builder.load(total)
 
 
-def _passes(builder: Any, keys: Any, at: Any, relation: Any, bar: Any) -> Any:
+def _passes(builder: Any, keys: Any, at: Any, relation: str, bar: Any) -> Any:
     key = builder.load(builder.gep(keys.data, [at]))
-    return builder.zext(builder.fcmp_ordered(relation.literal_value, key, bar), _SIZE)
+    return builder.zext(builder.fcmp_ordered(relation, key, bar), _SIZE)
 
 
-def _counter(builder: Any) -> Any:
-    return cgutils.alloca_once_value(builder, _SIZE(0))
+@operation(
+    lambda keys, relation, _bar: types.int64(keys, relation, types.float64),
+    lambda keys, relation, bar: int(_RELATIONS[relation](keys, bar).sum()),
+)
+def count(context: Any, builder: Any, signature: Any, keys: Any, _relation: Any, bar: Any) -> Any:
+    """`count(keys, ">", bar)` is how many keys are above `bar`. It also takes ">=", "<", "=="."""
+    keys = context.make_array(signature.args[0])(context, builder, keys)
+    relation, total = signature.args[1].literal_value, cgutils.alloca_once_value(builder, _SIZE(0))
+    if _CAN_PACK:
+        with _each_vector(builder, keys, relation, bar) as (_, passing):
+            builder.store(builder.add(builder.load(total), _lanes_set(builder, passing)), total)
+    else:
+        with cgutils.for_range(builder, keys.nitems) as loop:
+            passed = _passes(builder, keys, loop.index, relation, bar)
+            builder.store(builder.add(builder.load(total), passed), total)
+    return builder.load(total)
 
 
-def _chosen(in_vectors: Any, one_by_one: Any) -> Any:
-    can_pack = has_feature("avx512f") and llvm_version_info[0] in _LLVM_WITH_COMPRESS
-    generate = in_vectors if can_pack else one_by_one
-    return lambda context, builder, signature, values: generate(
-        context, builder, signature.args, values
-    )
-
-
-def _count(_context: Any, keys: Any, relation: Any, _bar: Any) -> Any:
-    if not isinstance(relation, types.StringLiteral):
-        return None
-    return types.int64(keys, relation, types.float64), _chosen(_count_in_vectors, _count_one_by_one)
-
-
-def _pack(_context: Any, items: Any, keys: Any, relation: Any, _bar: Any, out: Any) -> Any:
-    if not isinstance(relation, types.StringLiteral) or items.dtype != out.dtype:
-        return None
-    signature = types.int64(items, keys, relation, types.float64, out)
-    return signature, _chosen(_pack_in_vectors, _pack_one_by_one)
-
-
-_RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "==": operator.eq}
+def _pack_signature(items: Any, keys: Any, relation: Any, _bar: Any, out: Any) -> Any:
+    fits = items.dtype == out.dtype
+    return types.int64(items, keys, relation, types.float64, out) if fits else None
 
 
 def _pack_in_python(items: Array, keys: Floats, relation: str, bar: float, out: Array) -> int:
@@ -152,12 +128,17 @@ def _pack_in_python(items: Array, keys: Floats, relation: str, bar: float, out: 
     return int(kept.size)
 
 
-count = machine_code(_count, lambda keys, relation, bar: int(_RELATIONS[relation](keys, bar).sum()))
-"""`count(keys, ">", bar)` is the number of keys above `bar`. It also takes ">=", "<" and "=="."""
+@operation(_pack_signature, _pack_in_python)
+def pack(
+    context: Any, builder: Any, signature: Any, items: Any, keys: Any, _: Any, bar: Any, out: Any
+) -> Any:
+    """`pack(items, keys, ">", bar, out)` copies the items whose key passes, and returns how many.
 
-pack = machine_code(_pack, _pack_in_python)
-"""`pack(items, keys, ">", bar, out)` copies the items whose key passes, and returns how many.
-
-They keep their order, and those that do not fit are dropped. The rest of `out` may be overwritten.
-`out` may be `items` or `keys`.
-"""
+    They keep their order, and those that do not fit are dropped. The rest of `out` may be
+    overwritten. `out` may be `items` or `keys`.
+    """
+    kinds, emit = signature.args, _pack_in_vectors if _CAN_PACK else _pack_one_by_one
+    items = context.make_array(kinds[0])(context, builder, items)
+    keys = context.make_array(kinds[1])(context, builder, keys)
+    out = context.make_array(kinds[4])(context, builder, out)
+    return emit(builder, items, keys, kinds[2].literal_value, bar, out)
