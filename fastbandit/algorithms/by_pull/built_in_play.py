@@ -64,10 +64,9 @@ class BuiltInPlay(FixedConfidence):
         given = job.limits
         default = max(self._limit_on_ties(job) or self._default_limit, given.last_checkpoint)
         pulls = min(default if given.pulls is None else given.pulls, checks.MOST_PULLS_OF_AN_ARM)
-        limits = given._replace(pulls=pulls)
-        as_rounds = self._counts_pulls_as_rounds
-        at_rounds = as_rounds and given.rounds is not None and given.rounds <= pulls
-        if as_rounds:
+        limits, at_rounds = given._replace(pulls=pulls), False
+        if self._counts_pulls_as_rounds:
+            at_rounds = given.rounds is not None and given.rounds <= pulls
             limits = Limits(given.rounds if at_rounds else pulls, None, given.checkpoints)
         scale = _scale_of(job.batch.rewards)
         outcomes = play(job._replace(limits=limits), _limit=float(limits.pulls or 0), **scale)
@@ -80,7 +79,9 @@ class BuiltInPlay(FixedConfidence):
                 "be expected, as on tied arms, set max_pulls",
                 stacklevel=2,
             )
-        return replace(outcomes, rounds=outcomes.pulls) if as_rounds else outcomes
+        if self._counts_pulls_as_rounds:
+            return replace(outcomes, rounds=outcomes.pulls)
+        return outcomes
 
     def _limit_on_ties(self, job: LoopJob) -> int | None:
         """A low limit on pulls if the k-th best mean ties with the next at epsilon = 0, or None."""
