@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ def run(
     trials = checks.whole("trials", trials, 1, checks.MOST_TRIALS)
     seed = checks.whole("seed", seed, 0)
     afresh = checks.flag("afresh", afresh)
-    return run_spec(Spec(dict.fromkeys(cells, trials), seed), out, executor, progress, afresh)
+    return run_spec(Spec(dict.fromkeys(cells, trials), seed), Path(out), executor, progress, afresh)
 
 
 def _workers_of(executor: object) -> Workers:
@@ -101,11 +102,7 @@ def _workers_of(executor: object) -> Workers:
 
 
 def run_spec(
-    spec: Spec,
-    out: str | os.PathLike[str],
-    executor: object,
-    progress: ProgressOption,
-    afresh: bool,
+    spec: Spec, out: Path, executor: object, progress: ProgressOption, afresh: bool
 ) -> Results:
     """Simulate the trials of `spec` that the folder `out` lacks. An error loses no stored ones."""
     folder, reporter = Folder(out), progress_reporter(progress, "trials")
