@@ -24,6 +24,11 @@ _ARMS_SHOWN = 20
 _STATES = {Status.FINISHED: None, Status.STOPPED: "it was stopped early"}
 
 
+def _is_a_database(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(16) == b"SQLite format 3\0"
+
+
 class HasGaps:
     """A mixin that gives results confidence intervals for the differences between arms' means."""
 
@@ -65,6 +70,8 @@ class HasGaps:
             raise ValueError(
                 f"a report is a web page, so its name must end in .html, got {str(path)!r}"
             )
+        if file.is_file() and _is_a_database(file):
+            raise ValueError(f"{file} is a database, such as an experiment; choose another name")
         file.write_bytes(report_page(evidence, to, unfinished, self.pulls, self.rounds))
         return file
 

@@ -71,6 +71,13 @@ def test_the_commands(cli, tmp_path):
     assert "Keep the control" in text_of(tmp_path / "done.html")
 
 
+def test_a_report_never_replaces_an_experiment(tmp_path):
+    file, algorithm = tmp_path / "e.html", fb.PairwiseRacing(epsilon=0.1, delta=0.1)
+    with pytest.raises(ValueError, match="is a database"):
+        fb.Experiment.create(file, algorithm, 2, binary=True).progress().report(file)
+    assert fb.Experiment.open(file).ask().round == 1
+
+
 def is_rare(events, chance):
     return stats.binom.sf(np.sum(events) - 1, len(events), chance) > ALPHA
 
