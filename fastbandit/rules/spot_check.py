@@ -1,9 +1,10 @@
 """Checks that a compiled rule computes what its Python does, to catch unknown compiler bugs.
 
 It compares a few arms of one trial, at steps 1, 2, 4, 8 and so on. A check takes time in
-proportion to n, so on many arms it leaves out the early steps.
+proportion to n, so on many arms it waits for some seconds before each check.
 """
 
+import time
 from collections.abc import Hashable
 
 import numpy as np
@@ -18,9 +19,11 @@ from fastbandit.rules.engine.substeps import C_FUNCTION, FAULT, address_of, call
 from fastbandit.rules.program import METHODS, Program
 
 _FEW_ARMS = 8
-_MANY_ARMS, _MANY_ARMS_FOR_A_LOOP, _FIRST_STEP_ON_MANY = 20_000, 200, 1 << 15
+_MANY_ARMS, _SECONDS_AN_ARM = 20_000, 1e-5
+_LOOP_COST = 100  # A rule with a loop may visit every arm in Python, which takes so much longer.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-6, 1e-9
-_NEXT_STEPS: dict[Hashable, int] = {}  # A process checks each step of each setting once.
+_DUE: dict[Hashable, tuple[int, float]] = {}
+"""The step and the time of each setting's next check. A process checks each step only once."""
 
 
 class SpotCheck:
@@ -30,10 +33,10 @@ class SpotCheck:
         self._program, self._lanes = program, lanes
         reals = lanes.real_settings.tobytes()
         self._setting = kind, lanes.rule, lanes.n, lanes.k, lanes.gaussian, fields, reals
-        many = _MANY_ARMS_FOR_A_LOOP if lanes.uses & use.LOOPS else _MANY_ARMS
-        if lanes.n > many:
-            _NEXT_STEPS.setdefault(self._setting, max(_FIRST_STEP_ON_MANY, int(lanes.n)))
-        self.is_new = self._setting not in _NEXT_STEPS
+        work = lanes.n * (_LOOP_COST if lanes.uses & use.LOOPS else 1)
+        self._pause = work * _SECONDS_AN_ARM if work > _MANY_ARMS else 0.0
+        self.is_new = self._setting not in _DUE and not self._pause
+        _DUE.setdefault(self._setting, (0, time.monotonic() + self._pause))
         self._error: BaseException | None = None
 
     def run_if_due(self) -> None:
@@ -42,7 +45,8 @@ class SpotCheck:
             return
         lane = int(self._lanes.round[: self._lanes.active].argmax())
         round = int(self._lanes.round[lane])
-        if round < _NEXT_STEPS.get(self._setting, 0):
+        step, not_before = _DUE[self._setting]
+        if round < step or time.monotonic() < not_before:
             return
         ours, callback = self._lanes, C_FUNCTION(self._in_both_ways)
         copy = self._copy = Lanes(ours.n, ours.uses, stride=1, rows=min(ours.rows, 1))
@@ -53,7 +57,7 @@ class SpotCheck:
             score(copy, 0)
         if self._error is not None:
             raise self._error
-        _NEXT_STEPS[self._setting] = 1 << round.bit_length()
+        _DUE[self._setting] = 1 << round.bit_length(), time.monotonic() + self._pause
 
     def _in_both_ways(self, _address: int, _length: int, first: int, last: int) -> None:
         try:

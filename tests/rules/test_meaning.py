@@ -4,6 +4,7 @@ import enum
 import math
 import operator
 from dataclasses import dataclass, replace
+from unittest.mock import Mock
 
 import numba
 import numpy as np
@@ -285,21 +286,21 @@ def test_the_spot_check_catches_a_planted_miscompilation(monkeypatch):
     ("rule", "few", "many"),
     [(fb.KLRacing(delta=0.1), 200, 201), (fb.UCBE(budget=10**6, a=2), 20_000, 20_001)],
 )
-def test_the_spot_check_skips_early_steps_only_on_many_arms(rule, few, many, monkeypatch):
-    checked, compare = set(), spot_check.SpotCheck._compare
-    monkeypatch.setattr(spot_check, "_NEXT_STEPS", {})
+def test_the_spot_check_waits_only_on_many_arms(rule, few, many, monkeypatch):
+    checked, compare, clock = set(), spot_check.SpotCheck._compare, Mock()
+    monkeypatch.setattr(spot_check, "_DUE", {})
+    monkeypatch.setattr(spot_check, "time", clock)
 
     def noting(check, *ends):
-        checked.add((check._copy.n, check._copy.round[0] > 100))
+        checked.add(check._copy.n)
         compare(check, *ends)
 
     monkeypatch.setattr(spot_check.SpotCheck, "_compare", noting)
-    for n in (few, many):
-        fb.run(rule, fb.instances.segment(n), rng=0, max_rounds=20)
-    assert checked == {(few, False)}
-    if isinstance(rule, fb.UCBE):
-        fb.run(rule, fb.instances.segment(many), rng=0, max_rounds=100_000)
-        assert (many, True) in checked
+    for seconds, expected in (0.0, {few}), (1.0, {few, many}):
+        clock.monotonic.return_value = seconds
+        for n in (few, many):
+            fb.simulate(rule, fb.instances.segment(n), trials=50, rng=0, max_rounds=2000)
+        assert checked == expected
 
 
 def test_a_rule_may_take_the_logarithm_of_an_array():
@@ -326,7 +327,7 @@ BUILT_IN = list(dict.fromkeys(rule for rule in BUILT_IN if isinstance(rule, fb.R
 @pytest.mark.parametrize("rule", [*RULES, *slow(*BUILT_IN)], ids=repr)
 def test_the_spot_check_gives_no_false_alarm(rule, monkeypatch):
     """The means are close or tied, so that runs are long. Some rewards are huge, or never vary."""
-    monkeypatch.setattr(spot_check, "_NEXT_STEPS", steps := {})
+    monkeypatch.setattr(spot_check, "_DUE", due := {})
     rule = replace(
         rule,
         **{
@@ -343,7 +344,7 @@ def test_the_spot_check_gives_no_false_alarm(rule, monkeypatch):
     for arms in [*ARMS.values(), *tied]:
         runs = fb.simulate(rule, arms, trials=2, rng=0, workers=1, max_rounds=40_000)
         assert rows(runs)
-    assert max(steps.values()) > (4 if type(rule).__name__ == "MyElimination" else 2**14)
+    assert max(due.values())[0] > (4 if type(rule).__name__ == "MyElimination" else 2**14)
 
 
 @dataclass(frozen=True, kw_only=True)
