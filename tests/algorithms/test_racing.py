@@ -12,8 +12,8 @@ from scipy import optimize, stats
 import fastbandit as fb
 from benchmarks import racing_twin as twin
 from fastbandit.algorithms.racing.staged import design, verdicts
+from fastbandit.algorithms.racing.staged.algorithm import StagedRace
 from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size
-from fastbandit.algorithms.racing.staged.race import StagedRace
 from fastbandit.algorithms.racing.staged.thresholds import EXACTLY, solve_threshold
 from fastbandit.algorithms.racing.staged.verdicts import StagedSetting
 from fastbandit.arms.base import info_of
@@ -50,7 +50,7 @@ def test_one_round_is_just_large_enough_at_the_worst_level(n, epsilon, delta):
 
 @pytest.mark.parametrize(
     ("others", "epsilon", "low", "high"),
-    [(1, 0.001, 0, 1), (30, 0.002, 0, 1), (19, 0.001, 0, 0.03), (200, 0.01, 0.95, 1)],
+    [(1, 0.001, 0.0, 1.0), (30, 0.002, 0.0, 1.0), (19, 0.001, 0.0, 0.03), (200, 0.01, 0.95, 1.0)],
 )
 def test_a_rough_size_is_enough_and_within_3_percent(others, epsilon, low, high):
     pulls = closing_size(ClosingRound(1, others, 0.1, True, True, low, high), epsilon, exact=False)

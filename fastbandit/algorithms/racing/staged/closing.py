@@ -14,17 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit import checks
-from fastbandit.algorithms.racing.staged.thresholds import (
-    EXACTLY,
-    any_of,
-    score_tail,
-    solve_threshold,
-)
+from fastbandit.algorithms.racing.staged.thresholds import any_of, closing_threshold, score_tail
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, load_module, scalar
 from fastbandit.kernels.runtime.types import Floats
 from fastbandit.kernels.sampling.pmf import divergence, pmf
 from fastbandit.kernels.statistics.divergences import kl_upper
-from fastbandit.kernels.statistics.totals import Totals
 
 LEVEL_SHARE = 0.05
 """The fraction of a final round's delta spent on bounding the best arms' means, on real arms."""
@@ -45,7 +39,6 @@ _FINEST_CELL = 1e-8
 _WIDEST_CELL = 0.25
 
 _Range = tuple[float, float]
-_solve = lru_cache(1 << 14)(solve_threshold)
 
 
 class ClosingRound(NamedTuple):
@@ -68,7 +61,7 @@ class ClosingRound(NamedTuple):
     @property
     def threshold(self) -> float:
         """How many standard errors of one sample mean epsilon must span, by the tail bound used."""
-        return _solve(float(self.others), self.chance, self.normal_scores, False, EXACTLY)
+        return closing_threshold(self.others, self.chance, self.normal_scores)
 
     def is_enough(self, pulls: float, epsilon: float) -> bool:
         """Whether `pulls` per arm make the top sample means epsilon-good often enough."""
@@ -115,15 +108,6 @@ def closing_size(round: ClosingRound, epsilon: float, exact: bool = True) -> flo
     step, at_one_level = max(slack // 2, 1), round._replace(low=level, high=level)
     size = _least(lambda m: at_one_level.is_enough(m, epsilon), math.ceil(guess), step) + slack
     return _least(lambda m: round.is_enough(m, epsilon), size, step, floor=size - 1)
-
-
-def with_own_levels(round: ClosingRound, served: Totals) -> ClosingRound:
-    """The final round, with the best arms' means bounded by its own data, not by earlier rounds."""
-    if (round.low, round.high) == (0, 1):
-        return round
-    means = np.sort(served.means())
-    low, high = shown_levels(round, served.pulls.min(), means[-round.places], means[-1])
-    return round._replace(low=low, high=high)
 
 
 def shown_levels(round: ClosingRound, pulls: float, kth: float, best: float) -> tuple[float, float]:
@@ -183,7 +167,7 @@ def _is_rare_if_normal(round: ClosingRound, weights: Floats, arms: Floats, gap: 
     special, errors = load_module("scipy.special"), 0.5 / np.sqrt(weights)[:, None]
     reach = _NORMAL_REACH * errors.max()
     means = np.append(-np.inf, np.linspace(-reach, gap + reach, _NORMAL_CELLS))
-    logs = np.maximum(special.log_ndtr(means / errors), -1e3)  # That a rival is below each mean.
+    logs = np.maximum(special.log_ndtr(means / errors), _IMPOSSIBLE)  # Of being below each mean.
     all_below = np.maximum((arms - np.eye(arms.size)) @ logs, round.others * logs.min(axis=0))
     own = np.diff(special.ndtr((means - gap) / errors), append=1.0)
     return bool((own * -np.expm1(all_below)).sum(axis=1).max() <= round.chance)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastbandit.algorithms.racing.allocation import as_few_pulls
 from fastbandit.algorithms.racing.staged import planning, thresholds
 from fastbandit.algorithms.racing.staged.closing import ClosingRound, closing_size
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, thresholds_for
@@ -111,11 +110,10 @@ class Design:
             pulls = np.where(closes[:, None], sizes, pulls)
         return pulls, closes
 
-    def plan_inputs(self, played: int, earlier: Totals) -> planning.PlanInputs:
-        """The constants for planning the round after `played` rounds from the data so far."""
+    def plan_inputs(self, played: int, known: Totals) -> planning.PlanInputs:
+        """What is needed to plan the round after `played` rounds from the `known` data."""
         return planning.PlanInputs(
-            tuning=planning.TUNING,
-            earlier=as_few_pulls(earlier) if played and earlier.pulls.size else earlier,
+            tuning=planning.TUNING, known=known,
             rounds_left=float((self.rounds or math.inf) - played),
             is_open=planning.is_open(self.rounds), scheduled=float(self._scheduled(played)),
             least_cap=0.0 if played else float(self._blind_pulls[0, 0]),

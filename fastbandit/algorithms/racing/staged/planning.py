@@ -13,12 +13,7 @@ from fastbandit.algorithms.racing.base import scale_of
 from fastbandit.algorithms.racing.staged import verdicts
 from fastbandit.algorithms.racing.staged.closing import ClosingRound
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
-from fastbandit.algorithms.racing.staged.verdicts import (
-    LiveArms,
-    StagedSetting,
-    Standings,
-    Workspace,
-)
+from fastbandit.algorithms.racing.staged.verdicts import LiveArms, StagedSetting, Standings
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.types import Floats, Ids
@@ -40,8 +35,7 @@ class StagedTuning(NamedTuple):
     caution: float = 1.0
     """Arms are ranked by mean less (this times the test's critical value) standard errors."""
     first_pulls: float = 3.1
-    """The first round's pulls per arm, as a multiple of those that tell a mean of 0 from one of
-    1."""
+    """The first round's pulls per arm, as a multiple of those that tell the means 0 and 1 apart."""
     first_by_arms: float = 0.17
     """The first round's pulls per arm fall as this power of the number of arms."""
     first_by_rounds: float = 0.7
@@ -94,7 +88,7 @@ def blind_pulls(closing: ClosingRound, sizes: Floats, rounds: int | None) -> Flo
 
 
 class PlanInputs(NamedTuple):
-    """The constants that all trials share when Racing plans one round."""
+    """The constants and the data from which Racing plans one round of all its trials."""
 
     tuning: StagedTuning
     rounds_left: float
@@ -107,8 +101,8 @@ class PlanInputs(NamedTuple):
     largest_closing: float
     of_named: Thresholds
     of_closing: Thresholds
-    earlier: Totals
-    """Each arm's pulls and reward sum from before the experiment. Empty if there are none."""
+    known: Totals
+    """Each undecided arm's pulls and reward sum so far, with any from before the experiment."""
 
 
 @inline
@@ -130,28 +124,20 @@ def _angle_below(level: float, setting: StagedSetting) -> float:
 
 @internal
 def _estimate(
-    arms: Ids,
-    totals: Totals,
-    earlier: Totals,
-    setting: StagedSetting,
-    angles: Floats,
-    errors: Floats,
+    arms: Ids, known: Totals, setting: StagedSetting, angles: Floats, errors: Floats
 ) -> tuple[float, float]:
     """Estimate arms' means and errors. Return the mean effective pulls and Σ relative variances."""
-    weights, scales = errors, float(arms.size) if setting.bounded else 0.0
-    for i in range(arms.size):
-        weights[i], angles[i] = totals.pulls[i], totals.sums[i]
-    for i in range(arms.size if earlier.pulls.size else 0):
-        weights[i] += earlier.pulls[arms[i]]
-        angles[i] += earlier.sums[arms[i]]
+    pulls, sums = known
     if setting.bounded:
+        weights, scales = pulls, float(arms.size)
         for i in range(arms.size):
-            angles[i] = _angle(min(max((angles[i] + 0.3) / (weights[i] + 0.6), 0.0), 1.0))
+            angles[i] = _angle(min(max((sums[i] + 0.3) / (pulls[i] + 0.6), 0.0), 1.0))
     else:
+        weights, scales = errors, 0.0
         for i in range(arms.size):
             scale = scale_of(setting.scales, arms[i])
-            angles[i] = 2.0 * angles[i] / max(weights[i], 1.0)
-            weights[i], scales = weights[i] / scale, scales + scale
+            angles[i] = 2.0 * sums[i] / max(pulls[i], 1.0)
+            weights[i], scales = pulls[i] / scale, scales + scale
     seen = total_of(weights) / arms.size
     for i in range(arms.size):
         errors[i] = 1.0 / math.sqrt(max(weights[i], 1e-12))
@@ -169,7 +155,7 @@ def _squares_up_to(rival: float, angles: Floats, pulls: Floats) -> float:
 @kernel
 def plan_round(
     live: LiveArms, standings: Standings, shared: StagedSetting, inputs: PlanInputs,
-    work: Workspace, out_pulls: Floats,
+    work: verdicts.Workspace, out_pulls: Floats,
 ) -> None:  # fmt: skip
     """For each trial, shortlist arms and set each arm's pulls, or mark the round as its last."""
     tuning = inputs.tuning
@@ -181,8 +167,8 @@ def plan_round(
         arms, is_named, m = live.arms[start:stop], live.is_named[start:stop], stop - start
         setting = verdicts.of_trial(shared, trial)
         angles, errors, pulls = work.means[:m], work.scores[:m], out_pulls[start:stop]
-        totals = Totals(live.totals.pulls[start:stop], live.totals.sums[start:stop])
-        seen, scales = _estimate(arms, totals, inputs.earlier, setting, angles, errors)
+        known = Totals(inputs.known.pulls[start:stop], inputs.known.sums[start:stop])
+        seen, scales = _estimate(arms, known, setting, angles, errors)
         top = work.heap[: k + 1]
         find_highest(angles, arms, np.uint64(0), top)
         rival, kth, named = angles[top[0]], math.inf, 0
@@ -196,8 +182,7 @@ def plan_round(
         closing = (look_up(inputs.of_closing, k, m - k) / _angle_below(level, setting)) ** 2 + 1.0
         closing = min(closing, inputs.largest_closing * setting.spans[0] ** 2)
         if inputs.scheduled:
-            for i in range(m):
-                pulls[i] = inputs.scheduled
+            pulls[:] = inputs.scheduled
             standings.is_closing[trial] = inputs.scheduled * m >= closing * scales
             continue
 
@@ -214,9 +199,9 @@ def plan_round(
             gap = max(gap - tuning.gap_caution * errors[i], 0.0) + margin
             pulls[i] = min(needed * needed / (gap * gap), most)
         lead = tuning.balance * math.sqrt(_squares_up_to(rival, angles, pulls) / named)
-        lead = min(max(lead, pulls[top[0]]), closing)
+        lead, had = min(max(lead, pulls[top[0]]), closing), live.totals.pulls[start:stop]
         for i in range(m):
             share = 1.0 if angles[i] - rival < _NEAR * errors[i] else _FAR_SHARE
             wanted = max(pulls[i], lead * share * is_named[i]) * scale_of(setting.scales, arms[i])
-            pulls[i] = np.ceil(max(wanted, tuning.least_growth * totals.pulls[i]))
+            pulls[i] = np.ceil(max(wanted, tuning.least_growth * had[i]))
         standings.is_closing[trial] = total_of(pulls) > tuning.closing_share * closing * scales

@@ -88,6 +88,12 @@ def solve_threshold(
     return high
 
 
+@lru_cache(1 << 14)
+def closing_threshold(others: int, chance: float, normal_scores: bool) -> float:
+    """The final round's critical value against so many other arms, to eight digits."""
+    return solve_threshold(float(others), chance, normal_scores, False, EXACTLY)
+
+
 class Thresholds(NamedTuple):
     """A table of critical values for one error probability, each computed when first needed.
 

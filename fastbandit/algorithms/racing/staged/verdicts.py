@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.algorithms.racing.base import relative_variances, scale_of
+from fastbandit.algorithms.racing.base import scale_of
 from fastbandit.algorithms.racing.staged.thresholds import Thresholds, look_up
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel
 from fastbandit.kernels.runtime.elementary import log_of_ratio
 from fastbandit.kernels.runtime.types import Array, Counts, Flags, Floats, Ids, Words
 from fastbandit.kernels.selection.heap import find_highest, place_of_highest
-from fastbandit.kernels.statistics.divergences import cost_at, finite_kl, kl_upper, pooled_mean
+from fastbandit.kernels.statistics import divergences
 from fastbandit.kernels.statistics.totals import Totals
-from fastbandit.statistics.rewards import Binary, Bounded, Normal, RewardModel
 
 _RIVAL, _LEADER, _DROPPED, _ACCEPTED = range(4)  # The first two are live.
 _HALVINGS = 11
@@ -37,15 +36,7 @@ class StagedSetting(NamedTuple):
     scales: Floats
     """Each arm's variance divided by the greatest, or a single 1 if all are equal."""
     spans: Floats
-    """Each trial's reward unit if trials have their own sds (`scales` then covers all), or just
-    1."""
-
-    @staticmethod
-    def of(epsilon: float, rewards: RewardModel) -> "StagedSetting":
-        """Build the setting from a reward model and an epsilon in the rewards' own units."""
-        scales = relative_variances(rewards)
-        bounded, normal_scores = isinstance(rewards, Bounded), isinstance(rewards, Binary | Normal)
-        return StagedSetting(epsilon / rewards.span, bounded, normal_scores, scales, np.ones(1))
+    """A single 1, or each trial's unit if it has its own sds. Then `scales` covers all trials."""
 
 
 @inline
@@ -137,15 +128,10 @@ def _mean(arm: _Pulled, i: int, sign: float) -> float:
 
 
 @inline
-def _normal_cost(a_weight: float, b_weight: float, lead: float) -> float:
-    """The normal log-likelihood ratio for a `lead` between two means. Bounded rewards give more."""
-    return 2.0 * max(lead, 0.0) ** 2 * a_weight * b_weight / max(a_weight + b_weight, 1e-300)
-
-
-@inline
 def _bounded_cost(a: float, a_pulls: float, b: float, b_pulls: float) -> float:
     """The Bernoulli log-likelihood ratio of the sample means a and b against equal true means."""
-    return cost_at(pooled_mean(a_pulls, a, b_pulls, b), a_pulls, a, b_pulls, b, 0.0)
+    pooled = divergences.pooled_mean(a_pulls, a, b_pulls, b)
+    return divergences.cost_at(pooled, a_pulls, a, b_pulls, b, 0.0)
 
 
 @kernel
@@ -214,17 +200,19 @@ def _cost_with_margin(a: float, a_pulls: float, b: float, b_pulls: float, margin
         y = x + margin
         rises = b_pulls * (y - b) * x * (1.0 - x) > a_pulls * (a - x) * y * (1.0 - y)
         low, high = low if rises else x, x if rises else high
-    cost = a_pulls * finite_kl(a, high) + b_pulls * finite_kl(b, low + margin)
+    cost = a_pulls * divergences.finite_kl(a, high)
+    cost += b_pulls * divergences.finite_kl(b, low + margin)
     return cost if a + margin > b else 0.0
 
 
 @inline
 def _is_unbeaten(arm: _Pulled, i: int, a: float, weight: float, c: float, margin: float) -> bool:
     """Whether arm i is a rival that may still lead the leader with the mean `a` by `margin`."""
+    b = arm.behind[i]
     if arm.bounded:
-        cost = _cost_with_margin(a, weight, arm.behind[i], arm.weights[i], margin)
+        cost = _cost_with_margin(a, weight, b, arm.weights[i], margin)
     else:
-        cost = _normal_cost(weight, arm.weights[i], a + margin - arm.behind[i])
+        cost = divergences.gaussian_cost(weight, 0.25, arm.weights[i], 0.25, a + margin - b)
     return (cost <= c * c / 2.0) & (arm.fates[i] == _RIVAL)
 
 
@@ -243,15 +231,15 @@ def _beats_all(arm: _Pulled, leader: int, strongest: int, c: float, margin: floa
 def _test(arm: _Pulled, leaders: Ids, c: float, epsilon: float) -> bool:
     """Drop the arms that every leading arm beats at critical value c. Return whether to stop."""
     costs = arm.scratch
-    for i in range(costs.size):
-        costs[i] = math.inf
+    costs[:] = math.inf
     for slot in range(leaders.size):
         a, weight = _mean(arm, leaders[slot], -1.0), arm.weights[leaders[slot]]
         for i in range(0 if _is_implied(arm, leaders, slot) else costs.size):
+            b = arm.behind[i]
             if arm.bounded:
-                cost = _bounded_cost(a, weight, arm.behind[i], arm.weights[i])
+                cost = _bounded_cost(a, weight, b, arm.weights[i])
             else:
-                cost = _normal_cost(weight, arm.weights[i], a - arm.behind[i])
+                cost = divergences.gaussian_cost(weight, 0.25, arm.weights[i], 0.25, a - b)
             costs[i] = min(costs[i], cost)
     for i in range(costs.size):
         arm.fates[i] = _DROPPED if costs[i] > c * c / 2.0 else arm.fates[i]
@@ -292,14 +280,14 @@ def _bound_level(arm: _Pulled, leaders: Ids, c: float, standings: Standings, tri
     if low > 0.5:
         for leader in leaders:
             mirrored = 1.0 - _mean(arm, leader, -1.0)
-            low = min(low, 1.0 - kl_upper(mirrored, level / arm.weights[leader]))
+            low = min(low, 1.0 - divergences.kl_upper(mirrored, level / arm.weights[leader]))
         standings.low[trial] = max(standings.low[trial], low)
         return
     for i in range(arm.fates.size):
         if arm.fates[i] <= _LEADER and high < 0.5:
             b, reach = arm.behind[i], level / arm.weights[i]
             if not b + reach + math.sqrt(reach * (reach + 2.0 * b)) <= high:  # A looser bound.
-                high = max(high, kl_upper(b, reach) if arm.weights[i] else 1.0)
+                high = max(high, divergences.kl_upper(b, reach) if arm.weights[i] else 1.0)
     standings.high[trial] = min(standings.high[trial], high if high < 0.5 else 1.0)
 
 
