@@ -11,6 +11,21 @@ from fastbandit.statistics.gaps import Observed, Reference, RoundTotals
 from fastbandit.statistics.intervals import AnytimeBounds
 from fastbandit.statistics.rewards import Bounded, RewardModel
 
+_SPARE = 0.05  # The share of the upper bounds' delta that is kept for withdrawals.
+
+
+def bounds_for_top(
+    promise: Promise, n: int, rewards: RewardModel, after_a_withdrawal: bool
+) -> AnytimeBounds:
+    """Confidence bounds that certify the best k arms, with probability 1 - delta.
+
+    That takes every arm's lower bound, and the upper bounds of only the true best k. Withdrawing an
+    arm may put any other among those, so a little of delta is kept for all n upper bounds.
+    """
+    k, epsilon, delta = promise
+    upper = _SPARE / n if after_a_withdrawal else (1 - _SPARE) / k
+    return AnytimeBounds(n, rewards, delta / (4 * n), 3 * delta / 4 * upper, epsilon)
+
 
 class Certificate(NamedTuple):
     """Describes how an algorithm's guarantee is proved, and so what a real experiment may do.
@@ -41,8 +56,7 @@ class Certificate(NamedTuple):
         """The algorithm's confidence intervals, if they depend only on arms' totals, or None."""
         if self != ON_INTERVALS:
             return None
-        k, epsilon, delta = promise
-        return AnytimeBounds.for_top(k, n, rewards, epsilon, delta, after_a_withdrawal)
+        return bounds_for_top(promise, n, rewards, after_a_withdrawal)
 
     def if_unsteady(self, promise: Promise, guarantee: str) -> str:
         """The guarantee that still holds if the arms' means have changed between rounds."""

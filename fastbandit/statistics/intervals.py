@@ -11,7 +11,6 @@ from fastbandit.kernels.runtime.types import Array, Floats
 from fastbandit.kernels.statistics.anytime_bounds import Bounds, Lines, empty_memo, find_bounds
 from fastbandit.statistics.rewards import RewardModel, declared_rewards
 
-_SPARE = 0.05  # The share of the upper bounds' delta that is kept for withdrawals.
 _FIRST_SLOPE = 4.0
 _MOST_LINES = 40  # The last suits more than 2^63 pulls.
 
@@ -58,31 +57,12 @@ class AnytimeBounds(MeanBounds):
         self._rewards, self._epsilon = rewards, epsilon / rewards.span
         sds = 2 * np.sqrt(rewards.standard_variances(n))
         lines = _lines(lower, self._epsilon), _lines(upper, self._epsilon)
-        self.for_kernels = Bounds(*lines, rewards.standard_worst, sds)
+        self.for_kernels = Bounds(*lines, not math.isfinite(rewards.worst), sds)
 
     @classmethod
     def simultaneous(cls, n: int, rewards: RewardModel, delta: float) -> "AnytimeBounds":
         """Confidence bounds on n means that all hold at all times, with probability 1 - delta."""
         return cls(n, rewards, delta / (2 * n), delta / (2 * n))
-
-    @classmethod
-    def for_top(
-        cls,
-        k: int,
-        n: int,
-        rewards: RewardModel,
-        epsilon: float,
-        delta: float,
-        after_a_withdrawal: bool = False,
-    ) -> "AnytimeBounds":
-        """Confidence bounds that certify the best k arms, with probability 1 - delta.
-
-        That takes every arm's lower bound, and the upper bounds of only the true best k.
-        Withdrawing an arm may put any other among those, so a little of delta is kept for all n
-        upper bounds.
-        """
-        upper = _SPARE / n if after_a_withdrawal else (1 - _SPARE) / k
-        return cls(n, rewards, delta / (4 * n), 3 * delta / 4 * upper, epsilon)
 
     def closing_pulls(self) -> float:
         """The pulls of an arm after which its confidence interval is at most epsilon wide."""
@@ -94,11 +74,12 @@ class AnytimeBounds(MeanBounds):
     def turned(self, pulls: Array, sums: Floats) -> tuple[Floats, Floats]:
         """Lower and upper confidence bounds on the arms' means, shifted, with higher as better."""
         rewards, pulls = self._rewards, pulls.astype(np.float64)
-        span, standard = rewards.span, rewards.standard_sums(pulls, sums)
+        gains, start = rewards.standard_sums(pulls, sums), 0.0
+        if not self.for_kernels.gaussian:  # Count from the worst reward.
+            gains, start = gains - rewards.standard_worst * pulls, rewards.worst
         lower, upper = np.empty((2, pulls.size))
-        find_bounds(pulls, standard, self.for_kernels, empty_memo(pulls.size), lower, upper)
-        start = rewards.worst if math.isfinite(rewards.worst) else 0.0
-        return start + span * lower, start + span * upper
+        find_bounds(pulls, gains, self.for_kernels, empty_memo(pulls.size), lower, upper)
+        return start + rewards.span * lower, start + rewards.span * upper
 
 
 class ItemBounds(MeanBounds):
@@ -159,9 +140,8 @@ def intervals(
     totals = checks.reals("sums", np.atleast_1d(checks.in_order_of(names, "sums", sums)))
     n = checks.arm_count(totals.size)
     counts = checks.pull_counts(checks.in_order_of(names, "pulls", pulls), n, 2**53 - 1)
-    rewards = declared_rewards(
-        n, binary=binary, bounds=bounds, sd=checks.in_order_of(names, "sd", sd)
-    )
+    sds = checks.in_order_of(names, "sd", sd)
+    rewards = declared_rewards(n, binary=binary, bounds=bounds, sd=sds)
     if fault := rewards.impossible_sum(totals, counts):
         raise ValueError(f"sums[{fault[0]}] {fault[1]}")
     delta = checks.real("delta", checks.failure_chance(delta, 0.5, "(]"), 1e-100, 1, "[)")

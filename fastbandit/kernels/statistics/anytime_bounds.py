@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbandit.kernels.runtime.compiler import inline, internal, kernel
+from fastbandit.kernels.runtime.compiler import internal, kernel
 from fastbandit.kernels.runtime.intrinsics import bits_of_float
 from fastbandit.kernels.runtime.types import Floats
 
@@ -32,8 +32,8 @@ class Bounds(NamedTuple):
 
     lower: Lines
     upper: Lines
-    worst: float
-    """The least possible reward, or minus infinity for sub-Gaussian rewards."""
+    gaussian: bool
+    """Whether the rewards are sub-Gaussian. Otherwise they lie in [0, 1]."""
     sds: Floats
     """For sub-Gaussian rewards, each arm's sd divided by the largest sd."""
 
@@ -64,34 +64,25 @@ def gaussian_width(pulls: float, lines: Lines) -> float:
     return least
 
 
-@inline
-def _slot_of(total: float, pulls: float, memo: Floats) -> int:
-    key = bits_of_float(total + _GOLDEN_RATIO * pulls) * _HASH_MULTIPLIER
-    return (key >> _HASH_SHIFT) & np.uint64(memo.shape[0] - 1)
-
-
 @kernel
 def find_bounds(
     pulls: Floats, sums: Floats, bounds: Bounds, memo: Floats, lower: Floats, upper: Floats
 ) -> None:
     """Fill `lower` and `upper` with each arm's confidence bounds, cached in `memo` by totals."""
-    if bounds.worst == -math.inf:
-        for arm in range(pulls.size):
-            m = pulls[arm]
-            slot = _slot_of(0.0, m, memo)
-            if memo[slot, 1] != m:
-                memo[slot, 1] = m
-                memo[slot, 2] = gaussian_width(m, bounds.lower)
-                memo[slot, 3] = gaussian_width(m, bounds.upper)
-            mean, sd = sums[arm] / max(m, 1.0), bounds.sds[arm]
-            lower[arm], upper[arm] = mean - sd * memo[slot, 2], mean + sd * memo[slot, 3]
-        return
     for arm in range(pulls.size):
-        m, given = pulls[arm], sums[arm]
-        slot = _slot_of(given, m, memo)
-        if memo[slot, 0] != given or memo[slot, 1] != m:
-            total = min(max(given - bounds.worst * m, 0.0), m)  # Rounding may pass the ends.
-            memo[slot, 0], memo[slot, 1] = given, m
-            memo[slot, 2] = bounded_lower(total, m, bounds.lower)
-            memo[slot, 3] = 1.0 - bounded_lower(m - total, m, bounds.upper)
-        lower[arm], upper[arm] = memo[slot, 2], memo[slot, 3]
+        m, given = pulls[arm], 0.0 if bounds.gaussian else sums[arm]
+        key = bits_of_float(given + _GOLDEN_RATIO * m) * _HASH_MULTIPLIER
+        known = memo[(key >> _HASH_SHIFT) & np.uint64(memo.shape[0] - 1)]
+        if known[0] != given or known[1] != m:
+            known[0], known[1] = given, m
+            if bounds.gaussian:  # The distances to the bounds depend only on the pulls.
+                known[2] = gaussian_width(m, bounds.lower)
+                known[3] = gaussian_width(m, bounds.upper)
+            else:
+                total = min(max(given, 0.0), m)  # Rounding may pass the ends.
+                known[2] = bounded_lower(total, m, bounds.lower)
+                known[3] = 1.0 - bounded_lower(m - total, m, bounds.upper)
+        lower[arm], upper[arm] = known[2], known[3]
+    for arm in range(pulls.size if bounds.gaussian else 0):
+        mean, sd = sums[arm] / max(pulls[arm], 1.0), bounds.sds[arm]
+        lower[arm], upper[arm] = mean - sd * lower[arm], mean + sd * upper[arm]

@@ -2,27 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from fastbandit.algorithms.racing import allocation
-from fastbandit.algorithms.racing.allocation import NextRound
 from fastbandit.algorithms.racing.anytime import planning
 from fastbandit.algorithms.racing.anytime.planning import LiveArms
-from fastbandit.algorithms.racing.base import LiveRace, Race, play, zero_of
+from fastbandit.algorithms.racing.base import LiveRace, Race, play
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
-from fastbandit.contract.certificates import ON_INTERVALS
+from fastbandit.contract.certificates import ON_INTERVALS, bounds_for_top
 from fastbandit.contract.guarantees import Promise, checked_capacity
 from fastbandit.contract.procedures import Batch, Goal, LiveBatch, Procedure, RoundProcedure
 from fastbandit.kernels.runtime.compiler import inline, kernel
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Words
-from fastbandit.kernels.selection.heap import find_highest, highest_rival
-from fastbandit.kernels.statistics.anytime_bounds import Bounds, empty_memo, find_bounds
+from fastbandit.kernels.selection.heap import find_highest, place_of_highest
+from fastbandit.kernels.statistics.anytime_bounds import empty_memo, find_bounds
 from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals
 from fastbandit.protocol.rounds import Play, Sweep
 from fastbandit.protocol.sets import PerTrial, Scores
-from fastbandit.statistics.intervals import AnytimeBounds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,48 +66,30 @@ class AnytimeRacing(FixedConfidence, RoundAlgorithm):
         return play(kind(batch, Promise(self.k, self.epsilon, self.delta), self.capacity))
 
 
-class _State(NamedTuple):
-    """Each trial's totals, withdrawn arms and k leading arms, and scratch space for its bounds."""
-
-    totals: Totals
-    withdrawn: Flags
-    running: Flags
-    leaders: Ids
-    lower: Floats
-    upper: Floats
-    memo: Floats
-
-
 class AnytimeRace(Race[PullRound]):
     """AnytimeRacing's state for a batch of trials. No arm is dropped, so any can come back."""
 
     def __init__(self, batch: Batch, promise: Promise, capacity: int | None) -> None:
         super().__init__(batch)
         (trials, n), k, self._promise = self.shape, promise.k, promise
-        leaders = np.add(np.zeros((trials, 1), np.int32), np.arange(k, dtype=np.int32))
-        scratch = np.empty(n), np.empty(n), empty_memo(batch.everyone.entries)
-        self._state = _State(self.totals, self.withdrawn, self.running, leaders, *scratch)
+        self._leaders = np.tile(np.arange(k, dtype=np.int32), (trials, 1))
+        self._memo = empty_memo(batch.everyone.entries)
+        bounds = bounds_for_top(promise, n, batch.rewards, after_a_withdrawal=False)
         self._plan = planning.Plan(
-            float(batch.unit(promise.epsilon)), *self._bounds(after_a_withdrawal=False),
+            float(batch.unit(promise.epsilon)), bounds.for_kernels, bounds.closing_pulls(),
             capacity=float(capacity or math.inf), tuning=planning.TUNING, earlier=Totals.zeros(0),
             every_arm=batch.everyone.arms, live=LiveArms(*np.empty((len(LiveArms._fields), n))),
-            best=np.empty(k, dtype=np.int32), next_round=NextRound.empty(trials, n),
+            best=np.empty(k, dtype=np.int32), next_round=allocation.NextRound.empty(trials, n),
         )  # fmt: skip
         self._is_blind = True
-
-    def _bounds(self, after_a_withdrawal: bool) -> tuple[Bounds, float]:
-        """The confidence bounds' settings, and the pulls that narrow any interval to epsilon."""
-        (k, epsilon, delta), n, rewards = self._promise, self.batch.n, self.batch.rewards
-        bounds = AnytimeBounds.for_top(k, n, rewards, epsilon, delta, after_a_withdrawal)
-        worst = bounds.for_kernels.worst - zero_of(rewards)
-        return bounds.for_kernels._replace(worst=worst), bounds.closing_pulls()
 
     def plan_round(self) -> Sweep:
         """Request pulls in each trial where another arm may still beat the k leading arms."""
         first = min(math.ceil(planning.TUNING.first_pulls), self._plan.closing_pulls)
         if self._is_blind and first * self.batch.n <= self._plan.capacity:
             return Sweep.of(self.batch.everyone, first)
-        _step(self._state, self.ties, self._plan)
+        state = self.totals, self.withdrawn, self.running, self._leaders
+        _step(*state, self.ties, self._memo, self._plan)
         return self._plan.next_round.sweep(self.batch.n)
 
     def take_in(self, results: PullRound) -> None:
@@ -119,7 +99,7 @@ class AnytimeRace(Race[PullRound]):
 
     def top(self, counts: PerTrial) -> Scores:
         """The best `counts` of each trial's k arms with the highest lower confidence bounds."""
-        return self.best_of(self._state.leaders, counts)
+        return self.best_of(self._leaders, counts)
 
 
 class LiveAnytimeRace(AnytimeRace, LiveRace[PullRound]):
@@ -133,48 +113,54 @@ class LiveAnytimeRace(AnytimeRace, LiveRace[PullRound]):
     def withdraw(self, arms: Counts, withdrawals: int) -> None:
         """Withdraw arms, and widen the upper bounds, as any other arm may now be in the top k."""
         super().withdraw(arms, withdrawals)
-        bounds, most = self._bounds(after_a_withdrawal=True)
-        self._plan = self._plan._replace(bounds=bounds, closing_pulls=most)
-        self._state = self._state._replace(memo=empty_memo(self.batch.n))
+        n, rewards = self.batch.n, self.batch.rewards
+        new = bounds_for_top(self._promise, n, rewards, after_a_withdrawal=True)
+        self._plan = self._plan._replace(bounds=new.for_kernels, closing_pulls=new.closing_pulls())
+        self._memo = empty_memo(n)
 
 
 @inline
-def _list_live(leaders: Ids, epsilon: float, state: _State, listed: Ids) -> tuple[int, int]:
+def _list_live(
+    leaders: Ids, epsilon: float, lower: Floats, upper: Floats, listed: Ids
+) -> tuple[int, int]:
     """List the arms to pull, and return how many are challengers and how many there are in all.
 
     First come the challengers, whose upper confidence bounds are over epsilon above the lower bound
     of a leading arm. Then come the leading arms that have such a challenger.
     """
-    rival, bar, rivals = highest_rival(state.upper, leaders), math.inf, np.uint64(0)
+    bar, rivals = math.inf, np.uint64(0)
     for leader in leaders:
-        bar = min(bar, state.lower[leader] + epsilon)
-    for arm in range(state.upper.size if rival > bar else 0):
+        bar, upper[leader] = min(bar, lower[leader] + epsilon), -math.inf
+    rival = upper[place_of_highest(upper)]
+    for arm in range(upper.size if rival > bar else 0):
         listed[rivals] = arm
-        rivals += np.uint64(state.upper[arm] > bar)
+        rivals += np.uint64(upper[arm] > bar)
     size = np.int64(rivals)
     for leader in leaders:
-        if state.lower[leader] + epsilon < rival:
+        if lower[leader] + epsilon < rival:
             listed[size], size = leader, size + 1
     return int(np.int64(rivals)), int(size)
 
 
 @kernel
-def _step(state: _State, ties: Words, plan: planning.Plan) -> None:
+def _step(
+    totals: Totals, withdrawn: Flags, running: Flags, leaders: Ids, ties: Words, memo: Floats,
+    plan: planning.Plan,
+) -> None:  # fmt: skip
     """For each running trial, find the k best lower bounds, then stop or list the next pulls."""
-    lower, upper = state.lower, state.upper
+    lower, upper = plan.live.caps, plan.live.targets  # Planning needs these only afterwards.
     for trial in range(ties.size):
         rivals = size = 0
-        totals = Totals(state.totals.pulls[trial], state.totals.sums[trial])
-        withdrawn, leaders = state.withdrawn[trial], state.leaders[trial]
-        if state.running[trial]:
-            find_bounds(totals.pulls, totals.sums, plan.bounds, state.memo, lower, upper)
+        own, is_gone = Totals(totals.pulls[trial], totals.sums[trial]), withdrawn[trial]
+        if running[trial]:
+            find_bounds(own.pulls, own.sums, plan.bounds, memo, lower, upper)
             for arm in range(lower.size):  # A withdrawn arm ranks below even one without a bound.
-                lower[arm] = -math.inf if withdrawn[arm] else max(lower[arm], -1e300)
-                upper[arm] = -math.inf if withdrawn[arm] else upper[arm]
-            find_highest(lower, plan.every_arm, ties[trial], leaders)
+                lower[arm] = -math.inf if is_gone[arm] else max(lower[arm], -1e300)
+                upper[arm] = -math.inf if is_gone[arm] else upper[arm]
+            find_highest(lower, plan.every_arm, ties[trial], leaders[trial])
             listed, _ = allocation.list_of(plan.next_round, trial)
-            rivals, size = _list_live(leaders, plan.epsilon, state, listed)
-            state.running[trial] = rivals > 0
+            rivals, size = _list_live(leaders[trial], plan.epsilon, lower, upper, listed)
+            running[trial] = rivals > 0
         if rivals:
-            size = planning.allocate(trial, rivals, size, totals, withdrawn, ties[trial], plan)
+            size = planning.allocate(trial, rivals, size, own, is_gone, ties[trial], plan)
         allocation.end_list(plan.next_round, trial, size)

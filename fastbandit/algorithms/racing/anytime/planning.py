@@ -9,19 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing import allocation
-from fastbandit.algorithms.racing.allocation import NextRound, weigh_ranks
 from fastbandit.kernels.runtime.compiler import inline, internal
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
 from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Word
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.heap import find_highest
-from fastbandit.kernels.statistics.anytime_bounds import (
-    Bounds,
-    Lines,
-    bounded_lower,
-    gaussian_width,
-)
+from fastbandit.kernels.statistics import anytime_bounds
+from fastbandit.kernels.statistics.anytime_bounds import Bounds, Lines
 from fastbandit.kernels.statistics.totals import Totals
 
 _DROPPED_BITS = np.uint64((1 << 50) - 1)  # Of a double's 52, which leaves four steps an octave.
@@ -66,7 +61,7 @@ class Plan(NamedTuple):
     every_arm: Ids
     live: LiveArms
     best: Ids
-    next_round: NextRound
+    next_round: allocation.NextRound
 
 
 @inline
@@ -81,7 +76,7 @@ def _gather(listed: Ids, totals: Totals, plan: Plan) -> LiveArms:
         means[i] = total / max(m + earlier.pulls[listed[i]], 1.0) * max(m, 1.0)
     for i in range(size):
         m, total = pulls[i], means[i]
-        means[i] = total / max(m, 1.0) if plan.bounds.worst < 0 else (total + 0.5) / (m + 1.0)
+        means[i] = total / max(m, 1.0) if plan.bounds.gaussian else (total + 0.5) / (m + 1.0)
     return LiveArms(pulls[:size], means[:size], sds[:size], caps[:size], targets[:size])
 
 
@@ -96,10 +91,9 @@ def _drift(lines: Lines, j: int, mean: float, gaussian: bool) -> float:
 @inline
 def _aim_rivals(live: LiveArms, bar: float, most: float, plan: Plan) -> None:
     """Set each arm's target to the pulls that would lower its upper confidence bound to `bar`."""
-    lines, gaussian, tuning = plan.bounds.upper, plan.bounds.worst < 0, plan.tuning
+    lines, gaussian, tuning = plan.bounds.upper, plan.bounds.gaussian, plan.tuning
     rates = live.targets  # The share of the needed evidence that one pull brings.
-    for i in range(rates.size):
-        rates[i] = 0.0
+    rates[:] = 0.0
     for j in range(lines.slopes.size if bar > -math.inf else 0):
         if lines.slopes[j] ** 2 * most * _LONGEST_STEP < lines.levels[j]:
             break
@@ -126,15 +120,14 @@ def _pulls_to_reach(bar: float, mean: float, sd: float, lines: Lines, gaussian: 
 def _set_targets(live: LiveArms, leaders: Ids, plan: Plan) -> None:
     """Set each undecided arm's target pull count. `leaders` indexes those with the best means."""
     bounds, tuning, bins = plan.bounds, plan.tuning, plan.next_round.rank_bins
-    gaussian, most = bounds.worst < 0, tuning.first_pulls
-    by_rank = total_of(live.pulls) / weigh_ranks(live.means, leaders.size, 1.0, bins, live.caps)
+    weights = allocation.weigh_ranks(live.means, leaders.size, 1.0, bins, live.caps)
+    by_rank, most = total_of(live.pulls) / weights, tuning.first_pulls
     for i in range(live.caps.size):  # Top arms get higher caps, to find the best early.
         cap = max(tuning.most_growth * live.pulls[i], live.caps[i] * by_rank, tuning.first_pulls)
         live.targets[i] = live.caps[i] = cap
-    for cap in live.caps:
         most = max(most, cap)
-    reach = bar = 0.0
-    leader_weight = total_of(bounds.lower.levels) / total_of(bounds.upper.levels)
+    reach, bar, lines = 0.0, 0.0, bounds.lower
+    leader_weight = total_of(lines.levels) / total_of(bounds.upper.levels)
     for _ in range(2):  # The leaders' pulls set the bar, and that sets the pulls of their rivals.
         for leader in leaders:
             live.targets[leader] = 0.0
@@ -144,14 +137,14 @@ def _set_targets(live: LiveArms, leaders: Ids, plan: Plan) -> None:
         reach, bar = math.sqrt(leader_weight * squares / leaders.size), math.inf
         for leader in leaders:
             m, mean = max(reach, live.pulls[leader], 1.0), live.means[leader]
-            if gaussian:
-                bar = min(bar, mean - live.sds[leader] * gaussian_width(m, bounds.lower))
+            if bounds.gaussian:
+                bar = min(bar, mean - live.sds[leader] * anytime_bounds.gaussian_width(m, lines))
             else:
-                bar = min(bar, bounded_lower(mean * m, m, bounds.lower))
+                bar = min(bar, anytime_bounds.bounded_lower(mean * m, m, lines))
         _aim_rivals(live, bar + plan.epsilon, most, plan)
     for leader in leaders:
         m = live.pulls[leader]
-        enough = _pulls_to_reach(bar, live.means[leader], live.sds[leader], bounds.lower, gaussian)
+        enough = _pulls_to_reach(bar, live.means[leader], live.sds[leader], lines, bounds.gaussian)
         wanted = min(max(enough, tuning.least_growth * m), reach)
         live.targets[leader] = wanted if m else tuning.first_pulls
     for i in range(live.targets.size):
