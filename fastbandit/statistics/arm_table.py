@@ -18,14 +18,13 @@ class ArmTable:
         """Flags the arms that could not be pulled. They keep their totals, and rank last."""
         self.streams = streams
         """Each trial's random seed for breaking ties between equal means."""
-        self.units, self._has_withdrawn = Units(), False
+        self.units = Units()
 
     def add(self, answer: Answer) -> None:
         """Add a round's pulls and sums. The table must have every arm of the round."""
         sweep, sums, self.units = answer.sweep, answer.sums.values, answer.units
         if answer.withdrawn is not None:
             self.withdrawn |= self.arms.within(sweep.arms.keep(answer.withdrawn))
-            self._has_withdrawn = True
             sums = np.where(answer.withdrawn, 0.0, sums)
             sweep = Sweep(sweep.arms, sweep.column * ~answer.withdrawn, by_arm=True)
         self.add_sums(sweep, sums)
@@ -50,9 +49,8 @@ class ArmTable:
             keys = held.spread(np.arange(held.trials)) * held.n + held.column
             wanted = arms.spread(np.arange(held.trials)) * held.n + arms.column
             order = keys.argsort()
-            self.totals.add_at(
-                order[np.searchsorted(keys, wanted, sorter=order)], Totals(pulls, sums)
-            )
+            entries = order[np.searchsorted(keys, wanted, sorter=order)]
+            self.totals.add_at(entries, Totals(pulls, sums))
 
     def keep(self, arms: ArmSets) -> None:
         """Drop from each trial's table every arm that is not in `arms`."""
@@ -63,7 +61,7 @@ class ArmTable:
     def keep_best(self, count: int) -> None:
         """Drop all but each trial's best `count` arms. All arms must have equal pulls."""
         held, (pulls, sums) = self.arms, self.totals
-        if self._has_withdrawn:
+        if np.count_nonzero(self.withdrawn):
             self.keep(self.top(count))
             return
         if held.entries == held.trials * (count + 1) and (held.sizes == count + 1).all():

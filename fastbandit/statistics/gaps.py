@@ -19,6 +19,7 @@ from fastbandit.statistics.rewards import Bounded, RewardModel
 _DOUBLINGS = np.arange(-3, 9)
 _WEIGHTS = np.array([2, 3, 10, 35, 22, 10, 6, 4, 3, 2, 2, 1]) / 100
 _EDGES_WITHOUT_EPSILON = 0.5 / 2.5 ** np.arange(_DOUBLINGS.size)
+_EVEN_LOG_WEIGHTS = np.full(_DOUBLINGS.size, -math.log(_DOUBLINGS.size))
 _ITEMS_FOR_A_SCALE = 8
 _MEANING_IF_POOLED = "These gaps pool all rounds, so they assume that no arm's mean has changed."
 
@@ -36,8 +37,7 @@ def _mixture(epsilon: float, chance: float) -> Mixture:
     """Return a mixture of tests of a gap, with error rate `chance`, tuned to gaps near epsilon."""
     if epsilon:
         return Mixture(epsilon * 2.0**_DOUBLINGS, np.log(_WEIGHTS), -math.log(chance))
-    evenly = np.full(_DOUBLINGS.size, -math.log(_DOUBLINGS.size))
-    return Mixture(_EDGES_WITHOUT_EPSILON, evenly, -math.log(chance))
+    return Mixture(_EDGES_WITHOUT_EPSILON, _EVEN_LOG_WEIGHTS, -math.log(chance))
 
 
 class Observed(ABC):
@@ -70,9 +70,8 @@ class Observed(ABC):
         upper = np.fmax(np.clip(found.upper, low, high), found.estimate)
         if to.arm is not None:
             found.estimate[to.arm] = lower[to.arm] = upper[to.arm] = 0.0
-        return Gaps(
-            span * found.estimate, span * lower, span * upper, self._zero + span * found.base
-        )
+        base = self._zero + span * found.base
+        return Gaps(span * found.estimate, span * lower, span * upper, base)
 
     @abstractmethod
     def _find(self, to: Reference, bets: Mixture, out: Gaps) -> None:
@@ -204,10 +203,7 @@ def _symmetric_ends(differences: Floats, level: float) -> tuple[float, float]:
     variances = (squares - sums**2 / np.maximum(before, 1)) / np.maximum(before - 1, 1)
     scales = np.zeros(before.size)
     np.power(variances, -0.5, out=scales, where=(before >= _ITEMS_FOR_A_SCALE) & (variances > 0))
-    stakes = np.ldexp(np.ones(_DOUBLINGS.size), -np.arange(_DOUBLINGS.size))
-    bets = Mixture(stakes, np.full(stakes.size, -math.log(stakes.size)), level)
+    bets = Mixture(0.5 ** np.arange(_DOUBLINGS.size, dtype=float), _EVEN_LOG_WEIGHTS, level)
     reach, first = 100 * float(np.ptp(differences)), float(differences[0])
-    lower, upper = (
-        gap_bets.symmetric_lower_end(it, scales, reach, bets) for it in (shifted, -shifted)
-    )
-    return first + lower, first - upper
+    lower = first + gap_bets.symmetric_lower_end(shifted, scales, reach, bets)
+    return lower, first - gap_bets.symmetric_lower_end(-shifted, scales, reach, bets)

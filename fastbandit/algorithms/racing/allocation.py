@@ -105,8 +105,7 @@ def weigh_ranks(means: Floats, places: int, power: float, bins: Floats, out: Flo
         lowest = means[i] if means[i] < lowest else lowest
         highest = means[i] if means[i] > highest else highest
     scale = (bins.size - 1) / (highest - lowest) if highest - lowest > 1e-300 else 0.0
-    for place in range(bins.size):
-        bins[place] = 0.0
+    bins[:] = 0.0
     for i in range(means.size):
         bins[np.uint32((highest - means[i]) * scale)] += 1.0
     ahead = total = 0.0

@@ -66,8 +66,7 @@ class Race(ABC, Generic[Round]):
         self.batch, self.shape = batch, (batch.everyone.trials, batch.n)
         self.ties = substreams(batch.streams, Purpose.TIES)
         self.running = np.ones(batch.everyone.trials, dtype=bool)
-        """For each trial, False once a limit has stopped it. A race may also mark finished
-        trials."""
+        """For each trial, False once a limit has stopped it, or a race marks it as finished."""
 
     @abstractmethod
     def plan_round(self) -> Sweep:
@@ -88,7 +87,7 @@ class Race(ABC, Generic[Round]):
     @cached_property
     def totals(self) -> Totals:
         """Each arm's pull count and reward sum, of shape (trials, n), if the race keeps them."""
-        return Totals(*np.zeros((2, *self.shape)))
+        return Totals.zeros(self.shape)
 
     @cached_property
     def withdrawn(self) -> Flags:
@@ -99,8 +98,7 @@ class Race(ABC, Generic[Round]):
         """The `counts` best of each trial's k leading arms by mean. It is empty before any pull."""
         trials, k = leaders.shape
         at = np.arange(trials).reshape(-1, 1), leaders
-        means = Totals(*(column[at].ravel() for column in self.totals)).means(UNKNOWN)
-        means[self.withdrawn[at].ravel()] = UNKNOWN
+        means = np.where(self.withdrawn[at], UNKNOWN, self.totals.take(at).means(UNKNOWN)).ravel()
         arms = ArmSets(self.batch.n, np.arange(trials + 1) * k, leaders.flatten())
         is_blind = self.running.any() and not self.totals.pulls.any()
         return arms.scored(means, self.ties).top(0 if is_blind else counts)

@@ -61,9 +61,8 @@ class BatchRacing(FixedConfidence, Rule):
     def score(self, state: RuleState, arm: int) -> float:
         """Rank an arm for the answer: accepted first, then undecided by mean, then rejected."""
         verdict = state.arm_memory(arm, _VERDICT)
-        return (
-            verdict * math.inf if verdict else state.mean(arm) if state.pulls(arm) else -_FAR_BEHIND
-        )
+        mean = state.mean(arm) if state.pulls(arm) else -_FAR_BEHIND
+        return verdict * math.inf if verdict else mean
 
     def _line_up(self, state: RuleState) -> None:
         """Queue the arms in a random order."""

@@ -13,7 +13,6 @@ import numpy as np
 from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.allocation import ItemSchedule, RoundOptions
 from fastbandit.algorithms.racing.base import LiveRace, Race
-from fastbandit.algorithms.racing.wealth import Wealth, carry_over
 from fastbandit.contract.guarantees import Promise
 from fastbandit.contract.procedures import Batch
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
@@ -21,7 +20,7 @@ from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import block_of
 from fastbandit.kernels.runtime.types import Counts, Flags, Floats, Ids, Word, Words
 from fastbandit.kernels.sampling.item_rewards import ItemRound, read_rewards
-from fastbandit.kernels.sampling.words import word
+from fastbandit.kernels.selection.heap import is_below
 from fastbandit.kernels.statistics.gap_bets import LONGEST_BLOCK, ceiling_under, log_e_value
 from fastbandit.kernels.statistics.totals import Totals
 from fastbandit.protocol.rounds import Sweep
@@ -43,8 +42,7 @@ class ItemTuning(NamedTuple):
     caution: float = 0.43
     """How many standard errors are taken off the estimated gap between two arms, to set a stake."""
     least_edge: float = 0.25
-    """The scale, in standard errors, of a smooth floor that keeps the gap that is bet on above
-    0."""
+    """The scale, in standard errors, of a smooth floor that keeps the estimated gap above 0."""
     prior_squares: float = 2.5
     """For bounded rewards, a prior sum of squares that is added to estimate a gap's variance."""
     loyalty: float = 0.33
@@ -70,7 +68,7 @@ class _State(NamedTuple):
     level: float
     """The log e-value at which an arm is ruled out."""
     tuning: ItemTuning
-    wealth: Wealth
+    wealth: wealth.Wealth
     """The leading arms and their log e-values. Between changes of leaders, `safe` adds up only
     those of the tests without the margin epsilon."""
     out: Flags
@@ -145,13 +143,6 @@ def _settle(trial: int, arms: Ids, size: int, state: _State) -> None:
 
 
 @inline
-def _ranks_above(sums: Floats, arm: int, other: int, ties: Word) -> bool:
-    if sums[arm] != sums[other]:
-        return bool(sums[arm] > sums[other])
-    return bool(word(ties, np.uint64(arm)) > word(ties, np.uint64(other)))
-
-
-@inline
 def _name_leaders(trial: int, arms: Ids, ties: Word, state: _State) -> None:
     """Update the k leading arms: fill empty slots, and replace any that is clearly overtaken."""
     leaders, out, sums = state.wealth.leaders[trial], state.out[trial], state.totals.sums[trial]
@@ -162,11 +153,11 @@ def _name_leaders(trial: int, arms: Ids, ties: Word, state: _State) -> None:
     while True:
         best, worst = -1, 0
         for arm in arms:
-            if not out[arm] and (best < 0 or _ranks_above(sums, arm, best, ties)):
+            if not out[arm] and (best < 0 or is_below(sums, None, ties, best, arm)):
                 best = best if arm in leaders else arm
         for slot in range(1, leaders.size):
             arm, held = leaders[slot], leaders[worst]
-            if held >= 0 and (arm < 0 or _ranks_above(sums, held, arm, ties)):
+            if held >= 0 and (arm < 0 or is_below(sums, None, ties, arm, held)):
                 worst = slot
         if best < 0 or (leaders[worst] >= 0 and sums[best] - sums[leaders[worst]] <= loyalty):
             break
@@ -188,7 +179,7 @@ def _change_leaders(trial: int, arms: Ids, state: _State) -> None:
             at = trial, slot, arm
             state.wealth.safe[at] = min(state.wealth.safe[at], state.wealth.with_margin[at])
             state.squares[at] *= fading
-    carry_over(state.wealth, trial, state.old_leaders)
+    wealth.carry_over(state.wealth, trial, state.old_leaders)
 
 
 @inline
@@ -244,7 +235,7 @@ class ItemRace(Race[ItemRound]):
         self._schedule = ItemSchedule(items, first, TUNING.growth, options)
         self._state = _State(
             items, math.isfinite(batch.rewards.worst), float(batch.unit(epsilon)), level, TUNING,
-            wealth=Wealth.at_start(trials, k, n), out=np.zeros((trials, n), dtype=bool),
+            wealth=wealth.Wealth.at_start(trials, k, n), out=np.zeros((trials, n), dtype=bool),
             totals=self.totals, seen=np.zeros(trials), squares=np.zeros((trials, k, n)),
             weights=np.zeros((trials, k)), block=np.empty(max(_REWARDS_IN_A_BLOCK, n)),
             places=np.empty(n, np.int32), old_leaders=np.empty(k, np.int32),

@@ -65,7 +65,7 @@ class Wealth(NamedTuple):
 
     def share_beaten(self, level: float) -> Floats:
         """The fraction gathered of the evidence that rules out each arm. Leading arms get NaN."""
-        shares: Floats = np.maximum(1 - self.shortfalls[0] / level, 0)
+        shares = np.maximum(1 - self.shortfalls[0] / level, 0)
         shares[self.leaders[self.leaders != NO_LEADER]] = np.nan
         return shares
 
@@ -136,7 +136,6 @@ def find_shortfalls(wealth: Wealth, level: float, gone: Flags, running: Flags) -
             shortfalls[leader] = level
         for arm in range(wealth.sizes[trial]):
             lacking = max(level - shortfalls[arm], 0.0)
-            lacking = 0.0 if is_gone[arm] else lacking
-            shortfalls[arm] = lacking
-            unbeaten += lacking != 0
+            shortfalls[arm] = 0.0 if is_gone[arm] else lacking
+            unbeaten += shortfalls[arm] != 0
         running[trial] = unbeaten > 0

@@ -167,8 +167,7 @@ def bet_against_number(results: PullRound, tests: Tests, variances: Floats) -> N
             if all_pulls[arm] != pulls or own != variance:
                 pulls, variance = all_pulls[arm], own
                 _payoffs(tests, _Round(0.0, 0.0, 0.0, 0.0, 0.0), pulls, variance, payoffs)
-                for fate in range(CONTROL):
-                    lowest[fate], highest[fate] = math.inf, -math.inf
+                lowest[:CONTROL], highest[:CONTROL] = math.inf, -math.inf
             is_chosen = total >= lowest[CHOSEN]
             is_rejected = total <= highest[REJECTED]
             is_open = (total >= lowest[UNDECIDED]) & (total <= highest[UNDECIDED])
@@ -244,8 +243,7 @@ def bet_on_scores(
         for start in range(rewards.starts[trial], rewards.stops[trial], block):
             stop = min(start + block, rewards.stops[trial])
             rows, own = rewards.rows[trial, start:stop], differences[: stop - start]
-            for i in range(rows.size):
-                line[i] = tests.number
+            line[: rows.size] = tests.number
             if control >= 0:
                 read_rewards(round, rows, control, line)
             for entry in entries:

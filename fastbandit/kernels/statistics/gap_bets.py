@@ -102,17 +102,15 @@ class Reference(NamedTuple):
 
 @inline
 def _have_same_history(history: PullHistory, arm: int, other: int) -> bool:
-    first, second = history.offsets[arm], history.offsets[other]
-    size = history.offsets[arm + 1] - first
-    if size != history.offsets[other + 1] - second:
+    offsets, rounds, pulls, sums, variances = history
+    size = offsets[arm + 1] - offsets[arm]
+    if size != offsets[other + 1] - offsets[other]:
         return False
     for i in range(size):
-        a, b = first + i, second + i
-        if history.rounds[a] != history.rounds[b] or history.pulls[a] != history.pulls[b]:
+        a, b = offsets[arm] + i, offsets[other] + i
+        if rounds[a] != rounds[b] or pulls[a] != pulls[b] or sums[a] != sums[b]:
             return False
-        if history.sums[a] != history.sums[b]:
-            return False
-    return bool(not history.variances.size or history.variances[arm] == history.variances[other])
+    return bool(not variances.size or variances[arm] == variances[other])
 
 
 @internal
@@ -278,10 +276,9 @@ def ends_on_items(
 ) -> tuple[float, float]:
     """Return a confidence interval for the mean of paired `differences`. `lines` is scratch."""
     so_far = block_of(np.float64)
-    so_far[SEEN] = so_far[TOTAL] = so_far[SQUARES] = 0.0
+    so_far[: SQUARES + 1] = lines[:] = 0.0
     for j in range(bets.edges.size):
         lines[UP, j] = lines[DOWN, j] = bets.log_weights[j]
-        lines[UP_SLOPE, j] = lines[DOWN_SLOPE, j] = 0.0
     bet_on_items(differences, bets.edges, known, so_far, lines)
     lower = _lower_end(lines[UP], lines[UP_SLOPE], bets.level)
     return lower, -_lower_end(lines[DOWN], lines[DOWN_SLOPE], bets.level)

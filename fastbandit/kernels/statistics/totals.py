@@ -18,9 +18,9 @@ class Totals(NamedTuple):
     sums: Floats
 
     @staticmethod
-    def zeros(entries: int) -> "Totals":
-        """Pull counts and reward sums of zero, for `entries` arms."""
-        return Totals(*[np.zeros(entries) for _ in Totals._fields])
+    def zeros(shape: int | tuple[int, int]) -> "Totals":
+        """Pull counts and reward sums of zero, in arrays of this shape."""
+        return Totals(np.zeros(shape), np.zeros(shape))
 
     def take(self, entries: Any) -> "Totals":
         """The pull counts and reward sums at these indices. A slice gives views."""
@@ -41,7 +41,7 @@ class Totals(NamedTuple):
 
     def means(self, unpulled: float = math.nan) -> Floats:
         """Each arm's mean reward, or `unpulled` for an arm with no pulls."""
-        means = np.full(self.pulls.size, unpulled)
+        means = np.full(self.pulls.shape, unpulled)
         return np.divide(self.sums, self.pulls, out=means, where=self.pulls > 0)
 
 

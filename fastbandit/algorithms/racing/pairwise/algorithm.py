@@ -13,11 +13,8 @@ from fastbandit.algorithms.racing import wealth
 from fastbandit.algorithms.racing.allocation import NextRound, RoundOptions, as_few_pulls
 from fastbandit.algorithms.racing.base import LiveRace, Race, play, scales_in
 from fastbandit.algorithms.racing.on_items import ItemRace, LiveItemRace
-from fastbandit.algorithms.racing.pairwise import planning
+from fastbandit.algorithms.racing.pairwise import bets, planning
 from fastbandit.algorithms.racing.pairwise import state as states
-from fastbandit.algorithms.racing.pairwise.bets import SettlingWorkspace, settle_bets
-from fastbandit.algorithms.racing.pairwise.state import NO_BET, PairwiseState
-from fastbandit.algorithms.racing.wealth import NO_LEADER, Wealth
 from fastbandit.contract import guarantees
 from fastbandit.contract.algorithm import FixedConfidence, RoundAlgorithm
 from fastbandit.contract.certificates import WITHIN_ROUNDS
@@ -96,56 +93,53 @@ class PairwiseRace(Race[PullRound]):
         super().__init__(batch)
         (trials, n), (k, epsilon, self._delta) = self.shape, promise
         capacity, bounded = float(options.capacity or math.inf), math.isfinite(batch.rewards.worst)
-        self.wealth, scales = Wealth.at_start(trials, k, n), scales_in(batch)
+        self.wealth, scales = wealth.Wealth.at_start(trials, k, n), scales_in(batch)
         epsilons = batch.everyone.per_trial(batch.unit(epsilon))
-        self._state = PairwiseState(
+        self._state = states.PairwiseState(
             epsilons, capacity, options.fill, bounded, states.TUNING,
             wealth=self.wealth, arms=np.tile(batch.everyone.arms, (trials, 1)),
-            scales=scales, totals=Totals(*np.zeros((2, trials, n))),
-            forecasts=np.zeros((trials, n)), forecast_variances=np.full((trials, n), NO_BET),
+            scales=scales, totals=Totals.zeros(self.shape),
+            forecasts=np.zeros(self.shape), forecast_variances=np.full(self.shape, states.NO_BET),
             withdrawn=self.withdrawn, running=self.running, rivals=np.full(trials, float(n)),
             latest_mean=np.full(trials, math.nan), is_new=np.ones((trials, k), dtype=bool),
             last_in_turn=np.full(trials, -1, dtype=np.int32),
         )  # fmt: skip
         self._work = planning.Workspace(
             pulls=np.empty(n), means=np.empty(n), forecasts=np.empty(n), scales=scales[0].copy(),
-            is_best=np.empty(n, dtype=bool), best=np.empty(k, dtype=np.int32),
-            next_round=NextRound.empty(trials, n),
+            best=np.empty(k, dtype=np.int32), next_round=NextRound.empty(trials, n),
         )  # fmt: skip
-        self._settling = SettlingWorkspace.empty(n, k)
+        self._settling = bets.SettlingWorkspace.empty(n, k)
         self._level = wealth.level_after(0, k, self._delta)
         self.has_bets, self._may_drop = False, epsilon > 0  # An exact race may pull any arm again.
         first, self._opening = math.ceil(states.TUNING.first_pulls), None
         if scales.shape[1] == 1 and not options.fill and first * n <= capacity:
             self._opening = Sweep.of(batch.everyone, first)  # As planning gives, but quicker.
+            self.wealth.leaders[:] = np.arange(k)  # Any will do, as nothing will be bet.
 
     def plan_round(self) -> Sweep:
         """Pick k leading arms, end trials where all other arms are beaten, and plan a round."""
-        self.name_leaders()
-        wealth.find_shortfalls(self.wealth, self._level, self.withdrawn, self.running)
         if self._opening is not None:
             return self._opening
+        self.name_leaders()
+        wealth.find_shortfalls(self.wealth, self._level, self.withdrawn, self.running)
         planning.plan_round(self._state, self.ties, self._work)
         return self._work.next_round.sweep(self.batch.n)
 
     def name_leaders(self) -> None:
         """Choose the k leading arms from the rounds so far, and carry the e-values over to them."""
         leaders, old = self.wealth.leaders, self.wealth.leaders.copy()
-        if self._opening is not None:  # Nothing is known, and nothing will be bet.
-            leaders[:] = np.arange(leaders.shape[1])
-            return
         if not self.has_bets:  # There is nothing to lose by a change.
-            leaders[self.running] = NO_LEADER
-        planning.name_leaders(self._state, self.ties, self._work)
+            leaders[self.running] = wealth.NO_LEADER
+        planning.name_leaders(self._state, self.ties, self._work.means, self._work.best)
         if self.has_bets:
             wealth.change_leaders(self.wealth, old)
 
     def take_in(self, results: PullRound) -> None:
         """Update the e-values with a round's rewards, and only then update the forecasts."""
         pulled, state = self._by_column(results), self._state
-        self.has_bets = self.has_bets or bool((state.forecast_variances != NO_BET).any())
+        self.has_bets = self.has_bets or bool((state.forecast_variances != states.NO_BET).any())
         if self.has_bets:
-            settle_bets(pulled, state, self._settling)
+            bets.settle_bets(pulled, state, self._settling)
         planning.learn(pulled, state)
         add_to_totals(results, self.totals)
         self.ties, self._opening = results.ties, None
@@ -214,7 +208,7 @@ class LivePairwiseRace(PairwiseRace, LiveRace[PullRound]):
         Only the other rounds are sure to have had a leader no better than the new best arms.
         """
         state, leaders, self._has_lost_arms = self._state, self.wealth.leaders, False
-        leaders[:], self.wealth.with_margin[:], self.wealth.safe[:] = NO_LEADER, 0.0, 0.0
+        leaders[:], self.wealth.with_margin[:], self.wealth.safe[:] = wealth.NO_LEADER, 0.0, 0.0
         for past in self._past:
             if not self.withdrawn[0, past.leaders].any():
                 state.forecasts[0, past.results.arms] = past.forecasts
@@ -222,7 +216,7 @@ class LivePairwiseRace(PairwiseRace, LiveRace[PullRound]):
                 old = leaders.copy()
                 leaders[~np.isin(old, past.leaders)] = np.setdiff1d(past.leaders, old)
                 wealth.change_leaders(self.wealth, old)
-                settle_bets(past.results, state, self._settling)
+                bets.settle_bets(past.results, state, self._settling)
 
     def take_in_late(self, results: PullRound) -> bool:
         """Count results that came late in the forecasts and the means, but not in any test."""

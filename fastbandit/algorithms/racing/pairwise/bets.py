@@ -42,18 +42,11 @@ class Bet(NamedTuple):
     """A betting test that a leader's mean is above `level`, and an arm's below `level` + margin."""
 
     edge: float
+    """The gap that the test is tuned to: the forecast lead plus the margin, kept above 0."""
     stake: float
     level: float
     arms_gain: float
     """The log of the factor that the non-leading arm's rewards contribute to the e-value."""
-
-
-@inline
-def _edge(leader: Side, arm: Side, margin: float, kelly_fraction: float) -> float:
-    """The gap an e-value is tuned to: a leader's forecast lead plus the margin, kept above 0."""
-    gap = kelly_fraction * (leader.forecast - arm.forecast) + margin
-    gap = min(max(gap, -_LONGEST_EDGE), _LONGEST_EDGE)
-    return (gap + math.sqrt(gap * gap + leader.forecast_variance + arm.forecast_variance)) / 2.0
 
 
 @inline
@@ -84,7 +77,9 @@ def bet_against(
     arm: Side, weakest: Side, margin: float, kelly_fraction: float, bounded: bool
 ) -> Bet:
     """Set up the e-value of the `weakest` leading arm against `arm`, not using the former's sum."""
-    edge = _edge(weakest, arm, margin, kelly_fraction)
+    gap = kelly_fraction * (weakest.forecast - arm.forecast) + margin
+    gap = min(max(gap, -_LONGEST_EDGE), _LONGEST_EDGE)
+    edge = (gap + math.sqrt(gap * gap + weakest.forecast_variance + arm.forecast_variance)) / 2.0
     if bounded:
         return _bounded_bet(weakest, arm, margin, edge)
     variance = arm.variance / arm.pulls
@@ -93,25 +88,19 @@ def bet_against(
     return Bet(edge, stake, weakest.forecast, stake * (behind - stake * variance / 2.0))
 
 
-@inline
-def _share_of_stake(leader: Side, weakest: Side, bet: Bet, kelly: float, bounded: bool) -> float:
-    """The fraction of a shared stake that suits this leading arm's noise and lead, at most 1."""
-    noisier = leader.variance / leader.pulls - weakest.variance / weakest.pulls
-    noisier *= 4.0 * bet.level * (1.0 - bet.level) if bounded else 1.0
-    edge = bet.edge + kelly * (leader.forecast - weakest.forecast)
-    return edge / max(bet.edge + bet.stake * noisier, edge)
-
-
 @scalar
 def log_e_value(
     leader: Side, weakest: Side, bet: Bet, tuning: PairwiseTuning, bounded: bool
 ) -> float:
     """The log e-value of one round against "the other arm leads `leader` by the margin or more".
 
-    The leader takes a share of the stake. As the arm's gain is concave in the stake, and 0 at 0, it
-    is then at least that share of what it was.
+    The leader takes the share of the stake, at most 1, that suits its noise and lead. As the arm's
+    gain is concave in the stake, and 0 at 0, it is then at least that share of what it was.
     """
-    share = _share_of_stake(leader, weakest, bet, tuning.kelly_fraction, bounded)
+    noisier = leader.variance / leader.pulls - weakest.variance / weakest.pulls
+    noisier *= 4.0 * bet.level * (1.0 - bet.level) if bounded else 1.0
+    edge = bet.edge + tuning.kelly_fraction * (leader.forecast - weakest.forecast)
+    share = edge / max(bet.edge + bet.stake * noisier, edge)
     if bounded:  # Each reward X of the leader multiplies by 1 + a (X - level).
         whole = bet.stake * (1.0 / leader.pulls)
         share = min(share, _MOST_AT_RISK / (whole * bet.level))
@@ -256,8 +245,6 @@ def settle_bets(pulled: PullRound, state: PairwiseState, work: SettlingWorkspace
     for trial in range(state.running.size):
         start, stop = pulled.offsets[trial], pulled.offsets[trial + 1]
         leaders, weakest = state.wealth.leaders[trial], Side(np.inf, 0.0, 0.0, 0.0, 0.0)
-        if start == stop:
-            continue
         for slot in range(leaders.size):
             work.slot_of[leaders[slot]], work.entry_of_leader[slot] = slot + 1, -1
         entry, missing = stop, leaders.size

@@ -10,18 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbandit.algorithms.racing import allocation
-from fastbandit.algorithms.racing.allocation import NextRound
 from fastbandit.algorithms.racing.base import scale_of
 from fastbandit.algorithms.racing.pairwise.state import NO_BET, PairwiseState
 from fastbandit.algorithms.racing.wealth import NO_LEADER
 from fastbandit.kernels.runtime.compiler import inline, internal, kernel, reduction
 from fastbandit.kernels.runtime.elementary import total_of
 from fastbandit.kernels.runtime.intrinsics import bits_of_float, float_from_bits
-from fastbandit.kernels.runtime.types import Flags, Floats, Ids, Words
+from fastbandit.kernels.runtime.types import Floats, Ids, Words
 from fastbandit.kernels.sampling.words import uniform, word
 from fastbandit.kernels.selection.heap import find_highest
 from fastbandit.kernels.selection.packing import pack
-from fastbandit.kernels.statistics.totals import PullRound, Totals, add_to_totals
+from fastbandit.kernels.statistics.totals import PullRound, add_to_totals
 
 _SHIFT_IN_LEVEL = 6.0  # Standard errors by which a round must miss its forecast to show drift.
 _LOWEST_SCORE = -1e300
@@ -37,9 +36,8 @@ class Workspace(NamedTuple):
     forecasts: Floats
     scales: Floats
     """The pulls, means, forecasts and relative variances of the rivals, in the list's order."""
-    is_best: Flags
     best: Ids
-    next_round: NextRound
+    next_round: allocation.NextRound
 
 
 @inline
@@ -54,49 +52,40 @@ def _variance_at(mean: float, bounded: bool) -> float:
     return mean * (1.0 - mean) if bounded else 0.25
 
 
-@inline
-def _score(trial: int, state: PairwiseState, caution: float, out: Floats) -> None:
-    """Write each arm's mean less `caution` standard errors to `out`, in loops that vectorise."""
-    pulls, sums, scales = state.totals.pulls[trial], state.totals.sums[trial], state.scales[trial]
-    if state.bounded:
-        for i in range(out.size):
-            share = 1.0 / (pulls[i] + 1.0)
-            mean = (sums[i] + 0.5) * share
-            out[i] = mean - caution * math.sqrt(max(mean * (1.0 - mean) * share, 0.0))
-    else:
-        for i in range(out.size):
-            error = math.sqrt(scale_of(scales, i) / 4.0 / (pulls[i] + 1.0))
-            out[i] = sums[i] / max(pulls[i], 1.0) - caution * error
-
-
 @kernel
-def name_leaders(state: PairwiseState, ties: Words, work: Workspace) -> None:
+def name_leaders(state: PairwiseState, ties: Words, scratch: Floats, best: Ids) -> None:
     """Make each trial's k arms with the best cautious means its leaders. Old ones keep slots."""
-    k, is_best = work.best.size, work.is_best
+    k = best.size
     for trial in range(state.running.size):
         if not state.running[trial]:
             continue
         slots, is_new = state.wealth.leaders[trial], state.is_new[trial]
         caution = state.tuning.caution * state.rivals[trial] / (state.rivals[trial] + k)
-        scores = work.means[: state.wealth.sizes[trial]]
-        _score(trial, state, caution, scores)
-        pulls, withdrawn = state.totals.pulls[trial], state.withdrawn[trial]
-        for column in range(scores.size):
-            score = scores[column] if pulls[column] > 0 else _LOWEST_SCORE
-            scores[column] = -math.inf if withdrawn[column] else score
+        pulls, sums = state.totals.pulls[trial], state.totals.sums[trial]
+        scales, withdrawn = state.scales[trial], state.withdrawn[trial]
+        scores = scratch[: state.wealth.sizes[trial]]
+        for i in range(scores.size):
+            if state.bounded:
+                share = 1.0 / (pulls[i] + 1.0)
+                mean = (sums[i] + 0.5) * share
+                variance = max(mean * (1.0 - mean) * share, 0.0)
+            else:
+                mean = sums[i] / max(pulls[i], 1.0)
+                variance = scale_of(scales, i) / 4.0 / (pulls[i] + 1.0)
+            score = mean - caution * math.sqrt(variance) if pulls[i] > 0 else _LOWEST_SCORE
+            scores[i] = -math.inf if withdrawn[i] else score
         for column in slots[: 0 if slots[0] == NO_LEADER else k]:
             scores[column] += state.tuning.loyalty * state.epsilons[trial]
-            is_best[column] = False
-        find_highest(scores, state.arms[trial], ties[trial], work.best)
-        for column in work.best:
-            is_best[column] = True
+        find_highest(scores, state.arms[trial], ties[trial], best)
+        for column in best:  # From here on, infinity marks the best arms that still need a slot.
+            scores[column] = math.inf
         for slot in range(k):
-            is_new[slot] = slots[slot] == NO_LEADER or not is_best[slots[slot]]
+            is_new[slot] = slots[slot] == NO_LEADER or scores[slots[slot]] != math.inf
             if not is_new[slot]:
-                is_best[slots[slot]] = False  # Those that stay marked need a slot.
+                scores[slots[slot]] = 0.0
         slot = 0
-        for column in work.best:
-            if is_best[column]:
+        for column in best:
+            if scores[column] == math.inf:
                 while not is_new[slot]:
                     slot += 1
                 slots[slot], slot = column, slot + 1
@@ -270,22 +259,14 @@ def plan_round(state: PairwiseState, lots: Words, work: Workspace) -> None:
             if asked > capacity and pulls[state.wealth.leaders[trial, 0]]:
                 # Where rivals get under a pull each, leaders need more.
                 _aim_leaders(trial, m, weakest, state, work)
-            turn = np.searchsorted(listed[:m], state.last_in_turn[trial], side="right") % m
+            turn = 0
+            for i in range(m):  # The next arm in ascending order, or else the first.
+                turn += listed[i] <= state.last_in_turn[trial]
+            turn %= m
             state.last_in_turn[trial] = listed[turn]
             lot = uniform(word(lots[trial], np.uint64(pulls.size)))
             _fit_to_capacity(wanted[:size], m, k, turn, capacity, lot)
         allocation.end_list(out, trial, size)
-
-
-@internal
-def _restate(totals: Totals, expected: float, seen: float, bounded: bool) -> None:
-    """Adjust all arms' past sums for a common drift in mean reward, from `expected` to `seen`."""
-    (pulls, sums), odds = totals, seen * (1.0 - expected) / (expected * (1.0 - seen))
-    for i in range(pulls.size):
-        if not bounded:
-            sums[i] += pulls[i] * (seen - expected)
-        elif pulls[i]:
-            sums[i] *= odds * pulls[i] / (pulls[i] + (odds - 1.0) * sums[i])
 
 
 @kernel
@@ -304,7 +285,12 @@ def learn(pulled: PullRound, state: PairwiseState) -> None:
                 variance += more * (noise + more * variances[column])
         state.latest_mean[trial] = _mean_of(count, total, bounded) if count else math.nan
         if (total - expected) ** 2 > _SHIFT_IN_LEVEL**2 * variance > 0:
-            size = state.wealth.sizes[trial]
-            totals = Totals(state.totals.pulls[trial, :size], state.totals.sums[trial, :size])
-            _restate(totals, expected / count, state.latest_mean[trial], bounded)
+            pulls, sums = state.totals.pulls[trial], state.totals.sums[trial]
+            was, now = expected / count, state.latest_mean[trial]
+            odds = now * (1.0 - was) / (was * (1.0 - now))
+            for i in range(state.wealth.sizes[trial]):
+                if not bounded:
+                    sums[i] += pulls[i] * (now - was)
+                elif pulls[i]:
+                    sums[i] *= odds * pulls[i] / (pulls[i] + (odds - 1.0) * sums[i])
     add_to_totals(pulled, state.totals)

@@ -32,8 +32,7 @@ class PairwiseTuning(NamedTuple):
     caution: float = 3.0
     """How many standard errors are taken off each mean, to pick leaders from very many arms."""
     loyalty: float = 0.35
-    """A leading arm stays until it trails by this fraction of epsilon, as a change loses
-    evidence."""
+    """A leader stays until it trails by this fraction of epsilon, as a change loses evidence."""
     selection_bias: float = 0.44
     """The fraction of the winner's-curse bias that is taken off a new leading arm's forecast."""
     first_pulls: float = 13.0
@@ -68,8 +67,7 @@ class PairwiseState(NamedTuple):
     forecast_variances: Floats
     """Each arm's predicted mean reward in the next round, and the variance of that prediction."""
     withdrawn: Flags
-    """Whether each arm is withdrawn. Only live experiments withdraw arms, and they drop no
-    column."""
+    """Whether each arm is withdrawn. Only experiments withdraw arms, and they drop no column."""
     running: Flags
     rivals: Floats
     """For each trial, how many arms outside the leading k were unbeaten in the latest round."""
