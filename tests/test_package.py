@@ -108,7 +108,7 @@ def test_no_kernel_is_compiled_twice():
     }
     twice = {k.__name__ for k in kernels if k.targetoptions.get("nogil") and len(k.signatures) > 1}
     # These take arrays of several dtypes, and a rule's loops are compiled apart for `first_pulls`.
-    by_dtype = {"add_up", "count_up_to", "join", "_play_round", "spread"}
+    by_dtype = {"add_up", "bet_on_scores", "count_up_to", "join", "_play_round", "spread"}
     assert twice - by_dtype - {"play_across_arms", "play_across_trials"} == set()
     assert "spread" in twice
 

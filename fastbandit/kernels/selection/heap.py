@@ -1,7 +1,5 @@
 """Finds the k highest of one trial's values, and the highest of the rest, inside a kernel."""
 
-import math
-
 import numpy as np
 
 from fastbandit.kernels.runtime.compiler import inline, internal
@@ -66,15 +64,3 @@ def place_of_highest(values: Floats) -> int:
             if block[i] > highest:
                 place, highest = start + i, block[i]
     return place
-
-
-@internal
-def highest_rival(upper: Floats, leaders: Ids) -> float:
-    """Return the highest upper bound of an arm not in `leaders`. Their bounds are set to -inf."""
-    rival = -math.inf
-    for leader in leaders:
-        upper[leader] = -math.inf
-    for i in range(upper.size):
-        if upper[i] > rival:
-            rival = upper[i]
-    return rival
