@@ -31,7 +31,7 @@ _SPECIAL_METHODS = {"__init__", "__post_init__", "__call__", "__getitem__"}
 _RANDOM_MODULES = {"random", "_random", "secrets", "numpy.random"}
 _RANDOM_NAMES = {"rvs", "urandom", *(f"import {module}" for module in _RANDOM_MODULES)}
 
-LOOP, POWER = "JUMP_BACKWARD", r"BINARY_OP (8|21);|'pow'"
+LOOP, POWER = "JUMP_BACKWARD", r"BINARY_OP (8|21);|'pow\\*'"  # Inner code has escaped quotes.
 """Patterns for the bytecode of any loop, and of `**`, `**=` or `pow`."""
 
 

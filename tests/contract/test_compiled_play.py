@@ -145,6 +145,19 @@ def test_a_run_keeps_its_history_unless_that_is_long():
     assert [len(rounds) for rounds in trials.history] == [39_996] * 2
 
 
+def test_a_power_may_be_an_index_inside_nested_comprehensions():
+    class Nested(Compiled):
+        k = 1
+
+        def play(self, n, _rng):
+            arms = np.arange(n)
+            table = [[arms[pow(2, j)] for j in range(2)] for _ in range(2)]
+            yield fb.Request(table[1][1], 5)
+            return table[1][1]
+
+    assert fb.run(Nested(), ARMS, rng=0).selected.tolist() == [2]
+
+
 def test_on_real_arms_it_runs_in_python():
     oracle = fb.Oracle(5, lambda arms, pulls: pulls * (arms == 3), binary=True)
     assert fb.run(plays.HeapUCB(), oracle).selected.tolist() == [3]
