@@ -1,6 +1,7 @@
 """Plays an algorithm that is written as a `Rule` on simulated arms, in compiled loops."""
 
 import threading
+import time
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from fastbandit.rules.engine.step import plan_for
 from fastbandit.rules.program import Program
 from fastbandit.rules.spot_check import SpotCheck
 
-# The work (arms × trials × steps) after which a loop returns to Python, in well under a second.
+# The most work (arms × trials × steps) after which a loop returns to Python, which sees Ctrl-C.
 _WORK_A_CALL, _WORK_A_CALL_IN_PYTHON = 1 << 21, 1 << 12
+_MANY_ARMS, _SECONDS_A_CALL = 200, 0.1
 # Arms times lanes. `allocate` walks over one lane's arms, so those have to lie closer together.
 _MOST_ENTRIES, _MOST_ENTRIES_IN_ROUNDS = 1 << 20, 1 << 10
 
@@ -40,8 +42,8 @@ class _Loop:
         by_pull = play_across_arms if program.uses & use.ACROSS_ARMS else play_across_trials
         play, state = play_rounds if program.in_rounds else by_pull, loops.MORE_TO_DO
         most_work = _WORK_A_CALL if program.compiled else _WORK_A_CALL_IN_PYTHON
-        # The first calls are short and double in length, so that the spot check sees early steps.
-        work = 0 if check and check.is_new else most_work
+        # Calls start short if the spot check is to see early steps, or if a step may be slow.
+        work = 0 if lanes.n > _MANY_ARMS or (check and check.is_new) else most_work
         first_pulls = program.first_pulls if program.in_rounds or program.first_pulls > 1 else None
         threads: list[threading.Thread] = []
         while state == loops.MORE_TO_DO:
@@ -49,8 +51,10 @@ class _Loop:
             left = lanes.active + self._batch.streams.size - lanes.next_trial
             if helpers.spare and left > 1 and program.compiled:
                 threads.append(helpers.start(self._split().play))
+            started = time.perf_counter()
             state = play(self._plan, law, self._batch, lanes, first_pulls, work)
-            work = min(2 * work or 1, most_work)
+            was_quick = time.perf_counter() - started < _SECONDS_A_CALL
+            work = min(2 * work if was_quick else work // 2, most_work) or 1
             if check and state == loops.MORE_TO_DO:
                 check.run_if_due()
             if self._job.history:

@@ -4,6 +4,7 @@ import itertools
 import os
 import tracemalloc
 from dataclasses import dataclass, replace
+from unittest.mock import Mock
 
 import numba
 import numpy as np
@@ -58,6 +59,24 @@ def test_a_trial_does_not_depend_on_lanes_batches_or_workers(rule, kind, monkeyp
     monkeypatch.setattr(on_law, "_MOST_ENTRIES", 1)
     monkeypatch.setattr(on_law, "_MOST_ENTRIES_IN_ROUNDS", 1)
     assert rows(fb.simulate(rule, ARMS[kind], trials=100, **options)) == whole[:100]
+
+
+def test_a_rule_with_slow_steps_returns_to_python_often(monkeypatch):
+    """A made-up clock charges 10 ms for each step, on many arms."""
+    steps, play, clock = [], on_law.play_across_arms, Mock()
+
+    def counted(plan, law, batch, lanes, *others):
+        before = int(lanes.round[0])
+        state = play(plan, law, batch, lanes, *others)
+        steps.append(int(lanes.round[0]) - before)
+        return state
+
+    clock.perf_counter = lambda: 0.01 * sum(steps)
+    monkeypatch.setattr(on_law, "play_across_arms", counted)
+    monkeypatch.setattr(on_law, "time", clock)
+    fb.run(fb.UCBE(budget=3000, a=1), fb.instances.segment(300), rng=0)
+    assert sum(steps) > 2500
+    assert 8 <= max(steps) <= 20
 
 
 @each_rule

@@ -244,8 +244,6 @@ def play_across_arms(
     plan: Counts, law: Law, batch: TrialBatch, lanes: Lanes, first_pulls: int | None, most_work: int
 ) -> int:
     """Play a rule's trials one at a time, on many arms, pulling one or two arms at every step."""
-    walked = lanes.n if lanes.uses & use.LOOPS else 0  # The rule's own loop may be over all arms.
-    a_step = _WORK_OF_A_TURN * lanes.k + walked // _WORK_OF_A_TURN
     lane = lanes.work = 0
     while not _log_is_full(batch.log, lanes):
         if lanes.active == 0:
@@ -254,7 +252,7 @@ def play_across_arms(
                 return ALL_DONE
         if lanes.work >= most_work:
             break
-        lanes.work += a_step
+        lanes.work += _WORK_OF_A_TURN * lanes.k
         if not decide(plan, lanes):
             return FAILED
 
