@@ -117,10 +117,10 @@ class RewardFunctions:
         if isinstance(rewards, Bounded):
             self.range = rewards.low, rewards.high
         self._checked_digest: str | None = None
-        self._kernel: Any = None
+        self._compiled_draws: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kernel": None}
+        return vars(self) | {"_compiled_draws": None}
 
     def prepare(self, means: Callable[[], Floats]) -> None:
         """Compile the user's functions, and test their draws against `means()` if they changed."""
@@ -128,7 +128,7 @@ class RewardFunctions:
         if self.compiled and not JIT_DISABLED:
             # This import takes half a second, so it is put off until it is needed.
             module = load_module("fastbandit.arms.compiled_functions")
-            self._kernel = module.compile_draws(code, self.draw, self.total)
+            self._compiled_draws = module.compile_draws(code, self.draw, self.total)
         if self._checked_digest != (digest := code.digest()):
             check_simulator(self._sample, means(), self.rewards, has_total=self.total is not None)
             self._checked_digest = digest
@@ -136,11 +136,11 @@ class RewardFunctions:
     def source(self, means: Floats, resources: Resources) -> SimulatedSource:
         """Make the object that draws rewards for arms with these `means`. Call `prepare` first."""
         sds = np.array(getattr(self.rewards, "sd", ()), dtype=np.float64)
-        if self._kernel is None:
+        if self._compiled_draws is None:
             drawer: Any = _DrawsInPython(self, resources.check_in)
             law = Law(SIMULATOR, means, sds, supervisor=id(drawer))
         else:
-            (address, new_supervisor), (low, high) = self._kernel, self.range
+            (address, new_supervisor), (low, high) = self._compiled_draws, self.range
             drawer = new_supervisor(
                 resources.check_in, low=low, high=high, offset=self.rewards.offset
             )

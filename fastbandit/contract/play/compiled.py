@@ -146,7 +146,11 @@ class CompiledPlay:
         def build(digest: str, on_disk: bool) -> Any:
             code.refuse_other_randomness("rng")
             translator = Translator(
-                code, constants, None, _STAND_INS, requests.send, requests.finish
+                code,
+                constants,
+                stand_ins=_STAND_INS,
+                on_yield=requests.send,
+                on_return=requests.finish,
             )
             owner, new_self = translator.owner_type(digest, kinds)
             names, values = {"_new_self": new_self}, types.Tuple(list(kinds.values()))

@@ -64,9 +64,8 @@ def play_trials(
         table.add(answer)
         sums = np.zeros(arms.entries)
         is_whole = answer.sums.entries == arms.entries
-        sums[... if is_whole else wanted & arms.spread(~answer.stopped)] = _in_own_units(
-            answer, batch.rewards
-        )
+        answered = ... if is_whole else wanted & arms.spread(~answer.stopped)
+        sums[answered] = _in_own_units(answer, batch.rewards)
         offsets, stopped = arms.offsets.tolist(), answer.stopped.tolist()
         replies = {
             at: float(sums[offsets[at]])

@@ -177,9 +177,12 @@ def operation(signature_for: Callable[..., Any], in_python: Any = NotImplemented
     """
 
     def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit(context, builder, signature, *values)
+
         def typer(_context: Any, *kinds: Any) -> Any:
             signature = signature_for(*kinds)
-            return signature and (signature, lambda *given: emit(*given[:3], *given[3]))
+            return None if signature is None else (signature, generate)
 
         vars(typer)["__signature__"] = inspect.signature(functools.partial(emit, None, None))
         return in_python if JIT_DISABLED else intrinsic(prefer_literal=True)(typer)

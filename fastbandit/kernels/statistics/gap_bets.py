@@ -276,7 +276,8 @@ def ends_on_items(
 ) -> tuple[float, float]:
     """Return a confidence interval for the mean of paired `differences`. `lines` is scratch."""
     so_far = block_of(np.float64)
-    so_far[: SQUARES + 1] = lines[:] = 0.0
+    so_far[SEEN] = so_far[TOTAL] = so_far[SQUARES] = 0.0
+    lines[:] = 0.0
     for j in range(bets.edges.size):
         lines[UP, j] = lines[DOWN, j] = bets.log_weights[j]
     bet_on_items(differences, bets.edges, known, so_far, lines)
