@@ -39,6 +39,8 @@ def _seconds(server, name):
 
 def main(revision, *words):
     here = Path(__file__).parents[1]
+    if hasattr(os, "sched_setaffinity"):  # The cores of a shared machine differ in speed.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with tempfile.TemporaryDirectory() as there:
         archive = subprocess.check_output(["git", "archive", revision], cwd=here)
         subprocess.run(["tar", "-x", "-C", there], input=archive, check=True)
