@@ -81,7 +81,10 @@ class Options(NamedTuple):
     """Whether to record each trial's rounds. None records them unless each is a single pull."""
     allocation: bool = False
     trials_a_worker: int = 0
-    """About how many trials each worker plays in the whole job. Many allow larger batches."""
+    """About how many trials each worker plays in this call. Many allow larger batches.
+
+    A study counts only one task's trials, as each task maps its batches' memory anew.
+    """
 
 
 class Driver(ABC):

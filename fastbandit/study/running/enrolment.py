@@ -52,8 +52,7 @@ class Backlog:
         if len(gap) > size:
             self._gaps.appendleft(gap[size:])
         self.unstarted -= len(gap[:size])
-        share = len(self.whole.trials) // slots
-        return self.whole._replace(trials=gap[:size], trials_a_worker=share)
+        return self.whole._replace(trials=gap[:size])
 
     def finish(self, totals: PartSummary) -> None:
         """Count a finished task's trials, and size the next task by the time that they took."""

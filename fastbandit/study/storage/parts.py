@@ -60,8 +60,6 @@ class Task(NamedTuple):
     limits: Limits
     seed: int
     trials: range
-    trials_a_worker: int = 0
-    """About how many of the algorithm's trials each worker plays in this run of the study."""
     stream_revision: int = STREAM_REVISION
 
 
@@ -75,7 +73,7 @@ def play_part(
     stopwatch, minimize = WorkStopwatch(), "minimize" in record["conditions"]
     inputs = checked_inputs(task.algorithm, arms, minimize, simulated=True)
     shares = len(arms) <= MOST_ARMS_WITH_SHARES and task.trials.start < _TRIALS_WITH_SHARES
-    options = Options(seed, limits, allocation=shares, trials_a_worker=task.trials_a_worker)
+    options = Options(seed, limits, allocation=shares, trials_a_worker=len(task.trials))
     trials = play_graded(driver_for(inputs, options), task.trials, 1, lambda *_: None, cancelled)
     totals = PartSummary(
         seconds=stopwatch.seconds(),
